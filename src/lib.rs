@@ -1,0 +1,7 @@
+//! A GNAP (RFC 9635, RFC 9767) authorization server and gateway that give an AI agent a grant, not a credential.
+
+pub mod authority;
+
+pub mod proof;
+
+pub mod protocol;
