@@ -4,4 +4,10 @@ pub mod authority;
 
 pub mod proof;
 
-pub mod protocol;
+// pub mod protocol;
+
+// pub mod files;
+#[cfg(any(feature = "gateway", feature = "server"))]
+pub mod listen;
+pub mod public_url;
+// pub mod random;

@@ -1,0 +1,75 @@
+//! The files that users hand us: keys, access rights and configuration. Every error names its file.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde_json::Value;
+
+use crate::authority::{Right, json, parse_access};
+use crate::proof::{PrivateKey, PublicKey};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct FileError {
+    path: PathBuf,
+    cause: String,
+}
+
+impl FileError {
+    pub fn new(path: &Path, cause: impl Display) -> Self {
+        Self { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+/// UTF-8 text, without the byte order mark that Windows editors add.
+pub fn read_text(path: &Path) -> Result<String, FileError> {
+    let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub fn read_json(path: &Path) -> Result<Value, FileError> {
+    json::parse(read_text(path)?.as_bytes()).map_err(|error| FileError::new(path, error))
+}
+
+#[cfg(any(feature = "gateway", feature = "server"))]
+pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+    toml::from_str(&read_text(path)?).map_err(|error| FileError::new(path, error))
+}
+
+pub fn read_public_key(path: &Path) -> Result<PublicKey, FileError> {
+    PublicKey::from_jwk(&read_json(path)?).map_err(|error| FileError::new(path, error))
+}
+
+pub fn read_private_key(path: &Path) -> Result<PrivateKey, FileError> {
+    PrivateKey::from_jwk(&read_json(path)?).map_err(|error| FileError::new(path, error))
+}
+
+/// A JSON array of access rights.
+pub fn read_access(path: &Path) -> Result<Vec<Right>, FileError> {
+    parse_access(&read_json(path)?).map_err(|error| FileError::new(path, error))
+}
+
+/// Replaces a file, all at once, with one that only its owner can read.
+pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
+    let draft = path.with_extension(format!("{}.tmp", crate::random::id()));
+    let write = || -> io::Result<()> {
+        let mut options = fs::File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let mut file = options.write(true).create_new(true).open(&draft)?;
+        file.write_all(contents)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(|error| FileError::new(path, error))
+}
+
+/// Makes a folder, if it is missing, that only its owner can enter.
+pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path).map_err(|error| FileError::new(path, error))
+}

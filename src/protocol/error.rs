@@ -1,0 +1,86 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Continue;
+
+/// Descriptions quote the request, so they are cut to this many bytes.
+const MAX_DESCRIPTION_BYTES: usize = 1500;
+
+/// RFC 9635 §3.6, RFC 9767 §3.5, and the codes of the owner API.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorCode {
+    InvalidRequest,
+    InvalidClient,
+    InvalidInteraction,
+    InvalidFlag,
+    InvalidRotation,
+    KeyRotationNotSupported,
+    InvalidContinuation,
+    UserDenied,
+    RequestDenied,
+    UnknownUser,
+    UnknownInteraction,
+    TooFast,
+    TooManyAttempts,
+    InvalidResourceServer,
+    InvalidAccess,
+    /// The request is not signed by an owner's key.
+    InvalidOwner,
+    NotFound,
+    /// The owner decided on something that has changed or is already decided.
+    Conflict,
+    /// The server could not answer, and the request may be sent again.
+    TemporarilyUnavailable,
+    #[serde(other)]
+    Unrecognized,
+}
+
+impl fmt::Display for ErrorCode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// The object form of an error (RFC 9635 §3.6).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{code}: {description}")]
+pub struct GnapError {
+    pub code: ErrorCode,
+    #[serde(default)]
+    pub description: String,
+}
+
+impl GnapError {
+    pub fn new(code: ErrorCode, description: impl fmt::Display) -> Self {
+        let mut description = description.to_string();
+        if description.len() > MAX_DESCRIPTION_BYTES {
+            description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES));
+            description.push('…');
+        }
+        Self { code, description }
+    }
+
+    pub fn invalid_request(description: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::InvalidRequest, description)
+    }
+
+    pub fn request_denied(description: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::RequestDenied, description)
+    }
+}
+
+/// The body of a refusal. With `continue`, the grant goes on (RFC 9635 §3.6).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ErrorResponse {
+    pub error: GnapError,
+    #[serde(rename = "continue", default, skip_serializing_if = "Option::is_none")]
+    pub continuation: Option<Continue>,
+}
+
+impl From<GnapError> for ErrorResponse {
+    fn from(error: GnapError) -> Self {
+        Self { error, continuation: None }
+    }
+}

@@ -1,0 +1,157 @@
+//! What a client sends (RFC 9635 §2, §5). Unregistered members are ignored (Appendix D), except inside access rights.
+
+use serde::{Deserialize, Serialize};
+
+use super::shapes::access;
+use super::{OneOrMany, RefOr};
+use crate::authority::Right;
+use crate::proof::BoundKey;
+
+/// A grant request (RFC 9635 §2) or, without `client`, a modification (§5.3).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GrantRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<RefOr<Client>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access_token: Option<OneOrMany<TokenRequest>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interact: Option<InteractRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegation: Option<Delegation>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_evidence: Option<RuntimeEvidence>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ask: Option<Ask>,
+    /// Only the continuation call that follows an interaction carries this (§5.1).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interact_ref: Option<String>,
+}
+
+/// RFC 9635 §2.3.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Client {
+    pub key: RefOr<BoundKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display: Option<ClientDisplay>,
+}
+
+/// What a client says of itself. None of it is verified (RFC 9635 §2.3.2).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClientDisplay {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uri: Option<String>,
+}
+
+/// RFC 9635 §2.1.1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TokenRequest {
+    #[serde(deserialize_with = "access::required")]
+    pub access: Vec<Right>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+}
+
+impl TokenRequest {
+    pub fn new(access: Vec<Right>) -> Self {
+        Self { access, ..Self::default() }
+    }
+}
+
+/// RFC 9635 §2.5.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InteractRequest {
+    pub start: Vec<RefOr<StartMode>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish: Option<Finish>,
+}
+
+impl InteractRequest {
+    /// Offers these start modes, such as `redirect` and `user_code_uri`, and no finish method.
+    pub fn starting(modes: &[&str]) -> Self {
+        Self { start: modes.iter().map(|mode| RefOr::Reference((*mode).to_owned())).collect(), finish: None }
+    }
+
+    pub fn offers(&self, wanted: &str) -> bool {
+        self.start.iter().any(|start| match start {
+            RefOr::Reference(mode) | RefOr::Value(StartMode { mode }) => mode == wanted,
+        })
+    }
+}
+
+/// The object form of a start mode (RFC 9635 §2.5.1).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StartMode {
+    pub mode: String,
+}
+
+/// RFC 9635 §2.5.2.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub method: String,
+    pub uri: String,
+    pub nonce: String,
+    #[serde(default)]
+    pub hash_method: HashMethod,
+}
+
+impl Finish {
+    /// The hash that ties a callback to its request (RFC 9635 §4.2.3).
+    pub fn interaction_hash(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> String {
+        use aws_lc_rs::digest;
+        let algorithm = match self.hash_method {
+            HashMethod::Sha256 => &digest::SHA256,
+            HashMethod::Sha384 => &digest::SHA384,
+            HashMethod::Sha512 => &digest::SHA512,
+            HashMethod::Sha3_256 => &digest::SHA3_256,
+            HashMethod::Sha3_384 => &digest::SHA3_384,
+            HashMethod::Sha3_512 => &digest::SHA3_512,
+        };
+        let base = [&self.nonce, server_nonce, interact_ref, grant_endpoint].join("\n");
+        crate::proof::base64url(digest::digest(algorithm, base.as_bytes()).as_ref())
+    }
+}
+
+/// Names from the IANA Named Information registry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HashMethod {
+    #[default]
+    #[serde(rename = "sha-256")]
+    Sha256,
+    #[serde(rename = "sha-384")]
+    Sha384,
+    #[serde(rename = "sha-512")]
+    Sha512,
+    #[serde(rename = "sha3-256")]
+    Sha3_256,
+    #[serde(rename = "sha3-384")]
+    Sha3_384,
+    #[serde(rename = "sha3-512")]
+    Sha3_512,
+}
+
+/// Makes the request one for a child grant.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Delegation {
+    /// A compact JWS of [`super::AssertionClaims`], by the parent grant's key.
+    pub assertion: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RuntimeEvidence {
+    /// A compact JWS of [`super::AttestationClaims`], by a rule's attestor key.
+    pub attestation: String,
+}
+
+/// Makes the request one for an addition to a running task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ask {
+    /// The `delegation_ref` of the asker's grant.
+    pub grant_ref: String,
+}

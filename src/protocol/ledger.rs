@@ -1,0 +1,135 @@
+//! Reserve and settle: how a resource server spends a tree's allowance.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{RefOr, ResourceServerKey, Secret};
+use crate::authority::{Right, Window};
+
+/// The longest `reservation`, `proof_id` or `idempotency_key`, in characters.
+pub const MAX_OPAQUE_ID_CHARS: usize = 128;
+/// The most settlements in one request.
+pub const MAX_SETTLEMENTS: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reserve {
+    pub resource_server: RefOr<ResourceServerKey>,
+    pub access_token: Secret,
+    /// A random id, chosen by the resource server.
+    pub reservation: String,
+    /// A digest of what the agent signed.
+    pub proof_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
+    pub operation: String,
+    #[serde(default)]
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "decision", rename_all = "lowercase")]
+pub enum ReserveDecision {
+    Allow {
+        /// The call counts against a ceiling on an amount.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        amount_reserved: bool,
+    },
+    Deny(CallDenial),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallDenial {
+    pub code: DenialCode,
+    pub description: String,
+    /// What to ask for, to make this very call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required_access: Option<Vec<Right>>,
+    /// The state of the call that this one repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<ReservationState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DenialCode {
+    InvalidToken,
+    InsufficientAccess,
+    CeilingReached,
+    DuplicateCall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReservationState {
+    Reserved,
+    Used,
+    Released,
+    /// Still counted, until the resource server or the owner reconciles it.
+    Unknown,
+    /// The call was refused, and nothing was charged.
+    Denied,
+    NotFound,
+}
+
+impl fmt::Display for ReservationState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settle {
+    pub resource_server: RefOr<ResourceServerKey>,
+    pub settlements: Vec<Settlement>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settlement {
+    pub reservation: String,
+    pub outcome: Outcome,
+    /// With `used`: by `operation.argument`, the decimal amount really spent, at most what was reserved.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Used,
+    Released,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settled {
+    pub settlements: Vec<SettlementState>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SettlementState {
+    pub reservation: String,
+    pub state: ReservationState,
+}
+
+/// How much of one ceiling is spent. Amounts are decimal strings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// The position, in the `access` beside it, of the item that the ceiling binds.
+    pub item: usize,
+    /// `operation` for calls, `operation.argument` for an amount.
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per: Option<Window>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
+    pub limit: Decimal,
+    pub used: Decimal,
+    pub left: Decimal,
+}

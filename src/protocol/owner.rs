@@ -1,0 +1,163 @@
+//! The owner API, under `<public_url>/owner/api`.
+//!
+//! | Route | Body | Answer |
+//! |---|---|---|
+//! | `GET grants?state=&parent=&after=&limit=` | | [`GrantList`], newest first |
+//! | `GET grants/{id}` | | [`GrantView`], with usage and children |
+//! | `POST grants/{id}/decision` | [`Decision`] | [`GrantView`] |
+//! | `DELETE grants/{id}` | | 204 |
+//! | `GET grants/{id}/audit` | | the tree's log as JSON Lines: see [`super::audit`] |
+//! | `GET reservations?after=` | | [`UnknownOutcomes`] |
+//! | `POST reservations/{id}` | [`Reconcile`] | [`super::SettlementState`] |
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::shapes::access;
+use super::{DelegationPolicy, Outcome, Usage};
+use crate::authority::Right;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GrantState {
+    /// A request, or a modification of an approved grant, waits for the owner.
+    Pending,
+    Approved,
+    Denied,
+    Revoked,
+    /// Ended by its own client.
+    Cancelled,
+    Expired,
+}
+
+impl fmt::Display for GrantState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GrantKind {
+    Root,
+    Child,
+    Ask,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrantQuery {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<GrantState>,
+    /// Only the children and asks of this grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    /// The `next` of the page before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+    /// 100 by default, and 500 at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantList {
+    pub grants: Vec<GrantView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantView {
+    pub id: String,
+    pub state: GrantState,
+    /// 1 for the first request. Each modification adds one.
+    pub revision: u64,
+    pub kind: GrantKind,
+    pub client: ClientView,
+    /// What is requested while the grant is pending, and otherwise what it holds.
+    pub access: Vec<Right>,
+    /// While a modification is pending: what the grant holds meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_access: Option<Vec<Right>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
+    pub root: String,
+    /// The standing rule of the tree's client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    pub delegation: DelegationPolicy,
+    /// RFC 3339.
+    pub created_at: String,
+    pub expires_at: String,
+    /// On a single grant only. `item` counts in what the grant holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Vec<Usage>>,
+    /// On a single grant only: its newest 100 children and asks. List by `parent` for more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub children: Option<Vec<GrantView>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClientView {
+    pub thumbprint: String,
+    /// The client's own word, unverified.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Approve,
+    Deny,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub decision: Verdict,
+    /// The revision that the owner saw.
+    pub revision: u64,
+    /// Less than was requested. On an ask it may be more, of the same operations.
+    #[serde(default, deserialize_with = "access::optional", skip_serializing_if = "Option::is_none")]
+    pub access: Option<Vec<Right>>,
+    /// For a root grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegation: Option<DelegationPolicy>,
+}
+
+impl Decision {
+    pub fn new(decision: Verdict, revision: u64) -> Self {
+        Self { decision, revision, access: None, delegation: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reconcile {
+    /// `used` or `released`.
+    pub outcome: Outcome,
+    /// Needed only when two resource servers chose the same reservation id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_server: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnknownOutcomes {
+    pub reservations: Vec<ReservationView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReservationView {
+    pub id: String,
+    pub resource_server: String,
+    pub grant: String,
+    pub operation: String,
+    /// The start of the arguments, as JSON text.
+    pub preview: String,
+    /// RFC 3339.
+    pub reserved_at: String,
+}

@@ -1,0 +1,81 @@
+//! Discovery and introspection for resource servers (RFC 9767 §3).
+
+use serde::{Deserialize, Serialize};
+
+use super::shapes::access;
+use super::{RefOr, Secret, Usage};
+use crate::authority::Right;
+use crate::proof::BoundKey;
+
+/// Where [`ResourceDiscovery`] is served, on the grant endpoint's origin.
+pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
+
+/// RFC 9767 §3.1, and the endpoints that agnap adds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResourceDiscovery {
+    pub grant_request_endpoint: String,
+    pub introspection_endpoint: String,
+    pub reservation_endpoint: String,
+    pub settlement_endpoint: String,
+    /// Takes [`DescribeOperations`].
+    pub operations_endpoint: String,
+    pub jwks_uri: String,
+    #[serde(default)]
+    pub key_proofs_supported: Vec<String>,
+}
+
+/// A resource server that names itself by its key (RFC 9767 §3.2).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResourceServerKey {
+    pub key: BoundKey,
+}
+
+/// RFC 9767 §3.3. Unknown members are refused, since a token may not be called active on a request half understood.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Introspect {
+    pub resource_server: RefOr<ResourceServerKey>,
+    pub access_token: Secret,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<String>,
+    #[serde(default, deserialize_with = "access::optional", skip_serializing_if = "Option::is_none")]
+    pub access: Option<Vec<Right>>,
+}
+
+/// The answer for a token that is active. For any other, the answer is `{"active": false}`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActiveToken {
+    pub active: bool,
+    /// The token's rights that the asking resource server serves.
+    pub access: Vec<Right>,
+    pub key: BoundKey,
+    pub iss: String,
+    pub aud: String,
+    /// The owner's name.
+    pub sub: String,
+    pub iat: i64,
+    pub exp: i64,
+    pub root_grant: String,
+    /// For each ceiling that binds the token, the least room left anywhere above it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remaining: Vec<Usage>,
+}
+
+/// A resource server's own words for its operations, for consent pages. It replaces what the server said before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DescribeOperations {
+    pub resource_server: RefOr<ResourceServerKey>,
+    pub operations: Vec<OperationInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OperationInfo {
+    pub name: String,
+    /// Such as "Post a comment". At most 200 characters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(default)]
+    pub read_only: bool,
+}
