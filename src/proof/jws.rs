@@ -1,0 +1,103 @@
+//! Compact JSON Web Signatures (RFC 7515), for assertions, attestations, receipts and checkpoints.
+
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+
+use super::{Algorithm, KeyError, PrivateKey, PublicKey, base64url, excerpt, from_base64url};
+
+/// A JWS that cannot be made, read or trusted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum JwsError {
+    #[error("a compact JWS is three base64url parts without padding, joined by dots")]
+    Malformed,
+    #[error("the JWS header must be a JSON object with the string \"alg\" and no repeated member")]
+    MalformedHeader,
+    #[error("the JWS header has \"crit\", but no extension is supported; remove it")]
+    Critical,
+    #[error("the JWS header's \"alg\" is {found:?}, but the key that must sign it uses {expected}")]
+    WrongAlgorithm { expected: Algorithm, found: String },
+    #[error("the JWS header needs \"typ\": \"{expected}\"")]
+    WrongType { expected: String },
+    #[error("the JWS signature does not verify with the key whose thumbprint is {thumbprint}")]
+    BadSignature { thumbprint: String },
+    #[error("the claims cannot be written as JSON: {0}")]
+    Claims(String),
+    #[error(transparent)]
+    Key(#[from] KeyError),
+}
+
+/// Signs `claims` as JSON, under a header with `typ` and the key's `alg` and `kid`.
+pub fn sign(key: &PrivateKey, typ: &str, claims: &impl Serialize) -> Result<String, JwsError> {
+    let header = serde_json::json!({ "alg": key.public().alg(), "kid": key.public().kid(), "typ": typ });
+    let payload = serde_json::to_vec(claims).map_err(|error| JwsError::Claims(error.to_string()))?;
+    let signed = format!("{}.{}", base64url(header.to_string().as_bytes()), base64url(&payload));
+    let signature = key.sign(signed.as_bytes())?;
+    Ok(format!("{signed}.{}", base64url(&signature)))
+}
+
+/// A well-formed JWS whose signature is still to be checked.
+pub struct Unverified<'a> {
+    signed: &'a str,
+    header: Header,
+    payload: Vec<u8>,
+    signature: Vec<u8>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    kid: Option<String>,
+    typ: Option<String>,
+    #[serde(default, deserialize_with = "is_present")]
+    crit: bool,
+}
+
+fn is_present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    IgnoredAny::deserialize(deserializer).map(|_| true)
+}
+
+impl<'a> Unverified<'a> {
+    /// Takes a compact JWS apart.
+    pub fn parse(compact: &'a str) -> Result<Self, JwsError> {
+        let (signed, signature) = compact.rsplit_once('.').ok_or(JwsError::Malformed)?;
+        let (header, payload) = signed.split_once('.').ok_or(JwsError::Malformed)?;
+        let decode = |part| from_base64url(part).ok_or(JwsError::Malformed);
+        let (header, payload, signature) = (decode(header)?, decode(payload)?, decode(signature)?);
+        // serde would also fill a struct from an array.
+        if !header.trim_ascii_start().starts_with(b"{") {
+            return Err(JwsError::MalformedHeader);
+        }
+        let header = serde_json::from_slice(&header).map_err(|_| JwsError::MalformedHeader)?;
+        Ok(Self { signed, header, payload, signature })
+    }
+
+    /// The header's `kid`, for choosing a key.
+    pub fn kid(&self) -> Option<&str> {
+        self.header.kid.as_deref()
+    }
+
+    /// The payload, for choosing a key. Nobody vouches for it yet.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+
+    /// The payload, if `key` signed it with its own algorithm as a JWS of type `typ`.
+    pub fn verify(&self, key: &PublicKey, typ: &str) -> Result<&[u8], JwsError> {
+        let header = &self.header;
+        if header.crit {
+            return Err(JwsError::Critical);
+        }
+        if header.alg.parse() != Ok(key.algorithm()) {
+            return Err(JwsError::WrongAlgorithm { expected: key.algorithm(), found: excerpt(&header.alg) });
+        }
+        // RFC 7515 §4.1.9: a media type, whose "application/" may be left out.
+        let found = header.typ.as_deref().map(|found| found.strip_prefix("application/").unwrap_or(found));
+        if !found.is_some_and(|found| found.eq_ignore_ascii_case(typ)) {
+            return Err(JwsError::WrongType { expected: typ.to_owned() });
+        }
+        if !key.verifies(self.signed.as_bytes(), &self.signature) {
+            return Err(JwsError::BadSignature { thumbprint: key.thumbprint().to_owned() });
+        }
+        Ok(&self.payload)
+    }
+}
