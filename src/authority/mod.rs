@@ -1,1 +1,28 @@
-//! Access rights.
+//! Access rights: parse them, check a call against one, compare two, and describe one in plain words.
+//!
+//! `spec/agent-profile.md` is the normative text. Nothing here does I/O or reads a clock.
+
+mod access;
+mod ceiling;
+mod constraint;
+mod error;
+mod item;
+pub mod json;
+pub mod limits;
+mod number;
+mod pattern;
+mod read;
+mod right;
+mod typed;
+mod validity;
+mod words;
+
+pub use access::{deserialize_access, find_containers, parse_access};
+pub use ceiling::{Ceiling, Ceilings, Window};
+pub use constraint::{PathArgument, Step};
+pub use error::{Denial, InvalidAccess, Wider};
+pub use json::JsonError;
+pub use number::{add_exactly, parse_decimal};
+pub use right::{Call, Right};
+pub use validity::Validity;
+pub use words::{ActionDescription, ArgumentDescription, Description, visible};

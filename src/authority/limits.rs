@@ -1,0 +1,57 @@
+//! Every bound on what access rights and calls may cost.
+
+/// Arrays and objects nested in one JSON document.
+pub const MAX_JSON_DEPTH: usize = 64;
+/// Arrays and objects nested in one right, which leaves room for the message around it.
+pub const MAX_RIGHT_DEPTH: usize = 48;
+/// Digits in one JSON number, exponent included.
+pub const MAX_NUMBER_DIGITS: usize = 1_000;
+/// Digits in a decimal string, and in an amount that a ceiling sums.
+pub const MAX_DECIMAL_DIGITS: usize = 28;
+/// Rights in one access array.
+pub const MAX_ITEMS: usize = 1_000;
+/// Operations in one item.
+pub const MAX_OPERATIONS: usize = 10_000;
+/// Bytes in an operation's name.
+pub const MAX_OPERATION_NAME: usize = 256;
+/// Constraints in one access array, nested ones included.
+pub const MAX_CONSTRAINTS: usize = 200_000;
+/// Levels of constraints within constraints. One that stands directly on an argument is at level 1.
+pub const MAX_NESTING: usize = 16;
+/// Entries in one constraint's list.
+pub const MAX_LIST: usize = 100_000;
+/// Globs in one `except`.
+pub const MAX_EXCEPTIONS: usize = 256;
+/// Bytes in one regex or glob.
+pub const MAX_PATTERN_LENGTH: usize = 4_096;
+/// The expanded size of all distinct regexes and globs in one access array: about one unit for each
+/// literal byte or character range, with counted repetitions multiplied out.
+pub const MAX_PATTERN_SIZE: u64 = 500_000;
+/// Steps in one `covers`, `contains` or `find_containers`. Past it the answer is no.
+pub const MAX_WORK: u64 = 20_000_000;
+
+/// Counts steps down. A check that has run out answers no, whatever its parts answered.
+#[derive(Debug)]
+pub(super) struct Work {
+    left: Option<u64>,
+}
+
+impl Work {
+    pub(super) fn new(steps: u64) -> Self {
+        Self { left: Some(steps) }
+    }
+
+    /// Whether the steps could be afforded.
+    pub(super) fn spend(&mut self, steps: usize) -> bool {
+        self.left = self.left.and_then(|left| left.checked_sub(steps as u64));
+        self.left.is_some()
+    }
+
+    pub(super) fn give_up(&mut self) {
+        self.left = None;
+    }
+
+    pub(super) fn exhausted(&self) -> bool {
+        self.left.is_none()
+    }
+}
