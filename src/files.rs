@@ -53,17 +53,31 @@ pub fn read_access(path: &Path) -> Result<Vec<Right>, FileError> {
 
 /// Replaces a file, all at once, with one that only its owner can read.
 pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    let draft = path.with_extension(format!("{}.tmp", crate::random::id()));
-    let write = || -> io::Result<()> {
-        let mut options = fs::File::options();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.write(true).create_new(true).open(&draft)?;
-        file.write_all(contents)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)
+    draft_beside(path, contents).and_then(|draft| fs::rename(draft, path)).map_err(|error| FileError::new(path, error))
+}
+
+/// As [`write_private`], but a file that is already there stays, even one that another process has just made.
+pub fn create_private_once(path: &Path, contents: &[u8]) -> Result<(), FileError> {
+    if path.exists() {
+        return Ok(());
+    }
+    let link = |draft: PathBuf| {
+        let linked = fs::hard_link(&draft, path);
+        fs::remove_file(draft)?;
+        linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
     };
-    write().map_err(|error| FileError::new(path, error))
+    draft_beside(path, contents).and_then(link).map_err(|error| FileError::new(path, error))
+}
+
+fn draft_beside(path: &Path, contents: &[u8]) -> io::Result<PathBuf> {
+    let draft = path.with_extension(format!("{}.tmp", crate::random::id()));
+    let mut options = fs::File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create_new(true).open(&draft)?;
+    file.write_all(contents)?;
+    file.sync_all()?;
+    Ok(draft)
 }
 
 /// Makes a folder, if it is missing, that only its owner can enter.

@@ -4,10 +4,21 @@ pub mod authority;
 
 pub mod proof;
 
-// pub mod protocol;
+pub mod protocol;
 
-// pub mod files;
+pub mod files;
 #[cfg(any(feature = "gateway", feature = "server"))]
 pub mod listen;
 pub mod public_url;
-// pub mod random;
+pub mod random;
+
+#[cfg(feature = "server")]
+mod clock;
+#[cfg(feature = "server")]
+mod grant;
+#[cfg(feature = "server")]
+pub mod server;
+#[cfg(feature = "server")]
+mod service;
+#[cfg(feature = "server")]
+mod store;

@@ -12,6 +12,9 @@ const MAX_DESCRIPTION_BYTES: usize = 1500;
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     InvalidRequest,
+    /// An `invalid_request` on the wire, with status 413.
+    #[serde(rename(serialize = "invalid_request"), skip_deserializing)]
+    TooLarge,
     InvalidClient,
     InvalidInteraction,
     InvalidFlag,
@@ -64,6 +67,10 @@ impl GnapError {
 
     pub fn invalid_request(description: impl fmt::Display) -> Self {
         Self::new(ErrorCode::InvalidRequest, description)
+    }
+
+    pub fn too_large(description: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::TooLarge, description)
     }
 
     pub fn request_denied(description: impl fmt::Display) -> Self {

@@ -6,6 +6,7 @@ mod error;
 mod grant_request;
 mod grant_response;
 mod ledger;
+mod message;
 mod owner;
 mod resource;
 mod secret;
@@ -17,19 +18,9 @@ pub use error::*;
 pub use grant_request::*;
 pub use grant_response::*;
 pub use ledger::*;
+pub use message::{Message, parse};
 pub use owner::*;
 pub use resource::*;
 pub use secret::Secret;
 pub use shapes::{OneOrMany, RefOr};
 pub use timestamp::Timestamp;
-
-use crate::authority::json;
-
-/// Parses a message strictly. The error names the member at fault.
-pub fn parse<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, GnapError> {
-    let value = json::parse(bytes).map_err(GnapError::invalid_request)?;
-    if !value.is_object() {
-        return Err(GnapError::invalid_request("the content must be a JSON object"));
-    }
-    serde_path_to_error::deserialize(value).map_err(GnapError::invalid_request)
-}

@@ -23,6 +23,16 @@ impl<T> OneOrMany<T> {
         }
     }
 
+    /// Keeps the shape. `None` if nothing is left.
+    pub fn filter_map<U>(&self, mut convert: impl FnMut(&T) -> Option<U>) -> Option<OneOrMany<U>> {
+        match self {
+            Self::One(one) => convert(one).map(OneOrMany::One),
+            Self::Many(many) => Some(many.iter().filter_map(convert).collect::<Vec<_>>())
+                .filter(|left| !left.is_empty())
+                .map(OneOrMany::Many),
+        }
+    }
+
     pub fn into_vec(self) -> Vec<T> {
         match self {
             Self::One(one) => vec![one],

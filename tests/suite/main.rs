@@ -2,4 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod main_job;
 mod proof;
+#[allow(dead_code, unused_imports)]
+mod support;

@@ -1,0 +1,236 @@
+//! Where requested items go in the allowance tree. Nothing here makes a fresh budget without the owner.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::directory::Epoch;
+use super::line::{Line, Path};
+use super::model::{Above, Approval, Node, Offer, Origin, Share, Wanted};
+use super::settings::Settings;
+use crate::authority::{Ceilings, Right};
+use crate::protocol::{GnapError, Timestamp};
+
+/// How many budgets of its own grant one node may draw on. Each split of an item adds one.
+const MAX_SHARES: usize = 16;
+/// How many replaced nodes a grant keeps for its earlier tokens and children.
+const MAX_REPLACED_NODES: usize = 1024;
+
+/// What a request would make of a grant.
+pub struct Plan {
+    /// Each distinct item that is requested.
+    pub items: Vec<(Right, Place)>,
+    wanted: Wanted,
+}
+
+#[derive(Clone)]
+pub enum Place {
+    /// Within this node, which the grant holds.
+    Held { node: Node, unchanged: bool },
+    /// Beneath the rule's item, or the assertion's.
+    Beneath { above: Above, offer: Option<Offer>, epoch: Option<Epoch>, until: Option<Timestamp> },
+    /// Only the owner can give it.
+    Additional,
+}
+
+fn fits(above: &Right, right: &Right) -> bool {
+    above.permits(right) && above.contains(right).is_ok()
+}
+
+/// Why `right` fits none of the items above, by the nearest miss.
+pub fn why_wider<'a>(right: &Right, above: impl IntoIterator<Item = &'a Right>) -> String {
+    let names_alike =
+        |item: &&Right| item.name() == right.name() && right.operations().all(|op| item.names_operation(op));
+    let above: Vec<_> = above.into_iter().collect();
+    let nearest = above.iter().copied().find(names_alike).or(above.first().copied());
+    nearest.and_then(|item| item.contains(right).err()).map_or("nothing there holds it".into(), |why| why.to_string())
+}
+
+/// Hangs each item of an assertion beneath the first item of the parent that contains it.
+pub fn place_offers(parent: &Line, access: &[Right]) -> Result<Vec<Offer>, GnapError> {
+    let held: Vec<_> = parent.held().iter().map(|path| (path.issued(), path.node().reference())).collect();
+    let place = |(right, number): (&Right, u32)| match held.iter().find(|(issued, _)| fits(issued, right)) {
+        Some((_, above)) => Ok(Offer { number, right: right.clone(), above: *above }),
+        None => Err(GnapError::request_denied(format!(
+            "access[{}] of the assertion is wider than the parent's grant: {}",
+            number - 1,
+            why_wider(right, held.iter().map(|(issued, _)| issued))
+        ))),
+    };
+    access.iter().zip(1..).map(place).collect()
+}
+
+impl Plan {
+    pub fn new(line: &Line, wanted: &Wanted) -> Result<Self, GnapError> {
+        // A node that a resource server has stopped honouring is of no use to keep.
+        let honoured = |path: &Path| {
+            let (node, owner) = (path.node(), line.grant().owner.as_ref());
+            let unserved = |epoch| owner.and_then(|owner| line.directory.unserved(&owner.name, epoch, &node.right));
+            node.epoch == line.directory.epoch || unserved(node.epoch) == unserved(line.directory.epoch)
+        };
+        let held: Vec<_> = line.held().into_iter().filter(honoured).map(|path| (path.node(), path.issued())).collect();
+        let parent = line.parent();
+        let mut items: Vec<(Right, Place)> = Vec::new();
+        for right in wanted.items() {
+            if items.iter().all(|(earlier, _)| earlier != right) {
+                let place = match within_held(&held, right) {
+                    Some(place) => place,
+                    None => beneath_source(line, parent.as_ref(), right)?,
+                };
+                items.push((right.clone(), place));
+            }
+        }
+        Ok(Self { items, wanted: wanted.clone() })
+    }
+
+    pub fn additional(&self) -> impl Iterator<Item = &Right> {
+        self.items.iter().filter(|(_, place)| matches!(place, Place::Additional)).map(|(right, _)| right)
+    }
+
+    pub fn only_narrows(&self) -> bool {
+        self.items.iter().all(|(_, place)| matches!(place, Place::Held { .. }))
+    }
+
+    /// Makes the plan the grant's approval. New top nodes date from `epoch`, when the decision was made.
+    pub fn apply(self, line: &mut Line, settings: &Settings, epoch: Epoch) -> Result<(), GnapError> {
+        let now = line.now;
+        let asker_ends = line.parent().map(|parent| parent.grant().expires_at());
+        let mut claims: HashMap<u32, usize> = HashMap::new();
+        for (_, place) in &self.items {
+            if let Place::Held { node, .. } = place {
+                *claims.entry(node.number).or_default() += 1;
+            }
+        }
+
+        let mut nodes = BTreeMap::new();
+        let mut numbers = Vec::with_capacity(self.items.len());
+        for (right, place) in &self.items {
+            let default_end =
+                right.validity().not_before.map_or(now, |start| now.max(start.into())) + settings.grant_lifetime;
+            let mut fresh = |right: Right, above, epoch, until| {
+                let number = line.grant_mut().next_number();
+                Node { number, version: 0, right, above, shares: Vec::new(), epoch, until }
+            };
+            let node = match place {
+                Place::Held { node, unchanged: true } => node.clone(),
+                Place::Held { node, .. } => {
+                    let right = right.under(node.right.validity(), node.right.ceilings());
+                    let until = ends(&right).map_or(node.until, |end| end.min(node.until));
+                    if claims.get(&node.number) == Some(&1) {
+                        Node { version: node.version + 1, right, until, ..node.clone() }
+                    } else {
+                        Node { shares: split_shares(node)?, ..fresh(right, node.above.clone(), node.epoch, until) }
+                    }
+                }
+                Place::Beneath { above, offer, epoch: epoch_above, until } => {
+                    let validity = offer.as_ref().map(|offer| offer.right.validity()).unwrap_or_default();
+                    let right = right.under(validity, &Ceilings::default());
+                    let own_end = ends(&right).or(until.filter(|_| offer.is_some())).unwrap_or(default_end);
+                    let until = until.map_or(own_end, |until| until.min(own_end));
+                    let shares = offer
+                        .iter()
+                        .map(|offer| Share { number: offer.number, ceilings: offer.right.ceilings().clone() });
+                    Node {
+                        shares: shares.collect(),
+                        ..fresh(right, above.clone(), epoch_above.unwrap_or(epoch), until)
+                    }
+                }
+                Place::Additional => {
+                    let until = ends(right).into_iter().chain(asker_ends).min().unwrap_or(default_end);
+                    fresh(right.clone(), Above::Owner, epoch, until)
+                }
+            };
+            numbers.push(node.number);
+            nodes.insert(node.number, node);
+        }
+        if nodes.values().all(|node| node.until <= now) {
+            return Err(GnapError::request_denied("the validity of the requested access is over"));
+        }
+
+        let replaced = replaced_nodes(line, &nodes);
+        nodes.extend(replaced.into_iter().map(|node| (node.number, node)));
+        let number_of = |right: &Right| numbers.get(self.items.iter().position(|(item, _)| item == right)?).copied();
+        let tokens = (self.wanted.with_items(|items| items.iter().filter_map(number_of).collect()))
+            .ok_or_else(|| GnapError::request_denied("no access is left to grant"))?;
+        line.set_approval(Approval { nodes: nodes.into_values().collect(), tokens });
+        Ok(())
+    }
+}
+
+fn ends(right: &Right) -> Option<Timestamp> {
+    right.validity().not_after.map(Timestamp::from)
+}
+
+fn within_held(held: &[(&Node, Right)], right: &Right) -> Option<Place> {
+    let place = |node: &Node, unchanged| Place::Held { node: node.clone(), unchanged };
+    if let Some((node, _)) = held.iter().find(|(node, issued)| node.right == *right || issued == right) {
+        return Some(place(node, true));
+    }
+    let (node, issued) = held.iter().find(|(_, issued)| fits(issued, right))?;
+    // Leaving out a ceiling inherits it, which changes nothing.
+    Some(place(node, right.under(issued.validity(), issued.ceilings()) == *issued))
+}
+
+fn beneath_source(line: &Line, parent: Option<&Line>, right: &Right) -> Result<Place, GnapError> {
+    match (&line.grant().origin, parent) {
+        (Origin::Child { offers, .. }, Some(parent)) => beneath_assertion(offers, parent, right),
+        (Origin::Root { .. }, _) => {
+            let item = line.rule().and_then(|(_, rule)| rule.items.iter().find(|item| fits(&item.right, right)));
+            Ok(item.map_or(Place::Additional, |item| Place::Beneath {
+                above: Above::Rule(item.fingerprint.clone()),
+                offer: None,
+                epoch: None,
+                until: ends(&item.right),
+            }))
+        }
+        _ => Ok(Place::Additional),
+    }
+}
+
+fn beneath_assertion(offers: &[Offer], parent: &Line, right: &Right) -> Result<Place, GnapError> {
+    let mut refusal = None;
+    for offer in offers.iter().filter(|offer| fits(&offer.right, right)) {
+        let Some(path) = parent.support(offer.above, right).and_then(|position| parent.path(position)) else {
+            refusal = Some("the parent's grant no longer holds the requested access".to_owned());
+            continue;
+        };
+        match path.issued().contains(right) {
+            Err(why) => refusal = Some(format!("the requested access is wider than the parent's grant: {why}")),
+            Ok(()) => {
+                return Ok(Place::Beneath {
+                    above: Above::Parent(path.node().reference()),
+                    offer: Some(offer.clone()),
+                    epoch: Some(path.node().epoch),
+                    until: Some(path.until()),
+                });
+            }
+        }
+    }
+    Err(GnapError::request_denied(refusal.unwrap_or_else(|| {
+        let why = why_wider(right, offers.iter().map(|offer| &offer.right));
+        format!("the requested access is wider than the parent's assertion: {why}")
+    })))
+}
+
+/// Several items cut from one node all draw on its budget.
+fn split_shares(node: &Node) -> Result<Vec<Share>, GnapError> {
+    if node.shares.len() >= MAX_SHARES {
+        return Err(GnapError::request_denied(format!(
+            "an item may be split into parts at most {MAX_SHARES} times over"
+        )));
+    }
+    let own = Share { number: node.number, ceilings: node.right.ceilings().clone() };
+    Ok(node.shares.iter().cloned().chain([own]).collect())
+}
+
+/// The grant's earlier nodes that a new one contains. They hang beneath it, so that widening revokes nothing.
+fn replaced_nodes(line: &Line, held: &BTreeMap<u32, Node>) -> Vec<Node> {
+    (line.grant().nodes().iter().enumerate().rev())
+        .filter(|(position, old)| {
+            !held.contains_key(&old.number) && line.now < old.until && line.path(*position).is_some()
+        })
+        .filter_map(|(_, old)| {
+            let successor = held.values().find(|new| fits(&new.right, &old.right))?;
+            Some(Node { above: Above::Successor(successor.number), ..old.clone() })
+        })
+        .take(MAX_REPLACED_NODES)
+        .collect()
+}

@@ -1,0 +1,285 @@
+//! Who the server knows: owners, resource servers and standing rules.
+//!
+//! Each change starts a new epoch. An entry remembers the epoch since which it has stood, and a grant the epoch in
+//! which it was approved. So taking an entry away ends what rested on it at once, and putting it back revives nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::txn::{Record, Table};
+use crate::authority::{Ceilings, Right};
+use crate::proof::{PublicKey, digest};
+use crate::protocol::DelegationPolicy;
+
+const MAX_NAME_CHARS: usize = 128;
+
+pub type Epoch = u64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entries {
+    pub owners: BTreeMap<String, Owner>,
+    pub resource_servers: BTreeMap<String, ResourceServer>,
+    pub rules: BTreeMap<String, Rule>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Directory {
+    pub epoch: Epoch,
+    entries: Entries,
+    #[serde(skip)]
+    rules_by_thumbprint: OnceLock<HashMap<String, String>>,
+}
+
+impl Record for Directory {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "directory";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    /// Signs owner API calls.
+    pub key: Option<PublicKey>,
+    /// The key is the configuration file's, and not one that the owner added.
+    pub key_declared: bool,
+    /// Stands in the configuration file, and goes when it leaves that file.
+    pub declared: bool,
+    /// Set by [`Directory::revised`].
+    pub since: Epoch,
+}
+
+/// One owner, and not a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwnerRef {
+    pub name: String,
+    pub since: Epoch,
+}
+
+impl OwnerRef {
+    pub fn column(&self) -> String {
+        format!("{}/{}", self.name, self.since)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResourceServer {
+    pub key: PublicKey,
+    /// Names, or `*` for every owner.
+    pub owners: Vec<String>,
+    pub reserves: bool,
+    pub ceilings: Ceilings,
+    pub operations: Patterns,
+    pub rights: Patterns,
+    pub declared: bool,
+    /// Since when each owner has been listed. Set by [`Directory::revised`].
+    pub seats: BTreeMap<String, Epoch>,
+}
+
+/// Names, of which one that ends in `*` stands for all that start the same way.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Patterns(pub Vec<String>);
+
+impl Patterns {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start)))
+    }
+
+    fn overlap<'a>(&'a self, other: &'a Self) -> Option<&'a String> {
+        let within = |a: &'a Self, b: &Self| a.0.iter().find(|pattern| b.matches(pattern));
+        within(self, other).or_else(|| within(other, self))
+    }
+}
+
+impl ResourceServer {
+    /// Whether authority that this owner gave in `epoch` is good here.
+    pub fn honours(&self, owner: &str, epoch: Epoch) -> bool {
+        self.seats.get(owner).is_some_and(|since| *since <= epoch)
+    }
+
+    /// The part of a right that this server serves.
+    pub fn share_of(&self, right: &Right) -> Option<Right> {
+        if right.is_operation() {
+            right.restrict(|operation| self.operations.matches(operation))
+        } else {
+            self.rights.matches(right.name()).then(|| right.clone())
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub owner: String,
+    pub key: PublicKey,
+    /// The key vouches for clients' keys, and is not a client itself.
+    pub attestor: bool,
+    pub items: Vec<RuleItem>,
+    pub otherwise: Otherwise,
+    pub delegation: DelegationPolicy,
+    /// If there are any, the client's finish URI must be one of them, to the letter.
+    pub finish_uris: Vec<String>,
+    pub requests_per_minute: Option<u32>,
+    pub declared: bool,
+    /// Set by [`Directory::revised`].
+    pub since: Epoch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuleItem {
+    pub right: Right,
+    /// Lets a grant see, without comparing rights, that the item above it is unedited.
+    pub fingerprint: String,
+}
+
+impl From<Right> for RuleItem {
+    fn from(right: Right) -> Self {
+        let mut fingerprint = digest(serde_json::json!(right).to_string().as_bytes());
+        fingerprint.truncate(22);
+        Self { right, fingerprint }
+    }
+}
+
+/// What becomes of a request that does not fit its rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Otherwise {
+    #[default]
+    Ask,
+    Narrow,
+    Deny,
+}
+
+impl std::ops::Deref for Directory {
+    type Target = Entries;
+
+    fn deref(&self) -> &Entries {
+        &self.entries
+    }
+}
+
+impl Directory {
+    pub fn owner_named(&self, name: &str) -> Option<OwnerRef> {
+        self.owners.get(name).map(|owner| OwnerRef { name: name.to_owned(), since: owner.since })
+    }
+
+    pub fn has_owner(&self, owner: &OwnerRef) -> bool {
+        self.owners.get(&owner.name).is_some_and(|found| found.since == owner.since)
+    }
+
+    /// The rule that names this key, as client or as attestor.
+    pub fn rule_for_key(&self, thumbprint: &str) -> Option<(&String, &Rule)> {
+        let index = self.rules_by_thumbprint.get_or_init(|| {
+            self.rules.iter().map(|(name, rule)| (rule.key.thumbprint().to_owned(), name.clone())).collect()
+        });
+        self.rules.get_key_value(index.get(thumbprint)?)
+    }
+
+    /// The resource server that honours this owner's authority of `epoch` over an operation, or over another right.
+    pub fn server_of(&self, owner: &str, epoch: Epoch, name: &str, is_operation: bool) -> Option<&String> {
+        let serves =
+            |server: &ResourceServer| if is_operation { &server.operations } else { &server.rights }.matches(name);
+        self.resource_servers
+            .iter()
+            .find(|(_, server)| server.honours(owner, epoch) && serves(server))
+            .map(|(id, _)| id)
+    }
+
+    /// A name in this right that no resource server of the owner serves.
+    pub fn unserved<'a>(&self, owner: &str, epoch: Epoch, right: &'a Right) -> Option<&'a str> {
+        right.action_names().find(|name| self.server_of(owner, epoch, name, right.is_operation()).is_none())
+    }
+
+    /// The directory of the next epoch, or `None` if the entries are as they were.
+    pub fn revised(&self, mut entries: Entries) -> Result<Option<Self>, String> {
+        let epoch = self.epoch + 1;
+        for (name, owner) in &mut entries.owners {
+            owner.since = self.owners.get(name).map_or(epoch, |old| old.since);
+        }
+        for (name, rule) in &mut entries.rules {
+            let same = |old: &&Rule| (&old.owner, &old.key, old.attestor) == (&rule.owner, &rule.key, rule.attestor);
+            rule.since = self.rules.get(name).filter(same).map_or(epoch, |old| old.since);
+        }
+        for (id, server) in &mut entries.resource_servers {
+            let seated_since = |name| self.resource_servers.get(id).and_then(|old| old.seats.get(name)).copied();
+            server.seats = (entries.owners.keys())
+                .filter(|name| server.owners.iter().any(|listed| listed == *name || listed == "*"))
+                .map(|name| (name.clone(), seated_since(name).unwrap_or(epoch)))
+                .collect();
+        }
+        entries.validate()?;
+        // Keys compare by their material alone, so a new `kid` shows only in the stored form.
+        let changed = serde_json::json!(entries) != serde_json::json!(self.entries);
+        Ok(changed.then(|| Self { epoch, entries, rules_by_thumbprint: OnceLock::new() }))
+    }
+}
+
+pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@+".contains(c);
+    if name.is_empty() || name.len() > MAX_NAME_CHARS || !name.chars().all(allowed) {
+        return Err(format!(
+            "the name of {kind} takes 1 to {MAX_NAME_CHARS} letters, digits and . _ - @ +, not {name:?}"
+        ));
+    }
+    Ok(())
+}
+
+impl Entries {
+    fn validate(&self) -> Result<(), String> {
+        self.owners.keys().try_for_each(|name| check_name("an owner", name))?;
+        self.resource_servers.keys().try_for_each(|id| check_name("a resource server", id))?;
+        self.rules.keys().try_for_each(|name| check_name("a rule", name))?;
+        if let Some((name, rule)) = self.rules.iter().find(|(_, rule)| !self.owners.contains_key(&rule.owner)) {
+            return Err(format!("rule `{name}` belongs to `{}`, who is not an owner", rule.owner));
+        }
+        self.check_keys()?;
+        self.resource_servers.iter().try_for_each(|(id, server)| self.check_server(id, server))
+    }
+
+    /// A key has one role, so that nothing an agent holds can approve a grant or release a reservation.
+    fn check_keys(&self) -> Result<(), String> {
+        let owners = self.owners.iter().filter_map(|(name, owner)| Some((owner.key.as_ref()?, "owner", name)));
+        let servers = self.resource_servers.iter().map(|(id, server)| (&server.key, "resource server", id));
+        let rules = self.rules.iter().map(|(name, rule)| (&rule.key, "rule", name));
+        let mut holders = HashMap::new();
+        for (key, role, name) in owners.chain(servers).chain(rules) {
+            if let Some((other_role, other)) = holders.insert(key.thumbprint(), (role, name)) {
+                return Err(format!("{other_role} `{other}` and {role} `{name}` have the same key: give each its own"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_server(&self, id: &str, server: &ResourceServer) -> Result<(), String> {
+        if !server.ceilings.is_empty() && !server.reserves {
+            return Err(format!("resource server `{id}` has ceilings, which only count with `reserves = true`"));
+        }
+        if let Some(ceiling) = server.ceilings.iter().find(|ceiling| !server.operations.matches(ceiling.operation())) {
+            return Err(format!(
+                "resource server `{id}` has a ceiling on `{}`, which it does not serve",
+                ceiling.key()
+            ));
+        }
+        if let Some(pattern) = server.operations.0.iter().find(|pattern| pattern.trim_end_matches('*').contains('*')) {
+            return Err(format!("resource server `{id}` serves `{pattern}`, but a `*` may only come last"));
+        }
+        for (other_id, other) in self.resource_servers.iter().take_while(|(other_id, _)| *other_id != id) {
+            if let Some(owner) = server.seats.keys().find(|owner| other.seats.contains_key(*owner))
+                && let Some(operation) = server.operations.overlap(&other.operations)
+            {
+                return Err(format!(
+                    "resource servers `{other_id}` and `{id}` both serve `{operation}` for `{owner}`: \
+                     give each its own operations, or give replicas the same id"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Right {
+    /// Its operations or, for another right, its name: one for each action of its description.
+    pub(crate) fn action_names(&self) -> impl Iterator<Item = &str> {
+        self.operations().chain((!self.is_operation()).then(|| self.name()))
+    }
+}

@@ -1,0 +1,278 @@
+//! Counters, and the arithmetic of charging and crediting them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::Txn;
+use super::directory::{ResourceServer, Rule};
+use super::ids::GrantId;
+use super::line::Path;
+use super::txn::{Lock, Record, Table};
+use crate::authority::{Call, Ceiling, Ceilings, Denial, Right, Window, add_exactly};
+use crate::protocol::{ErrorCode, GnapError, Timestamp, Usage};
+
+/// The counters of one grant, rule or resource server.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// By account and meter.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    counters: BTreeMap<String, Counter>,
+    /// On a root grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tree: Option<TreeTally>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TreeTally {
+    /// The length of the audit chain, and the digest of its last line.
+    pub entries: u64,
+    pub head: Option<String>,
+    /// Grants below the root.
+    pub descendants: u64,
+    /// Calls whose outcome is unknown.
+    pub unknown: u64,
+}
+
+impl Record for Tally {
+    const TABLE: Table = Table::Tallies;
+
+    fn lock(id: &str) -> Lock {
+        if id.contains(':') { Lock::new(Table::Tallies, id) } else { Lock::tree(id) }
+    }
+}
+
+/// Changes the figures of this grant's tree.
+pub fn update_tree(txn: &mut Txn, grant: &GrantId, change: impl FnOnce(&mut TreeTally)) {
+    let mut tally = txn.get::<Tally>(grant.root()).map(Arc::unwrap_or_clone).unwrap_or_default();
+    change(tally.tree.get_or_insert_default());
+    txn.put(grant.root(), tally);
+}
+
+pub fn tree_tally(txn: &mut Txn, grant: &GrantId) -> TreeTally {
+    txn.get::<Tally>(grant.root()).and_then(|tally| tally.tree.clone()).unwrap_or_default()
+}
+
+/// The start of a window, in seconds since 1970 (0 for no window), and what was spent in it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Counter(i64, Decimal);
+
+/// What is counted: an operation's calls or one argument's total, in one window.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meter {
+    /// A ceiling's key.
+    pub key: String,
+    pub is_amount: bool,
+    per: Option<Window>,
+    window: i64,
+    pub cost: Decimal,
+}
+
+impl Meter {
+    fn new(key: &str, is_amount: bool, per: Option<Window>, now: Timestamp, cost: Decimal) -> Self {
+        let window = per.map_or(0, |per| per.start(now.date_time()).unix_timestamp());
+        Self { key: key.to_owned(), is_amount, per, window, cost }
+    }
+
+    fn of(ceiling: &Ceiling, now: Timestamp, cost: Decimal) -> Self {
+        Self::new(ceiling.key(), ceiling.argument().is_some(), ceiling.per(), now, cost)
+    }
+
+    fn measures(&self, ceiling: &Ceiling) -> bool {
+        (self.key.as_str(), self.is_amount, self.per) == (ceiling.key(), ceiling.argument().is_some(), ceiling.per())
+    }
+
+    fn counter_name(&self, account: u32) -> String {
+        let kind = if self.is_amount { "total" } else { "calls" };
+        format!("{account} {kind} {} {}", self.per.map_or("ever", Window::name), self.key)
+    }
+}
+
+impl Tally {
+    /// A counter that another instance's clock has moved to a later window stays there, so skew frees nothing.
+    fn counter(&self, name: &str, meter: &Meter) -> Counter {
+        let current = self.counters.get(name).filter(|Counter(window, _)| *window >= meter.window);
+        current.copied().unwrap_or(Counter(meter.window, Decimal::ZERO))
+    }
+}
+
+/// Whose ceiling it is.
+#[derive(Clone, Copy)]
+pub enum Holder<'a> {
+    Grant(&'a GrantId),
+    Rule(&'a str),
+    ResourceServer(&'a str),
+}
+
+impl Holder<'_> {
+    fn tally_id(self) -> String {
+        match self {
+            Self::Grant(id) => id.to_string(),
+            Self::Rule(name) => format!("rule:{name}"),
+            Self::ResourceServer(id) => format!("resource_server:{id}"),
+        }
+    }
+}
+
+/// One budget: a node, an assertion item, a rule's item or a resource server's ceilings.
+pub struct Account<'a> {
+    holder: Holder<'a>,
+    /// A node's number. All of a rule's items share 0, so that editing the rule resets nothing.
+    number: u32,
+    ceilings: &'a Ceilings,
+}
+
+/// Every budget that a call on this path draws on.
+pub fn accounts<'a>(path: &Path<'a>, server: Option<(&'a str, &'a ResourceServer)>) -> Vec<Account<'a>> {
+    let mut accounts = Vec::new();
+    for (grant, node) in &path.nodes {
+        let holder = Holder::Grant(&grant.id);
+        accounts.push(Account { holder, number: node.number, ceilings: node.right.ceilings() });
+        accounts.extend(node.shares.iter().map(|share| Account {
+            holder,
+            number: share.number,
+            ceilings: &share.ceilings,
+        }));
+    }
+    let rule = path.rule.map(|(name, item)| (Holder::Rule(name), item.ceilings()));
+    let server = server.map(|(id, server)| (Holder::ResourceServer(id), &server.ceilings));
+    accounts.extend(rule.into_iter().chain(server).map(|(holder, ceilings)| Account { holder, number: 0, ceilings }));
+    accounts
+}
+
+/// What one call was charged, kept so that it can be credited again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Charge {
+    pub meters: Vec<Meter>,
+    /// By tally: each counter, as an account's number and a position in `meters`.
+    counters: BTreeMap<String, Vec<(u32, usize)>>,
+}
+
+pub enum Shortfall<'a> {
+    /// The call does not say, in a form that can be counted, how much it spends.
+    Uncountable(Denial),
+    Full {
+        holder: Holder<'a>,
+        ceiling: &'a Ceiling,
+        used: Decimal,
+        cost: Decimal,
+    },
+}
+
+/// Charges a call to every account, or to none.
+pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Result<Charge, Shortfall<'a>> {
+    // A node counts all that is counted on its path, and its calls in any case: a later narrowing keeps its usage.
+    let mut meters = vec![Meter::new(&call.operation, false, None, txn.now, Decimal::ONE)];
+    for ceiling in accounts.iter().flat_map(|account| account.ceilings.on(&call.operation)) {
+        let cost = ceiling.cost(call).map_err(Shortfall::Uncountable)?;
+        if !meters.iter().any(|meter| meter.measures(ceiling)) {
+            meters.push(Meter::of(ceiling, txn.now, cost));
+        }
+    }
+
+    let mut counters: BTreeMap<String, Vec<(u32, usize)>> = BTreeMap::new();
+    let mut shortfall = None;
+    for account in accounts {
+        let mut ceilings = account.ceilings.on(&call.operation).peekable();
+        // A rule or resource server without a ceiling here is left alone, so that its trees do not wait on each other.
+        let counts_all = matches!(account.holder, Holder::Grant(_));
+        if !counts_all && ceilings.peek().is_none() {
+            continue;
+        }
+        let ceilings: Vec<_> = ceilings.collect();
+        let id = account.holder.tally_id();
+        let tally = txn.get::<Tally>(&id).unwrap_or_default();
+        let charged = counters.entry(id).or_default();
+        for (position, meter) in meters.iter().enumerate() {
+            let ceiling = ceilings.iter().copied().find(|ceiling| meter.measures(ceiling));
+            if (counts_all || ceiling.is_some()) && !charged.contains(&(account.number, position)) {
+                charged.push((account.number, position));
+            }
+            let Some(ceiling) = ceiling else { continue };
+            let Counter(_, used) = tally.counter(&meter.counter_name(account.number), meter);
+            if add_exactly(used, meter.cost).is_none_or(|total| total > ceiling.limit()) {
+                // The loop goes on, so that the store learns of all the tallies in one run.
+                shortfall.get_or_insert(Shortfall::Full { holder: account.holder, ceiling, used, cost: meter.cost });
+            }
+        }
+    }
+    if let Some(shortfall) = shortfall {
+        return Err(shortfall);
+    }
+    let charge = Charge { meters, counters };
+    charge.adjust(txn, |counter, meter| Some(Counter(counter.0, counter.1.saturating_add(meter.cost))));
+    Ok(charge)
+}
+
+impl Charge {
+    /// Gives back `refund` of each meter, to the window that was charged. A window that is over needs nothing back.
+    pub fn credit(&self, txn: &mut Txn, refund: impl Fn(&Meter) -> Decimal) {
+        if self.meters.iter().all(|meter| refund(meter).is_zero()) {
+            return;
+        }
+        self.adjust(txn, |Counter(window, used), meter| {
+            let left =
+                add_exactly(used, -refund(meter)).filter(|left| window == meter.window && *left >= Decimal::ZERO);
+            left.map(|left| Counter(window, left))
+        });
+    }
+
+    fn adjust(&self, txn: &mut Txn, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
+        for (id, counters) in &self.counters {
+            let mut tally = txn.get::<Tally>(id).map(Arc::unwrap_or_clone).unwrap_or_default();
+            let mut changed = false;
+            for (account, meter) in
+                counters.iter().filter_map(|(account, meter)| Some((*account, self.meters.get(*meter)?)))
+            {
+                let name = meter.counter_name(account);
+                if let Some(counter) = change(tally.counter(&name, meter), meter) {
+                    tally.counters.insert(name, counter);
+                    changed = true;
+                }
+            }
+            if changed {
+                txn.put(id, tally);
+            }
+        }
+    }
+}
+
+/// For each ceiling on the operations of `right`, the account with the least room.
+pub fn usage(txn: &mut Txn, accounts: &[Account], right: &Right, item: usize) -> Vec<Usage> {
+    let mut tightest: BTreeMap<String, Usage> = BTreeMap::new();
+    for account in accounts {
+        let mut tally = None;
+        for ceiling in account.ceilings.iter().filter(|ceiling| right.names_operation(ceiling.operation())) {
+            let tally = tally.get_or_insert_with(|| txn.peek::<Tally>(&account.holder.tally_id()).unwrap_or_default());
+            let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
+            let Counter(_, used) = tally.counter(&meter.counter_name(account.number), &meter);
+            let left = ceiling.limit().saturating_sub(used).max(Decimal::ZERO);
+            let name = meter.counter_name(0);
+            if tightest.get(&name).is_none_or(|other| left < other.left) {
+                let currency = ceiling.currency().map(str::to_owned);
+                let (key, per, limit) = (meter.key, ceiling.per(), ceiling.limit());
+                tightest.insert(name, Usage { item, key, per, currency, limit, used, left });
+            }
+        }
+    }
+    tightest.into_values().collect()
+}
+
+/// Counts a grant request against its rule's own rate, if the rule has one.
+pub fn count_request(txn: &mut Txn, name: &str, rule: &Rule) -> Result<(), GnapError> {
+    const COUNTER: &str = "requests";
+    let Some(limit) = rule.requests_per_minute else { return Ok(()) };
+    let id = Holder::Rule(name).tally_id();
+    let mut tally = txn.get::<Tally>(&id).map(Arc::unwrap_or_clone).unwrap_or_default();
+    let Counter(window, made) =
+        tally.counter(COUNTER, &Meter::new("", false, Some(Window::Minute), txn.now, Decimal::ONE));
+    if made >= limit.into() {
+        let description = format!("the standing rule `{name}` allows {limit} requests a minute");
+        return Err(GnapError::new(ErrorCode::TooManyAttempts, description));
+    }
+    tally.counters.insert(COUNTER.to_owned(), Counter(window, made + Decimal::ONE));
+    txn.put(&id, tally);
+    Ok(())
+}

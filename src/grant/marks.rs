@@ -1,0 +1,56 @@
+//! Values that work once.
+
+use serde::{Deserialize, Serialize};
+use time::Duration;
+
+use super::Txn;
+use super::txn::{Columns, Record, Table};
+use crate::proof::{VerifiedKey, base64url, sha256};
+use crate::protocol::{ErrorCode, GnapError, Timestamp};
+
+/// How long after its signature's last good moment a request may still be decided, as after a long poll.
+const DECISION_GRACE: Duration = Duration::seconds(75);
+/// A spent value is remembered this much longer than it could be used, for instances whose clocks differ.
+const CLOCK_MARGIN: Duration = Duration::seconds(30);
+
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    /// The id of what the value belongs to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub holder: String,
+    pub until: Timestamp,
+}
+
+impl Record for Mark {
+    const TABLE: Table = Table::Marks;
+
+    fn columns(&self) -> Columns {
+        Columns { due_at: Some(self.until + CLOCK_MARGIN), ..Columns::default() }
+    }
+}
+
+/// The id of a mark. `kind` keeps one kind of value from spending another, and `scope` one party from another.
+pub fn mark_id(kind: &str, scope: &str, value: &str) -> String {
+    base64url(&sha256([kind, scope, value].join("\n").as_bytes())[..18])
+}
+
+/// Spends a value. Says whether this was its first use.
+pub fn spend(txn: &mut Txn, id: &str, until: Timestamp) -> bool {
+    let first = txn.get::<Mark>(id).is_none();
+    if first {
+        txn.put(id, Mark { holder: String::new(), until });
+    }
+    first
+}
+
+/// A signed request that changes anything works once (RFC 9635 §7.3.1), on every instance and after a restart.
+pub fn spend_proof(txn: &mut Txn, proof: &VerifiedKey, code: ErrorCode) -> Result<(), GnapError> {
+    let until = Timestamp::from(proof.expires_at()) + DECISION_GRACE;
+    if txn.now > until {
+        return Err(GnapError::new(code, "the signature grew stale while the request waited: sign it again"));
+    }
+    if proof.replay_ids().iter().all(|id| spend(txn, &id.to_string(), until)) {
+        return Ok(());
+    }
+    Err(GnapError::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`"))
+}

@@ -1,0 +1,28 @@
+//! Every decision about a grant, as pure functions of stored records, the time and a random seed.
+//!
+//! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
+
+pub mod allowance;
+pub mod audit;
+pub mod continuation;
+pub mod decision;
+pub mod directory;
+pub mod evidence;
+pub mod ids;
+pub mod interaction;
+pub mod introspection;
+pub mod ledger;
+pub mod lifecycle;
+pub mod line;
+pub mod marks;
+pub mod model;
+pub mod policy;
+pub mod request;
+pub mod reservation;
+pub mod settings;
+pub mod settlement;
+pub mod tokens;
+pub mod txn;
+pub mod view;
+
+pub use txn::Txn;

@@ -1,0 +1,326 @@
+//! A grant as it is stored. It holds digests of its tokens and links, never their values.
+
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Epoch, OwnerRef};
+use super::ids::GrantId;
+use super::txn::{Columns, Lock, Record, Table};
+use crate::authority::{Ceilings, Right};
+use crate::proof::BoundKey;
+use crate::protocol::{ClientDisplay, DelegationPolicy, Finish, GrantKind, GrantState, OneOrMany, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: GrantId,
+    /// From the root down to the parent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<GrantId>,
+    pub origin: Origin,
+    pub key: BoundKey,
+    pub display: ClientDisplay,
+    /// The session that an attestor vouched for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_ref: Option<String>,
+    /// Missing until somebody signs in through the link or code of an unknown key's request.
+    pub owner: Option<OwnerRef>,
+    pub created_at: Timestamp,
+    pub revision: u64,
+    pub continuation: Continuation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Approval>,
+    /// The first request or, beside an approval, a modification.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<Notice>,
+    pub tokens: Vec<Token>,
+    /// The last number given to a node or a token.
+    pub last_number: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<End>,
+    /// Counts the changes that may have ended a child, since housekeeping last looked at the children.
+    pub unreviewed_changes: u32,
+    pub due_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Root {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<RuleRef>,
+        /// The owner's choice, which comes before the rule's.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        delegation: Option<DelegationPolicy>,
+    },
+    Child {
+        assertion_jti: String,
+        /// The assertion's items. All that the child ever holds hangs beneath them.
+        offers: Vec<Offer>,
+    },
+    Ask,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RuleRef {
+    pub name: String,
+    pub since: Epoch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub number: u32,
+    pub right: Right,
+    pub above: NodeRef,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Approval {
+    /// In the order of their numbers.
+    pub nodes: Vec<Node>,
+    /// The tokens that the client gets, each as the numbers of its nodes.
+    pub tokens: OneOrMany<TokenPlan<u32>>,
+}
+
+/// One token that is asked for or approved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TokenPlan<Item> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    pub items: Vec<Item>,
+}
+
+pub type Wanted = OneOrMany<TokenPlan<Right>>;
+
+impl<Item> OneOrMany<TokenPlan<Item>> {
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        self.as_slice().iter().flat_map(|token| &token.items)
+    }
+
+    /// The same tokens with other items. A token left with none is dropped (RFC 9635 §3.2.2).
+    pub fn with_items<New>(&self, mut items: impl FnMut(&[Item]) -> Vec<New>) -> Option<OneOrMany<TokenPlan<New>>> {
+        self.filter_map(|token| {
+            let items = items(&token.items);
+            (!items.is_empty()).then(|| TokenPlan { label: token.label.clone(), items })
+        })
+    }
+}
+
+/// An approved item in the allowance tree. It only ever narrows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub number: u32,
+    /// Counts the times that it was narrowed.
+    pub version: u32,
+    /// Without what it inherits from above.
+    pub right: Right,
+    pub above: Above,
+    /// Budgets of this same grant that it also draws on: its assertion item, and the nodes that it was split from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
+    pub epoch: Epoch,
+    pub until: Timestamp,
+}
+
+impl Node {
+    pub fn reference(&self) -> NodeRef {
+        NodeRef(self.number, self.version)
+    }
+
+    /// A node that a wider one replaced stays for the tokens and children that point at it.
+    pub fn is_held(&self) -> bool {
+        !matches!(self.above, Above::Successor(_))
+    }
+}
+
+/// A node's number and version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeRef(pub u32, pub u32);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Above {
+    /// Nothing but the owner's decision.
+    Owner,
+    /// The item of the standing rule with this fingerprint.
+    Rule(String),
+    Parent(NodeRef),
+    /// The node of the same grant that replaced it.
+    Successor(u32),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub number: u32,
+    pub ceilings: Ceilings,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub number: u32,
+    pub digest: String,
+    pub management_digest: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    pub nodes: Vec<NodeRef>,
+    pub issued_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Continuation {
+    /// Missing once the client has been told that the grant is over.
+    pub digest: Option<String>,
+    /// The call that gave out the current token. Its own token is good until the current one is used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_call: Option<LastCall>,
+    pub poll_after: Timestamp,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastCall {
+    pub token_digest: String,
+    pub content_digest: String,
+    /// With the call's token, this gives every secret in its answer again.
+    pub salt: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pending {
+    pub wanted: Wanted,
+    pub expires_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interaction: Option<Interaction>,
+    /// With a finish method, a decision has no effect until the client shows the `interact_ref` (RFC 9635 §2.5.2).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unredeemed: Option<Unredeemed>,
+}
+
+impl Pending {
+    pub fn callback(&self) -> Option<&Callback> {
+        self.interaction.as_ref()?.finish.as_ref()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interaction {
+    pub modes: StartModes,
+    pub link_digest: Option<String>,
+    pub code_digest: Option<String>,
+    pub finish: Option<Callback>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StartModes {
+    pub redirect: bool,
+    pub user_code: bool,
+    pub user_code_uri: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Callback {
+    pub request: Finish,
+    pub server_nonce: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unredeemed {
+    pub interact_ref_digest: String,
+    /// Missing if the owner said no.
+    pub consent: Option<Consent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Consent {
+    pub wanted: Wanted,
+    pub delegation: Option<DelegationPolicy>,
+    pub epoch: Epoch,
+}
+
+/// How a request ended while the client was away.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub news: News,
+    /// It was sent once, and is kept in case that answer was lost.
+    pub told: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum News {
+    Approved,
+    Denied,
+    Unanswered,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct End {
+    pub state: GrantState,
+    pub at: Timestamp,
+}
+
+impl Grant {
+    pub fn kind(&self) -> GrantKind {
+        match self.origin {
+            Origin::Root { .. } => GrantKind::Root,
+            Origin::Child { .. } => GrantKind::Child,
+            Origin::Ask => GrantKind::Ask,
+        }
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        self.approval.as_ref().map_or(&[], |approval| &approval.nodes)
+    }
+
+    pub fn position_of(&self, number: u32) -> Option<usize> {
+        self.nodes().binary_search_by_key(&number, |node| node.number).ok()
+    }
+
+    pub fn next_number(&mut self) -> u32 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    /// When its last item ends or, before approval, when the request lapses.
+    pub fn expires_at(&self) -> Timestamp {
+        let last_item = self.nodes().iter().filter(|node| node.is_held()).map(|node| node.until).max();
+        last_item.or(self.pending.as_ref().map(|pending| pending.expires_at)).unwrap_or(self.created_at)
+    }
+
+    /// The request that waits for the owner.
+    pub fn undecided(&self) -> Option<&Pending> {
+        self.pending.as_ref().filter(|pending| pending.unredeemed.is_none() && self.end.is_none())
+    }
+
+    /// The state as it was last written. [`super::line::Line::state`] also weighs the time and all that is above.
+    pub fn recorded_state(&self) -> GrantState {
+        let consent = self.pending.as_ref().and_then(|pending| pending.unredeemed.as_ref()?.consent.as_ref());
+        match self.end {
+            Some(end) => end.state,
+            None if self.undecided().is_some() => GrantState::Pending,
+            None if self.approval.is_some() || consent.is_some() => GrantState::Approved,
+            None => GrantState::Denied,
+        }
+    }
+
+    pub fn client_actor(&self) -> String {
+        format!("client:{}", self.key.thumbprint())
+    }
+}
+
+impl Record for Grant {
+    const TABLE: Table = Table::Grants;
+
+    fn columns(&self) -> Columns {
+        Columns {
+            owner: self.owner.as_ref().map(OwnerRef::column),
+            parent: self.ancestors.last().map(GrantId::to_string),
+            state: Some(self.recorded_state().to_string()),
+            due_at: Some(self.due_at),
+        }
+    }
+
+    fn lock(id: &str) -> Lock {
+        Lock::tree(id)
+    }
+}

@@ -1,0 +1,346 @@
+//! A new grant request (RFC 9635 §2), and what it shares with a modification.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Txn;
+use super::allowance::place_offers;
+use super::audit::{self, Excerpt, detail};
+use super::directory::OwnerRef;
+use super::evidence::{Verified, unknown_parent};
+use super::ids::{GrantId, Seed};
+use super::interaction::{self, Offered};
+use super::ledger::{self, Tally};
+use super::line::Line;
+use super::marks::spend_proof;
+use super::model::{Continuation, Grant, Origin, Pending, RuleRef, TokenPlan, Wanted};
+use super::policy::{Ruling, rule_on};
+use super::tokens::{self, continuation_value};
+use crate::proof::{VerifiedKey, digest};
+use crate::protocol::audit::{Detail, Event};
+use crate::protocol::{
+    AccessToken, AssertionClaims, AttestationClaims, ClientDisplay, Continue, DelegationMode, ErrorCode, ErrorResponse,
+    GnapError, GrantKind, GrantResponse, OneOrMany, ReceiptClaims, Secret, Timestamp, TokenRequest, TokenValue,
+};
+
+const MAX_TOKENS_REQUESTED: usize = 32;
+const MAX_LABEL_BYTES: usize = 128;
+const MAX_DISPLAY_BYTES: usize = 2048;
+const MAX_TREE_SIZE: u64 = 100_000;
+
+/// What a client is told, once the change behind it is stored.
+pub enum Answer {
+    Response {
+        response: Box<GrantResponse>,
+        receipt: Option<Box<ReceiptClaims>>,
+    },
+    /// A refusal that is itself recorded.
+    Refusal(ErrorResponse),
+}
+
+/// The tokens that a request asks for, checked.
+#[derive(Clone)]
+pub struct Wish {
+    pub wanted: Wanted,
+    excerpt: Excerpt,
+}
+
+impl Wish {
+    pub fn new(wanted: Wanted) -> Self {
+        Self { excerpt: Excerpt::of_access(wanted.items()), wanted }
+    }
+
+    /// RFC 9635 §2.1.
+    pub fn from_request(request: &OneOrMany<TokenRequest>) -> Result<Self, GnapError> {
+        let tokens = request.as_slice();
+        if let Some(flag) = tokens.iter().flat_map(|token| &token.flags).next() {
+            let description = format!("the flag `{flag}` is not offered: every token is bound to the client's key");
+            return Err(GnapError::new(ErrorCode::InvalidFlag, description));
+        }
+        if tokens.iter().any(|token| token.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES)) {
+            return Err(GnapError::invalid_request(format!("a `label` may be {MAX_LABEL_BYTES} bytes at most")));
+        }
+        let labels: HashSet<_> = tokens.iter().filter_map(|token| token.label.as_ref()).collect();
+        if matches!(request, OneOrMany::Many(_)) && labels.len() != tokens.len() {
+            return Err(GnapError::invalid_request("each token in an `access_token` array needs a `label` of its own"));
+        }
+        (request.filter_map(|token| Some(TokenPlan { label: token.label.clone(), items: token.access.clone() })))
+            .filter(|_| tokens.len() <= MAX_TOKENS_REQUESTED)
+            .map(Self::new)
+            .ok_or_else(|| {
+                GnapError::invalid_request(format!("`access_token` takes 1 to {MAX_TOKENS_REQUESTED} tokens"))
+            })
+    }
+}
+
+/// RFC 9635 §2.3.2.
+pub fn check_display(display: &ClientDisplay) -> Result<(), GnapError> {
+    if [&display.name, &display.uri].into_iter().flatten().any(|text| text.len() > MAX_DISPLAY_BYTES) {
+        return Err(GnapError::invalid_request(format!(
+            "each member of `client.display` may be {MAX_DISPLAY_BYTES} bytes at most"
+        )));
+    }
+    if display.uri.as_ref().is_some_and(|uri| url::Url::parse(uri).is_err()) {
+        return Err(GnapError::invalid_request("`client.display.uri` must be an absolute URI"));
+    }
+    Ok(())
+}
+
+pub struct NewGrant {
+    pub proof: VerifiedKey,
+    pub display: ClientDisplay,
+    pub wish: Wish,
+    pub offered: Option<Offered>,
+    pub attestation: Option<Verified<AttestationClaims>>,
+    pub standing: Standing,
+}
+
+/// Where in a tree a new grant would stand.
+pub enum Standing {
+    Root,
+    Child { parent: GrantId, assertion: Verified<AssertionClaims> },
+    Ask { asker: GrantId },
+}
+
+pub fn unknown_asker() -> GnapError {
+    GnapError::request_denied("`ask.grant_ref` is not the `delegation_ref` of a grant that this key holds")
+}
+
+pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorResponse> {
+    spend_proof(txn, &request.proof, ErrorCode::InvalidClient)?;
+    let (above, unknown) = match &request.standing {
+        Standing::Root => {
+            let line = new_root(txn, request)?;
+            return Ok(open(txn, line, request).map(|(line, issued)| finish(txn, line, issued))?);
+        }
+        Standing::Child { parent, .. } => (parent, unknown_parent as fn() -> GnapError),
+        Standing::Ask { asker } => (asker, unknown_asker as fn() -> GnapError),
+    };
+    let parent = Line::load(txn, above).ok_or_else(unknown)?;
+    let before = txn.savepoint();
+    match new_descendant(txn, parent, request).and_then(|line| open(txn, line, request)) {
+        Ok((line, issued)) => Ok(finish(txn, line, issued)),
+        // What a task's agents tried and were refused belongs in the task's log.
+        Err(error) if error.code == ErrorCode::RequestDenied => {
+            txn.roll_back(before);
+            let actor = format!("client:{}", request.proof.key().thumbprint());
+            let detail =
+                Detail { reason: Some(error.description.clone()), ..request.wish.excerpt.detail("request_denied") };
+            audit::record(txn, above, Event::Denial, &actor, detail);
+            Ok(Answer::Refusal(error.into()))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn blank(txn: &Txn, request: &NewGrant, parent: Option<&Grant>, origin: Origin, owner: Option<OwnerRef>) -> Grant {
+    Grant {
+        id: GrantId::new(txn.now, &txn.seed, parent.map(|parent| &parent.id)),
+        ancestors: parent.into_iter().flat_map(|parent| parent.ancestors.iter().chain([&parent.id])).cloned().collect(),
+        last_number: match &origin {
+            Origin::Child { offers, .. } => offers.last().map_or(0, |offer| offer.number),
+            _ => 0,
+        },
+        origin,
+        key: request.proof.key().clone(),
+        display: request.display.clone(),
+        runtime_ref: request.attestation.as_ref().map(|attestation| attestation.claims.runtime_ref.clone()),
+        owner,
+        created_at: txn.now,
+        revision: 0,
+        continuation: Continuation::default(),
+        approval: None,
+        pending: None,
+        notice: None,
+        tokens: Vec::new(),
+        end: None,
+        unreviewed_changes: 0,
+        due_at: txn.now,
+    }
+}
+
+fn new_root(txn: &mut Txn, request: &NewGrant) -> Result<Line, GnapError> {
+    let directory = txn.directory();
+    let rule = match &request.attestation {
+        Some(attestation) => {
+            attestation.spend(txn, None)?;
+            directory.rule_for_key(attestation.signer.thumbprint()).filter(|(_, rule)| rule.attestor)
+        }
+        None => directory.rule_for_key(request.proof.key().thumbprint()).filter(|(_, rule)| !rule.attestor),
+    };
+    let owner = rule.and_then(|(_, rule)| directory.owner_named(&rule.owner));
+    let rule = rule.map(|(name, rule)| RuleRef { name: name.clone(), since: rule.since });
+    let grant = blank(txn, request, None, Origin::Root { rule, delegation: None }, owner);
+    txn.put(&grant.id, Tally::default());
+    Ok(Line::root(directory, txn.now, Arc::new(grant)))
+}
+
+fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Line, GnapError> {
+    let above = parent.grant();
+    if let Some(ending) = parent.ending() {
+        return Err(GnapError::request_denied(format!("the grant {} is over: {}", above.id, ending.reason)));
+    }
+    if above.approval.is_none() || above.kind() == GrantKind::Ask {
+        return Err(GnapError::request_denied(
+            "only an approved grant can delegate or ask, and not one that an ask gave",
+        ));
+    }
+    if ledger::tree_tally(txn, &above.id).descendants >= MAX_TREE_SIZE {
+        return Err(GnapError::request_denied(format!("a task may have {MAX_TREE_SIZE} children and asks in all")));
+    }
+    let origin = match &request.standing {
+        Standing::Child { assertion, .. } => child_origin(txn, &parent, request, assertion)?,
+        _ if above.key.key() == request.proof.key().key() => Origin::Ask,
+        _ => return Err(unknown_asker()),
+    };
+    ledger::update_tree(txn, &above.id, |tree| tree.descendants += 1);
+    let grant = blank(txn, request, Some(above), origin, above.owner.clone());
+    Ok(parent.extended(Arc::new(grant)))
+}
+
+fn child_origin(
+    txn: &mut Txn,
+    parent: &Line,
+    request: &NewGrant,
+    assertion: &Verified<AssertionClaims>,
+) -> Result<Origin, GnapError> {
+    let policy = parent.delegation();
+    if policy.mode == DelegationMode::None {
+        return Err(GnapError::request_denied("the owner allows no delegation in this task"));
+    }
+    let depth = parent.grant().ancestors.len() + 1;
+    if depth > usize::from(policy.max_depth) {
+        return Err(GnapError::request_denied(format!(
+            "the child would be at depth {depth}, and this task allows {}",
+            policy.max_depth
+        )));
+    }
+    if parent.grants().any(|ancestor| ancestor.key.key() == request.proof.key().key()) {
+        return Err(GnapError::request_denied("a child needs a key of its own, not one of its ancestors'"));
+    }
+    if parent.root_grant().runtime_ref.is_some() {
+        let by_attestor = |evidence: &&Verified<_>| parent.rule().is_some_and(|(_, rule)| rule.key == evidence.signer);
+        let attestation = request.attestation.as_ref().filter(by_attestor).ok_or_else(|| {
+            GnapError::request_denied("every grant in this task needs `runtime_evidence` by its rule's attestor")
+        })?;
+        attestation.spend(txn, parent.grant().runtime_ref.as_ref())?;
+    }
+    assertion.spend(txn)?;
+    Ok(Origin::Child {
+        assertion_jti: assertion.claims.jti.clone(),
+        offers: place_offers(parent, &assertion.claims.access)?,
+    })
+}
+
+type Issued = Option<OneOrMany<AccessToken>>;
+
+fn open(txn: &mut Txn, mut line: Line, request: &NewGrant) -> Result<(Line, Issued), GnapError> {
+    let seed = txn.seed;
+    let issued = consider(txn, &mut line, &request.wish, request.offered.as_ref(), &seed)?;
+    Ok((line, issued))
+}
+
+fn finish(txn: &mut Txn, mut line: Line, issued: Issued) -> Answer {
+    let seed = txn.seed;
+    let continuation = hand_out_continuation(txn, &mut line, &seed);
+    line.save(txn);
+    answer(txn, &line, continuation, issued, Some(&seed))
+}
+
+/// Makes the wish the grant's next revision: issued at once, or left waiting for the owner.
+pub fn consider(
+    txn: &mut Txn,
+    line: &mut Line,
+    wish: &Wish,
+    offered: Option<&Offered>,
+    seed: &Seed,
+) -> Result<Issued, GnapError> {
+    if let Some((name, rule)) = line.rule() {
+        offered.iter().try_for_each(|offered| offered.check_against(rule))?;
+        ledger::count_request(txn, name, rule)?;
+    }
+    let ruling = rule_on(line, &wish.wanted)?;
+    let grant = line.grant_mut();
+    grant.revision += 1;
+    (grant.pending, grant.notice) = (None, None);
+    let (id, revision) = (grant.id.clone(), Some(grant.revision));
+    let what = match grant.kind() {
+        _ if grant.revision > 1 => "modification",
+        GrantKind::Root => "grant",
+        GrantKind::Child => "child",
+        GrantKind::Ask => "ask",
+    };
+    audit::record(txn, &id, Event::Request, &grant.client_actor(), Detail { revision, ..wish.excerpt.detail(what) });
+
+    if let Ruling::Issue { plan, actor } = ruling {
+        let narrowed = plan.items.iter().any(|(right, _)| wish.wanted.items().all(|wanted| wanted != right));
+        let approved = match narrowed {
+            true => Excerpt::of_access(plan.items.iter().map(|(right, _)| right)).detail("approved"),
+            false => detail("approved"),
+        };
+        audit::record(txn, &id, Event::Decision, &actor, Detail { revision, ..approved });
+        plan.apply(line, txn.settings, line.directory.epoch)?;
+        return Ok(tokens::issue(txn, line, seed));
+    }
+    if line.grant().owner.is_none() && offered.is_none() {
+        let description = "this key is not known, so an owner must be brought to the request: \
+                           offer `interact.start` with `redirect`, `user_code` or `user_code_uri`";
+        return Err(GnapError::new(ErrorCode::InvalidInteraction, description));
+    }
+    let ends: Option<Vec<Timestamp>> =
+        wish.wanted.items().map(|right| right.validity().not_after.map(Into::into)).collect();
+    let last_item = ends.and_then(|ends| ends.into_iter().max());
+    let expires_at = last_item.into_iter().fold(txn.now + txn.settings.request_lifetime, Timestamp::min);
+    if expires_at <= txn.now {
+        return Err(GnapError::request_denied("the validity of the requested access is over"));
+    }
+    let interaction = offered.map(|offered| offered.start(txn, line.grant(), seed)).transpose()?;
+    line.grant_mut().pending = Some(Pending { wanted: wish.wanted.clone(), expires_at, interaction, unredeemed: None });
+    Ok(None)
+}
+
+pub fn continuation_member(txn: &Txn, grant: &Grant, token: String) -> Continue {
+    Continue {
+        uri: txn.settings.continuation_uri(&grant.id),
+        access_token: TokenValue { value: Secret::new(token) },
+        wait: txn.settings.poll_wait.whole_seconds().try_into().unwrap_or(u32::MAX),
+    }
+}
+
+/// Makes the token that `seed` gives the grant's current one, and starts the wait.
+pub fn hand_out_continuation(txn: &Txn, line: &mut Line, seed: &Seed) -> Continue {
+    let token = continuation_value(seed);
+    let grant = line.grant_mut();
+    grant.continuation.digest = Some(digest(token.as_bytes()));
+    grant.continuation.poll_after = txn.now + txn.settings.poll_wait;
+    continuation_member(txn, grant, token)
+}
+
+/// RFC 9635 §3. `started` is the seed of a request that this very call made.
+pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, started: Option<&Seed>) -> Answer {
+    let grant = line.grant();
+    let receipt = match (&grant.origin, grant.ancestors.last(), &issued) {
+        (Origin::Child { assertion_jti, .. }, Some(parent), Some(_)) => Some(Box::new(ReceiptClaims {
+            receipt_id: format!("{}-{}", grant.id, grant.revision),
+            root_ref: grant.id.root().to_owned(),
+            parent_ref: parent.to_string(),
+            child_ref: grant.id.to_string(),
+            child_key_thumbprint: grant.key.thumbprint().to_owned(),
+            assertion_jti: assertion_jti.clone(),
+            access: line.held().iter().map(|path| path.issued()).collect(),
+            depth: grant.ancestors.len(),
+            iat: txn.now.seconds(),
+        })),
+        _ => None,
+    };
+    let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| pending.callback().is_none());
+    let response = GrantResponse {
+        continuation: Some(continuation),
+        interact: started.and_then(|seed| interaction::response(txn, grant, seed)),
+        delegation_ref: issued.as_ref().map(|_| grant.id.to_string()),
+        approval_uri: in_inbox.then(|| txn.settings.owner_page_uri(&grant.id)),
+        access_token: issued,
+        receipt: None,
+    };
+    Answer::Response { response: Box::new(response), receipt }
+}

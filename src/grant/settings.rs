@@ -1,0 +1,49 @@
+use time::Duration;
+
+use super::ids::GrantId;
+use crate::public_url::PublicUrl;
+
+/// What the operator chose, as decisions need it.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub public_url: PublicUrl,
+    pub poll_wait: Duration,
+    pub token_lifetime: Duration,
+    /// How long a request waits for its owner.
+    pub request_lifetime: Duration,
+    /// How long an item lasts when its `validity` gives no end.
+    pub grant_lifetime: Duration,
+    /// When an unsettled reservation becomes unknown.
+    pub reservation_timeout: Duration,
+    /// How far a signature's `created` may be from our clock.
+    pub clock_skew: Duration,
+    /// How long ended grants, their audit logs and settled reservations are kept.
+    pub retention: Duration,
+}
+
+impl Settings {
+    /// Also the server's identity (RFC 9635 §1.2).
+    pub fn grant_endpoint(&self) -> String {
+        self.public_url.join("/gnap")
+    }
+
+    pub fn continuation_uri(&self, grant: &GrantId) -> String {
+        format!("{}/gnap/continue/{grant}", self.public_url)
+    }
+
+    pub fn management_uri(&self, grant: &GrantId, token: u32) -> String {
+        format!("{}/gnap/token/{grant}/{token}", self.public_url)
+    }
+
+    pub fn interaction_uri(&self, grant: &GrantId, link: &str) -> String {
+        format!("{}/interact/{grant}/{link}", self.public_url)
+    }
+
+    pub fn user_code_uri(&self) -> String {
+        self.public_url.join("/code")
+    }
+
+    pub fn owner_page_uri(&self, grant: &GrantId) -> String {
+        format!("{}/owner/grants/{grant}", self.public_url)
+    }
+}

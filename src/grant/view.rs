@@ -1,0 +1,54 @@
+//! A grant as its owner sees it.
+
+use super::Txn;
+use super::ledger;
+use super::line::Line;
+use crate::authority::Right;
+use crate::protocol::{ClientView, GrantState, GrantView, Usage};
+
+/// What the grant holds, with what it inherits. Of a grant that is over, what it last held or asked for.
+pub fn held_access(line: &Line) -> Vec<Right> {
+    let grant = line.grant();
+    let live: Vec<_> = line.held().iter().map(|path| path.issued()).collect();
+    match &grant.pending {
+        _ if !live.is_empty() => live,
+        Some(pending) if grant.approval.is_none() => {
+            let consent = pending.unredeemed.as_ref().and_then(|decided| decided.consent.as_ref());
+            consent.map_or(&pending.wanted, |consent| &consent.wanted).items().cloned().collect()
+        }
+        _ => grant.nodes().iter().filter(|node| node.is_held()).map(|node| node.right.clone()).collect(),
+    }
+}
+
+pub fn summary(line: &Line) -> GrantView {
+    let (grant, state) = (line.grant(), line.state());
+    let (access, approved_access) = match grant.undecided().filter(|_| state == GrantState::Pending) {
+        Some(pending) => {
+            (pending.wanted.items().cloned().collect(), grant.approval.as_ref().map(|_| held_access(line)))
+        }
+        None => (held_access(line), None),
+    };
+    GrantView {
+        id: grant.id.to_string(),
+        state,
+        revision: grant.revision,
+        kind: grant.kind(),
+        client: ClientView { thumbprint: grant.key.thumbprint().to_owned(), name: grant.display.name.clone() },
+        access,
+        approved_access,
+        parent: grant.ancestors.last().map(ToString::to_string),
+        root: grant.id.root().to_owned(),
+        rule: line.rule().map(|(name, _)| name.to_owned()),
+        delegation: line.delegation(),
+        created_at: grant.created_at.to_string(),
+        expires_at: line.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
+        usage: None,
+        children: None,
+    }
+}
+
+pub fn usage(txn: &mut Txn, line: &Line) -> Vec<Usage> {
+    let paths = line.held();
+    let of_item = |(item, path)| ledger::usage(txn, &ledger::accounts(path, None), &path.node().right, item);
+    paths.iter().enumerate().flat_map(of_item).collect()
+}

@@ -1,0 +1,155 @@
+//! `agnap.toml`.
+
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::StartError;
+use crate::authority::{Ceilings, Right};
+use crate::files;
+use crate::grant::directory::Otherwise;
+use crate::protocol::{DelegationPolicy, Secret};
+use crate::public_url::PublicUrl;
+
+/// The one resource server of a server without a configuration file.
+pub const LOCAL_RESOURCE_SERVER: &str = "local";
+/// Its private key, in the data folder.
+pub const LOCAL_KEY_FILE: &str = "local.jwk";
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// By default, `http://localhost` with the port that is listened on.
+    pub public_url: Option<PublicUrl>,
+    pub data_dir: PathBuf,
+    /// A `postgres://` URL, in place of SQLite.
+    pub database: Option<Secret>,
+    pub(super) poll_wait_seconds: NonZeroU32,
+    pub(super) token_lifetime_seconds: NonZeroU32,
+    pub(super) request_lifetime_seconds: NonZeroU32,
+    pub(super) grant_lifetime_seconds: NonZeroU32,
+    pub(super) reservation_timeout_seconds: NonZeroU32,
+    pub(super) clock_skew_seconds: NonZeroU32,
+    pub(super) retention_days: NonZeroU32,
+    #[serde(rename = "owner")]
+    pub(super) owners: Vec<OwnerConfig>,
+    #[serde(rename = "resource_server")]
+    pub(super) resource_servers: Vec<ResourceServerConfig>,
+    #[serde(rename = "rule")]
+    pub(super) rules: Vec<RuleConfig>,
+    /// The folder of the file, which its relative paths start from. `None` without a file.
+    #[serde(skip)]
+    pub(super) folder: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OwnerConfig {
+    pub name: String,
+    pub password_file: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ResourceServerConfig {
+    pub id: String,
+    pub key: PathBuf,
+    pub owners: Vec<String>,
+    #[serde(default)]
+    pub reserves: bool,
+    #[serde(default)]
+    pub ceilings: Ceilings,
+    #[serde(default)]
+    pub operations: Vec<String>,
+    #[serde(default)]
+    pub rights: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RuleConfig {
+    pub name: String,
+    pub owner: String,
+    pub client: Option<PathBuf>,
+    pub attestor: Option<PathBuf>,
+    pub access: Option<Vec<Right>>,
+    pub access_file: Option<PathBuf>,
+    #[serde(default)]
+    pub otherwise: Otherwise,
+    #[serde(default)]
+    pub delegation: DelegationPolicy,
+    #[serde(default)]
+    pub finish_uris: Vec<String>,
+    pub requests_per_minute: Option<NonZeroU32>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let positive = |number| NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN);
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 4400).into(),
+            public_url: None,
+            data_dir: "data".into(),
+            database: None,
+            poll_wait_seconds: positive(5),
+            token_lifetime_seconds: positive(600),
+            request_lifetime_seconds: positive(3600),
+            grant_lifetime_seconds: positive(86_400),
+            reservation_timeout_seconds: positive(120),
+            clock_skew_seconds: positive(120),
+            retention_days: positive(30),
+            owners: Vec::new(),
+            resource_servers: Vec::new(),
+            rules: Vec::new(),
+            folder: None,
+        }
+    }
+}
+
+impl Config {
+    /// Loopback, SQLite in `data_dir`, and one resource server, `local`, that serves everything.
+    pub fn local(data_dir: impl Into<PathBuf>) -> Self {
+        Self { data_dir: data_dir.into(), ..Self::default() }
+    }
+
+    pub fn load(path: &Path) -> Result<Self, StartError> {
+        let config: Self = files::read_toml(path)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Ok(Self { data_dir: folder.join(&config.data_dir), folder: Some(folder.to_owned()), ..config })
+    }
+
+    /// Lets a variable such as `AGNAP_PUBLIC_URL` override each scalar.
+    pub fn with_environment(mut self) -> Result<Self, StartError> {
+        self.listen = variable("AGNAP_LISTEN")?.unwrap_or(self.listen);
+        self.public_url = variable("AGNAP_PUBLIC_URL")?.or(self.public_url);
+        self.data_dir = variable("AGNAP_DATA_DIR")?.unwrap_or(self.data_dir);
+        self.database = variable::<String>("AGNAP_DATABASE")?.map(Secret::new).or(self.database);
+        for (name, number) in [
+            ("AGNAP_POLL_WAIT_SECONDS", &mut self.poll_wait_seconds),
+            ("AGNAP_TOKEN_LIFETIME_SECONDS", &mut self.token_lifetime_seconds),
+            ("AGNAP_REQUEST_LIFETIME_SECONDS", &mut self.request_lifetime_seconds),
+            ("AGNAP_GRANT_LIFETIME_SECONDS", &mut self.grant_lifetime_seconds),
+            ("AGNAP_RESERVATION_TIMEOUT_SECONDS", &mut self.reservation_timeout_seconds),
+            ("AGNAP_CLOCK_SKEW_SECONDS", &mut self.clock_skew_seconds),
+            ("AGNAP_RETENTION_DAYS", &mut self.retention_days),
+        ] {
+            *number = variable(name)?.unwrap_or(*number);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn resolve(&self, path: &Path) -> PathBuf {
+        self.folder.as_deref().unwrap_or(Path::new("")).join(path)
+    }
+}
+
+fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, StartError> {
+    let text = std::env::var(name).ok().filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(|error| StartError::Config(format!("{name}: {error}")))).transpose()
+}

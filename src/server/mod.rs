@@ -1,0 +1,126 @@
+//! The authorization server: its configuration, and its routes by caller.
+
+mod client;
+mod config;
+mod http;
+mod owner;
+mod resource;
+mod setup;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::get;
+use axum::{Json, Router};
+use tokio::net::TcpListener;
+
+pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
+use self::http::ApiError;
+pub use crate::clock::Clock;
+use crate::files::FileError;
+use crate::protocol::{ErrorCode, GnapError};
+use crate::public_url::PublicUrl;
+use crate::service::Service;
+
+type App = State<Arc<Service>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    #[error("{0}")]
+    Config(String),
+    #[error("{0}")]
+    Database(String),
+}
+
+/// A server that is ready, and answers once it is [`run`](Self::run).
+pub struct Server {
+    service: Arc<Service>,
+    listener: TcpListener,
+    setup_link: Option<String>,
+}
+
+impl Server {
+    pub async fn bind(config: Config) -> Result<Self, StartError> {
+        let listener =
+            TcpListener::bind(config.listen).await.map_err(|error| StartError::Listen(config.listen, error))?;
+        Self::open(config, listener, Clock::system()).await
+    }
+
+    /// As [`Self::bind`], with a listener and a clock of your own.
+    pub async fn open(config: Config, listener: TcpListener, clock: Clock) -> Result<Self, StartError> {
+        let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
+        let service = Arc::new(setup::open_service(&config, address, clock).await?);
+        let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
+        Ok(Self { service, listener, setup_link })
+    }
+
+    pub fn public_url(&self) -> &PublicUrl {
+        &self.service.settings.public_url
+    }
+
+    /// If there is no owner yet: a one-time link that makes the first.
+    pub fn setup_link(&self) -> Option<&str> {
+        self.setup_link.as_deref()
+    }
+
+    pub fn housekeeper(&self) -> Housekeeper {
+        Housekeeper(self.service.clone())
+    }
+
+    /// Serves until `shutdown` completes, then finishes the requests in flight.
+    pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
+        let Self { service, listener, .. } = self;
+        let stopping = service.clone();
+        let shutdown = async move {
+            shutdown.await;
+            stopping.release_long_polls();
+        };
+        let keeping = service.clone();
+        let mut housekeeping = tokio::task::JoinSet::new();
+        housekeeping.spawn(async move { keeping.keep_house().await });
+        let served = crate::listen::serve(listener, router(service.clone()), shutdown).await;
+        housekeeping.shutdown().await;
+        service.store.close().await;
+        served
+    }
+}
+
+/// A running server keeps house by itself, each second. This does so on demand.
+#[derive(Clone)]
+pub struct Housekeeper(Arc<Service>);
+
+impl Housekeeper {
+    /// Writes down every expiry and end that is due, and deletes what is past retention.
+    pub async fn catch_up(&self) -> Result<(), GnapError> {
+        self.0.catch_up().await
+    }
+}
+
+fn router(service: Arc<Service>) -> Router {
+    let base = service.settings.public_url.path();
+    Router::new()
+        .route("/health/live", get(async || Json(serde_json::json!({"status": "live"}))))
+        .route("/health/ready", get(ready))
+        .merge(client::routes(base))
+        .merge(resource::routes(base))
+        .merge(owner::routes(base))
+        .method_not_allowed_fallback(http::wrong_method)
+        .fallback(not_found)
+        .with_state(service)
+}
+
+async fn ready(State(service): App) -> Result<Json<serde_json::Value>, ApiError> {
+    service.directory().await?;
+    Ok(Json(serde_json::json!({"status": "ready"})))
+}
+
+async fn not_found(State(service): App) -> ApiError {
+    let description = format!("nothing is served here; the grant endpoint is {}", service.settings.grant_endpoint());
+    GnapError::new(ErrorCode::NotFound, description).into()
+}

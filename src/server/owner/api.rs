@@ -1,0 +1,93 @@
+//! The owner API.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, Query, Request, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::protocol::{self, GnapError};
+use crate::server::App;
+use crate::server::http::{ApiError, Segments, Signed, json, no_content};
+use crate::service::Service;
+use crate::service::owner::ActingOwner;
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/grants", get(list))
+        .route("/grants/{id}", get(show).delete(revoke))
+        .route("/grants/{id}/decision", post(decide))
+        .route("/grants/{id}/audit", get(audit))
+        .route("/reservations", get(unknown_outcomes))
+        .route("/reservations/{id}", post(reconcile))
+}
+
+/// A request that an owner's key has signed.
+struct OwnerCall {
+    acting: ActingOwner,
+    uri: axum::http::Uri,
+    body: Bytes,
+}
+
+impl FromRequest<Arc<Service>> for OwnerCall {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
+        let signed = Signed::from_request(request, service).await?;
+        Ok(Self {
+            acting: service.owner_by_signature(&signed.request()).await?,
+            uri: signed.parts.uri,
+            body: signed.body,
+        })
+    }
+}
+
+impl OwnerCall {
+    fn query<T: DeserializeOwned>(&self) -> Result<T, GnapError> {
+        Query::try_from_uri(&self.uri).map(|Query(query)| query).map_err(GnapError::invalid_request)
+    }
+}
+
+async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.grants(&call.acting, &call.query()?).await?))
+}
+
+async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.review(&call.acting, &id).await?.view))
+}
+
+async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
+    Ok(json(&service.review(&call.acting, &id).await?.view))
+}
+
+async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    service.revoke(&call.acting, &id).await?;
+    Ok(no_content())
+}
+
+async fn audit(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    let export = service.export_audit(&call.acting, &id).await?;
+    let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
+        Ok::<_, GnapError>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
+    });
+    Ok(([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response())
+}
+
+async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    #[derive(Deserialize)]
+    struct Page {
+        #[serde(default)]
+        after: String,
+    }
+    Ok(json(&service.unknown_outcomes(&call.acting, &call.query::<Page>()?.after).await?))
+}
+
+async fn reconcile(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.reconcile(&call.acting, id, protocol::parse(&call.body)?).await?))
+}

@@ -1,0 +1,200 @@
+//! From a configuration to a service: the files that it names, the database, and the server's own keys.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::sync::Arc;
+
+use time::Duration;
+
+use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, RuleConfig};
+use super::{Clock, StartError};
+use crate::files::{self, FileError};
+use crate::grant::directory::{Directory, Entries, Owner, Patterns, ResourceServer, Rule};
+use crate::grant::settings::Settings;
+use crate::proof::{Algorithm, PrivateKey};
+use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::service::Service;
+use crate::store::{Location, Store};
+
+const DATABASE_FILE: &str = "agnap.sqlite";
+const SIGNING_KEY_FILE: &str = "signing.jwk";
+
+pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) -> Result<Service, StartError> {
+    let settings = Arc::new(settings(config, address)?);
+    let mut entries = declared_entries(config)?;
+    let passwords = declared_passwords(config)?;
+    let location = location(config)?;
+    files::create_private_dir(&config.data_dir)?;
+    let signing_key = key_in(&config.data_dir.join(SIGNING_KEY_FILE))?;
+    if config.folder.is_none() {
+        entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);
+    }
+    if let Location::Sqlite(path) = &location {
+        // SQLite gives its journal the mode of the database file.
+        files::create_private_once(path, b"")?;
+    }
+
+    let store = Store::open(&location, settings.clone(), clock.clone())
+        .await
+        .map_err(|error| StartError::Database(error.to_string()))?;
+    let service = Service::new(settings, clock, store, signing_key);
+    let failed = |error: GnapError| match error.code {
+        ErrorCode::InvalidRequest => StartError::Config(error.description),
+        _ => StartError::Database(error.description),
+    };
+    let directory = service.declare(entries).await.map_err(failed)?;
+    service.publish_signing_key().await.map_err(failed)?;
+    for (name, password) in passwords {
+        if let Some(owner) = directory.owner_named(name) {
+            service.declare_password(&owner, password).await.map_err(failed)?;
+        }
+    }
+    warn_of_loose_ends(&directory);
+    Ok(service)
+}
+
+fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError> {
+    let public_url = match &config.public_url {
+        Some(url) => url.clone(),
+        None => format!("http://localhost:{}", address.port())
+            .parse()
+            .map_err(|error| StartError::Config(format!("{error}")))?,
+    };
+    let seconds = |number: NonZeroU32| Duration::seconds(number.get().into());
+    Ok(Settings {
+        public_url,
+        poll_wait: seconds(config.poll_wait_seconds),
+        token_lifetime: seconds(config.token_lifetime_seconds),
+        request_lifetime: seconds(config.request_lifetime_seconds),
+        grant_lifetime: seconds(config.grant_lifetime_seconds),
+        reservation_timeout: seconds(config.reservation_timeout_seconds),
+        clock_skew: seconds(config.clock_skew_seconds),
+        retention: Duration::days(config.retention_days.get().into()),
+    })
+}
+
+fn location(config: &Config) -> Result<Location, StartError> {
+    match &config.database {
+        None => Ok(Location::Sqlite(config.data_dir.join(DATABASE_FILE))),
+        Some(url) if ["postgres://", "postgresql://"].iter().any(|scheme| url.expose().starts_with(scheme)) => {
+            Ok(Location::Postgres(url.clone()))
+        }
+        Some(_) => Err(StartError::Config(
+            "`database` takes a postgres:// URL; leave it out to use SQLite in `data_dir`".into(),
+        )),
+    }
+}
+
+/// The key in a file, which is made if it is missing.
+fn key_in(path: &Path) -> Result<PrivateKey, FileError> {
+    let fresh = PrivateKey::generate(Algorithm::Ed25519).map_err(|error| FileError::new(path, error))?;
+    files::create_private_once(path, format!("{:#}\n", fresh.to_jwk()).as_bytes())?;
+    files::read_private_key(path)
+}
+
+fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
+    let all = || vec!["*".to_owned()];
+    Ok(ResourceServer {
+        key: key_in(&data_dir.join(LOCAL_KEY_FILE))?.public().clone(),
+        owners: all(),
+        reserves: true,
+        ceilings: Default::default(),
+        operations: Patterns(all()),
+        rights: Patterns(all()),
+        declared: true,
+        seats: BTreeMap::new(),
+    })
+}
+
+fn insert_once<T>(entries: &mut BTreeMap<String, T>, table: &str, name: &str, entry: T) -> Result<(), StartError> {
+    match entries.insert(name.to_owned(), entry) {
+        None => Ok(()),
+        Some(_) => Err(StartError::Config(format!("two [[{table}]] tables are both named `{name}`"))),
+    }
+}
+
+fn declared_entries(config: &Config) -> Result<Entries, StartError> {
+    let read_key = |path: &Path| files::read_public_key(&config.resolve(path));
+    let mut entries = Entries::default();
+    for owner in &config.owners {
+        let key = owner.key.as_deref().map(read_key).transpose()?;
+        let entry = Owner { key_declared: key.is_some(), key, declared: true, since: 0 };
+        insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
+    }
+    for server in &config.resource_servers {
+        let entry = ResourceServer {
+            key: read_key(&server.key)?,
+            owners: server.owners.clone(),
+            reserves: server.reserves,
+            ceilings: server.ceilings.clone(),
+            operations: Patterns(server.operations.clone()),
+            rights: Patterns(server.rights.clone()),
+            declared: true,
+            seats: BTreeMap::new(),
+        };
+        insert_once(&mut entries.resource_servers, "resource_server", &server.id, entry)?;
+    }
+    for rule in &config.rules {
+        insert_once(&mut entries.rules, "rule", &rule.name, declared_rule(config, rule)?)?;
+    }
+    Ok(entries)
+}
+
+fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError> {
+    let one_of = |a: &str, b: &str| StartError::Config(format!("rule `{}` takes one of `{a}` and `{b}`", rule.name));
+    let ((Some(key), None) | (None, Some(key))) = (&rule.client, &rule.attestor) else {
+        return Err(one_of("client", "attestor"));
+    };
+    let access = match (&rule.access, &rule.access_file) {
+        (Some(access), None) => access.clone(),
+        (None, Some(path)) => files::read_access(&config.resolve(path))?,
+        _ => return Err(one_of("access", "access_file")),
+    };
+    Ok(Rule {
+        owner: rule.owner.clone(),
+        key: files::read_public_key(&config.resolve(key))?,
+        attestor: rule.attestor.is_some(),
+        items: access.into_iter().map(Into::into).collect(),
+        otherwise: rule.otherwise,
+        delegation: rule.delegation,
+        finish_uris: rule.finish_uris.clone(),
+        requests_per_minute: rule.requests_per_minute.map(NonZeroU32::get),
+        declared: true,
+        since: 0,
+    })
+}
+
+fn declared_passwords(config: &Config) -> Result<Vec<(&str, Option<Secret>)>, FileError> {
+    let read = |path: &Path| {
+        let path = config.resolve(path);
+        // A password field cannot hold a line break, so one in the file is an editor's.
+        match files::read_text(&path)?.trim_matches(['\r', '\n']) {
+            password if password.is_empty() || password.contains('\n') => {
+                Err(FileError::new(&path, "it must hold one line: the password"))
+            }
+            password => Ok(Secret::new(password)),
+        }
+    };
+    config
+        .owners
+        .iter()
+        .map(|owner| Ok((owner.name.as_str(), owner.password_file.as_deref().map(read).transpose()?)))
+        .collect()
+}
+
+fn warn_of_loose_ends(directory: &Directory) {
+    for (id, server) in &directory.resource_servers {
+        for name in server.owners.iter().filter(|name| *name != "*" && !directory.owners.contains_key(*name)) {
+            tracing::warn!("resource server `{id}` lists `{name}`, who is not an owner yet");
+        }
+    }
+    for (name, rule) in &directory.rules {
+        if let Some(unserved) =
+            rule.items.iter().find_map(|item| directory.unserved(&rule.owner, directory.epoch, &item.right))
+        {
+            tracing::warn!("rule `{name}` allows `{unserved}`, which no resource server of `{}` serves", rule.owner);
+        }
+    }
+}

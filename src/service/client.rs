@@ -1,0 +1,284 @@
+//! What a client does: request, continue, and manage tokens. Signatures are checked here, outside the store's batches.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use super::Service;
+use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, network_of};
+use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
+use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
+use crate::grant::ids::GrantId;
+use crate::grant::interaction::Offered;
+use crate::grant::line::Line;
+use crate::grant::marks::spend_proof;
+use crate::grant::model::Grant;
+use crate::grant::request::{self, Answer, NewGrant, Standing, Wish, check_display, unknown_asker};
+use crate::grant::{Txn, tokens};
+use crate::proof::{BoundKey, SignedRequest, VerifiedKey, digest};
+use crate::protocol::{
+    Client, ErrorCode, ErrorResponse, GnapError, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr,
+    Secret,
+};
+
+pub const MAX_UNKNOWN_KEY_BYTES: usize = 64 << 10;
+/// An unknown key's request counts against its rate limit once more for each this many bytes.
+const BYTES_PER_UNKNOWN_UNIT: usize = 4 << 10;
+const MAX_LONG_POLL: Duration = Duration::from_secs(60);
+/// How soon a long poll sees a decision that another instance took.
+const LONG_POLL_RECHECK: Duration = Duration::from_secs(1);
+
+type Reply = Result<GrantResponse, ErrorResponse>;
+
+/// What a call to the continuation URI is for.
+pub enum Continuing {
+    /// A poll, which may be held for so long, or the redemption of an `interact_ref`.
+    Post {
+        hold: Option<Duration>,
+    },
+    Modify,
+    Cancel,
+}
+
+impl Service {
+    /// RFC 9635 §2. The access rights, which can be costly to read, are read only once the key is proved and admitted.
+    pub async fn request_grant(&self, signed: &SignedRequest<'_>, peer: IpAddr) -> Reply {
+        let mut message = Message::parse(signed.body)?;
+        let access_token = message.split_off("access_token");
+        let request: GrantRequest = message.read()?;
+        let (key, display) = match request.client {
+            Some(RefOr::Value(Client { key: RefOr::Value(key), display })) => (key, display.unwrap_or_default()),
+            Some(_) => {
+                let description = "the reference in `client` is not known: send `client.key` with `proof` and `jwk`";
+                return Err(GnapError::new(ErrorCode::InvalidClient, description).into());
+            }
+            None => {
+                return Err(
+                    GnapError::invalid_request("`client` is missing: send `client.key` with `proof` and `jwk`").into()
+                );
+            }
+        };
+        let proof = self.verify(signed, &key, ErrorCode::InvalidClient)?;
+        check_display(&display)?;
+
+        let occasion = Occasion { settings: &self.settings, now: self.clock.now(), thumbprint: key.thumbprint() };
+        let standing = match (&request.delegation, &request.ask) {
+            (None, None) => Standing::Root,
+            (Some(delegation), None) => {
+                let (assertion, parent) = Assertion::parse(&delegation.assertion)?;
+                let parent_key = self.key_of(&parent).await?.ok_or_else(unknown_parent)?;
+                Standing::Child { assertion: assertion.verify(parent_key.key(), &occasion)?, parent }
+            }
+            (None, Some(ask)) => {
+                let asker = GrantId::parse(&ask.grant_ref).ok_or_else(unknown_asker)?;
+                self.key_of(&asker).await?.filter(|held| held.key() == key.key()).ok_or_else(unknown_asker)?;
+                Standing::Ask { asker }
+            }
+            (Some(_), Some(_)) => {
+                return Err(GnapError::invalid_request("a request has `delegation` or `ask`, not both").into());
+            }
+        };
+        let mut attestation = None;
+        if let Some(evidence) = &request.runtime_evidence {
+            let directory = self.directory().await?;
+            attestation = Some(verify_attestation(&evidence.attestation, &directory, &occasion)?);
+        } else if matches!(standing, Standing::Root) {
+            let has_rule =
+                |directory: &crate::grant::directory::Directory| directory.rule_for_key(key.thumbprint()).is_some();
+            if self.find_in_directory(|directory| has_rule(directory).then_some(())).await?.is_none() {
+                self.admit_stranger(signed, peer)?;
+            }
+        }
+
+        let wanted = access_token.read::<GrantRequest>()?.access_token;
+        let wish = Wish::from_request(&wanted.ok_or_else(|| GnapError::invalid_request("`access_token` is missing"))?)?;
+        let offered = request.interact.as_ref().map(Offered::from_request).transpose()?.flatten();
+        let new = NewGrant { proof, display, wish, offered, attestation, standing };
+        self.deliver(self.store.write(move |txn| request::request_grant(txn, &new)).await?)
+    }
+
+    fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
+        if signed.body.len() > MAX_UNKNOWN_KEY_BYTES {
+            let limit = MAX_UNKNOWN_KEY_BYTES >> 10;
+            return Err(GnapError::too_large(format!(
+                "a request by a key that the server does not know may be {limit} KiB at most"
+            )));
+        }
+        let buckets = [(UNKNOWN_KEYS_FROM_ADDRESS, network_of(peer)), (UNKNOWN_KEYS, String::new())];
+        self.throttles.take(&buckets, 1 + (signed.body.len() / BYTES_PER_UNKNOWN_UNIT) as u32, self.clock.now())
+    }
+
+    async fn grant(&self, id: &GrantId) -> Result<Option<std::sync::Arc<Grant>>, GnapError> {
+        self.store.read(|txn| Ok(txn.peek::<Grant>(id))).await
+    }
+
+    async fn key_of(&self, id: &GrantId) -> Result<Option<BoundKey>, GnapError> {
+        Ok(self.grant(id).await?.filter(|grant| grant.approval.is_some()).map(|grant| grant.key.clone()))
+    }
+
+    fn deliver(&self, answer: Answer) -> Reply {
+        match answer {
+            Answer::Response { mut response, receipt } => {
+                response.receipt = receipt.map(|claims| self.sign(RECEIPT_TYPE, &claims)).transpose()?;
+                Ok(*response)
+            }
+            Answer::Refusal(refusal) => Err(refusal),
+        }
+    }
+
+    /// RFC 9635 §5.
+    pub async fn continue_grant(
+        &self,
+        signed: &SignedRequest<'_>,
+        peer: IpAddr,
+        id: &str,
+        continuing: Continuing,
+    ) -> Reply {
+        let token = required_token(signed, ErrorCode::InvalidContinuation, "continue.access_token")?;
+        let no_grant = || invalid_continuation("there is no such grant");
+        let id = GrantId::parse(id).ok_or_else(no_grant)?;
+        let grant = self.grant(&id).await?.ok_or_else(no_grant)?;
+        match_token(&grant, token)?;
+        let proof = self.verify(signed, &grant.key, ErrorCode::InvalidClient)?;
+        if grant.owner.is_none() && !signed.body.is_empty() {
+            self.admit_stranger(signed, peer)?;
+        }
+
+        let step = match continuing {
+            Continuing::Cancel => Step::Cancel,
+            Continuing::Modify => modification(signed.body)?,
+            Continuing::Post { hold } => {
+                let step = poll_or_redemption(signed.body)?;
+                if let (Step::Poll, Some(hold)) = (&step, hold) {
+                    self.hold_poll(&id, hold.min(MAX_LONG_POLL)).await?;
+                }
+                step
+            }
+        };
+        let changes_grant = !matches!(step, Step::Poll);
+        let call = Continued { grant: id, proof, token: Secret::new(token), content_digest: digest(signed.body), step };
+        let answer = self.store.write(move |txn| continuation::continue_grant(txn, &call)).await?;
+        if changes_grant {
+            self.announce_change(&grant.id);
+        }
+        self.deliver(answer)
+    }
+
+    /// Waits until the grant has news for its client (RFC 7240 §4.3).
+    async fn hold_poll(&self, id: &GrantId, hold: Duration) -> Result<(), GnapError> {
+        let deadline = Instant::now() + hold;
+        loop {
+            let wakeup = self.wakeups.listen(id);
+            let quiet =
+                |txn: &mut Txn| Ok::<_, GnapError>(Line::load(txn, id).is_some_and(|line| has_nothing_to_tell(&line)));
+            if self.wakeups.is_closed() || Instant::now() >= deadline || !self.store.read(quiet).await? {
+                return Ok(());
+            }
+            let _ = timeout_at(deadline.min(Instant::now() + LONG_POLL_RECHECK), wakeup).await;
+        }
+    }
+
+    pub(super) fn announce_change(&self, grant: &GrantId) {
+        self.wakeups.ring(grant);
+        self.chores.notify_one();
+    }
+
+    /// RFC 9635 §6.1.
+    pub async fn rotate_token(&self, signed: &SignedRequest<'_>, id: &str, number: &str) -> Reply {
+        let call = self.management_call(signed, id, number, ErrorCode::InvalidRotation).await?;
+        if !signed.body.is_empty() && Message::parse(signed.body)?.has("key") {
+            return Err(
+                GnapError::new(ErrorCode::KeyRotationNotSupported, "a token stays bound to its grant's key").into()
+            );
+        }
+        let token = self.store.write(move |txn| call.run(txn, tokens::rotate)).await?;
+        Ok(GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() })
+    }
+
+    /// RFC 9635 §6.2.
+    pub async fn revoke_token(&self, signed: &SignedRequest<'_>, id: &str, number: &str) -> Result<(), GnapError> {
+        let call = self.management_call(signed, id, number, ErrorCode::InvalidRequest).await?;
+        self.store.write(move |txn| call.run(txn, tokens::revoke)).await
+    }
+
+    async fn management_call(
+        &self,
+        signed: &SignedRequest<'_>,
+        id: &str,
+        number: &str,
+        code: ErrorCode,
+    ) -> Result<ManagementCall, GnapError> {
+        let token = Secret::new(required_token(signed, code, "manage.access_token")?);
+        let (id, number) = GrantId::parse(id).zip(number.parse().ok()).ok_or_else(|| no_such_token(code))?;
+        let grant =
+            self.grant(&id).await?.filter(|grant| grant.approval.is_some()).ok_or_else(|| no_such_token(code))?;
+        Ok(ManagementCall {
+            proof: self.verify(signed, &grant.key, ErrorCode::InvalidClient)?,
+            grant: id,
+            number,
+            token,
+            code,
+        })
+    }
+}
+
+struct ManagementCall {
+    proof: VerifiedKey,
+    grant: GrantId,
+    number: u32,
+    token: Secret,
+    code: ErrorCode,
+}
+
+impl ManagementCall {
+    fn run<T>(
+        &self,
+        txn: &mut Txn,
+        act: fn(&mut Txn, &mut Line, u32, &str) -> Result<T, GnapError>,
+    ) -> Result<T, GnapError> {
+        spend_proof(txn, &self.proof, ErrorCode::InvalidClient)?;
+        let mut line = Line::load(txn, &self.grant).ok_or_else(|| no_such_token(self.code))?;
+        act(txn, &mut line, self.number, self.token.expose())
+    }
+}
+
+fn no_such_token(code: ErrorCode) -> GnapError {
+    GnapError::new(code, "no token is managed at this URI")
+}
+
+fn required_token<'a>(signed: &'a SignedRequest, code: ErrorCode, member: &str) -> Result<&'a str, GnapError> {
+    let token = signed.gnap_token().map_err(|error| GnapError::new(code, error))?;
+    token.ok_or_else(|| GnapError::new(code, format!("send `Authorization: GNAP <value of {member}>`")))
+}
+
+/// Members that belong only in a grant's first request.
+fn refuse_members(message: &Message, members: &[&str], call: &str) -> Result<(), GnapError> {
+    match ["client", "delegation", "ask"].iter().chain(members).find(|member| message.has(member)) {
+        Some(member) => Err(GnapError::invalid_request(format!("`{member}` does not belong in {call} (RFC 9635 §5)"))),
+        None => Ok(()),
+    }
+}
+
+fn poll_or_redemption(body: &[u8]) -> Result<Step, GnapError> {
+    if body.is_empty() {
+        return Ok(Step::Poll);
+    }
+    let message = Message::parse(body)?;
+    refuse_members(
+        &message,
+        &["access_token", "interact"],
+        "a POST to the continuation URI; to modify a grant, use PATCH",
+    )?;
+    Ok(message.read::<GrantRequest>()?.interact_ref.map_or(Step::Poll, |interact_ref| Step::Redeem { interact_ref }))
+}
+
+fn modification(body: &[u8]) -> Result<Step, GnapError> {
+    let message = Message::parse(body)?;
+    refuse_members(&message, &["interact_ref"], "a modification")?;
+    let request: GrantRequest = message.read()?;
+    Ok(Step::Modify {
+        wish: request.access_token.as_ref().map(Wish::from_request).transpose()?,
+        offered: request.interact.as_ref().map(Offered::from_request).transpose()?,
+    })
+}

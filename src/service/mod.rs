@@ -1,0 +1,77 @@
+//! One function for each use case. Pages and APIs all call these.
+
+pub mod accounts;
+pub mod client;
+pub mod directory;
+pub mod housekeeping;
+pub mod owner;
+pub mod resource;
+mod signing;
+mod throttle;
+mod wakeups;
+
+use std::sync::Arc;
+
+use tokio::sync::{Notify, Semaphore};
+
+use crate::clock::Clock;
+use crate::grant::settings::Settings;
+use crate::proof::{BoundKey, PrivateKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
+use crate::protocol::{ErrorCode, GnapError};
+use crate::store::Store;
+use throttle::Throttles;
+use wakeups::Wakeups;
+
+/// How many nonces of read-only requests one instance remembers at once.
+const REPLAY_MEMORY: usize = 8_000_000;
+/// Each password check takes 19 MiB and a core.
+const PARALLEL_PASSWORD_CHECKS: usize = 2;
+
+pub struct Service {
+    pub settings: Arc<Settings>,
+    pub clock: Clock,
+    pub store: Store,
+    /// Signs receipts and checkpoints.
+    signing_key: PrivateKey,
+    replays: ReplayMemory,
+    throttles: Throttles,
+    password_checks: Semaphore,
+    wakeups: Wakeups,
+    /// Rung when housekeeping has something to do that an owner would like to see soon.
+    chores: Notify,
+}
+
+impl Service {
+    pub fn new(settings: Arc<Settings>, clock: Clock, store: Store, signing_key: PrivateKey) -> Self {
+        Self {
+            settings,
+            clock,
+            store,
+            signing_key,
+            replays: ReplayMemory::new(REPLAY_MEMORY),
+            throttles: Throttles::default(),
+            password_checks: Semaphore::new(PARALLEL_PASSWORD_CHECKS),
+            wakeups: Wakeups::default(),
+            chores: Notify::new(),
+        }
+    }
+
+    /// Answers every long poll now, so that a shutdown need not wait for them.
+    pub fn release_long_polls(&self) {
+        self.wakeups.close();
+    }
+
+    fn verify(&self, request: &SignedRequest, key: &BoundKey, code: ErrorCode) -> Result<VerifiedKey, GnapError> {
+        request
+            .verify(key, self.clock.now().date_time(), self.settings.clock_skew)
+            .map_err(|error| GnapError::new(code, error))
+    }
+
+    /// The replay check for a request that changes nothing.
+    fn admit_read(&self, proof: &VerifiedKey, code: ErrorCode) -> Result<(), GnapError> {
+        self.replays.admit(proof, self.clock.now().date_time()).map_err(|error| match error {
+            ReplayError::Replayed => GnapError::new(code, error),
+            ReplayError::Full => GnapError::new(ErrorCode::TemporarilyUnavailable, error),
+        })
+    }
+}

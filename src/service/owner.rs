@@ -1,0 +1,277 @@
+//! What an owner does with grants: list, look, decide, revoke, reconcile, and export their log.
+
+use std::collections::HashMap;
+
+use url::Url;
+
+use super::Service;
+use super::resource::Catalog;
+use crate::authority::Right;
+use crate::grant::allowance::{Place, Plan};
+use crate::grant::decision::{self, load_own, no_such_grant};
+use crate::grant::directory::OwnerRef;
+use crate::grant::ids::GrantId;
+use crate::grant::line::Line;
+use crate::grant::marks::spend_proof;
+use crate::grant::reservation::Reservation;
+use crate::grant::{Txn, interaction, ledger, settlement, view};
+use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
+use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
+use crate::protocol::{
+    Decision, ErrorCode, GnapError, GrantList, GrantQuery, GrantView, OperationInfo, Reconcile, ReservationView,
+    SettlementState, UnknownOutcomes,
+};
+use crate::store::GrantFilter;
+
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 500;
+const AUDIT_PAGE: usize = 2000;
+
+/// An owner who has shown a credential. Only this module and `accounts` make one.
+#[derive(Clone)]
+pub struct ActingOwner {
+    pub(super) owner: OwnerRef,
+    /// Of a signed request, which a change spends.
+    pub(super) proof: Option<VerifiedKey>,
+}
+
+impl ActingOwner {
+    pub fn name(&self) -> &str {
+        &self.owner.name
+    }
+}
+
+/// All that an owner is shown of one grant.
+pub struct Review {
+    pub line: Line,
+    pub view: GrantView,
+    /// For each item of `view.access`: the grant already holds it, or something wider.
+    pub already_held: Vec<bool>,
+    /// By the name of an operation or another right. A name that no server of the owner serves is missing.
+    pub served: HashMap<String, Served>,
+}
+
+pub struct Served {
+    pub resource_server: String,
+    pub info: Option<OperationInfo>,
+}
+
+/// A tree's log up to one checkpoint, to be read a page at a time.
+pub struct AuditExport {
+    root: String,
+    sent: u64,
+    entries: u64,
+    checkpoint: Option<String>,
+}
+
+fn parse_id(id: &str) -> Result<GrantId, GnapError> {
+    GrantId::parse(id).ok_or_else(no_such_grant)
+}
+
+impl Service {
+    /// The GNAP `httpsig` profile with an owner's key, and no token.
+    pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, GnapError> {
+        let (directory, key_ids) = (self.directory().await?, signed.key_ids());
+        let mut refusal =
+            GnapError::new(ErrorCode::InvalidOwner, "sign the request with an owner's key (RFC 9635 §7.3.1)");
+        for (name, owner) in &directory.owners {
+            let Some(key) = owner.key.as_ref().filter(|key| key_ids.iter().any(|id| id == key.kid())) else { continue };
+            match self.verify(signed, &BoundKey::httpsig(key.clone()), ErrorCode::InvalidOwner) {
+                Ok(proof) => {
+                    if signed.method.is_safe() {
+                        self.admit_read(&proof, ErrorCode::InvalidOwner)?;
+                    }
+                    return Ok(ActingOwner {
+                        owner: OwnerRef { name: name.clone(), since: owner.since },
+                        proof: Some(proof),
+                    });
+                }
+                Err(error) => refusal = error,
+            }
+        }
+        Err(refusal)
+    }
+
+    pub(super) async fn write_as_owner<T: Send + 'static>(
+        &self,
+        acting: &ActingOwner,
+        decide: impl Fn(&mut Txn, &OwnerRef) -> Result<T, GnapError> + Send + 'static,
+    ) -> Result<T, GnapError> {
+        let ActingOwner { owner, proof } = acting.clone();
+        self.store
+            .write(move |txn| {
+                proof.iter().try_for_each(|proof| spend_proof(txn, proof, ErrorCode::InvalidOwner))?;
+                decide(txn, &owner)
+            })
+            .await
+    }
+
+    /// A page may be short while housekeeping catches up with grants that have just ended.
+    pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, GnapError> {
+        let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
+        let cursor = |after: &String| {
+            GrantId::parse(after).ok_or_else(|| GnapError::invalid_request("`after` takes the `next` of a page"))
+        };
+        let filter = GrantFilter {
+            owner: Some(acting.owner.column()),
+            state: query.state,
+            parent: query.parent.as_deref().map(parse_id).transpose()?,
+            before: query.after.as_ref().map(cursor).transpose()?,
+        };
+        let mut ids = self.store.grant_ids(&filter, limit + 1).await?;
+        let more = ids.drain(limit.min(ids.len())..).count() > 0;
+        let matching = |txn: &mut Txn| {
+            let lines = ids.iter().filter_map(|id| Line::load(txn, id));
+            Ok::<Vec<_>, GnapError>(
+                lines.filter(|line| query.state.is_none_or(|state| state == line.state())).collect(),
+            )
+        };
+        let grants = self.store.read(matching).await?.iter().map(view::summary).collect();
+        Ok(GrantList { grants, next: ids.last().filter(|_| more).map(GrantId::to_string) })
+    }
+
+    pub async fn review(&self, acting: &ActingOwner, id: &str) -> Result<Review, GnapError> {
+        let grant = parse_id(id)?;
+        let mut review =
+            self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|line| review(txn, line, acting))).await?;
+        let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
+        review.view.children = Some(self.grants(acting, &children).await?.grants);
+        Ok(review)
+    }
+
+    /// Whether an interaction link still leads to a request. Anybody may ask.
+    pub async fn check_link(&self, id: &str, link: &str) -> Result<(), GnapError> {
+        let id = GrantId::parse(id).ok_or_else(interaction::dead_link)?;
+        let live = |txn: &mut Txn| Line::load(txn, &id).filter(|line| interaction::is_live_link(line, link)).map(drop);
+        self.store.read(|txn| live(txn).ok_or_else(interaction::dead_link)).await
+    }
+
+    pub async fn follow_link(&self, acting: &ActingOwner, id: &str, link: &str) -> Result<Review, GnapError> {
+        let (grant, link) = (parse_id(id)?, link.to_owned());
+        self.write_as_owner(acting, move |txn, owner| interaction::follow_link(txn, owner, &grant, &link)).await?;
+        self.review(acting, id).await
+    }
+
+    /// Gives the link of the request that the code stands for.
+    pub async fn enter_code(&self, acting: &ActingOwner, code: String) -> Result<String, GnapError> {
+        let bucket = [(super::throttle::USER_CODES, acting.owner.column())];
+        self.throttles.take(&bucket, 1, self.clock.now())?;
+        let link = self.write_as_owner(acting, move |txn, owner| interaction::enter_code(txn, owner, &code)).await?;
+        self.throttles.forgive(&bucket);
+        Ok(link)
+    }
+
+    /// Gives the client's callback, if the owner's browser must go there.
+    pub async fn decide(
+        &self,
+        acting: &ActingOwner,
+        id: &str,
+        decision: Decision,
+        link: Option<String>,
+    ) -> Result<Option<Url>, GnapError> {
+        let id = parse_id(id)?;
+        let grant = id.clone();
+        let decide =
+            move |txn: &mut Txn, owner: &OwnerRef| decision::decide(txn, owner, &grant, &decision, link.as_deref());
+        self.write_as_owner(acting, decide).await.inspect(|_| self.announce_change(&id))
+    }
+
+    pub async fn revoke(&self, acting: &ActingOwner, id: &str) -> Result<(), GnapError> {
+        let id = parse_id(id)?;
+        let grant = id.clone();
+        self.write_as_owner(acting, move |txn, owner| decision::revoke(txn, owner, &grant))
+            .await
+            .inspect(|()| self.announce_change(&id))
+    }
+
+    pub async fn unknown_outcomes(&self, acting: &ActingOwner, after: &str) -> Result<UnknownOutcomes, GnapError> {
+        if after.contains(char::is_control) {
+            return Err(GnapError::invalid_request("`after` takes the `next` of a page"));
+        }
+        let ids = self.store.owned::<Reservation>(&acting.owner.column(), after, DEFAULT_PAGE).await?;
+        let describe = |txn: &mut Txn, id: &String| {
+            let reservation = txn.peek::<Reservation>(id)?;
+            let (call, (server, chosen)) = (reservation.call.as_ref()?, id.split_once('/')?);
+            Some(ReservationView {
+                id: chosen.to_owned(),
+                resource_server: server.to_owned(),
+                grant: call.grant.to_string(),
+                operation: call.operation.clone(),
+                preview: call.preview.clone(),
+                reserved_at: call.at.to_string(),
+            })
+        };
+        let reservations =
+            self.store.read(|txn| Ok::<_, GnapError>(ids.iter().filter_map(|id| describe(txn, id)).collect())).await?;
+        Ok(UnknownOutcomes { reservations, next: ids.last().filter(|_| ids.len() == DEFAULT_PAGE).cloned() })
+    }
+
+    pub async fn reconcile(
+        &self,
+        acting: &ActingOwner,
+        reservation: String,
+        request: Reconcile,
+    ) -> Result<SettlementState, GnapError> {
+        self.write_as_owner(acting, move |txn, owner| {
+            Ok(SettlementState {
+                state: settlement::reconcile(txn, owner, &reservation, &request)?,
+                reservation: reservation.clone(),
+            })
+        })
+        .await
+    }
+
+    /// Signs a checkpoint of the log of this grant's tree as it now stands.
+    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+        let id = parse_id(id)?;
+        let tree =
+            self.store.read(|txn| load_own(txn, &acting.owner, &id).map(|_| ledger::tree_tally(txn, &id))).await?;
+        let checkpoint = Checkpoint {
+            iss: self.settings.grant_endpoint(),
+            root_ref: id.root().to_owned(),
+            entries: tree.entries,
+            head: tree.head.unwrap_or_default(),
+            iat: self.clock.now().seconds(),
+        };
+        let line = serde_json::json!(CheckpointLine { checkpoint: self.sign(CHECKPOINT_TYPE, &checkpoint)? });
+        Ok(AuditExport {
+            root: checkpoint.root_ref,
+            sent: 0,
+            entries: tree.entries,
+            checkpoint: Some(format!("{line}\n")),
+        })
+    }
+
+    /// The export's next lines, or `None` after its checkpoint.
+    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, GnapError> {
+        let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
+        let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;
+        export.sent += lines.len() as u64;
+        Ok(if lines.is_empty() { export.checkpoint.take() } else { Some(lines.join("\n") + "\n") })
+    }
+}
+
+fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
+    let mut view = view::summary(&line);
+    view.usage = Some(view::usage(txn, &line));
+    let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
+    let is_held = |right: &Right| {
+        plan.iter()
+            .flat_map(|plan| &plan.items)
+            .any(|(item, place)| matches!(place, Place::Held { .. }) && item == right)
+    };
+    let mut served = HashMap::new();
+    for right in &view.access {
+        for name in right.action_names() {
+            if let Some(id) = line.directory.server_of(acting.name(), line.directory.epoch, name, right.is_operation())
+            {
+                let info = txn
+                    .peek::<Catalog>(id)
+                    .and_then(|catalog| catalog.0.get(name).cloned())
+                    .filter(|_| right.is_operation());
+                served.insert(name.to_owned(), Served { resource_server: id.clone(), info });
+            }
+        }
+    }
+    Review { already_held: view.access.iter().map(is_held).collect(), served, view, line }
+}

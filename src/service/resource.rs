@@ -1,0 +1,122 @@
+//! What a resource server does: introspect, reserve, settle, and describe its operations.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Service;
+use crate::grant::directory::Directory;
+use crate::grant::introspection::{self, Caller};
+use crate::grant::marks::spend_proof;
+use crate::grant::reservation::{self, Attempt};
+use crate::grant::txn::{Record, Table};
+use crate::grant::{Txn, settlement};
+use crate::proof::{BoundKey, SignedRequest};
+use crate::protocol::{
+    ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_SETTLEMENTS, Message, OperationInfo, RefOr,
+    Reserve, ReserveDecision, ResourceServerKey, Settle, Settled,
+};
+
+const MAX_TITLE_CHARS: usize = 200;
+const REFUSED: ErrorCode = ErrorCode::InvalidResourceServer;
+
+/// A resource server's words for its operations, by name.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Catalog(pub BTreeMap<String, OperationInfo>);
+
+impl Record for Catalog {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "catalog/";
+}
+
+impl Service {
+    /// RFC 9767 §3.2. The rest of the message is read only once its sender is known.
+    async fn authenticate<T: DeserializeOwned>(&self, signed: &SignedRequest<'_>) -> Result<(Caller, T), GnapError> {
+        let message = Message::parse(signed.body)?;
+        let named: RefOr<ResourceServerKey> = message.member("resource_server")?;
+        let registered = |directory: &Directory| match &named {
+            RefOr::Reference(id) => {
+                directory.resource_servers.get(id).map(|server| (id.clone(), BoundKey::httpsig(server.key.clone())))
+            }
+            RefOr::Value(ResourceServerKey { key }) => {
+                let (id, _) = directory.resource_servers.iter().find(|(_, server)| server.key == *key.key())?;
+                Some((id.clone(), key.clone()))
+            }
+        };
+        let prove = |directory: &Directory| {
+            let (id, key) =
+                registered(directory).ok_or_else(|| GnapError::new(REFUSED, "`resource_server` is not registered"))?;
+            Ok::<_, GnapError>(Caller { proof: self.verify(signed, &key, REFUSED)?, id })
+        };
+        // The decision checks the key against the current directory, so a cached one will do here unless it fails.
+        let cached = self.store.cached::<Directory>("").unwrap_or_default();
+        let caller = match prove(&cached) {
+            Ok(caller) => caller,
+            Err(error) => match self.directory().await? {
+                current if current.epoch == cached.epoch => return Err(error),
+                current => prove(&current)?,
+            },
+        };
+        Ok((caller, message.read()?))
+    }
+
+    /// RFC 9767 §3.3. `None` for a token that is not active.
+    pub async fn introspect(&self, signed: &SignedRequest<'_>) -> Result<Option<ActiveToken>, GnapError> {
+        let (caller, request) = self.authenticate::<Introspect>(signed).await?;
+        self.admit_read(&caller.proof, REFUSED)?;
+        self.store.read(|txn| introspection::introspect(txn, &caller, &request)).await
+    }
+
+    pub async fn reserve(&self, signed: &SignedRequest<'_>) -> Result<ReserveDecision, GnapError> {
+        let (caller, request) = self.authenticate::<Reserve>(signed).await?;
+        let attempt = Arc::new(Attempt::try_from(request)?);
+        let queued = attempt.clone();
+        let decision = self.write_as(caller, 1, move |txn, caller| reservation::reserve(txn, caller, &queued)).await?;
+        Ok(attempt.with_required_access(decision, self.clock.now()))
+    }
+
+    pub async fn settle(&self, signed: &SignedRequest<'_>) -> Result<Settled, GnapError> {
+        let (caller, Settle { settlements, .. }) = self.authenticate(signed).await?;
+        if settlements.len() > MAX_SETTLEMENTS {
+            return Err(GnapError::invalid_request(format!("`settlements` may hold {MAX_SETTLEMENTS} at most")));
+        }
+        let weight = settlements.len();
+        let settlements =
+            self.write_as(caller, weight, move |txn, caller| settlement::settle(txn, caller, &settlements)).await?;
+        Ok(Settled { settlements })
+    }
+
+    pub async fn describe_operations(&self, signed: &SignedRequest<'_>) -> Result<(), GnapError> {
+        let (caller, DescribeOperations { operations, .. }) = self.authenticate(signed).await?;
+        let too_long =
+            |info: &&OperationInfo| info.title.as_ref().is_some_and(|title| title.chars().count() > MAX_TITLE_CHARS);
+        if let Some(info) = operations.iter().find(too_long) {
+            return Err(GnapError::invalid_request(format!(
+                "the title of `{}` may be {MAX_TITLE_CHARS} characters at most",
+                info.name
+            )));
+        }
+        let catalog = Arc::new(Catalog(operations.into_iter().map(|info| (info.name.clone(), info)).collect()));
+        self.write_as(caller, 1, move |txn, caller| {
+            caller.entry(&txn.directory())?;
+            if txn.get::<Catalog>(&caller.id).is_none_or(|known| known != catalog) {
+                txn.put::<Catalog>(&caller.id, catalog.clone());
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn write_as<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        weight: usize,
+        decide: impl Fn(&mut Txn, &Caller) -> Result<T, GnapError> + Send + 'static,
+    ) -> Result<T, GnapError> {
+        self.store
+            .write_many(weight, move |txn| spend_proof(txn, &caller.proof, REFUSED).and_then(|()| decide(txn, &caller)))
+            .await
+    }
+}

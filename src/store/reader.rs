@@ -1,0 +1,134 @@
+//! Look-ups. Those that arrive while a query runs share the next one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::cache::{Cache, stamp_of};
+use super::database::Connection;
+use super::rows::{self, Guess};
+use super::{Shared, StoreError};
+use crate::grant::Txn;
+use crate::grant::ids::Seed;
+use crate::grant::txn::{AnyRecord, Decode, Key, Lock, Source};
+
+const MAX_BATCH: usize = 256;
+
+type Guesses = HashMap<Key, Guess>;
+
+enum Message {
+    Check(Check),
+    Stop,
+}
+
+struct Check {
+    guesses: Vec<(Key, Guess)>,
+    /// The truth about the whole batch.
+    reply: oneshot::Sender<Result<Arc<Guesses>, StoreError>>,
+}
+
+pub struct Reader(mpsc::UnboundedSender<Message>);
+
+/// What one question has read.
+struct Notes<'a> {
+    cache: &'a Cache,
+    checked: Vec<Arc<Guesses>>,
+    unchecked: Vec<(Key, Guess)>,
+}
+
+impl Source for Notes<'_> {
+    fn read(&mut self, key: Key, _: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>> {
+        let stored = match self.checked.iter().find_map(|truth| truth.get(&key)) {
+            Some(truth) => truth.stored.clone(),
+            None => {
+                let stored = self.cache.get(&key);
+                self.unchecked.push((key, Guess { stored: stored.clone(), decode }));
+                stored
+            }
+        };
+        Some(stored?.record)
+    }
+}
+
+impl Reader {
+    pub fn spawn(shared: Arc<Shared>) -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        tokio::spawn(serve(shared, receiver));
+        Self(sender)
+    }
+
+    pub async fn read<T>(&self, shared: &Shared, question: impl Fn(&mut Txn) -> T) -> Result<T, StoreError> {
+        let mut notes = Notes { cache: &shared.cache, checked: Vec::new(), unchecked: Vec::new() };
+        let now = shared.clock.now();
+        loop {
+            let answer = question(&mut Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32])));
+            if notes.unchecked.is_empty() {
+                return Ok(answer);
+            }
+            let (reply, truth) = oneshot::channel();
+            self.0
+                .send(Message::Check(Check { guesses: notes.unchecked.clone(), reply }))
+                .map_err(|_| StoreError::Stopped)?;
+            let truth = truth.await.map_err(|_| StoreError::Stopped)??;
+            let holds = |(key, guess): (Key, Guess)| {
+                truth.get(&key).is_some_and(|truth| stamp_of(truth.stored.as_ref()) == stamp_of(guess.stored.as_ref()))
+            };
+            if notes.unchecked.drain(..).all(holds) {
+                return Ok(answer);
+            }
+            notes.checked.push(truth);
+        }
+    }
+
+    pub async fn stop(&self) {
+        if self.0.send(Message::Stop).is_ok() {
+            self.0.closed().await;
+        }
+    }
+}
+
+async fn serve(shared: Arc<Shared>, mut queue: mpsc::UnboundedReceiver<Message>) {
+    let (mut connection, mut messages) = (None, Vec::new());
+    while queue.recv_many(&mut messages, MAX_BATCH).await > 0 {
+        let mut batch = Vec::with_capacity(messages.len());
+        for message in messages.drain(..) {
+            match message {
+                Message::Check(check) => batch.push(check),
+                Message::Stop => return,
+            }
+        }
+        let together = check(&shared, &mut connection, &batch).await;
+        for one in batch {
+            // An unreadable record fails only those who asked for it.
+            let truth = match &together {
+                Err(StoreError::Record { .. }) => check(&shared, &mut connection, std::slice::from_ref(&one)).await,
+                together => together.clone(),
+            };
+            let _ = one.reply.send(truth);
+        }
+    }
+}
+
+async fn check(shared: &Shared, kept: &mut Option<Connection>, batch: &[Check]) -> Result<Arc<Guesses>, StoreError> {
+    let mut guesses = Guesses::with_capacity(batch.len() * 2);
+    for (key, guess) in batch.iter().flat_map(|check| &check.guesses) {
+        if !guesses.contains_key(key) {
+            guesses.insert(key.clone(), guess.clone());
+        }
+    }
+    // A kept connection may have died while idle, so its failure earns one more try.
+    if let Some(mut connection) = kept.take() {
+        match rows::correct(&mut connection, &shared.cache, &mut guesses).await {
+            Ok(_) => {
+                *kept = Some(connection);
+                return Ok(Arc::new(guesses));
+            }
+            Err(_) => connection.discard().await,
+        }
+    }
+    let mut connection = shared.database.connect().await?;
+    rows::correct(&mut connection, &shared.cache, &mut guesses).await?;
+    *kept = Some(connection);
+    Ok(Arc::new(guesses))
+}

@@ -1,0 +1,161 @@
+//! The statements that check and write records, many rows at a time.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use super::StoreError;
+use super::cache::{Cache, Stored, stamp_of};
+use super::database::{Connection, Statement, Value};
+use crate::grant::txn::{Changes, Columns, Decode, Key, Table};
+
+const TABLES: [Table; 5] = [Table::Marks, Table::Reservations, Table::Grants, Table::Tallies, Table::Registry];
+
+#[derive(Clone, Copy)]
+enum Column {
+    Owner,
+    Parent,
+    State,
+    DueAt,
+}
+
+impl Column {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Parent => "parent",
+            Self::State => "state",
+            Self::DueAt => "due_at",
+        }
+    }
+
+    fn take(self, columns: &mut Columns) -> Value {
+        match self {
+            Self::Owner => Value::Text(columns.owner.take()),
+            Self::Parent => Value::Text(columns.parent.take()),
+            Self::State => Value::Text(columns.state.take()),
+            Self::DueAt => Value::Integer(columns.due_at.map(|at| at.millis())),
+        }
+    }
+}
+
+pub fn table_name(table: Table) -> &'static str {
+    layout(table).0
+}
+
+fn layout(table: Table) -> (&'static str, &'static [Column]) {
+    use Column::{DueAt, Owner, Parent, State};
+    match table {
+        Table::Marks => ("marks", &[DueAt]),
+        Table::Reservations => ("reservations", &[Owner, DueAt]),
+        Table::Grants => ("grants", &[Owner, Parent, State, DueAt]),
+        Table::Tallies => ("tallies", &[]),
+        Table::Registry => ("registry", &[Owner, DueAt]),
+    }
+}
+
+/// What somebody takes a record to be.
+#[derive(Clone)]
+pub struct Guess {
+    pub stored: Option<Stored>,
+    pub decode: Decode,
+}
+
+/// The function that turns a JSON object in `$n` into rows of `key` and `value`.
+fn members_of(connection: &Connection, position: usize) -> String {
+    if connection.is_sqlite() {
+        format!("json_each(${position})")
+    } else {
+        format!("json_each_text(CAST(${position} AS json))")
+    }
+}
+
+fn json_object<'a>(members: impl Iterator<Item = (&'a String, i64)>) -> String {
+    let mut object = String::from("{");
+    for (position, (id, stamp)) in members.enumerate() {
+        let _ = write!(object, "{}{}:{stamp}", if position == 0 { "" } else { "," }, serde_json::json!(id));
+    }
+    object + "}"
+}
+
+/// Checks guesses against the database in one statement, and mends those that are wrong. Says whether any was.
+pub async fn correct(
+    connection: &mut Connection,
+    cache: &Cache,
+    guesses: &mut HashMap<Key, Guess>,
+) -> Result<bool, StoreError> {
+    let (mut selects, mut values) = (Vec::new(), Vec::new());
+    for table in TABLES {
+        let mut stamps = (guesses.iter().filter(|(key, _)| key.table == table))
+            .map(|(key, guess)| (&key.id, stamp_of(guess.stored.as_ref())))
+            .peekable();
+        if stamps.peek().is_some() {
+            values.push(json_object(stamps).into());
+            selects.push(format!(
+                "SELECT CAST({} AS BIGINT), guess.key, stored.stamp, stored.doc FROM {} guess \
+                 LEFT JOIN {} stored ON stored.id = guess.key WHERE COALESCE(stored.stamp, 0) <> CAST(guess.value AS BIGINT)",
+                table as i64,
+                members_of(connection, values.len()),
+                table_name(table),
+            ));
+        }
+    }
+    if selects.is_empty() {
+        return Ok(false);
+    }
+    let wrong: Vec<(i64, String, Option<i64>, Option<String>)> =
+        connection.fetch(Statement::new(selects.join(" UNION ALL "), values)).await?;
+    let any_wrong = !wrong.is_empty();
+    for (number, id, stamp, doc) in wrong {
+        let Some(table) = TABLES.into_iter().find(|table| *table as i64 == number) else { continue };
+        let key = Key { table, id };
+        let Some(guess) = guesses.get_mut(&key) else { continue };
+        let unreadable = |error: serde_json::Error| StoreError::Record { id: key.id.clone(), cause: error.to_string() };
+        let parse = |(stamp, doc): (i64, String)| Ok(Stored::new(stamp, (guess.decode)(&doc)?, doc.len()));
+        guess.stored = stamp.zip(doc).map(parse).transpose().map_err(unreadable)?;
+        cache.set(&key, guess.stored.as_ref());
+    }
+    Ok(any_wrong)
+}
+
+/// Writes changes. They go into the cache at once: should the commit fail, their new stamp will match no row.
+pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes) -> Result<(), StoreError> {
+    let stamp = i64::from_le_bytes(crate::random::bytes()) | 1;
+    for table in TABLES {
+        let (name, columns) = layout(table);
+        let (mut cells, mut deleted) = (Vec::new(), Vec::new());
+        let mut records: Vec<_> = changes.records.iter().filter(|(key, _)| key.table == table).collect();
+        // In order, new rows fill the last page of an index in place of splitting it.
+        records.sort_unstable_by_key(|(key, _)| &key.id);
+        for (key, record) in records {
+            let Some(record) = record else {
+                cache.set(key, None);
+                deleted.push((&key.id, 0));
+                continue;
+            };
+            let doc =
+                record.encode().map_err(|error| StoreError::Record { id: key.id.clone(), cause: error.to_string() })?;
+            cache.set(key, Some(&Stored::new(stamp, record.clone(), doc.len())));
+            let mut indexed = record.indexed_by();
+            cells.extend([key.id.clone().into(), stamp.into(), doc.into()]);
+            cells.extend(columns.iter().map(|column| column.take(&mut indexed)));
+        }
+        if !cells.is_empty() {
+            let names = || ["stamp", "doc"].into_iter().chain(columns.iter().map(|column| column.name()));
+            let insert = format!("INSERT INTO {name} (id, {})", names().collect::<Vec<_>>().join(", "));
+            let updates = names().map(|column| format!("{column} = excluded.{column}")).collect::<Vec<_>>().join(", ");
+            connection
+                .insert_rows(&insert, 3 + columns.len(), cells, &format!("ON CONFLICT (id) DO UPDATE SET {updates}"))
+                .await?;
+        }
+        if !deleted.is_empty() {
+            let sql = format!("DELETE FROM {name} WHERE id IN (SELECT key FROM {})", members_of(connection, 1));
+            connection.execute(Statement::new(sql, [json_object(deleted.into_iter()).into()])).await?;
+        }
+    }
+    if !changes.audit.is_empty() {
+        let cells =
+            changes.audit.into_iter().flat_map(|row| [row.root.into(), row.seq.cast_signed().into(), row.line.into()]);
+        connection.insert_rows("INSERT INTO audit (root, seq, line)", 3, cells.collect(), "").await?;
+    }
+    Ok(())
+}
