@@ -1,0 +1,137 @@
+//! What an agent keeps of a grant between calls.
+
+use serde::{Deserialize, Serialize};
+use time::Duration;
+
+use super::{ClientError, now};
+use crate::authority::Right;
+use crate::protocol::{AccessToken, Continue, Finish, GrantResponse, InteractResponse, Manage, Secret, Timestamp};
+
+/// A token this close to its expiry might not survive the call that it is wanted for.
+const EXPIRY_MARGIN: Duration = Duration::seconds(10);
+
+/// The agent's side of one grant. [`Agent`](super::Agent)'s methods keep it up to date.
+///
+/// It serializes, tokens included, so that another process with the same key can carry on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Grant {
+    /// The latest tokens issued. They stay usable while a modification is pending.
+    pub tokens: Vec<Token>,
+    /// Names the grant in assertions, in asks and to its owner. Set once it is approved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegation_ref: Option<String>,
+    /// For a child grant, the server's signed record of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) continuation: Option<Continue>,
+    pub(super) next_poll_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) pending: Option<Pending>,
+}
+
+/// A request or modification that is not decided yet.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Pending {
+    pub interact: InteractResponse,
+    pub approval_uri: Option<String>,
+    /// The finish method that we offered.
+    pub finish: Option<Finish>,
+}
+
+impl Grant {
+    /// Whether the latest request or modification still waits for its owner.
+    pub fn is_pending(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    /// While pending: the page where the owner decides.
+    pub fn link(&self) -> Option<&str> {
+        let pending = self.pending.as_ref()?;
+        pending.interact.redirect.as_deref().or(pending.approval_uri.as_deref())
+    }
+
+    /// While pending: every way that the server offers to reach the owner, user codes included.
+    pub fn interact(&self) -> Option<&InteractResponse> {
+        Some(&self.pending.as_ref()?.interact)
+    }
+
+    /// The first token, which may have expired. [`Agent::live_token`](super::Agent::live_token) sees to that.
+    pub fn token(&self) -> Option<&Token> {
+        self.tokens.first()
+    }
+
+    /// Takes the answer to a request or modification that was sent at `sent_at`.
+    pub(super) fn begin(&mut self, finish: Option<Finish>, response: GrantResponse, sent_at: Timestamp) {
+        self.pending = Some(Pending { finish, ..Pending::default() });
+        self.update(response, sent_at);
+    }
+
+    pub(super) fn update(&mut self, response: GrantResponse, sent_at: Timestamp) {
+        self.continue_with(response.continuation);
+        self.delegation_ref = response.delegation_ref.or(self.delegation_ref.take());
+        self.receipt = response.receipt.or(self.receipt.take());
+        if let Some(tokens) = response.access_token {
+            self.tokens = tokens.into_vec().into_iter().map(|token| Token::new(token, sent_at)).collect();
+            self.pending = None;
+        } else if let Some(pending) = &mut self.pending {
+            pending.approval_uri = response.approval_uri.or(pending.approval_uri.take());
+            if let Some(interact) = response.interact {
+                pending.interact = interact;
+            }
+        }
+    }
+
+    pub(super) fn continue_with(&mut self, continuation: Option<Continue>) {
+        self.continuation = continuation;
+        self.restart_wait();
+    }
+
+    /// RFC 9635 §5.2: the wait counts from the server's answer.
+    pub(super) fn restart_wait(&mut self) {
+        let wait = self.continuation.as_ref().map_or(0, |continuation| continuation.wait);
+        self.next_poll_at = now() + Duration::seconds(wait.into());
+    }
+
+    pub(super) fn time_to_next_poll(&self) -> std::time::Duration {
+        (self.next_poll_at - now()).try_into().unwrap_or_default()
+    }
+
+    pub(super) fn continuation(&self) -> Result<&Continue, ClientError> {
+        self.continuation.as_ref().ok_or(ClientError::State("the grant cannot be continued; request a new one"))
+    }
+
+    pub(super) fn reference(&self) -> Result<String, ClientError> {
+        self.delegation_ref.clone().ok_or(ClientError::State("the grant is not approved yet; wait for its owner"))
+    }
+}
+
+/// An access token, bound to the agent's key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Token {
+    pub value: Secret,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// What was granted, which may be less than was requested.
+    pub access: Vec<Right>,
+    /// By this machine's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) manage: Option<Manage>,
+}
+
+impl Token {
+    pub(super) fn new(issued: AccessToken, requested_at: Timestamp) -> Self {
+        let AccessToken { value, label, manage, access, expires_in } = issued;
+        let expires_at = expires_in.map(|seconds| requested_at + Duration::seconds(seconds));
+        Self { value, label, access, expires_at, manage }
+    }
+
+    /// Whether the token has expired, or will within ten seconds.
+    pub fn needs_rotation(&self) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now() + EXPIRY_MARGIN)
+    }
+}

@@ -1,0 +1,44 @@
+//! Signing HTTP clients for the three parties that talk to a server: [`Agent`], [`Owner`] and [`ResourceServer`].
+//!
+//! ```no_run
+//! use agnap::client::Agent;
+//! use agnap::proof::{Algorithm, PrivateKey};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let key = PrivateKey::generate(Algorithm::Ed25519)?;
+//! let agent = Agent::new("http://localhost:4400/gnap".parse()?, key).named("docs-bot");
+//!
+//! let mut grant = agent.request(agnap::files::read_access("access.json".as_ref())?).await?;
+//! if let Some(link) = grant.link() {
+//!     println!("Approve at {link}");
+//! }
+//! agent.wait(&mut grant).await?;
+//! let token = agent.live_token(&mut grant).await?;
+//! # Ok(()) }
+//! ```
+
+mod agent;
+mod discovery;
+mod error;
+mod grant;
+mod owner;
+mod resource_server;
+mod signer;
+
+pub use agent::Agent;
+pub use discovery::{discover, fetch_jwks};
+pub use error::ClientError;
+pub use grant::{Grant, Token};
+pub use owner::Owner;
+pub use resource_server::ResourceServer;
+pub use signer::{Download, Request, Response, Signer};
+
+fn now() -> crate::protocol::Timestamp {
+    time::OffsetDateTime::now_utc().into()
+}
+
+/// A URL that the server gave us.
+fn parse_url(text: &str) -> Result<url::Url, ClientError> {
+    text.parse()
+        .map_err(|error: url::ParseError| ClientError::InvalidUrl { url: text.into(), cause: error.to_string() })
+}

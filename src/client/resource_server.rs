@@ -1,0 +1,130 @@
+//! The resource-server API: introspection (RFC 9767), reserve and settle.
+
+use std::sync::Arc;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::{ClientError, Response, Signer, parse_url};
+use crate::authority::Right;
+use crate::proof::PrivateKey;
+use crate::protocol::{
+    ActiveToken, DescribeOperations, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH, RefOr,
+    Reserve, ReserveDecision, ResourceDiscovery, ResourceServerKey, Secret, Settle, Settled, Settlement,
+    SettlementState,
+};
+
+/// A registered resource server's line to its authorization server. It is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct ResourceServer(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    grant_endpoint: Url,
+    id: String,
+    signer: Signer,
+    endpoints: OnceCell<Endpoints>,
+}
+
+#[derive(Debug)]
+struct Endpoints {
+    introspection: Url,
+    reservation: Url,
+    settlement: Url,
+    operations: Url,
+}
+
+impl ResourceServer {
+    /// The endpoints are discovered on first use, so the authorization server need not be up yet.
+    pub fn new(grant_endpoint: Url, id: String, key: PrivateKey) -> Self {
+        Self(Arc::new(Inner { grant_endpoint, id, signer: Signer::new(key), endpoints: OnceCell::new() }))
+    }
+
+    pub fn grant_endpoint(&self) -> &Url {
+        &self.0.grant_endpoint
+    }
+
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The `resource_server` member of a request, such as a [`Reserve`].
+    pub fn reference(&self) -> RefOr<ResourceServerKey> {
+        RefOr::Reference(self.0.id.clone())
+    }
+
+    /// What the token allows here, or `None` if it is not active here, or does not hold all of `access`.
+    /// The caller must still verify the request's proof against the token's `key`.
+    pub async fn introspect(&self, token: &str, access: Option<&[Right]>) -> Result<Option<ActiveToken>, ClientError> {
+        #[derive(Deserialize)]
+        struct Liveness {
+            active: bool,
+        }
+
+        let request = Introspect {
+            resource_server: self.reference(),
+            access_token: Secret::new(token),
+            proof: None,
+            access: access.map(<[Right]>::to_vec),
+        };
+        let response = self.post(|endpoints| &endpoints.introspection, &request).await?;
+        response.parse::<Liveness>()?.active.then(|| response.parse()).transpose()
+    }
+
+    /// Checks one call and charges it to the allowance. Sending the same request again charges nothing more.
+    pub async fn reserve(&self, request: &Reserve) -> Result<ReserveDecision, ClientError> {
+        self.post(|endpoints| &endpoints.reservation, request).await?.parse()
+    }
+
+    /// Reports how any number of reserved calls came out. After an error, all may safely be sent again.
+    pub async fn settle(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, ClientError> {
+        let mut states = Vec::with_capacity(settlements.len());
+        for batch in settlements.chunks(MAX_SETTLEMENTS) {
+            let request = Settle { resource_server: self.reference(), settlements: batch.to_vec() };
+            let settled: Settled = self.post(|endpoints| &endpoints.settlement, &request).await?.parse()?;
+            states.extend(settled.settlements);
+        }
+        Ok(states)
+    }
+
+    /// Gives consent pages this server's own words for its operations, in place of any given before.
+    pub async fn describe_operations(&self, operations: &[OperationInfo]) -> Result<(), ClientError> {
+        let request = DescribeOperations { resource_server: self.reference(), operations: operations.to_vec() };
+        self.post(|endpoints| &endpoints.operations, &request).await?.success().map(drop)
+    }
+
+    /// The authorization server's discovery document (RFC 9767 §3.1), fetched afresh.
+    pub async fn discover(&self) -> Result<ResourceDiscovery, ClientError> {
+        let grant_endpoint = self.grant_endpoint();
+        let url = parse_url(&(grant_endpoint.origin().ascii_serialization() + RESOURCE_DISCOVERY_PATH))?;
+        let found: ResourceDiscovery = self.0.signer.unsigned(Method::GET, url.clone()).fetch().await?;
+        if parse_url(&found.grant_request_endpoint)? != *grant_endpoint {
+            let cause =
+                format!("the server's grant endpoint is {}, not {grant_endpoint}", found.grant_request_endpoint);
+            return Err(ClientError::InvalidResponse { url: url.into(), cause });
+        }
+        Ok(found)
+    }
+
+    async fn post(&self, pick: fn(&Endpoints) -> &Url, content: &impl Serialize) -> Result<Response, ClientError> {
+        let url = pick(self.endpoints().await?).clone();
+        self.0.signer.request(Method::POST, url).json(content).send().await
+    }
+
+    async fn endpoints(&self) -> Result<&Endpoints, ClientError> {
+        if let Some(endpoints) = self.0.endpoints.get() {
+            return Ok(endpoints);
+        }
+        // Outside the cell's lock: while the server hangs, callers must not queue for one time-out each.
+        let found = self.discover().await?;
+        let endpoints = Endpoints {
+            introspection: parse_url(&found.introspection_endpoint)?,
+            reservation: parse_url(&found.reservation_endpoint)?,
+            settlement: parse_url(&found.settlement_endpoint)?,
+            operations: parse_url(&found.operations_endpoint)?,
+        };
+        Ok(self.0.endpoints.get_or_init(|| async { endpoints }).await)
+    }
+}

@@ -1,0 +1,276 @@
+//! Sending signed requests, and reading bounded answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Serialize};
+use time::OffsetDateTime;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::ClientError;
+use crate::proof::{PrivateKey, sign_request};
+use crate::protocol::{Continue, ErrorCode, GnapError, RefOr};
+use crate::public_url::is_loopback;
+use crate::random;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_RESPONSE_BYTES: usize = 16 << 20;
+
+/// A key and a pool of connections. Clones share both.
+///
+/// It calls `https` URLs, and `http` ones on loopback. It follows no redirect, and uses a proxy from the environment
+/// only for hosts other than loopback.
+#[derive(Clone, Debug)]
+pub struct Signer {
+    key: PrivateKey,
+    connections: Arc<Connections>,
+}
+
+impl Signer {
+    pub fn new(key: PrivateKey) -> Self {
+        Self { key, connections: Arc::default() }
+    }
+
+    /// A signer for another key, on the same connections.
+    pub fn with_key(&self, key: PrivateKey) -> Self {
+        Self { key, connections: self.connections.clone() }
+    }
+
+    pub fn key(&self) -> &PrivateKey {
+        &self.key
+    }
+
+    /// Starts a request, which is signed with a fresh nonce as it is sent.
+    pub fn request(&self, method: Method, url: Url) -> Request<'_> {
+        Request { key: Some(&self.key), ..self.connections.unsigned(method, url) }
+    }
+
+    pub(super) fn unsigned(&self, method: Method, url: Url) -> Request<'_> {
+        self.connections.unsigned(method, url)
+    }
+}
+
+/// Each client is made on first use: loading the system's certificates is slow, and fails where there are none.
+#[derive(Debug, Default)]
+pub(super) struct Connections {
+    plain: OnceCell<reqwest::Client>,
+    loopback_tls: OnceCell<reqwest::Client>,
+    remote_tls: OnceCell<reqwest::Client>,
+}
+
+impl Connections {
+    pub(super) fn unsigned(&self, method: Method, url: Url) -> Request<'_> {
+        Request {
+            connections: self,
+            key: None,
+            method,
+            url,
+            headers: HeaderMap::new(),
+            body: Vec::new(),
+            timeout: DEFAULT_TIMEOUT,
+            limit: DEFAULT_RESPONSE_BYTES,
+            fault: None,
+        }
+    }
+
+    async fn client_for(&self, url: &Url) -> Result<&reqwest::Client, ClientError> {
+        type Configure = fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder;
+        let invalid =
+            |cause: &str| ClientError::InvalidUrl { url: url.origin().ascii_serialization(), cause: cause.into() };
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(invalid("the URL may not hold a user name or password"));
+        }
+        let (client, configure): (_, Configure) = match (url.scheme(), is_loopback(url)) {
+            ("http", true) => (&self.plain, |builder| builder.no_proxy().tls_certs_only([])),
+            ("https", true) => (&self.loopback_tls, |builder| builder.no_proxy()),
+            ("https", false) => (&self.remote_tls, |builder| builder),
+            _ => return Err(invalid("use https://, or http:// for localhost")),
+        };
+        let build = || async {
+            configure(reqwest::Client::builder())
+                .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .build()
+        };
+        client.get_or_try_init(build).await.map_err(|error| ClientError::transport(url, error))
+    }
+}
+
+/// A request being put together. See [`Signer::request`].
+#[must_use = "a request does nothing until it is sent"]
+pub struct Request<'a> {
+    connections: &'a Connections,
+    key: Option<&'a PrivateKey>,
+    method: Method,
+    url: Url,
+    headers: HeaderMap,
+    body: Vec<u8>,
+    timeout: Duration,
+    limit: usize,
+    fault: Option<String>,
+}
+
+impl Request<'_> {
+    /// Presents a token that is bound to the signer's key (RFC 9635 §7.2).
+    pub fn token(self, token: &str) -> Self {
+        self.header(AUTHORIZATION, &format!("GNAP {token}"))
+    }
+
+    /// Sets a header. Of those set here, the signature covers `Authorization` and `Idempotency-Key`.
+    pub fn header(mut self, name: HeaderName, value: &str) -> Self {
+        match HeaderValue::from_str(value) {
+            Ok(mut value) => {
+                value.set_sensitive(name == AUTHORIZATION);
+                self.headers.insert(name, value);
+            }
+            Err(_) => self.fault = Some(format!("its {name} header holds a control character")),
+        }
+        self
+    }
+
+    /// Sends `content` as JSON.
+    pub fn json(mut self, content: &impl Serialize) -> Self {
+        match serde_json::to_vec(content) {
+            Ok(body) => self.body("application/json", body),
+            Err(error) => {
+                self.fault = Some(error.to_string());
+                self
+            }
+        }
+    }
+
+    /// Sends these very bytes.
+    pub fn body(self, content_type: &str, body: Vec<u8>) -> Self {
+        Self { body, ..self }.header(CONTENT_TYPE, content_type)
+    }
+
+    /// How long the whole exchange may take; 30 seconds by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The most bytes of an answer that are held in memory; 16 MiB by default.
+    pub fn response_limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// Sends the request and reads the answer, whatever its status.
+    pub async fn send(self) -> Result<Response, ClientError> {
+        self.start().await?.read_all().await
+    }
+
+    /// Sends the request and parses a successful JSON answer. A refusal is an error.
+    pub async fn fetch<T: DeserializeOwned>(self) -> Result<T, ClientError> {
+        self.send().await?.parse()
+    }
+
+    /// Sends the request, to read a successful answer piece by piece. A refusal is an error.
+    pub async fn download(self) -> Result<Download, ClientError> {
+        let download = self.start().await?;
+        if download.response.status().is_success() { Ok(download) } else { Err(download.read_all().await?.refusal()) }
+    }
+
+    async fn start(self) -> Result<Download, ClientError> {
+        let Self { connections, key, method, mut url, mut headers, body, timeout, limit, fault } = self;
+        if let Some(fault) = fault {
+            return Err(ClientError::InvalidRequest(fault));
+        }
+        // A fragment is never sent, so it is no part of the target URI.
+        url.set_fragment(None);
+        let client = connections.client_for(&url).await?;
+        if let Some(key) = key {
+            let now = OffsetDateTime::now_utc();
+            sign_request(key, &method, url.as_str(), &mut headers, &body, now, Some(&random::id()))?;
+        }
+        // Some proxies answer 411 to a POST that states no length.
+        if body.is_empty() && method == Method::POST {
+            headers.insert(CONTENT_LENGTH, 0.into());
+        }
+        match client.request(method, url.clone()).headers(headers).body(body).timeout(timeout).send().await {
+            Ok(response) => Ok(Download { url, response, limit }),
+            Err(error) => Err(ClientError::transport(&url, error)),
+        }
+    }
+}
+
+/// An answer whose content is still arriving.
+#[derive(Debug)]
+pub struct Download {
+    url: Url,
+    response: reqwest::Response,
+    limit: usize,
+}
+
+impl Download {
+    /// The next piece of the content, or `None` at its end.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, ClientError> {
+        self.response.chunk().await.map_err(|error| ClientError::transport(&self.url, error))
+    }
+
+    /// The rest of the content, up to the request's [limit](Request::response_limit).
+    pub async fn read_all(mut self) -> Result<Response, ClientError> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if body.len() + chunk.len() > self.limit {
+                return Err(ClientError::TooLarge { url: self.url.into(), limit: self.limit });
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let headers = std::mem::take(self.response.headers_mut());
+        Ok(Response { url: self.url, status: self.response.status(), headers, body })
+    }
+}
+
+/// A whole answer.
+pub struct Response {
+    pub url: Url,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    /// Passes a 2xx answer, and turns any other into its error.
+    pub fn success(self) -> Result<Self, ClientError> {
+        if self.status.is_success() { Ok(self) } else { Err(self.refusal()) }
+    }
+
+    /// The JSON content of a 2xx answer.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ClientError> {
+        if !self.status.is_success() {
+            return Err(self.refusal());
+        }
+        serde_json::from_slice(&self.body)
+            .map_err(|error| ClientError::InvalidResponse { url: self.url.to_string(), cause: error.to_string() })
+    }
+
+    fn refusal(&self) -> ClientError {
+        /// RFC 9635 §3.6: the error is an object, or its code alone.
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: RefOr<GnapError>,
+            #[serde(rename = "continue")]
+            continuation: Option<Box<Continue>>,
+        }
+
+        let Ok(Refusal { error, continuation }) = serde_json::from_slice(&self.body) else {
+            return ClientError::Status { url: self.url.to_string(), status: self.status };
+        };
+        let error = match error {
+            RefOr::Value(error) => GnapError::new(error.code, error.description),
+            RefOr::Reference(name) => {
+                let code: Result<_, serde::de::value::Error> =
+                    ErrorCode::deserialize(name.as_str().into_deserializer());
+                GnapError::new(code.unwrap_or(ErrorCode::Unrecognized), name)
+            }
+        };
+        ClientError::Gnap { status: self.status, error, continuation }
+    }
+}
