@@ -1,0 +1,28 @@
+//! Access rights and their usage in plain words, as indented lines.
+
+use crate::authority::Right;
+use crate::protocol::Usage;
+
+pub fn access(rights: &[Right]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for description in rights.iter().map(Right::describe) {
+        for action in description.actions {
+            lines.push(format!("  {}", action.name));
+            for argument in action.arguments {
+                let optional = if argument.optional && !argument.unconstrained { " (optional)" } else { "" };
+                lines.push(format!("    {}: {}{optional}", argument.name, argument.limit));
+            }
+            lines.extend(action.ceilings.iter().chain(&description.validity).map(|limit| format!("    {limit}")));
+        }
+    }
+    lines
+}
+
+pub fn usage(usage: &[Usage]) -> impl Iterator<Item = String> {
+    let heading = (!usage.is_empty()).then(|| "Allowance:".to_owned());
+    heading.into_iter().chain(usage.iter().map(|Usage { key, per, currency, limit, used, left, .. }| {
+        let currency = currency.as_ref().map(|currency| format!(" {currency}")).unwrap_or_default();
+        let window = per.map(|window| format!(" this {}", window.name())).unwrap_or_default();
+        format!("  {key}: {used} of {limit}{currency} used{window}, {left} left")
+    }))
+}

@@ -1,0 +1,78 @@
+//! The command line: verbs, their options, and terminal output.
+
+mod agent;
+mod audit;
+mod describe;
+mod grant_file;
+mod introspect;
+mod key;
+mod options;
+mod output;
+mod owner;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// Give an AI agent a grant, not a credential.
+#[derive(Parser)]
+#[command(name = "agnap", version)]
+struct Cli {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Act as an agent: request a grant, use it, delegate from it
+    #[command(subcommand)]
+    Agent(agent::Verb),
+    /// Act as an owner: see, approve and revoke grants
+    Owner(owner::Command),
+    /// Act as a resource server: ask what a token allows
+    Introspect(introspect::Command),
+    /// Make keys
+    #[command(subcommand)]
+    Key(key::Verb),
+    /// Check exported audit logs
+    #[command(subcommand)]
+    Audit(audit::Verb),
+}
+
+impl Verb {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Agent(verb) => verb.run().await,
+            Self::Owner(command) => command.run().await,
+            Self::Introspect(command) => command.run().await,
+            Self::Key(verb) => verb.run(),
+            Self::Audit(verb) => verb.run().await,
+        }
+    }
+}
+
+/// Runs the verb that the process's arguments name.
+pub async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    log_to_stderr();
+    match cli.verb.run().await {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has all that it wants.
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::report(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn log_to_stderr() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,agnap=info"));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .init();
+}

@@ -1,0 +1,332 @@
+//! `agnap owner`: an owner's side, from a shell.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::options::{AccessOptions, ServerOption};
+use super::output::{self, Format, remark, table};
+use super::{describe, key};
+use crate::authority::Right;
+use crate::client::Owner;
+use crate::protocol::{
+    Decision, DelegationMode, DelegationPolicy, GrantKind, GrantList, GrantQuery, GrantState, GrantView,
+    MAX_DELEGATION_DEPTH, Outcome, Reconcile, ReservationState, Verdict,
+};
+
+const PAGE_SIZE: usize = 100;
+/// How much of a client's name, or of the names of its rights, a row of the list shows.
+const CELL_CHARS: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Command {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    server: ServerOption,
+    /// The owner's private key
+    #[arg(long, env = "AGNAP_OWNER_KEY", default_value = "owner.jwk", value_name = "FILE", global = true)]
+    key: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List your grants, newest first
+    List(List),
+    /// Show one grant in plain words, with its usage and children
+    Show(Id),
+    /// Approve a pending request
+    Approve(Approve),
+    /// Refuse a pending request
+    Deny {
+        #[command(flatten)]
+        grant: Id,
+        /// Refuse only this revision [default: the current one]
+        #[arg(long)]
+        revision: Option<u64>,
+    },
+    /// End a grant and all its descendants
+    Revoke(Id),
+    /// List the calls whose outcome is unknown, or say how one came out
+    Reconcile(ReconcileCall),
+    /// Export the audit log of a grant's tree as JSON Lines
+    Audit(Id),
+}
+
+#[derive(clap::Args)]
+struct Id {
+    /// The grant's id, from `agnap owner list`
+    // An id is base64url, so it may start with a hyphen.
+    #[arg(allow_hyphen_values = true)]
+    id: String,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let mend = "name yours with --key, or make one with `agnap key new owner.jwk` and set `key = \"owner.pub.jwk\"` \
+                    in your [[owner]] table of the server's configuration";
+        let owner = Owner::new(self.server.server.to_string().parse()?, key::read(&self.key, mend)?);
+        let format = self.format;
+        match self.verb {
+            Verb::List(list) => list.run(&owner, format).await,
+            Verb::Show(Id { id }) => {
+                let grant = owner.grant(&id).await?;
+                format.print(&grant, details(&grant))
+            }
+            Verb::Approve(approve) => approve.run(&owner, format).await,
+            Verb::Deny { grant: Id { id }, revision } => {
+                let revision = match revision {
+                    Some(revision) => revision,
+                    None => pending(&owner, &id).await?.revision,
+                };
+                format.print(&owner.deny(&id, revision).await?, [format!("Denied revision {revision} of {id}.")])
+            }
+            Verb::Revoke(Id { id }) => {
+                owner.revoke(&id).await?;
+                format.print(&json!({ "id": id, "state": "revoked" }), [format!("Revoked {id} and its descendants.")])
+            }
+            Verb::Reconcile(call) => call.run(&owner, format).await,
+            Verb::Audit(Id { id }) => export_audit(&owner, &id).await,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct List {
+    /// Only grants in this state
+    #[arg(long, value_parser = wire_name::<GrantState>(&["pending", "approved", "denied", "revoked", "cancelled", "expired"]))]
+    state: Option<GrantState>,
+    /// Only the children and asks of this grant
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    parent: Option<String>,
+    /// The most grants to list
+    #[arg(long, default_value = "100")]
+    limit: std::num::NonZeroUsize,
+}
+
+impl List {
+    async fn run(self, owner: &Owner, format: Format) -> Result<()> {
+        let mut list = GrantList { grants: Vec::new(), next: None };
+        loop {
+            let limit = Some(PAGE_SIZE.min(self.limit.get() - list.grants.len()));
+            let page = owner
+                .grants(&GrantQuery { state: self.state, parent: self.parent.clone(), after: list.next, limit })
+                .await?;
+            list.grants.extend(page.grants);
+            list.next = page.next;
+            if list.next.is_none() || list.grants.len() >= self.limit.get() {
+                break;
+            }
+        }
+        format.print(&list, if list.grants.is_empty() { vec!["No grants.".to_owned()] } else { rows(&list.grants) })?;
+        if list.next.is_some() {
+            remark("There are older grants; raise --limit to see them.");
+        }
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+struct Approve {
+    #[command(flatten)]
+    grant: Id,
+    /// The revision that you saw. Without it, a terminal shows the request and asks; a script approves only a first revision
+    #[arg(long)]
+    revision: Option<u64>,
+    /// How the agent may delegate: at once, with your approval each time, or not at all
+    #[arg(long, value_name = "MODE", value_parser = wire_name::<DelegationMode>(&["automatic", "manual", "none"]))]
+    delegation: Option<DelegationMode>,
+    /// How many levels of sub-agents there may be
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_DELEGATION_DEPTH)))]
+    max_depth: Option<u8>,
+    #[command(flatten, next_help_heading = "Approve this in place of what was requested")]
+    access: AccessOptions,
+}
+
+impl Approve {
+    async fn run(self, owner: &Owner, format: Format) -> Result<()> {
+        let (id, access) = (&self.grant.id, self.access.optional()?);
+        let grant = pending(owner, id).await?;
+        let delegation = (self.delegation.is_some() || self.max_depth.is_some()).then(|| DelegationPolicy {
+            mode: self.delegation.unwrap_or(grant.delegation.mode),
+            max_depth: self.max_depth.unwrap_or(grant.delegation.max_depth),
+        });
+        let revision = match self.revision {
+            Some(revision) => revision,
+            None if io::stdin().is_terminal() && io::stderr().is_terminal() => {
+                confirm(&GrantView { delegation: delegation.unwrap_or(grant.delegation), ..grant }, access.as_deref())?
+            }
+            // Only a first revision cannot have changed since the owner saw it.
+            None if grant.revision == 1 => 1,
+            None => bail!(
+                "the request has changed since it was first made; read it with `agnap owner show {id}`, \
+                 then name the revision that you read with --revision"
+            ),
+        };
+        let approved = owner.decide(id, &Decision { decision: Verdict::Approve, revision, access, delegation }).await?;
+        let headline = format!("Approved revision {revision} of {id}. It allows:");
+        format.print(&approved, [headline].into_iter().chain(describe::access(&approved.access)))
+    }
+}
+
+async fn pending(owner: &Owner, id: &str) -> Result<GrantView> {
+    let grant = owner.grant(id).await?;
+    match grant.state {
+        GrantState::Pending => Ok(grant),
+        GrantState::Approved => bail!("grant {id} is already approved; `agnap owner revoke {id}` ends it"),
+        state => bail!("grant {id} is {state}, so there is nothing to decide"),
+    }
+}
+
+/// Shows the request, and gives its revision if the owner says yes.
+fn confirm(grant: &GrantView, instead: Option<&[Right]>) -> Result<u64> {
+    details(grant).into_iter().for_each(remark);
+    if let Some(access) = instead {
+        remark("You approve this in its place:");
+        describe::access(access).into_iter().for_each(remark);
+    }
+    eprint!("Approve? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(grant.revision),
+        _ => bail!("not approved; the request stays pending, and `agnap owner deny {}` refuses it", grant.id),
+    }
+}
+
+#[derive(clap::Args)]
+struct ReconcileCall {
+    /// The call's reservation id
+    #[arg(requires = "outcome", allow_hyphen_values = true)]
+    reservation: Option<String>,
+    /// `used` if the call took effect; `released` if it did not, which gives its allowance back
+    #[arg(value_parser = wire_name::<Outcome>(&["used", "released"]))]
+    outcome: Option<Outcome>,
+    /// Which resource server's call, if two chose the same id
+    #[arg(long, value_name = "ID", requires = "reservation")]
+    resource_server: Option<String>,
+}
+
+impl ReconcileCall {
+    async fn run(self, owner: &Owner, format: Format) -> Result<()> {
+        let Some((id, outcome)) = self.reservation.zip(self.outcome) else {
+            return list_unknown_outcomes(owner, format).await;
+        };
+        let settled = owner.reconcile(&id, &Reconcile { outcome, resource_server: self.resource_server }).await?;
+        match (outcome, settled.state) {
+            (Outcome::Used, ReservationState::Used) | (Outcome::Released, ReservationState::Released) => {
+                format.print(&settled, [format!("Call {id} is {}.", settled.state)])
+            }
+            (_, state) => bail!("call {id} stays {state}; `agnap owner reconcile` lists the calls that can be changed"),
+        }
+    }
+}
+
+async fn list_unknown_outcomes(owner: &Owner, format: Format) -> Result<()> {
+    let mut all = owner.unknown_outcomes(None).await?;
+    while let Some(after) = all.next {
+        let page = owner.unknown_outcomes(Some(&after)).await?;
+        all.reservations.extend(page.reservations);
+        all.next = page.next;
+    }
+    if all.reservations.is_empty() {
+        return format.print(&all, ["No call has an unknown outcome."]);
+    }
+    let rows = all
+        .reservations
+        .iter()
+        .cloned()
+        .map(|call| [call.id, call.reserved_at, call.resource_server, call.grant, call.operation, call.preview]);
+    format.print(&all, table(["RESERVATION", "RESERVED", "SERVER", "GRANT", "OPERATION", "ARGUMENTS"], rows))
+}
+
+async fn export_audit(owner: &Owner, id: &str) -> Result<()> {
+    let mut export = owner.audit(id).await?;
+    if io::stdout().is_terminal() {
+        return String::from_utf8(export.read_all().await?.body)?.lines().try_for_each(output::line);
+    }
+    // Byte for byte, since the chain hashes each line as it is.
+    while let Some(chunk) = export.chunk().await? {
+        output::bytes(&chunk)?;
+    }
+    Ok(())
+}
+
+fn rows(grants: &[GrantView]) -> Vec<String> {
+    let rows = grants.iter().map(|grant| {
+        let names = grant
+            .access
+            .iter()
+            .flat_map(|right| right.operations().chain((!right.is_operation()).then(|| right.name())));
+        [
+            grant.id.clone(),
+            grant.state.to_string(),
+            grant.revision.to_string(),
+            kind(grant.kind).to_owned(),
+            shortened(grant.client.name.as_deref().unwrap_or("-")),
+            shortened(&names.collect::<Vec<_>>().join(", ")),
+        ]
+    });
+    table(["ID", "STATE", "REV", "KIND", "NAME (UNVERIFIED)", "ACCESS"], rows)
+}
+
+fn shortened(text: &str) -> String {
+    let text = crate::authority::visible(text);
+    text.chars().take(CELL_CHARS).chain(text.chars().nth(CELL_CHARS).map(|_| '…')).collect()
+}
+
+fn kind(kind: GrantKind) -> &'static str {
+    match kind {
+        GrantKind::Root => "root",
+        GrantKind::Child => "child",
+        GrantKind::Ask => "ask",
+    }
+}
+
+fn details(grant: &GrantView) -> Vec<String> {
+    let DelegationPolicy { mode, max_depth } = grant.delegation;
+    let delegation = match mode {
+        DelegationMode::Automatic => format!("without asking you, to a depth of {max_depth}"),
+        DelegationMode::Manual => format!("with your approval each time, to a depth of {max_depth}"),
+        DelegationMode::None => "not allowed".to_owned(),
+    };
+    let facts = [
+        ("Grant", Some(format!("{} ({})", grant.id, kind(grant.kind)))),
+        ("State", Some(format!("{}, revision {}", grant.state, grant.revision))),
+        ("Name", grant.client.name.as_ref().map(|name| format!("(unverified) “{name}”"))),
+        ("Key", Some(grant.client.thumbprint.clone())),
+        ("Parent", grant.parent.clone()),
+        ("Rule", grant.rule.clone()),
+        ("Created", Some(grant.created_at.clone())),
+        ("Expires", Some(grant.expires_at.clone())),
+        ("Delegation", Some(delegation)),
+    ];
+    let mut lines: Vec<_> =
+        facts.into_iter().filter_map(|(label, fact)| Some(format!("{label:<12}{}", fact?))).collect();
+    if let Some(approved) = &grant.approved_access {
+        lines.push("Holds now:".to_owned());
+        lines.extend(describe::access(approved));
+    }
+    lines.push(if grant.state == GrantState::Pending { "Asks for:" } else { "Access:" }.to_owned());
+    lines.extend(describe::access(&grant.access));
+    lines.extend(describe::usage(grant.usage.as_deref().unwrap_or_default()));
+    if let Some(children @ [_, ..]) = grant.children.as_deref() {
+        lines.push("Children:".to_owned());
+        lines.extend(rows(children).into_iter().map(|row| format!("  {row}")));
+    }
+    lines
+}
+
+/// An option whose values are spelled as on the wire.
+fn wire_name<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()).map_err(|error| anyhow!(error)))
+}
