@@ -1,6 +1,11 @@
 //! A GNAP (RFC 9635, RFC 9767) authorization server and gateway that give an AI agent a grant, not a credential.
 
 pub mod authority;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "client")]
+pub mod client;
 
 pub mod proof;
 

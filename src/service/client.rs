@@ -54,9 +54,10 @@ impl Service {
                 return Err(GnapError::new(ErrorCode::InvalidClient, description).into());
             }
             None => {
-                return Err(
-                    GnapError::invalid_request("`client` is missing: send `client.key` with `proof` and `jwk`").into()
-                );
+                return Err(GnapError::invalid_request(
+                    "`client` is missing: send `client.key` with `proof` and `jwk`",
+                )
+                .into());
             }
         };
         let proof = self.verify(signed, &key, ErrorCode::InvalidClient)?;

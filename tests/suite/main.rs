@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod client;
 mod main_job;
 mod proof;
 #[allow(dead_code, unused_imports)]
