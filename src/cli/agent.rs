@@ -224,7 +224,7 @@ fn print(file: &GrantFile, format: Format) -> Result<()> {
         "receipt": grant.receipt,
     });
     let headline = match &grant.delegation_ref {
-        Some(id) if !grant.is_pending() => format!("Grant {id} is approved, and saved in {path}. It allows:"),
+        Some(id) if !grant.is_pending() => format!("Grant {id} was approved, and is saved in {path}. It allows:"),
         _ => format!("The request is pending, and saved in {path}. Go on with `agnap agent wait --grant {path}`."),
     };
     format.print(&data, [headline].into_iter().chain(describe::access(access.unwrap_or_default())))

@@ -73,6 +73,7 @@ fn mend(error: &ClientError) -> Option<&'static str> {
         (ClientError::Status { status, .. }, _) if !status.is_server_error() => {
             Some("check that the address is the server's public_url, without /gnap")
         }
+        (_, Some(ErrorCode::NotFound)) => Some("check any id given, and that --server does not end in /gnap"),
         (_, Some(ErrorCode::InvalidOwner)) => Some("give the private half of an owner's `key` with --key"),
         (_, Some(ErrorCode::InvalidResourceServer)) => Some("check --id and --key against the server's configuration"),
         (_, Some(ErrorCode::InvalidContinuation | ErrorCode::InvalidRotation)) => {

@@ -62,8 +62,6 @@ enum Verb {
 #[derive(clap::Args)]
 struct Id {
     /// The grant's id, from `agnap owner list`
-    // An id is base64url, so it may start with a hyphen.
-    #[arg(allow_hyphen_values = true)]
     id: String,
 }
 
@@ -103,7 +101,7 @@ struct List {
     #[arg(long, value_parser = wire_name::<GrantState>(&["pending", "approved", "denied", "revoked", "cancelled", "expired"]))]
     state: Option<GrantState>,
     /// Only the children and asks of this grant
-    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    #[arg(long, value_name = "ID")]
     parent: Option<String>,
     /// The most grants to list
     #[arg(long, default_value = "100")]

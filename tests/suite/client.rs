@@ -13,6 +13,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 
+/// In place of a status: the connection is closed without an answer.
+const HANG_UP: u16 = 0;
+
 struct Received {
     method: Method,
     uri: String,
@@ -40,6 +43,9 @@ impl Script {
         let answer = move |method, uri: Uri, headers, body| async move {
             received.lock().push(Received { method, uri: format!("{origin}{uri}"), headers, body });
             let (status, body) = answers.lock().pop_front().expect("a request beyond the script");
+            if status == HANG_UP {
+                std::panic::resume_unwind(Box::new(()));
+            }
             (StatusCode::from_u16(status).unwrap(), [("location", "/elsewhere")], body.to_string())
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
@@ -86,12 +92,12 @@ fn read() -> Vec<Right> {
 }
 
 #[tokio::test]
-async fn a_wait_rides_out_too_fast_and_a_failing_proxy() {
+async fn a_wait_rides_out_too_fast_and_a_lost_connection() {
     let script = Script::start().await;
     script
         .then(200, json!({"continue": script.continuation("c1"), "interact": {"redirect": "https://as.example/i"}}))
         .then(400, json!({"error": "too_fast", "continue": script.continuation("c2")}))
-        .then(502, json!("Bad Gateway"))
+        .then(HANG_UP, Value::Null)
         .then(200, script.issued("t1", 600));
     let agent = script.agent();
     let mut grant = agent.request(read()).await.unwrap();
