@@ -4,6 +4,7 @@
 
 mod cli;
 mod client;
+mod interop;
 mod main_job;
 mod proof;
 #[allow(dead_code, unused_imports)]
