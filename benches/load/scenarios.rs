@@ -1,0 +1,160 @@
+//! The list of scenarios. Each starts its servers afresh, so that none inherits another's data or memory.
+
+use anyhow::{Result, ensure};
+
+use crate::deployment::{Database, Deployment};
+use crate::grants::{TOKENS, access, capped_access};
+use crate::measure::Measurement;
+use crate::options::{Load, Options};
+use crate::peer::{self, PeerWork};
+use crate::report::Report;
+use crate::{bare, gateway, revoke, stored};
+
+/// How many times more grants the larger `stored` database holds than the smaller.
+const STORED_GROWTH: usize = 100;
+
+pub struct Scenario {
+    pub name: String,
+    work: Work,
+}
+
+#[derive(Clone, Copy)]
+enum Work {
+    Peer(PeerWork),
+    Floor,
+    DirectCall(Concurrency),
+    Server(Database, ServerWork),
+    Revoke(Database),
+    Stored(Database),
+}
+
+#[derive(Clone, Copy)]
+enum ServerWork {
+    Introspect,
+    Grant,
+    ReserveAndSettle { trees: usize },
+    Reserve { depth: usize },
+    GovernedCall(Concurrency),
+}
+
+#[derive(Clone, Copy)]
+enum Concurrency {
+    Full,
+    /// One connection, so that latency holds no queueing.
+    Serial,
+}
+
+pub fn all() -> Vec<Scenario> {
+    let without_agnap = [
+        ("peer/token", Work::Peer(PeerWork::Token)),
+        ("peer/introspect", Work::Peer(PeerWork::Introspection)),
+        ("floor", Work::Floor),
+        ("direct/call", Work::DirectCall(Concurrency::Full)),
+        ("direct/call-serial", Work::DirectCall(Concurrency::Serial)),
+    ];
+    let mut scenarios = Vec::from(without_agnap.map(|(name, work)| Scenario { name: name.to_owned(), work }));
+    for (prefix, database) in [("sqlite", Database::Sqlite), ("postgres", Database::Postgres)] {
+        let server = |work| Work::Server(database, work);
+        let with_agnap = [
+            ("introspect", server(ServerWork::Introspect)),
+            ("grant", server(ServerWork::Grant)),
+            ("reserve-settle-hot", server(ServerWork::ReserveAndSettle { trees: 1 })),
+            ("reserve-settle-many", server(ServerWork::ReserveAndSettle { trees: TOKENS })),
+            ("reserve-depth-0", server(ServerWork::Reserve { depth: 0 })),
+            ("reserve-depth-8", server(ServerWork::Reserve { depth: 8 })),
+            ("gateway-call", server(ServerWork::GovernedCall(Concurrency::Full))),
+            ("gateway-call-serial", server(ServerWork::GovernedCall(Concurrency::Serial))),
+            ("revoke", Work::Revoke(database)),
+            ("stored", Work::Stored(database)),
+        ];
+        scenarios.extend(with_agnap.map(|(name, work)| Scenario { name: format!("{prefix}/{name}"), work }));
+    }
+    scenarios
+}
+
+/// The scenarios that match, and those of the peer that they are compared with.
+pub fn select(filters: &[String]) -> Result<Vec<Scenario>> {
+    let mut scenarios = all();
+    for filter in filters {
+        ensure!(
+            scenarios.iter().any(|scenario| scenario.matches(filter)),
+            "no scenario matches {filter:?}: see --list"
+        );
+    }
+    let wanted = |scenario: &Scenario| match filters {
+        [] => scenario.matches(""),
+        _ => filters.iter().any(|filter| scenario.matches(filter)),
+    };
+    let baselines: Vec<_> =
+        scenarios.iter().filter(|scenario| wanted(scenario)).filter_map(Scenario::baseline).collect();
+    scenarios
+        .retain(|scenario| wanted(scenario) || matches!(scenario.work, Work::Peer(work) if baselines.contains(&work)));
+    Ok(scenarios)
+}
+
+impl Scenario {
+    fn matches(&self, filter: &str) -> bool {
+        self.name.contains(filter) && (!matches!(self.work, Work::Stored(_)) || filter.contains("stored"))
+    }
+
+    fn baseline(&self) -> Option<PeerWork> {
+        match self.work {
+            Work::Peer(work) => Some(work),
+            Work::Server(_, ServerWork::Grant) => Some(PeerWork::Token),
+            Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial)) => None,
+            Work::Floor | Work::Server(..) => Some(PeerWork::Introspection),
+            Work::DirectCall(_) | Work::Revoke(_) | Work::Stored(_) => None,
+        }
+    }
+
+    pub async fn run(&self, options: &Options, report: &mut Report) -> Result<()> {
+        let load = options.load();
+        let measurement = match self.work {
+            Work::Peer(work) => {
+                let measurement = peer::measure(work, load).await?;
+                report.set_baseline(work, measurement.rate);
+                measurement
+            }
+            Work::Floor => bare::measure_floor(load).await?,
+            Work::DirectCall(concurrency) => gateway::measure_direct(concurrency.of(load)).await?,
+            Work::Server(database, work) => work.measure(&Deployment::start(database).await?, load).await?,
+            Work::Revoke(database) => {
+                let revocation = revoke::measure(&Deployment::start(database).await?, options.tree_grants).await?;
+                report.add_revocation(&self.name, revocation);
+                return Ok(());
+            }
+            Work::Stored(database) => {
+                let few = options.stored_grants / STORED_GROWTH;
+                let small = stored::measure(&Deployment::start(database).await?, few, 1, load).await?;
+                let large = stored::measure(&Deployment::start(database).await?, few, STORED_GROWTH, load).await?;
+                report.add_stored(&self.name, (few, small), (few * STORED_GROWTH, large));
+                return Ok(());
+            }
+        };
+        report.add(&self.name, self.baseline(), measurement);
+        Ok(())
+    }
+}
+
+impl ServerWork {
+    async fn measure(self, server: &Deployment, load: Load) -> Result<Measurement> {
+        match self {
+            Self::Introspect => server.measure_introspection(&server.roots(TOKENS, &access()).await?, load).await,
+            Self::Grant => server.measure_grants(load).await,
+            Self::ReserveAndSettle { trees } => {
+                server.measure_reserve_and_settle(&server.roots(trees, &capped_access()).await?, load).await
+            }
+            Self::Reserve { depth } => server.measure_reserve_at_depth(depth, load).await,
+            Self::GovernedCall(concurrency) => gateway::measure_governed(server, concurrency.of(load)).await,
+        }
+    }
+}
+
+impl Concurrency {
+    fn of(self, load: Load) -> Load {
+        match self {
+            Self::Full => load,
+            Self::Serial => Load { connections: 1, ..load },
+        }
+    }
+}
