@@ -12,6 +12,7 @@ use super::StartError;
 use crate::authority::{Ceilings, Right};
 use crate::files;
 use crate::grant::directory::Otherwise;
+use crate::outbound::AllowedTarget;
 use crate::protocol::{DelegationPolicy, Secret};
 use crate::public_url::PublicUrl;
 
@@ -36,6 +37,8 @@ pub struct Config {
     pub(super) reservation_timeout_seconds: NonZeroU32,
     pub(super) clock_skew_seconds: NonZeroU32,
     pub(super) retention_days: NonZeroU32,
+    /// Private addresses that a client may have the server call.
+    pub(super) outbound_allow: Vec<AllowedTarget>,
     #[serde(rename = "owner")]
     pub(super) owners: Vec<OwnerConfig>,
     #[serde(rename = "resource_server")]
@@ -104,6 +107,7 @@ impl Default for Config {
             reservation_timeout_seconds: positive(120),
             clock_skew_seconds: positive(120),
             retention_days: positive(30),
+            outbound_allow: Vec::new(),
             owners: Vec::new(),
             resource_servers: Vec::new(),
             rules: Vec::new(),

@@ -13,6 +13,7 @@ use super::{Clock, StartError};
 use crate::files::{self, FileError};
 use crate::grant::directory::{Directory, Entries, Owner, Patterns, ResourceServer, Rule};
 use crate::grant::settings::Settings;
+use crate::outbound::Outbound;
 use crate::proof::{Algorithm, PrivateKey};
 use crate::protocol::{ErrorCode, GnapError, Secret};
 use crate::service::Service;
@@ -39,7 +40,7 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
     let store = Store::open(&location, settings.clone(), clock.clone())
         .await
         .map_err(|error| StartError::Database(error.to_string()))?;
-    let service = Service::new(settings, clock, store, signing_key);
+    let service = Service::new(settings, clock, store, signing_key, Outbound::new(&config.outbound_allow));
     let failed = |error: GnapError| match error.code {
         ErrorCode::InvalidRequest => StartError::Config(error.description),
         _ => StartError::Database(error.description),

@@ -16,6 +16,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use crate::clock::Clock;
 use crate::grant::settings::Settings;
+use crate::outbound::Outbound;
 use crate::proof::{BoundKey, PrivateKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::store::Store;
@@ -31,6 +32,8 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub store: Store,
+    #[allow(dead_code)]
+    outbound: Outbound,
     /// Signs receipts and checkpoints.
     signing_key: PrivateKey,
     replays: ReplayMemory,
@@ -42,11 +45,18 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(settings: Arc<Settings>, clock: Clock, store: Store, signing_key: PrivateKey) -> Self {
+    pub fn new(
+        settings: Arc<Settings>,
+        clock: Clock,
+        store: Store,
+        signing_key: PrivateKey,
+        outbound: Outbound,
+    ) -> Self {
         Self {
             settings,
             clock,
             store,
+            outbound,
             signing_key,
             replays: ReplayMemory::new(REPLAY_MEMORY),
             throttles: Throttles::default(),
