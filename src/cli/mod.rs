@@ -9,6 +9,7 @@ mod key;
 mod options;
 mod output;
 mod owner;
+mod serve;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Verb {
+    /// Run the authorization server
+    Serve(serve::Command),
     /// Act as an agent: request a grant, use it, delegate from it
     #[command(subcommand)]
     Agent(agent::Verb),
@@ -44,6 +47,7 @@ enum Verb {
 impl Verb {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(command) => command.run().await,
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
             Self::Introspect(command) => command.run().await,

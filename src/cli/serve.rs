@@ -1,0 +1,51 @@
+//! `agnap serve`.
+
+use std::path::{Path, PathBuf};
+
+use crate::listen::shutdown_signal;
+use crate::server::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, Server};
+
+/// Where a server without a configuration file keeps its state.
+pub const LOCAL_DATA_DIR: &str = "agnap-data";
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// The configuration file. Without one: loopback, SQLite in ./agnap-data, and one resource server, `local`
+    #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let config = match &self.config {
+            Some(path) => Config::load(path)?,
+            None => Config::local(LOCAL_DATA_DIR),
+        };
+        let config = config.with_environment()?;
+        let local_key = self.config.is_none().then(|| config.data_dir.join(LOCAL_KEY_FILE));
+        let server = Server::bind(config).await?;
+        super::output::bytes(welcome(&server, local_key.as_deref()).as_bytes())?;
+        Ok(server.run(shutdown_signal()).await?)
+    }
+}
+
+fn welcome(server: &Server, local_key: Option<&Path>) -> String {
+    let url = server.public_url();
+    let mut text = format!("agnap is serving {url}\n\n  Grant endpoint  {url}/gnap\n  Owners' inbox   {url}/owner\n");
+    if let Some(link) = server.setup_link() {
+        text +=
+            &format!("\nThere is no owner yet. Open this link, which works once, to create the first:\n\n  {link}\n");
+    }
+    if let Some(key) = local_key {
+        text += &format!(
+            "\nThe resource server `{LOCAL_RESOURCE_SERVER}` serves everything, with the key {}.\n\
+             To see an agent ask, in another terminal in this folder:\n\n  \
+             agnap agent request --right read\n",
+            key.display()
+        );
+        if Path::new("agnap.toml").exists() {
+            text += "\nThe agnap.toml in this folder is not in use. To use it, add --config agnap.toml.\n";
+        }
+    }
+    text
+}
