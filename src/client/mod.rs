@@ -18,9 +18,11 @@
 //! ```
 
 mod agent;
+pub mod call;
 mod discovery;
 mod error;
 mod grant;
+pub mod layer;
 mod owner;
 mod resource_server;
 mod signer;

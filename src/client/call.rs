@@ -1,0 +1,144 @@
+//! An agent's calls to a gateway, or to any service that takes calls as the gateway does.
+
+use std::time::Duration;
+
+use http::{HeaderName, Method};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::layer::Refusal;
+use super::{Agent, ClientError, Grant, Request, Token, parse_url};
+use crate::authority::{Call, Right};
+use crate::protocol::Usage;
+use crate::public_url::PublicUrl;
+
+/// Everything but RFC 3986's unreserved characters.
+pub(crate) const URL_ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Longer than any gateway waits for a service: an agent that gives up first never learns the outcome.
+const CALL_TIMEOUT: Duration = Duration::from_secs(720);
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+/// The answer to a call that succeeded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallResult {
+    pub result: Value,
+}
+
+/// The answer to `GET /operations`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Operations {
+    pub operations: Vec<OperationListing>,
+    /// The token's rights at this gateway, with their constraints.
+    pub access: Vec<Right>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remaining: Vec<Usage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OperationListing {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    pub read_only: bool,
+    /// The JSON Schema of the arguments.
+    pub schema: Value,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// The gateway's answer. Its description may quote the service.
+    #[error(transparent)]
+    Refused(Refusal),
+    /// After [`ClientError::Transport`] the call may have run. Repeat it only with the same idempotency key.
+    #[error(transparent)]
+    Client(#[from] ClientError),
+}
+
+impl CallError {
+    /// What the owner could approve to let this call through.
+    pub fn required_access(&self) -> Option<&[Right]> {
+        match self {
+            Self::Refused(refusal) => refusal.required_access.as_deref(),
+            Self::Client(_) => None,
+        }
+    }
+}
+
+/// One agent at one gateway.
+#[derive(Clone, Debug)]
+pub struct GatewayClient {
+    public_url: PublicUrl,
+    agent: Agent,
+}
+
+impl GatewayClient {
+    pub fn new(public_url: PublicUrl, agent: Agent) -> Self {
+        Self { public_url, agent }
+    }
+
+    pub fn agent(&self) -> &Agent {
+        &self.agent
+    }
+
+    /// What the token may call.
+    pub async fn operations(&self, token: &Token) -> Result<Operations, CallError> {
+        answer(self.request(Method::GET, "/operations", token)?).await
+    }
+
+    /// Makes one call. Of all calls under a root grant with the same `idempotency_key`, at most one takes effect.
+    pub async fn call(&self, token: &Token, call: &Call, idempotency_key: Option<&str>) -> Result<Value, CallError> {
+        #[derive(Serialize)]
+        struct Body<'a> {
+            arguments: &'a Map<String, Value>,
+        }
+
+        let route = format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED));
+        let mut request = self.request(Method::POST, &route, token)?.json(&Body { arguments: &call.arguments });
+        if let Some(key) = idempotency_key {
+            request = request.header(HeaderName::from_static("idempotency-key"), key);
+        }
+        Ok(answer::<CallResult>(request.timeout(CALL_TIMEOUT)).await?.result)
+    }
+
+    /// Makes a call. If the grant does not reach that far, asks the owner for this one call, waits, and tries once
+    /// more. `asked` gets the pending ask, to show its [`Grant::link`].
+    pub async fn call_or_ask(
+        &self,
+        grant: &mut Grant,
+        call: &Call,
+        idempotency_key: Option<&str>,
+        asked: impl FnOnce(&Grant),
+    ) -> Result<Value, CallError> {
+        let first = self.call(self.agent.live_token(grant).await?, call, idempotency_key).await;
+        let Some(required) = first.as_ref().err().and_then(CallError::required_access) else { return first };
+        let mut addition = self.agent.ask(grant, required.to_vec()).await?;
+        asked(&addition);
+        self.agent.wait(&mut addition).await?;
+        self.call(self.agent.live_token(&mut addition).await?, call, idempotency_key).await
+    }
+
+    fn request(&self, method: Method, route: &str, token: &Token) -> Result<Request<'_>, ClientError> {
+        let request = self.agent.signer().request(method, parse_url(&self.public_url.join(route))?);
+        Ok(request.token(token.value.expose()).response_limit(MAX_ANSWER_BYTES))
+    }
+}
+
+async fn answer<T: DeserializeOwned>(request: Request<'_>) -> Result<T, CallError> {
+    #[derive(Deserialize)]
+    struct Refused {
+        error: Refusal,
+    }
+
+    let response = request.send().await?;
+    if response.status.is_success() {
+        return Ok(response.parse()?);
+    }
+    Err(match serde_json::from_slice(&response.body) {
+        Ok(Refused { error }) => CallError::Refused(error.with_status(response.status)),
+        Err(_) => ClientError::Status { url: response.url.into(), status: response.status }.into(),
+    })
+}

@@ -1,0 +1,230 @@
+//! The checks before a call: whose token it is, that its key signed the request, and the reservation.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderValue, Response};
+use http_body_util::Full;
+use quick_cache::sync::Cache;
+use time::OffsetDateTime;
+
+use super::reserved::Ticket;
+use super::settler::Settler;
+use super::{Refusal, RefusalCode, ReservedCall};
+use crate::authority::Call;
+use crate::client::{ClientError, ResourceServer};
+use crate::proof::{self, ReplayId, ReplayMemory, SignedRequest, VerifiedKey};
+use crate::protocol::{ActiveToken, ErrorCode, Outcome, Reserve, ReserveDecision, Secret};
+use crate::public_url::PublicUrl;
+
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+const MAX_CLOCK_SKEW: time::Duration = time::Duration::seconds(120);
+const CACHED_TOKENS: usize = 4096;
+const REMEMBERED_READS: usize = 1 << 20;
+/// How long the authorization server may take to answer.
+pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A resource server's checks. It fails closed: with no answer from the authorization server, nothing is allowed.
+#[derive(Clone)]
+pub struct Guard(Arc<Shared>);
+
+struct Shared {
+    server: ResourceServer,
+    public_url: PublicUrl,
+    challenge: HeaderValue,
+    /// By the digest of the token. An entry tells whose key and grant it is, never that it is still live.
+    tokens: Cache<[u8; 32], Arc<ActiveToken>>,
+    reads: ReplayMemory,
+    settler: Settler,
+}
+
+/// Someone who has proved that they hold a token's key. The token may have been revoked since it was cached, so a
+/// caller ends in [`Guard::reserve`] or [`Guard::refuse`], which both find out.
+pub struct Caller {
+    token: Secret,
+    active: Arc<ActiveToken>,
+    from_cache: bool,
+    proof: VerifiedKey,
+    idempotency_key: Option<String>,
+}
+
+impl Caller {
+    /// What introspection said of the token, possibly on an earlier call.
+    pub fn token(&self) -> &ActiveToken {
+        &self.active
+    }
+}
+
+impl Guard {
+    /// `public_url` is where callers reach this service. Signatures are checked against its origin.
+    pub fn new(server: ResourceServer, public_url: PublicUrl) -> Self {
+        // RFC 9635 §9.1
+        let challenge = HeaderValue::try_from(format!("GNAP as_uri=\"{}\"", server.grant_endpoint()))
+            .unwrap_or(HeaderValue::from_static("GNAP"));
+        Self(Arc::new(Shared {
+            settler: Settler::new(server.clone()),
+            server,
+            public_url,
+            challenge,
+            tokens: Cache::new(CACHED_TOKENS),
+            reads: ReplayMemory::new(REMEMBERED_READS),
+        }))
+    }
+
+    /// Verifies the key proof of a call. Only a token's first call costs an introspection.
+    pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<Caller, Refusal> {
+        self.verify(request, body, true).await
+    }
+
+    /// Checks a request that reserves nothing, such as a listing. The token is live as of now.
+    pub async fn inspect(&self, request: &Parts, body: &[u8]) -> Result<Arc<ActiveToken>, Refusal> {
+        let caller = self.verify(request, body, false).await?;
+        match self.0.reads.admit(&caller.proof, OffsetDateTime::now_utc()) {
+            Ok(()) => Ok(caller.active),
+            Err(error @ proof::ReplayError::Replayed) => Err(Refusal::new(RefusalCode::DuplicateCall, error)),
+            Err(error) => Err(Refusal::new(RefusalCode::IntrospectionFailed, error)),
+        }
+    }
+
+    /// The answer for a call that the resource server itself turns down: `refusal`, unless the token is dead.
+    pub async fn refuse(&self, caller: Caller, refusal: Refusal) -> Refusal {
+        if !caller.from_cache {
+            return refusal;
+        }
+        self.introspect(caller.token.expose()).await.err().unwrap_or(refusal)
+    }
+
+    /// Has the authorization server check the token and the call, and charge the allowance.
+    pub async fn reserve(&self, caller: Caller, call: Call) -> Result<ReservedCall, Refusal> {
+        let Caller { token, active, proof, idempotency_key, .. } = caller;
+        let Some((first, others)) = proof.replay_ids().split_first() else {
+            return Err(Refusal::new(RefusalCode::InvalidSignature, "the request has no signature"));
+        };
+        let mut request = Reserve {
+            resource_server: self.0.server.reference(),
+            access_token: token,
+            reservation: String::new(),
+            proof_id: String::new(),
+            idempotency_key: None,
+            operation: call.operation,
+            arguments: call.arguments,
+        };
+        // A reservation consumes one proof. Any further signature is spent on a reservation that is released at once,
+        // or the request would work again with the first signature stripped.
+        let mut refusals = Vec::new();
+        for other in others {
+            refusals.extend(self.spend(&mut request, other).await.err());
+        }
+        if !refusals.is_empty() {
+            refusals.extend(self.spend(&mut request, first).await.err());
+        }
+        // A replay is told so, and not invited to ask for more access.
+        if let Some(refusal) = refusals.into_iter().max_by_key(|refusal| refusal.code == RefusalCode::DuplicateCall) {
+            return Err(refusal);
+        }
+        request.idempotency_key = idempotency_key;
+        let (ticket, amount_reserved) = self.submit(&mut request, first).await?;
+        let call = Call { operation: request.operation, arguments: request.arguments };
+        Ok(ReservedCall::new(ticket, call, active, request.idempotency_key, amount_reserved))
+    }
+
+    /// Waits until every reservation is settled with the authorization server, for `patience` at most. Call it before
+    /// the process exits.
+    pub async fn flush(&self, patience: Duration) {
+        self.0.settler.flush(patience).await;
+    }
+
+    /// The HTTP answer for a refusal.
+    pub fn response(&self, refusal: &Refusal) -> Response<Full<Bytes>> {
+        refusal.to_response(&self.0.challenge)
+    }
+
+    async fn verify(&self, request: &Parts, body: &[u8], use_cache: bool) -> Result<Caller, Refusal> {
+        let target_uri = self.0.public_url.target_uri(&request.uri);
+        let signed =
+            SignedRequest { method: &request.method, target_uri: &target_uri, headers: &request.headers, body };
+        let token = signed
+            .gnap_token()
+            .map_err(|error| Refusal::new(RefusalCode::InvalidToken, error))?
+            .ok_or_else(|| Refusal::new(RefusalCode::InvalidToken, "send a token as `Authorization: GNAP <token>`"))?;
+        let cached = use_cache.then(|| self.0.tokens.get(&proof::sha256(token.as_bytes()))).flatten();
+        let from_cache = cached.is_some();
+        let active = match cached {
+            Some(active) => active,
+            None => self.introspect(token).await?,
+        };
+        let proof = match signed.verify(&active.key, OffsetDateTime::now_utc(), MAX_CLOCK_SKEW) {
+            Ok(proof) => proof,
+            Err(error) => {
+                if from_cache {
+                    self.introspect(token).await?;
+                }
+                return Err(Refusal::new(RefusalCode::InvalidSignature, error));
+            }
+        };
+        let idempotency_key = proof.covers(IDEMPOTENCY_KEY).then(|| {
+            let lines: Vec<_> = request.headers.get_all(IDEMPOTENCY_KEY).iter().map(HeaderValue::as_bytes).collect();
+            // Joined as the signature joins them (RFC 9421 §2.1).
+            proof::digest(&lines.join(&b", "[..]))
+        });
+        Ok(Caller { token: Secret::new(token), active, from_cache, proof, idempotency_key })
+    }
+
+    async fn introspect(&self, token: &str) -> Result<Arc<ActiveToken>, Refusal> {
+        let digest = proof::sha256(token.as_bytes());
+        let answer = tokio::time::timeout(SERVER_TIMEOUT, self.0.server.introspect(token, None)).await;
+        let Some(active) = answer.map_err(unavailable)?.map_err(unavailable)? else {
+            self.0.tokens.remove(&digest);
+            return Err(Refusal::new(
+                RefusalCode::InvalidToken,
+                "the token is expired, revoked or not for this service",
+            ));
+        };
+        let active = Arc::new(active);
+        self.0.tokens.insert(digest, Arc::clone(&active));
+        Ok(active)
+    }
+
+    async fn spend(&self, request: &mut Reserve, proof: &ReplayId) -> Result<(), Refusal> {
+        let (ticket, _) = self.submit(request, proof).await?;
+        ticket.settle(Outcome::Released, Default::default()).await;
+        Ok(())
+    }
+
+    async fn submit(&self, request: &mut Reserve, proof: &ReplayId) -> Result<(Ticket, bool), Refusal> {
+        // Held from before the request leaves, so that the reservation is released if its answer is never read.
+        let ticket = Ticket::unanswered(&self.0.settler);
+        ticket.reservation().clone_into(&mut request.reservation);
+        request.proof_id = proof.to_string();
+        match tokio::time::timeout(SERVER_TIMEOUT, self.0.server.reserve(request)).await.map_err(unavailable)? {
+            Ok(ReserveDecision::Allow { amount_reserved }) => Ok((ticket.allowed(), amount_reserved)),
+            Ok(ReserveDecision::Deny(denial)) => {
+                ticket.denied();
+                Err(denial.into())
+            }
+            Err(error) => Err(match invalid_request(&error) {
+                Some(description) => {
+                    ticket.denied();
+                    Refusal::invalid_request(description)
+                }
+                None => unavailable(error),
+            }),
+        }
+    }
+}
+
+/// The server's reason, if it refused the content of a request, which no retry will mend.
+pub(super) fn invalid_request(error: &ClientError) -> Option<&str> {
+    match error {
+        ClientError::Gnap { error, .. } if error.code == ErrorCode::InvalidRequest => Some(&error.description),
+        _ => None,
+    }
+}
+
+fn unavailable(error: impl Display) -> Refusal {
+    tracing::warn!(%error, "the authorization server could not be asked");
+    Refusal::new(RefusalCode::IntrospectionFailed, "the authorization server could not be asked, and nothing ran")
+}

@@ -1,0 +1,153 @@
+//! The answer to a call that did not succeed.
+
+use std::fmt;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderValue, Response, StatusCode};
+use http_body_util::Full;
+use serde::{Deserialize, Serialize};
+
+use crate::authority::Right;
+use crate::protocol::{CallDenial, DenialCode, Outcome, ReservationState};
+
+/// Descriptions quote the call or the service, so they are cut to this many bytes.
+const MAX_DESCRIPTION_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalCode {
+    InvalidRequest,
+    InvalidToken,
+    InvalidSignature,
+    InsufficientAccess,
+    CeilingReached,
+    UnknownOperation,
+    NotFound,
+    DuplicateCall,
+    OperationFailed,
+    /// The authorization server could not be asked, and nothing ran.
+    IntrospectionFailed,
+    #[serde(other)]
+    Unrecognized,
+}
+
+/// What a failed call did at the service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    /// Nothing, and it is not counted.
+    None,
+    /// It ran and failed, and is counted.
+    Failed,
+    /// It may have taken effect. It is counted, and cannot be repeated until someone reconciles it.
+    Unknown,
+}
+
+impl Effect {
+    pub fn outcome(self) -> Outcome {
+        match self {
+            Self::None => Outcome::Released,
+            Self::Failed => Outcome::Used,
+            Self::Unknown => Outcome::Unknown,
+        }
+    }
+}
+
+/// The `error` member of an answer.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{code}: {description}")]
+pub struct Refusal {
+    pub code: RefusalCode,
+    #[serde(default)]
+    pub description: String,
+    /// What to ask the owner for, to make this very call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required_access: Option<Vec<Right>>,
+    /// The state of the call that this one repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<ReservationState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+    /// The HTTP status that the service answered with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_status: Option<u16>,
+    #[serde(skip)]
+    status: Option<StatusCode>,
+}
+
+impl Refusal {
+    pub fn new(code: RefusalCode, description: impl fmt::Display) -> Self {
+        let mut description = description.to_string();
+        if description.len() > MAX_DESCRIPTION_BYTES {
+            description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES));
+            description.push('…');
+        }
+        Self { code, description, required_access: None, state: None, effect: None, service_status: None, status: None }
+    }
+
+    pub fn invalid_request(description: impl fmt::Display) -> Self {
+        Self::new(RefusalCode::InvalidRequest, description)
+    }
+
+    pub fn operation_failed(effect: Effect, description: impl fmt::Display) -> Self {
+        Self { effect: Some(effect), ..Self::new(RefusalCode::OperationFailed, description) }
+    }
+
+    pub(crate) fn with_status(self, status: StatusCode) -> Self {
+        Self { status: Some(status), ..self }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.status.unwrap_or(match self.code {
+            RefusalCode::InvalidRequest | RefusalCode::Unrecognized => StatusCode::BAD_REQUEST,
+            RefusalCode::InvalidToken | RefusalCode::InvalidSignature => StatusCode::UNAUTHORIZED,
+            RefusalCode::InsufficientAccess | RefusalCode::CeilingReached => StatusCode::FORBIDDEN,
+            RefusalCode::UnknownOperation | RefusalCode::NotFound => StatusCode::NOT_FOUND,
+            RefusalCode::DuplicateCall => StatusCode::CONFLICT,
+            RefusalCode::OperationFailed => StatusCode::BAD_GATEWAY,
+            RefusalCode::IntrospectionFailed => StatusCode::SERVICE_UNAVAILABLE,
+        })
+    }
+
+    pub(super) fn to_response(&self, challenge: &HeaderValue) -> Response<Full<Bytes>> {
+        #[derive(Serialize)]
+        struct Body<'a> {
+            error: &'a Refusal,
+        }
+        let body = serde_json::to_vec(&Body { error: self }).unwrap_or_default();
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = self.status();
+        let headers = response.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if self.status() == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, challenge.clone());
+        }
+        response
+    }
+}
+
+impl From<CallDenial> for Refusal {
+    fn from(denial: CallDenial) -> Self {
+        let code = match denial.code {
+            DenialCode::InvalidToken => RefusalCode::InvalidToken,
+            DenialCode::InsufficientAccess => RefusalCode::InsufficientAccess,
+            DenialCode::CeilingReached => RefusalCode::CeilingReached,
+            DenialCode::DuplicateCall => RefusalCode::DuplicateCall,
+        };
+        Self { required_access: denial.required_access, state: denial.state, ..Self::new(code, denial.description) }
+    }
+}
+
+impl fmt::Display for RefusalCode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,153 @@
+//! Sends settlements in batches, and again until the authorization server has them.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::guard::{SERVER_TIMEOUT, invalid_request};
+use crate::client::ResourceServer;
+use crate::protocol::{MAX_SETTLEMENTS, ReservationState, Settlement, SettlementState};
+
+/// How long settlements gather. No caller waits for this.
+const GATHER: Duration = Duration::from_millis(20);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+/// A release can overtake the reservation whose answer was lost, so it is repeated this long after the request left.
+const OVERTAKING: Duration = Duration::from_secs(SERVER_TIMEOUT.as_secs() + 5);
+/// While the server is down, every refused call adds a release of a reservation that probably does not exist.
+const MAX_QUEUED_GUESSES: usize = 10_000;
+
+#[derive(Clone)]
+pub(super) struct Settler(Arc<Shared>);
+
+struct Shared {
+    server: ResourceServer,
+    queue: Mutex<Queue>,
+    /// Each [`Open`] holds a receiver, so the channel is closed exactly when nothing is open.
+    open: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Open>,
+    draining: bool,
+}
+
+/// A reservation whose settlement the server does not have yet.
+pub(super) struct Open {
+    pub(super) settlement: Settlement,
+    /// Set while it is not known whether the reservation was made.
+    pub(super) unanswered_since: Option<Instant>,
+    counted: Option<watch::Receiver<()>>,
+}
+
+pub(super) enum NotSettled {
+    /// The server will never take this request.
+    Refused,
+    Unreachable,
+}
+
+impl Settler {
+    pub(super) fn new(server: ResourceServer) -> Self {
+        Self(Arc::new(Shared { server, queue: Mutex::default(), open: watch::Sender::new(()) }))
+    }
+
+    pub(super) fn open(&self, settlement: Settlement) -> Open {
+        Open { settlement, unanswered_since: Some(Instant::now()), counted: Some(self.0.open.subscribe()) }
+    }
+
+    pub(super) fn enqueue(&self, open: Open) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let mut queue = self.0.queue.lock();
+        if open.unanswered_since.is_some() && queue.waiting.len() >= MAX_QUEUED_GUESSES {
+            return;
+        }
+        queue.waiting.push_back(open);
+        let idle = !std::mem::replace(&mut queue.draining, true);
+        drop(queue);
+        if idle {
+            runtime.spawn(self.clone().drain());
+        }
+    }
+
+    pub(super) async fn flush(&self, patience: Duration) {
+        if timeout(patience, self.0.open.closed()).await.is_err() {
+            let calls = self.0.open.receiver_count();
+            tracing::warn!(calls, "some calls are not settled; the authorization server will count them as unknown");
+        }
+    }
+
+    pub(super) async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, NotSettled> {
+        match timeout(SERVER_TIMEOUT, self.0.server.settle(settlements)).await {
+            Ok(Ok(states)) => Ok(states),
+            Ok(Err(error)) => {
+                tracing::warn!(%error, calls = settlements.len(), "could not settle");
+                Err(if invalid_request(&error).is_some() { NotSettled::Refused } else { NotSettled::Unreachable })
+            }
+            Err(_) => {
+                tracing::warn!(calls = settlements.len(), "could not settle: the server did not answer in time");
+                Err(NotSettled::Unreachable)
+            }
+        }
+    }
+
+    async fn drain(self) {
+        let mut pause = GATHER;
+        loop {
+            sleep(pause).await;
+            let waiting = {
+                let mut queue = self.0.queue.lock();
+                queue.draining = !queue.waiting.is_empty();
+                if !queue.draining {
+                    return;
+                }
+                std::mem::take(&mut queue.waiting)
+            };
+            let again = self.deliver(waiting.into()).await;
+            pause = if again.is_empty() { GATHER } else { (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY) };
+            self.0.queue.lock().waiting.extend(again);
+        }
+    }
+
+    /// Returns what must be sent again.
+    async fn deliver(&self, waiting: Vec<Open>) -> Vec<Open> {
+        let (mut batches, mut again) = (vec![waiting], Vec::new());
+        while let Some(mut batch) = batches.pop() {
+            if batch.len() > MAX_SETTLEMENTS {
+                let last = batch.split_off(batch.len() - MAX_SETTLEMENTS);
+                batches.extend([batch, last]);
+                continue;
+            }
+            let settlements: Vec<_> = batch.iter().map(|open| open.settlement.clone()).collect();
+            match self.send(&settlements).await {
+                Ok(states) => again.extend(overtaken(batch, &states)),
+                Err(NotSettled::Unreachable) => again.extend(batch.into_iter().chain(batches.drain(..).flatten())),
+                // Halving finds the settlement at fault, and lets its neighbours through.
+                Err(NotSettled::Refused) if batch.len() > 1 => {
+                    let half = batch.split_off(batch.len() / 2);
+                    batches.extend([batch, half]);
+                }
+                Err(NotSettled::Refused) => {}
+            }
+        }
+        again
+    }
+}
+
+fn overtaken(batch: Vec<Open>, states: &[SettlementState]) -> impl Iterator<Item = Open> {
+    let missing: HashSet<&str> = states
+        .iter()
+        .filter(|settled| settled.state == ReservationState::NotFound)
+        .map(|settled| settled.reservation.as_str())
+        .collect();
+    batch.into_iter().filter_map(move |mut open| {
+        let may_yet_arrive = open.unanswered_since.is_some_and(|since| since.elapsed() < OVERTAKING);
+        // A guess does not hold up a shutdown.
+        open.counted = None;
+        (may_yet_arrive && missing.contains(open.settlement.reservation.as_str())).then_some(open)
+    })
+}
