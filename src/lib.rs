@@ -6,6 +6,8 @@ pub mod authority;
 pub mod cli;
 #[cfg(feature = "client")]
 pub mod client;
+#[cfg(feature = "gateway")]
+pub mod gateway;
 
 pub mod proof;
 

@@ -1,0 +1,84 @@
+//! `gateway.toml`. Each connector and the policy keep their own part.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::http::HttpConfig;
+use super::policy::PolicyConfig;
+use crate::client::ResourceServer;
+use crate::files::{self, FileError};
+use crate::listen::PublicUrl;
+use crate::public_url::is_loopback;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Config {
+    #[serde(default = "default_listen")]
+    pub listen: SocketAddr,
+    pub public_url: PublicUrl,
+    pub authorization_server: ServerConfig,
+    #[serde(default)]
+    pub http: Vec<HttpConfig>,
+    #[serde(default)]
+    pub policy: BTreeMap<String, PolicyConfig>,
+}
+
+fn default_listen() -> SocketAddr {
+    (Ipv4Addr::LOCALHOST, 4401).into()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ServerConfig {
+    grant_endpoint: url::Url,
+    id: String,
+    key: PathBuf,
+}
+
+impl ServerConfig {
+    pub fn connect(self, folder: &Path) -> Result<ResourceServer, ConfigError> {
+        require_tls(&self.grant_endpoint).within("authorization_server.grant_endpoint")?;
+        let key = files::read_private_key(&folder.join(self.key)).within("authorization_server.key")?;
+        Ok(ResourceServer::new(self.grant_endpoint, self.id, key))
+    }
+}
+
+/// For URLs whose answers decide what runs, or are credentials.
+pub(super) fn require_tls(url: &url::Url) -> Result<(), ConfigError> {
+    if url.scheme() == "https" || url.scheme() == "http" && is_loopback(url) {
+        return Ok(());
+    }
+    Err(ConfigError::new("it must start with https://, or with http:// for localhost"))
+}
+
+/// A fault in the configuration, with the way to where it stands.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(cause: impl Display) -> Self {
+        Self(cause.to_string())
+    }
+}
+
+impl From<FileError> for ConfigError {
+    fn from(error: FileError) -> Self {
+        Self::new(error)
+    }
+}
+
+pub(super) trait Within<T> {
+    /// Says where in the configuration an error arose.
+    fn within(self, place: impl Display) -> Result<T, ConfigError>;
+}
+
+impl<T, E: Display> Within<T> for Result<T, E> {
+    fn within(self, place: impl Display) -> Result<T, ConfigError> {
+        self.map_err(|cause| ConfigError(format!("{place}: {cause}")))
+    }
+}

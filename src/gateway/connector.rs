@@ -1,0 +1,63 @@
+//! What the gateway needs of a kind of service.
+//!
+//! A call goes through [`Tool::prepare`], the policy, the reservation and [`Prepared::send`], in that order.
+
+use std::pin::Pin;
+
+use serde_json::Value;
+
+use super::schema::Schema;
+use crate::authority::Call;
+use crate::client::layer::{Caller, Effect, Refusal, ReservedCall};
+
+pub(super) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+/// One thing that agents can call.
+pub(super) struct Operation {
+    pub title: Option<String>,
+    pub description: Option<String>,
+    pub read_only: bool,
+    pub schema: Schema,
+    pub tool: Box<dyn Tool>,
+}
+
+pub(super) trait Tool: Send + Sync {
+    /// Builds the request for a call that fits the schema, with no effect on the service and no credential.
+    ///
+    /// A tool may rewrite arguments into the form that it will act on. What it leaves in `call` is what gets checked.
+    fn prepare<'a>(&'a self, call: &mut Call, caller: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal>;
+}
+
+/// A request that lacks only its credential.
+pub(super) trait Prepared: Send {
+    /// Sends it, once. Neither the result nor the failure may hold the credential.
+    fn send<'a>(self: Box<Self>, reserved: &'a ReservedCall) -> BoxFuture<'a, Result<Value, Failure>>
+    where
+        Self: 'a;
+}
+
+pub(super) struct Failure {
+    /// Whether the request may have changed something, were it a kind that does.
+    pub may_have_run: bool,
+    /// For the agent.
+    pub description: String,
+    pub service_status: Option<u16>,
+}
+
+impl Failure {
+    pub fn not_sent(description: impl Into<String>) -> Self {
+        Self { may_have_run: false, description: description.into(), service_status: None }
+    }
+
+    pub fn uncertain(description: impl Into<String>) -> Self {
+        Self { may_have_run: true, description: description.into(), service_status: None }
+    }
+
+    pub fn effect(&self, read_only: bool) -> Effect {
+        match (self.may_have_run, read_only) {
+            (false, _) => Effect::None,
+            (true, true) => Effect::Failed,
+            (true, false) => Effect::Unknown,
+        }
+    }
+}

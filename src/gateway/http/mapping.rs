@@ -1,0 +1,252 @@
+//! Where each argument of a call goes in an HTTP request.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use http::Method;
+use percent_encoding::utf8_percent_encode;
+use rust_decimal::Decimal;
+use serde::Deserialize;
+use serde_json::{Map, Number, Value};
+use url::Url;
+
+use super::path::PathTemplate;
+use crate::client::call::URL_ENCODED;
+use crate::client::layer::MAX_CALL_BYTES;
+
+const MAX_URL_BYTES: usize = 16 * 1024;
+
+pub(in crate::gateway) struct Mapping {
+    pub method: Method,
+    pub path: PathTemplate,
+    pub query: Vec<QueryMember>,
+    pub body: BodyMapping,
+    pub body_format: BodyFormat,
+}
+
+pub(in crate::gateway) struct QueryMember {
+    pub name: String,
+    /// What joins an array's items into one member. Without it, the member is repeated.
+    pub delimiter: Option<char>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a list of argument names, or the name of the one argument that is the whole body")]
+pub(in crate::gateway) enum BodyMapping {
+    /// An object of these arguments. With none, there is no body.
+    Members(Vec<String>),
+    Whole(String),
+}
+
+impl Default for BodyMapping {
+    fn default() -> Self {
+        Self::Members(Vec::new())
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(in crate::gateway) enum BodyFormat {
+    #[default]
+    Json,
+    Form,
+}
+
+impl BodyFormat {
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Form => "application/x-www-form-urlencoded",
+        }
+    }
+}
+
+type Arguments = Map<String, Value>;
+
+/// Errors are sentences for the agent.
+impl Mapping {
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        let body = match &self.body {
+            BodyMapping::Members(names) => names.as_slice(),
+            BodyMapping::Whole(name) => std::slice::from_ref(name),
+        };
+        let query = self.query.iter().map(|member| member.name.as_str());
+        self.path.arguments().chain(query).chain(body.iter().map(String::as_str))
+    }
+
+    /// An argument that was checked and then dropped would make the call another than the one allowed.
+    pub(super) fn check_all_mapped(&self, arguments: &Arguments) -> Result<(), String> {
+        match arguments.keys().find(|name| !self.arguments().any(|mapped| mapped == *name)) {
+            Some(unmapped) => Err(format!("the operation has no argument {unmapped:?}")),
+            None => Ok(()),
+        }
+    }
+
+    /// `base` has no trailing slash.
+    pub(super) fn url(&self, base: &str, arguments: &Arguments) -> Result<Url, String> {
+        let mut text = base.to_owned();
+        self.path.expand(&mut text, |name| {
+            scalar_text(name, arguments.get(name).ok_or_else(|| format!("the argument `{name}` is missing"))?)
+        })?;
+        let mut query = String::new();
+        for QueryMember { name, delimiter } in &self.query {
+            if let Some(value) = arguments.get(name) {
+                append_member(&mut query, name, value, *delimiter, MAX_URL_BYTES)?;
+            }
+        }
+        if !query.is_empty() {
+            text.extend(["?", &query]);
+        }
+        if text.len() > MAX_URL_BYTES {
+            return Err(format!("the arguments make a URL of more than {MAX_URL_BYTES} bytes"));
+        }
+        // If parsing changes anything, what would be sent is not what was built.
+        Url::parse(&text)
+            .ok()
+            .filter(|url| url.as_str() == text)
+            .ok_or_else(|| "the arguments make no safe URL".to_owned())
+    }
+
+    pub(super) fn body(&self, arguments: &Arguments) -> Result<Option<Vec<u8>>, String> {
+        match (&self.body, self.body_format) {
+            (BodyMapping::Members(names), _) if names.is_empty() => Ok(None),
+            (BodyMapping::Members(names), format) => {
+                let members: BTreeMap<_, _> = names.iter().filter_map(|name| arguments.get_key_value(name)).collect();
+                match format {
+                    BodyFormat::Json => to_json(&members),
+                    BodyFormat::Form => to_form(members),
+                }
+            }
+            (BodyMapping::Whole(name), format) => match (arguments.get(name), format) {
+                (None, _) => Ok(None),
+                (Some(value), BodyFormat::Json) => to_json(value),
+                (Some(Value::Object(members)), BodyFormat::Form) => to_form(members),
+                (Some(_), BodyFormat::Form) => Err(format!("`{name}` must be an object")),
+            },
+        }
+    }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<Option<Vec<u8>>, String> {
+    serde_json::to_vec(value).map(Some).map_err(|error| error.to_string())
+}
+
+fn to_form<'a>(members: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Result<Option<Vec<u8>>, String> {
+    let mut form = String::new();
+    for (name, value) in members {
+        // Encoding triples a call at most; only a long name, repeated for an array's items, makes more of it.
+        append_member(&mut form, name, value, None, 4 * MAX_CALL_BYTES)?;
+    }
+    Ok(Some(form.into_bytes()))
+}
+
+fn append_member(
+    form: &mut String,
+    name: &str,
+    value: &Value,
+    delimiter: Option<char>,
+    limit: usize,
+) -> Result<(), String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    if items.is_empty() {
+        // It would vanish, and the service's default for a missing member may be "all of them".
+        return Err(format!("`{name}` may not be an empty array"));
+    }
+    for (index, item) in items.iter().enumerate() {
+        let text = scalar_text(name, item)?;
+        match delimiter {
+            Some(delimiter) if text.contains(delimiter) => {
+                return Err(format!("an item of `{name}` may not hold {delimiter:?}, which separates the items"));
+            }
+            Some(',') if index > 0 => form.push(','),
+            Some(delimiter) if index > 0 => form.extend(utf8_percent_encode(&delimiter.to_string(), URL_ENCODED)),
+            _ => {
+                form.push_str(if form.is_empty() { "" } else { "&" });
+                form.extend(utf8_percent_encode(name, URL_ENCODED));
+                form.push('=');
+            }
+        }
+        form.extend(utf8_percent_encode(&text, URL_ENCODED));
+        if form.len() > limit {
+            return Err(format!("`{name}` is too long: the encoded arguments may be {limit} bytes at most"));
+        }
+    }
+    Ok(())
+}
+
+fn scalar_text<'a>(name: &str, value: &'a Value) -> Result<Cow<'a, str>, String> {
+    match value {
+        Value::String(text) => Ok(text.into()),
+        Value::Bool(flag) => Ok(flag.to_string().into()),
+        Value::Number(number) => {
+            plain_digits(number).map(Cow::Owned).ok_or_else(|| format!("`{name}` has too many digits"))
+        }
+        _ => Err(format!("`{name}` is sent as text, so it must be a string, a number or a boolean")),
+    }
+}
+
+/// A grant for `100` covers `1e2`, which a service that parses text might read as 1.
+fn plain_digits(number: &Number) -> Option<String> {
+    let text = number.as_str();
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let mut value = Decimal::from_str_exact(digits).ok()?.normalize();
+    let scale = i64::from(value.scale()) - i64::from(exponent.parse::<i16>().ok()?);
+    let zeros = 10_i128.checked_pow(u32::try_from(-scale).unwrap_or(0))?;
+    value = Decimal::try_from_i128_with_scale(value.mantissa().checked_mul(zeros)?, u32::try_from(scale).unwrap_or(0))
+        .ok()?;
+    Some(value.normalize().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::percent_decode_str;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use serde_json::json;
+
+    use super::*;
+
+    fn url_for(arguments: Value) -> Result<Url, String> {
+        let mapping = Mapping {
+            method: Method::GET,
+            path: PathTemplate::parse("/repos/{+many}/issues/{one}/end").unwrap(),
+            query: vec![QueryMember { name: "q".to_owned(), delimiter: None }],
+            body: BodyMapping::default(),
+            body_format: BodyFormat::Json,
+        };
+        mapping.url("https://api.example/v1", arguments.as_object().unwrap())
+    }
+
+    fn tricky_text() -> impl Strategy<Value = String> {
+        let pieces =
+            ["a", "b", "é", ".", "..", "/", "\\", "?", "#", "&", "=", "@", ":", ";", "%", "%2e", "%2F", " ", "\n"];
+        prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..5).prop_map(|pieces| pieces.concat())
+    }
+
+    proptest! {
+        #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn an_argument_stays_where_it_is_mapped(many in tricky_text(), one in tricky_text(), q in tricky_text()) {
+            let Ok(url) = url_for(json!({"many": many, "one": one, "q": q})) else { return Ok(()) };
+            let segments: Vec<_> =
+                url.path_segments().unwrap().map(|segment| percent_decode_str(segment).decode_utf8().unwrap()).collect();
+            let expected: Vec<_> = ["v1", "repos"].into_iter().chain(many.split('/')).chain(["issues", &one, "end"]).collect();
+            prop_assert_eq!(&segments, &expected);
+            prop_assert!(!segments.join("/").split(['/', '\\']).any(|segment| segment == ".."));
+            prop_assert_eq!(url.origin().ascii_serialization(), "https://api.example");
+            prop_assert_eq!(url.query_pairs().collect::<Vec<_>>(), [("q".into(), q.as_str().into())]);
+            prop_assert_eq!(url.fragment(), None);
+        }
+    }
+
+    #[test]
+    fn equal_numbers_are_spelled_alike() {
+        for (written, sent) in [("1e2", "100"), ("100.00", "100"), ("-0", "0"), ("1.50", "1.5"), ("1500E-3", "1.5")] {
+            assert_eq!(plain_digits(&written.parse().unwrap()).as_deref(), Some(sent));
+        }
+        for written in ["1e400", "1e-400", "1e99999999999999999999", "0.12345678901234567890123456789012"] {
+            assert_eq!(plain_digits(&written.parse().unwrap()), None);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Path templates, which no argument can leave.
+
+use std::borrow::Cow;
+
+use percent_encoding::{percent_decode, utf8_percent_encode};
+
+use crate::client::call::URL_ENCODED;
+use crate::gateway::config::ConfigError;
+
+/// How many times over a value may look percent-encoded.
+const MAX_DECODINGS: usize = 4;
+
+/// Such as `/repos/{+repository}/issues/{issue}`.
+pub(in crate::gateway) struct PathTemplate(Vec<Part>);
+
+enum Part {
+    Literal(String),
+    Argument { name: String, spans_segments: bool },
+}
+
+impl PathTemplate {
+    pub fn parse(template: &str) -> Result<Self, ConfigError> {
+        let invalid = |cause: &str| ConfigError::new(format!("the path {template:?} {cause}"));
+        if !template.starts_with('/') {
+            return Err(invalid("must start with a slash"));
+        }
+        if template.split('/').any(|segment| matches!(segment, "." | "..")) {
+            return Err(invalid("has a `.` or `..` segment"));
+        }
+        let (mut parts, mut rest) = (Vec::new(), template);
+        while !rest.is_empty() {
+            let (literal, placeholder) = rest.split_at(rest.find('{').unwrap_or(rest.len()));
+            if let Some(bad) =
+                literal.chars().find(|c| !c.is_ascii_alphanumeric() && !"/-._~!$&'()*+,;=:@%".contains(*c))
+            {
+                return Err(invalid(&format!("may not hold {bad:?}")));
+            }
+            parts.push(Part::Literal(literal.to_owned()));
+            let Some(placeholder) = placeholder.strip_prefix('{') else { break };
+            let (inside, after) = placeholder.split_once('}').ok_or_else(|| invalid("has a `{` with no `}`"))?;
+            let name = inside.strip_prefix('+').unwrap_or(inside);
+            if name.is_empty() || name.contains(['{', '/']) {
+                return Err(invalid("must name an argument between `{` and `}`"));
+            }
+            parts.push(Part::Argument { name: name.to_owned(), spans_segments: name != inside });
+            rest = after;
+        }
+        Ok(Self(parts))
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Literal(_) => None,
+            Part::Argument { name, .. } => Some(name.as_str()),
+        })
+    }
+
+    /// Appends the path to `url`. The error is a sentence for the agent.
+    pub(super) fn expand<'a>(
+        &self,
+        url: &mut String,
+        text_of: impl Fn(&str) -> Result<Cow<'a, str>, String>,
+    ) -> Result<(), String> {
+        for part in &self.0 {
+            match part {
+                Part::Literal(literal) => url.push_str(literal),
+                Part::Argument { name, spans_segments } => {
+                    let text = text_of(name)?;
+                    check(&text).map_err(|cause| format!("`{name}` goes in a URL's path, so it may not {cause}"))?;
+                    for (index, segment) in text.split(|c| *spans_segments && c == '/').enumerate() {
+                        if segment.is_empty() {
+                            return Err(format!("`{name}` may not start or end with a slash, or hold two in a row"));
+                        }
+                        url.push_str(if index == 0 { "" } else { "/" });
+                        url.extend(utf8_percent_encode(segment, URL_ENCODED));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Encoding is not enough: services and their proxies decode a path, some more than once, before they resolve it.
+fn check(text: &str) -> Result<(), &'static str> {
+    if text.is_empty() {
+        return Err("be empty");
+    }
+    let mut reading = text.as_bytes().to_vec();
+    for _ in 0..MAX_DECODINGS {
+        if reading.iter().any(u8::is_ascii_control) {
+            return Err("hold control characters");
+        }
+        if reading.split(|byte| b"/\\".contains(byte)).any(is_dot_segment) {
+            return Err("hold a `.` or `..` segment");
+        }
+        let decoded: Vec<u8> = percent_decode(&reading).collect();
+        if decoded == reading {
+            return Ok(());
+        }
+        reading = decoded;
+    }
+    Err("be percent-encoded many times over")
+}
+
+/// Servlet containers drop `;parameters` from a segment, and Windows its trailing spaces.
+fn is_dot_segment(segment: &[u8]) -> bool {
+    let name = segment.split(|byte| b";?#".contains(byte)).next().unwrap_or_default();
+    matches!(name.trim_ascii(), b"." | b"..")
+}

@@ -1,0 +1,60 @@
+//! How the gateway talks to services: once, to the configured address, with a bounded answer.
+
+use std::error::Error;
+use std::time::Duration;
+
+use url::Url;
+
+use crate::gateway::config::ConfigError;
+use crate::public_url::is_loopback;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A request that meets a connection as the service closes it has an unknown outcome. Common servers close idle
+/// connections after five seconds.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub(in crate::gateway) fn client(url: &Url, timeout: Duration) -> Result<reqwest::Client, ConfigError> {
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .timeout(timeout)
+        // Shorter than the whole, so that a request that never left is known for one.
+        .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
+        .pool_idle_timeout(IDLE_TIMEOUT);
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" && is_loopback(url) {
+        // Spares reading the system's roots, which a bare container may lack.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().map_err(|error| ConfigError::new(cause(error)))
+}
+
+/// The innermost reason, without the URL.
+pub(in crate::gateway) fn cause(error: reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "it timed out".to_owned();
+    }
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub(in crate::gateway) async fn read(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {
+    // None was asked for, and a credential inside it could not be found.
+    if response.headers().get_all(http::header::CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        return Err("its answer is compressed".to_owned());
+    }
+    let too_large = || format!("its answer is larger than {limit} bytes");
+    let expected = usize::try_from(response.content_length().unwrap_or(0)).ok().filter(|length| *length <= limit);
+    let mut body = Vec::with_capacity(expected.ok_or_else(too_large)?);
+    while let Some(chunk) = response.chunk().await.map_err(cause)? {
+        if body.len() + chunk.len() > limit {
+            return Err(too_large());
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}

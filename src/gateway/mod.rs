@@ -1,0 +1,109 @@
+//! The execution boundary: it holds the credentials, and runs a call only once the authorization server has reserved it.
+
+mod catalog;
+mod config;
+mod connector;
+mod credential;
+mod http;
+mod openapi;
+mod policy;
+mod routes;
+mod schema;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use self::catalog::Catalog;
+use self::config::Config;
+use crate::client::layer::Guard;
+use crate::client::{ClientError, ResourceServer};
+use crate::files::{self, FileError};
+use crate::listen::{self, PublicUrl};
+
+const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
+const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
+/// Announcing again mends a server that was set up anew.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(600);
+/// At shutdown, how long settlements get once the last call has ended.
+const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A gateway, loaded from its `gateway.toml`. It needs the authorization server only once calls arrive.
+pub struct Gateway {
+    listen: SocketAddr,
+    public_url: PublicUrl,
+    server: ResourceServer,
+    guard: Guard,
+    catalog: Catalog,
+    /// Each call holds a receiver while it runs.
+    running: watch::Sender<()>,
+}
+
+impl Gateway {
+    /// Reads the configuration and everything that it names, and reports the first fault.
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let Config { listen, public_url, authorization_server, http, policy } = files::read_toml(path)?;
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
+        let catalog = Catalog::load(http, policy, folder).map_err(|cause| FileError::new(path, cause))?;
+        let guard = Guard::new(server.clone(), public_url.clone());
+        Ok(Self { listen, public_url, server, guard, catalog, running: watch::Sender::new(()) })
+    }
+
+    pub fn listen_address(&self) -> SocketAddr {
+        self.listen
+    }
+
+    pub fn public_url(&self) -> &PublicUrl {
+        &self.public_url
+    }
+
+    /// The operations that are switched on, in order.
+    pub fn operations(&self) -> impl Iterator<Item = &str> {
+        self.catalog.enabled().map(|(name, _)| name)
+    }
+
+    /// Tells the authorization server the operations' titles and which only read. [`Self::serve`] keeps doing so.
+    pub async fn announce(&self) -> Result<(), ClientError> {
+        self.server.describe_operations(&self.catalog.announcement()).await
+    }
+
+    /// Serves until `shutdown` completes, then finishes the calls in flight and settles them.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> io::Result<()> {
+        let gateway = Arc::new(self);
+        let served = tokio::select! {
+            served = listen::serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
+            never = gateway.keep_announcing() => match never {},
+        };
+        // A call whose agent hung up is still running, though no connection waits for it.
+        gateway.running.closed().await;
+        gateway.guard.flush(SETTLE_PATIENCE).await;
+        served
+    }
+
+    async fn keep_announcing(&self) -> std::convert::Infallible {
+        let mut retry = FIRST_ANNOUNCE_RETRY;
+        loop {
+            let Err(error) = self.announce().await else {
+                tracing::debug!("the authorization server knows this gateway's operations");
+                retry = FIRST_ANNOUNCE_RETRY;
+                tokio::time::sleep(ANNOUNCE_EVERY).await;
+                continue;
+            };
+            if retry == FIRST_ANNOUNCE_RETRY {
+                tracing::warn!(%error, "could not tell the authorization server the operations; will keep trying");
+            }
+            tokio::time::sleep(retry).await;
+            retry = (retry * 2).min(SLOWEST_ANNOUNCE_RETRY);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The gateway's HTTP interface, and the way of one call through it.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{Request, State};
+use axum::http::header::CACHE_CONTROL;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use serde::Serialize;
+use serde_json::Value;
+use time::OffsetDateTime;
+
+use super::Gateway;
+use super::connector::{Operation, Prepared};
+use crate::authority::Call;
+use crate::client::call::{CallResult, Operations};
+use crate::client::layer::{Caller, Effect, Refusal, RefusalCode, read_body, read_call};
+use crate::protocol::Outcome;
+
+pub(super) fn router(gateway: Arc<Gateway>) -> Router {
+    let operations = format!("{}/operations", gateway.public_url.path());
+    Router::new()
+        .route(&operations, get(list))
+        .route(&format!("{operations}/{{name}}"), post(call))
+        .route("/health/live", get(|| async { "ok" }))
+        .route("/health/ready", get(|| async { "ok" }))
+        .fallback(not_found)
+        .method_not_allowed_fallback(not_found)
+        .with_state(gateway)
+}
+
+async fn not_found(State(gateway): State<Arc<Gateway>>) -> Response {
+    let operations = gateway.public_url.join("/operations");
+    let description = format!("this gateway serves GET {operations} and POST {operations}/{{name}}");
+    gateway.answer::<()>(Err(Refusal::new(RefusalCode::NotFound, description)))
+}
+
+async fn list(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let (request, body) = request.into_parts();
+    let listing = async {
+        let token = gateway.guard.inspect(&request, &read_body(body).await?).await?;
+        Ok(Operations {
+            operations: gateway.catalog.listing(&token.access, OffsetDateTime::now_utc()),
+            access: token.access.clone(),
+            remaining: token.remaining.clone(),
+        })
+    };
+    gateway.answer(listing.await)
+}
+
+async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let (request, body) = request.into_parts();
+    let result = async {
+        let body = read_body(body).await?;
+        let (gateway, running) = (Arc::clone(&gateway), gateway.running.subscribe());
+        // In a task of its own, so that an agent that hangs up cancels neither the call nor its settlement.
+        let task = tokio::spawn(async move {
+            let _running = running;
+            gateway.run(request, body).await
+        });
+        task.await.unwrap_or_else(|_| Err(Refusal::operation_failed(Effect::Unknown, "the gateway failed")))
+    };
+    gateway.answer(result.await.map(|result| CallResult { result }))
+}
+
+impl Gateway {
+    fn answer<T: Serialize>(&self, result: Result<T, Refusal>) -> Response {
+        match result {
+            Ok(body) => ([(CACHE_CONTROL, "no-store")], Json(body)).into_response(),
+            Err(refusal) => {
+                tracing::debug!(code = %refusal.code, "refused");
+                self.guard.response(&refusal).into_response()
+            }
+        }
+    }
+
+    async fn run(&self, request: Parts, body: Bytes) -> Result<Value, Refusal> {
+        let caller = self.guard.identify(&request, &body).await?;
+        let checked = read_call(&request, &body).and_then(|call| self.prepare(call, &caller));
+        drop(body);
+        let (call, operation, prepared) = match checked {
+            Ok(checked) => checked,
+            Err(refusal) => return Err(self.guard.refuse(caller, refusal).await),
+        };
+        let reserved = self.guard.reserve(caller, call).await?;
+
+        let started = Instant::now();
+        let result = prepared.send(&reserved).await.map_err(|failure| {
+            let mut refusal = Refusal::operation_failed(failure.effect(operation.read_only), failure.description);
+            refusal.service_status = failure.service_status;
+            refusal
+        });
+        let outcome = result.as_ref().err().and_then(|refusal| refusal.effect).map_or(Outcome::Used, Effect::outcome);
+        reserved.settle(outcome).await;
+
+        let (operation, reservation) = (&reserved.call().operation, reserved.reservation());
+        match outcome {
+            Outcome::Unknown => tracing::warn!(operation, reservation, "the outcome is unknown until it is reconciled"),
+            _ => tracing::debug!(operation, reservation, ?outcome, elapsed = ?started.elapsed(), "called"),
+        }
+        result
+    }
+
+    /// Everything that the gateway can decide alone.
+    fn prepare(&self, mut call: Call, caller: &Caller) -> Result<(Call, &Operation, Box<dyn Prepared + '_>), Refusal> {
+        let entry = self.catalog.get(&call.operation).ok_or_else(|| {
+            Refusal::new(RefusalCode::UnknownOperation, format!("this gateway has no operation {:?}", call.operation))
+        })?;
+        if entry.policy.is_off() {
+            entry.policy.check(&mut call)?;
+        }
+        call.arguments = entry.operation.schema.validate(call.arguments)?;
+        let prepared = entry.operation.tool.prepare(&mut call, caller)?;
+        entry.policy.check(&mut call)?;
+        Ok((call, &entry.operation, prepared))
+    }
+}

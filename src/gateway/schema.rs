@@ -1,0 +1,88 @@
+//! The JSON Schema of an operation's arguments.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use jsonschema::Validator;
+use serde_json::{Map, Value};
+
+use super::config::ConfigError;
+use crate::client::layer::{Effect, Refusal};
+
+/// A schema that refers, as `#/$defs/<name>`, to the definitions that it `uses`.
+#[derive(Clone, Default)]
+pub(super) struct Fragment {
+    pub schema: Value,
+    pub uses: Vec<String>,
+}
+
+/// What the operations of one OpenAPI document share. Each may reach most of it, so none holds a copy until it is called.
+pub(super) type Definitions = Arc<HashMap<String, Fragment>>;
+
+pub(super) struct Schema {
+    root: Fragment,
+    definitions: Definitions,
+    validator: OnceLock<Result<Validator, ConfigError>>,
+}
+
+impl Fragment {
+    /// Finds the faults of this fragment alone.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        let stubs = self.uses.iter().map(|name| (name.clone(), Value::Bool(true))).collect();
+        compile(&self.with_definitions(stubs)).map(drop)
+    }
+
+    fn with_definitions(&self, definitions: Map<String, Value>) -> Value {
+        let mut document = self.schema.clone();
+        if let Some(members) = document.as_object_mut().filter(|_| !definitions.is_empty()) {
+            members.insert("$defs".to_owned(), definitions.into());
+        }
+        document
+    }
+}
+
+impl Schema {
+    pub fn new(root: Fragment, definitions: Definitions) -> Result<Self, ConfigError> {
+        root.check()?;
+        Ok(Self { root, definitions, validator: OnceLock::new() })
+    }
+
+    pub fn has_argument(&self, name: &str) -> bool {
+        self.root.schema.get("properties").is_some_and(|properties| properties.get(name).is_some())
+    }
+
+    /// The schema with every definition that it reaches.
+    pub fn document(&self) -> Value {
+        let mut reached = Map::new();
+        let mut pending: Vec<&String> = self.root.uses.iter().collect();
+        while let Some(name) = pending.pop() {
+            if let Some(definition) = self.definitions.get(name).filter(|_| !reached.contains_key(name)) {
+                reached.insert(name.clone(), definition.schema.clone());
+                pending.extend(&definition.uses);
+            }
+        }
+        self.root.with_definitions(reached)
+    }
+
+    /// Hands the arguments back if they fit.
+    pub fn validate(&self, arguments: Map<String, Value>) -> Result<Map<String, Value>, Refusal> {
+        let validator = self.validator.get_or_init(|| compile(&self.document())).as_ref().map_err(|error| {
+            Refusal::operation_failed(Effect::None, format!("the operation's schema cannot be used: {error}"))
+        })?;
+        let mut arguments = Value::Object(arguments);
+        if let Err(error) = validator.validate(&arguments) {
+            let place = error.instance_path().as_str().trim_start_matches('/');
+            let subject = if place.is_empty() { "the arguments".to_owned() } else { format!("`{place}`") };
+            let reason = error.masked_with(subject);
+            return Err(Refusal::invalid_request(format!("the call does not fit the operation's schema: {reason}")));
+        }
+        Ok(arguments.as_object_mut().map(std::mem::take).unwrap_or_default())
+    }
+}
+
+fn compile(document: &Value) -> Result<Validator, ConfigError> {
+    jsonschema::options().offline().build(document).map_err(|error| match error.instance_path().as_str() {
+        "" => ConfigError::new(error),
+        place => ConfigError::new(format!("at {place}: {error}")),
+    })
+}
