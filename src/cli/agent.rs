@@ -20,6 +20,10 @@ pub enum Verb {
     Request(Request),
     /// Go on waiting for the owner's decision on a saved request
     Wait(Wait),
+    /// Call an operation through a gateway
+    Call(super::call::Command),
+    /// List what the grant may call at a gateway
+    Operations(super::call::Operations),
     /// Give a sub-agent its own key, and a grant for part of this one
     Delegate(Delegate),
     /// End a grant and all that was delegated from it, and remove its file
@@ -31,6 +35,8 @@ impl Verb {
         match self {
             Self::Request(command) => command.run().await,
             Self::Wait(command) => command.run().await,
+            Self::Call(command) => command.run().await,
+            Self::Operations(command) => command.run().await,
             Self::Delegate(command) => command.run().await,
             Self::Cancel(command) => command.run().await,
         }

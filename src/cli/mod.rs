@@ -2,8 +2,12 @@
 
 mod agent;
 mod audit;
+mod call;
+mod demo;
 mod describe;
+mod gateway;
 mod grant_file;
+mod init;
 mod introspect;
 mod key;
 mod options;
@@ -29,6 +33,12 @@ struct Cli {
 enum Verb {
     /// Run the authorization server
     Serve(serve::Command),
+    /// See the whole thing work, with a sample service and a scripted agent
+    Demo(demo::Command),
+    /// Write a configuration for a server and its gateway
+    Init(init::Command),
+    /// Run a gateway, which holds credentials and makes agents' calls
+    Gateway(gateway::Command),
     /// Act as an agent: request a grant, use it, delegate from it
     #[command(subcommand)]
     Agent(agent::Verb),
@@ -48,6 +58,9 @@ impl Verb {
     async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(command) => command.run().await,
+            Self::Demo(command) => command.run().await,
+            Self::Init(command) => command.run(),
+            Self::Gateway(command) => command.run().await,
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
             Self::Introspect(command) => command.run().await,

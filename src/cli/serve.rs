@@ -13,6 +13,9 @@ pub struct Command {
     /// The configuration file. Without one: loopback, SQLite in ./agnap-data, and one resource server, `local`
     #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Also run a gateway, with this configuration
+    #[arg(long, value_name = "FILE")]
+    gateway: Option<PathBuf>,
 }
 
 impl Command {
@@ -24,8 +27,16 @@ impl Command {
         let config = config.with_environment()?;
         let local_key = self.config.is_none().then(|| config.data_dir.join(LOCAL_KEY_FILE));
         let server = Server::bind(config).await?;
+        // After the server, which makes the key that a gateway for `local` reads.
+        let gateway = match &self.gateway {
+            Some(path) => Some(super::gateway::Bound::new(path).await?),
+            None => None,
+        };
         super::output::bytes(welcome(&server, local_key.as_deref()).as_bytes())?;
-        Ok(server.run(shutdown_signal()).await?)
+        match gateway {
+            Some(gateway) => gateway.serve_beside(server).await,
+            None => Ok(server.run(shutdown_signal()).await?),
+        }
     }
 }
 

@@ -4,6 +4,9 @@
 
 mod cli;
 mod client;
+mod demo;
+mod examples;
+mod gateway;
 mod interop;
 mod main_job;
 mod proof;

@@ -1,0 +1,149 @@
+//! `agnap demo`: the real server and gateway, a sample service and a scripted agent.
+
+mod issues;
+mod story;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::issues::IssueService;
+use self::story::{Cast, OwnerPlayedBy};
+use super::{init, key, options};
+use crate::client::{Agent, Owner};
+use crate::gateway::Gateway;
+use crate::listen::{self, shutdown_signal};
+use crate::proof::Algorithm;
+use crate::server::{Clock, Config, Server};
+use crate::{files, random};
+
+const OWNER: &str = "owner";
+/// The rule allows nothing. It says whose agent this is, and lets it pass on what the owner approves.
+const PARTIES: &str = r#"
+[[owner]]
+name = "owner"
+password_file = "owner.password"
+key = "owner.pub.jwk"
+
+[[rule]]
+name = "demo-agent"
+owner = "owner"
+client = "agent.pub.jwk"
+access = []
+delegation = { mode = "automatic", max_depth = 1 }
+"#;
+const CREDENTIAL_FILE: &str = "issues.token";
+
+#[derive(clap::Args)]
+pub struct Command {
+    /// Play the owner too; succeed only if every step comes out as narrated
+    #[arg(long)]
+    unattended: bool,
+}
+
+impl Command {
+    pub async fn run(self) -> Result<()> {
+        let folder = ScratchFolder::new()?;
+        let mut parts = Parts::default();
+        let told = tokio::select! {
+            told = async { story::tell(parts.start(&folder.0, self.unattended).await?).await } => told,
+            () = shutdown_signal() => Err(anyhow::anyhow!("the demo was stopped before its end")),
+        };
+        told.and(parts.stop().await)
+    }
+}
+
+struct ScratchFolder(PathBuf);
+
+impl ScratchFolder {
+    fn new() -> Result<Self> {
+        let path = std::env::temp_dir().join(format!("agnap-demo-{}", random::id()));
+        files::create_private_dir(&path)?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for ScratchFolder {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.0) {
+            tracing::warn!(%error, folder = %self.0.display(), "could not remove the demo's files");
+        }
+    }
+}
+
+/// What is running, in the order in which it must stop: the gateway needs the server for its last settlements.
+#[derive(Default)]
+struct Parts {
+    gateway: Running,
+    others: Running,
+}
+
+#[derive(Default)]
+struct Running {
+    tasks: JoinSet<std::io::Result<()>>,
+    stopping: watch::Sender<()>,
+}
+
+impl Running {
+    fn shutdown(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut stopping = self.stopping.subscribe();
+        async move { _ = stopping.changed().await }
+    }
+
+    async fn stop(self) -> Result<()> {
+        self.stopping.send_replace(());
+        Ok(self.tasks.join_all().await.into_iter().collect::<Result<(), _>>()?)
+    }
+}
+
+impl Parts {
+    async fn start(&mut self, folder: &Path, unattended: bool) -> Result<Cast> {
+        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        let (server_socket, gateway_socket, service_socket) = tokio::try_join!(bind(), bind(), bind())?;
+        let [server_file, gateway_file, ..] =
+            init::write_pair(folder, server_socket.local_addr()?.port(), gateway_socket.local_addr()?.port())?;
+
+        let service = IssueService::new();
+        let service_url = format!("http://{}", service_socket.local_addr()?);
+        files::write_private(&folder.join(CREDENTIAL_FILE), service.credential.as_bytes())?;
+        append(&gateway_file, &issues::connector(&service_url, CREDENTIAL_FILE))?;
+        self.others.tasks.spawn(listen::serve(service_socket, service.router(), self.others.shutdown()));
+
+        let password = random::id();
+        files::write_private(&folder.join("owner.password"), password.as_bytes())?;
+        let owner_key = key::create(&folder.join("owner.jwk"), Algorithm::Ed25519)?;
+        let agent_key = key::create(&folder.join("agent.jwk"), Algorithm::Ed25519)?;
+        append(&server_file, PARTIES)?;
+        let server = Server::open(Config::load(&server_file)?, server_socket, Clock::system()).await?;
+        let server_url = server.public_url().clone();
+        self.others.tasks.spawn(server.run(self.others.shutdown()));
+
+        let gateway = Gateway::load(&gateway_file)?;
+        if let Err(error) = gateway.announce().await {
+            bail!("the gateway cannot reach the server: {error}");
+        }
+        let gateway_url = gateway.public_url().clone();
+        self.gateway.tasks.spawn(gateway.serve(gateway_socket, self.gateway.shutdown()));
+
+        let owner = match unattended {
+            true => OwnerPlayedBy::Script(Owner::new(server_url.to_string().parse()?, owner_key)),
+            false => OwnerPlayedBy::Person { name: OWNER, password },
+        };
+        let agent = Agent::new(options::grant_endpoint(&server_url)?, agent_key).named("Demo agent");
+        Ok(Cast { agent, gateway_url, service_url, service, owner })
+    }
+
+    async fn stop(self) -> Result<()> {
+        self.gateway.stop().await.and(self.others.stop().await)
+    }
+}
+
+fn append(path: &Path, text: &str) -> Result<()> {
+    Ok(File::options().append(true).open(path)?.write_all(text.as_bytes())?)
+}

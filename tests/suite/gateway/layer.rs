@@ -1,0 +1,69 @@
+//! The tower layer, around a service with routes of its own.
+
+use std::time::Duration;
+
+use agnap::authority::{Call, json};
+use agnap::client::layer::{Guard, GuardLayer, Refusal, ReservedCall};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::routing::post;
+use axum::{Extension, Router};
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::rig::*;
+
+fn read_payment(_: &Parts, body: &[u8]) -> Result<Call, Refusal> {
+    let arguments = json::parse(body).ok().and_then(|body| serde_json::from_value(body).ok());
+    let arguments = arguments.ok_or_else(|| Refusal::invalid_request("send an object"))?;
+    Ok(Call { operation: "payment.create".to_owned(), arguments })
+}
+
+/// The `memo` says how the payment goes.
+async fn pay(Extension(reserved): Extension<ReservedCall>) -> StatusCode {
+    let spent = |amount: &str| [("payment.create.amount".to_owned(), amount.to_owned())].into();
+    match reserved.call().arguments["memo"].as_str().unwrap() {
+        "declined" => return StatusCode::PAYMENT_REQUIRED,
+        "discounted" => reserved.settle_for(spent("1")).await,
+        "misreported" => reserved.settle_for(spent("not a number")).await,
+        "panics" => std::panic::resume_unwind(Box::new(())),
+        _ => {}
+    }
+    StatusCode::OK
+}
+
+#[tokio::test]
+async fn the_layer_settles_by_the_answer_or_as_the_service_says() {
+    let rig = Rig::sqlite().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let service = TestGateway::at(listener.local_addr().unwrap());
+    let guard = Guard::new(rig.resource_server(), service.origin.parse().unwrap());
+    let router =
+        Router::new().route("/payments", post(pay)).layer(GuardLayer::with_reader(guard.clone(), read_payment));
+    tokio::spawn(async { axum::serve(listener, router).await });
+
+    let mut access =
+        access(json!({"payment.create": {"amount": {"range": {"max": "10"}}, "memo": {"wildcard": true}}}));
+    access[0]["ceilings"] = json!({"payment.create.amount": {"total": "100"}});
+    let agent = rig.session(access).await;
+    let signed = |body: &str| service.sign_raw(&agent, Method::POST, "/payments", body, &[]);
+    let payment = |amount: &str, memo: &str| signed(&json!({"amount": amount, "memo": memo}).to_string());
+
+    service.send(&signed("[]")).await.refused(400, "invalid_request");
+    service.send(&payment("11", "too much")).await.refused(403, "insufficient_access");
+    assert_eq!(service.send(&payment("10", "declined")).await.status, 402);
+    assert_eq!(service.send(&payment("10", "panics")).await.refused(502, "operation_failed")["effect"], "unknown");
+    let payments = ["misreported", "discounted", "plain"].map(|memo| payment("10", memo));
+    for answer in futures_util::future::join_all(payments.iter().map(|payment| service.send(payment))).await {
+        answer.ok();
+    }
+    guard.flush(Duration::from_secs(60)).await;
+
+    let mut states = Vec::new();
+    for payment in &payments {
+        states.push(service.send(payment).await.refused(409, "duplicate_call")["state"].clone());
+    }
+    assert_eq!(states, ["reserved", "used", "used"], "a bad settlement does not hold up its batch");
+    assert_eq!(rig.alice.grant(agent.id()).await.unwrap().usage.unwrap()[0].used, 31.into());
+    assert_eq!(rig.alice.unknown_outcomes(None).await.unwrap().reservations.len(), 1);
+}

@@ -1,0 +1,12 @@
+//! The gateway, judged by what a recording service behind it receives.
+
+mod calls;
+mod commands;
+mod config;
+mod credentials;
+mod layer;
+mod openapi;
+mod outcomes;
+mod recorder;
+mod relay;
+pub mod rig;
