@@ -39,6 +39,9 @@ impl Record for Directory {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
+    /// Set by the operator, an administrator or the sign-in provider, never by the owner.
+    #[serde(default)]
+    pub email: Option<String>,
     /// Signs owner API calls.
     pub key: Option<PublicKey>,
     /// The key is the configuration file's, and not one that the owner added.

@@ -54,6 +54,7 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 pub(super) struct OwnerConfig {
     pub name: String,
+    pub email: Option<String>,
     pub password_file: Option<PathBuf>,
     pub key: Option<PathBuf>,
 }

@@ -121,7 +121,8 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
     let mut entries = Entries::default();
     for owner in &config.owners {
         let key = owner.key.as_deref().map(read_key).transpose()?;
-        let entry = Owner { key_declared: key.is_some(), key, declared: true, since: 0 };
+        let email = owner.email.clone();
+        let entry = Owner { email, key_declared: key.is_some(), key, declared: true, ..Owner::default() };
         insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
     }
     for server in &config.resource_servers {
