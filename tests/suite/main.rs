@@ -4,6 +4,7 @@
 
 mod cli;
 mod client;
+mod console;
 mod demo;
 mod examples;
 mod gateway;

@@ -1,11 +1,13 @@
 //! A real server on either database, and the parties around it. Messages are plain JSON, so that tests see the wire.
 
+mod chromium;
 mod database;
 mod forms;
 mod grant;
 mod wire;
 mod world;
 
+pub use chromium::Chromium;
 pub use database::Database;
 pub use forms::{FormBrowser, WebPage};
 pub use grant::{Held, operation};

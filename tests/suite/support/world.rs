@@ -41,6 +41,7 @@ struct Instance {
     stop: oneshot::Sender<()>,
     served: JoinHandle<std::io::Result<()>>,
     housekeeper: Housekeeper,
+    setup_link: Option<String>,
 }
 
 impl World {
@@ -181,8 +182,9 @@ impl World {
         let server = Server::open(Config::load(&self.folder().join("agnap.toml"))?, listener, clock).await?;
         let (stop, stopped) = oneshot::channel();
         let housekeeper = server.housekeeper();
+        let setup_link = server.setup_link().map(str::to_owned);
         let served = tokio::spawn(server.run(async move { drop(stopped.await) }));
-        self.instances.lock().push(Instance { stop, served, housekeeper });
+        self.instances.lock().push(Instance { stop, served, housekeeper, setup_link });
         Ok(())
     }
 
@@ -212,6 +214,10 @@ impl World {
 
     pub fn advance(&self, seconds: i64) {
         self.skew_millis.fetch_add(seconds * 1000, Ordering::SeqCst);
+    }
+
+    pub fn setup_link(&self) -> Option<String> {
+        self.instances.lock()[0].setup_link.clone()
     }
 
     pub async fn keep_house(&self) {
