@@ -257,7 +257,7 @@ impl Agent {
             iat,
             exp: iat + STATEMENT_SECONDS,
         };
-        Ok(jws::sign(self.signer.key(), ATTESTATION_TYPE, &claims)?)
+        Ok(jws::sign_with_jwk(self.signer.key(), ATTESTATION_TYPE, &claims)?)
     }
 
     fn continuing(&self, method: Method, grant: &Grant) -> Result<Request<'_>, ClientError> {

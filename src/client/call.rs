@@ -36,6 +36,22 @@ pub struct Operations {
     pub remaining: Vec<Usage>,
 }
 
+/// The answer to `GET /catalog`, which takes no token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PublicCatalog {
+    pub grant_endpoint: url::Url,
+    /// Every operation, unless the gateway shows them only to tokens that name them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operations: Option<Vec<OperationListing>>,
+}
+
+impl PublicCatalog {
+    /// Nothing is signed. `signer` lends its connections.
+    pub async fn fetch(gateway: &PublicUrl, signer: &super::Signer) -> Result<Self, CallError> {
+        answer(signer.unsigned(Method::GET, parse_url(&gateway.join("/catalog"))?)).await
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OperationListing {
     pub name: String,

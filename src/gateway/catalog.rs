@@ -77,8 +77,12 @@ impl Catalog {
     pub fn listing(&self, access: &[Right], now: OffsetDateTime) -> Vec<OperationListing> {
         let granted: BTreeSet<&str> =
             access.iter().filter(|right| right.validity().includes(now)).flat_map(Right::operations).collect();
+        self.listing_of(|name| granted.contains(name))
+    }
+
+    pub fn listing_of(&self, wanted: impl Fn(&str) -> bool) -> Vec<OperationListing> {
         self.enabled()
-            .filter(|(name, _)| granted.contains(name))
+            .filter(|(name, _)| wanted(name))
             .map(|(name, operation)| OperationListing {
                 name: name.to_owned(),
                 title: operation.title.clone(),

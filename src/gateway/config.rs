@@ -20,6 +20,8 @@ pub(super) struct Config {
     #[serde(default = "default_listen")]
     pub listen: SocketAddr,
     pub public_url: PublicUrl,
+    /// Whether `GET /catalog` lists the operations. By default it does on loopback.
+    pub public_catalog: Option<bool>,
     pub authorization_server: ServerConfig,
     #[serde(default)]
     pub http: Vec<HttpConfig>,

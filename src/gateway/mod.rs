@@ -37,6 +37,7 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Gateway {
     listen: SocketAddr,
     public_url: PublicUrl,
+    public_catalog: bool,
     server: ResourceServer,
     guard: Guard,
     catalog: Catalog,
@@ -47,12 +48,14 @@ pub struct Gateway {
 impl Gateway {
     /// Reads the configuration and everything that it names, and reports the first fault.
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let Config { listen, public_url, authorization_server, http, policy } = files::read_toml(path)?;
+        let Config { listen, public_url, public_catalog, authorization_server, http, policy } = files::read_toml(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
         let catalog = Catalog::load(http, policy, folder).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
-        Ok(Self { listen, public_url, server, guard, catalog, running: watch::Sender::new(()) })
+        let is_local = || public_url.origin().parse().is_ok_and(|url| crate::public_url::is_loopback(&url));
+        let public_catalog = public_catalog.unwrap_or_else(is_local);
+        Ok(Self { listen, public_url, public_catalog, server, guard, catalog, running: watch::Sender::new(()) })
     }
 
     pub fn listen_address(&self) -> SocketAddr {

@@ -18,13 +18,14 @@ use time::OffsetDateTime;
 use super::Gateway;
 use super::connector::{Operation, Prepared};
 use crate::authority::Call;
-use crate::client::call::{CallResult, Operations};
+use crate::client::call::{CallResult, Operations, PublicCatalog};
 use crate::client::layer::{Caller, Effect, Refusal, RefusalCode, read_body, read_call};
 use crate::protocol::Outcome;
 
 pub(super) fn router(gateway: Arc<Gateway>) -> Router {
     let operations = format!("{}/operations", gateway.public_url.path());
     Router::new()
+        .route(&format!("{}/catalog", gateway.public_url.path()), get(catalog))
         .route(&operations, get(list))
         .route(&format!("{operations}/{{name}}"), post(call))
         .route("/health/live", get(|| async { "ok" }))
@@ -38,6 +39,11 @@ async fn not_found(State(gateway): State<Arc<Gateway>>) -> Response {
     let operations = gateway.public_url.join("/operations");
     let description = format!("this gateway serves GET {operations} and POST {operations}/{{name}}");
     gateway.answer::<()>(Err(Refusal::new(RefusalCode::NotFound, description)))
+}
+
+async fn catalog(State(gateway): State<Arc<Gateway>>) -> Response {
+    let operations = gateway.public_catalog.then(|| gateway.catalog.listing_of(|_| true));
+    gateway.answer(Ok(PublicCatalog { grant_endpoint: gateway.server.grant_endpoint().clone(), operations }))
 }
 
 async fn list(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {

@@ -21,6 +21,7 @@ pub mod request;
 pub mod reservation;
 pub mod settings;
 pub mod settlement;
+mod standing;
 pub mod tokens;
 pub mod txn;
 pub mod view;

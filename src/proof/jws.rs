@@ -28,7 +28,21 @@ pub enum JwsError {
 
 /// Signs `claims` as JSON, under a header with `typ` and the key's `alg` and `kid`.
 pub fn sign(key: &PrivateKey, typ: &str, claims: &impl Serialize) -> Result<String, JwsError> {
-    let header = serde_json::json!({ "alg": key.public().alg(), "kid": key.public().kid(), "typ": typ });
+    sign_under(header(key, typ), key, claims)
+}
+
+/// As [`sign`], with the public key in the header (RFC 7515 §4.1.3), for a reader that may not know it yet.
+pub fn sign_with_jwk(key: &PrivateKey, typ: &str, claims: &impl Serialize) -> Result<String, JwsError> {
+    let mut header = header(key, typ);
+    header["jwk"] = key.public().to_jwk();
+    sign_under(header, key, claims)
+}
+
+fn header(key: &PrivateKey, typ: &str) -> serde_json::Value {
+    serde_json::json!({ "alg": key.public().alg(), "kid": key.public().kid(), "typ": typ })
+}
+
+fn sign_under(header: serde_json::Value, key: &PrivateKey, claims: &impl Serialize) -> Result<String, JwsError> {
     let payload = serde_json::to_vec(claims).map_err(|error| JwsError::Claims(error.to_string()))?;
     let signed = format!("{}.{}", base64url(header.to_string().as_bytes()), base64url(&payload));
     let signature = key.sign(signed.as_bytes())?;

@@ -22,6 +22,9 @@ pub struct GrantRequest {
     pub runtime_evidence: Option<RuntimeEvidence>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ask: Option<Ask>,
+    /// In place of `access_token`: one token for all that the client's, or its attestor's, standing rule allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standing_access: bool,
     /// Only the continuation call that follows an interaction carries this (§5.1).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interact_ref: Option<String>,

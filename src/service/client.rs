@@ -92,7 +92,16 @@ impl Service {
             }
         }
 
-        let wanted = access_token.read::<GrantRequest>()?.access_token;
+        let mut wanted = access_token.read::<GrantRequest>()?.access_token;
+        if request.standing_access {
+            if wanted.is_some() || !matches!(standing, Standing::Root) {
+                let description = "`standing_access` goes without `access_token`, `delegation` and `ask`";
+                return Err(GnapError::invalid_request(description).into());
+            }
+            let attestor = attestation.as_ref().map(|attestation| &attestation.signer);
+            let access = self.directory().await?.standing_access(key.key(), attestor, occasion.now)?;
+            wanted = Some(OneOrMany::One(crate::protocol::TokenRequest::new(access)));
+        }
         let wish = Wish::from_request(&wanted.ok_or_else(|| GnapError::invalid_request("`access_token` is missing"))?)?;
         let offered = request.interact.as_ref().map(Offered::from_request).transpose()?.flatten();
         let new = NewGrant { proof, display, wish, offered, attestation, standing };
