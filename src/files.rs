@@ -5,10 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use rustls_pki_types::CertificateDer;
+use rustls_pki_types::pem::PemObject;
 use serde_json::Value;
 
 use crate::authority::{Right, json, parse_access};
-use crate::proof::{PrivateKey, PublicKey};
+use crate::proof::{BoundKey, Certificate, PrivateKey, ProofMethod, PublicKey};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -30,7 +32,11 @@ pub fn read_text(path: &Path) -> Result<String, FileError> {
 }
 
 pub fn read_json(path: &Path) -> Result<Value, FileError> {
-    json::parse(read_text(path)?.as_bytes()).map_err(|error| FileError::new(path, error))
+    parse_json(path, &read_text(path)?)
+}
+
+fn parse_json(path: &Path, text: &str) -> Result<Value, FileError> {
+    json::parse(text.as_bytes()).map_err(|error| FileError::new(path, error))
 }
 
 #[cfg(any(feature = "gateway", feature = "server"))]
@@ -38,12 +44,38 @@ pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, FileE
     toml::from_str(&read_text(path)?).map_err(|error| FileError::new(path, error))
 }
 
+/// A public JWK, or a certificate in PEM.
 pub fn read_public_key(path: &Path) -> Result<PublicKey, FileError> {
-    PublicKey::from_jwk(&read_json(path)?).map_err(|error| FileError::new(path, error))
+    Ok(read_bound_key(path, ProofMethod::default())?.key().clone())
 }
 
+/// As [`read_public_key`], keeping the format.
+pub fn read_bound_key(path: &Path, method: ProofMethod) -> Result<BoundKey, FileError> {
+    let text = read_text(path)?;
+    let key = match is_pem(&text) {
+        true => Certificate::from_pem(&text).map(|certificate| BoundKey::certified(certificate, method)),
+        false => PublicKey::from_jwk(&parse_json(path, &text)?).map(|key| BoundKey::new(key, method)),
+    };
+    key.map_err(|error| FileError::new(path, error))
+}
+
+/// A private JWK, or a private key in PEM.
 pub fn read_private_key(path: &Path) -> Result<PrivateKey, FileError> {
-    PrivateKey::from_jwk(&read_json(path)?).map_err(|error| FileError::new(path, error))
+    let text = read_text(path)?;
+    let key = if is_pem(&text) { PrivateKey::from_pem(&text) } else { PrivateKey::from_jwk(&parse_json(path, &text)?) };
+    key.map_err(|error| FileError::new(path, error))
+}
+
+fn is_pem(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with("-----BEGIN "))
+}
+
+/// Every certificate of a PEM file; at least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
+    match CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if certificates.is_empty() => Err(FileError::new(path, "it holds no certificate in PEM")),
+        read => read.map_err(|error| FileError::new(path, error)),
+    }
 }
 
 /// A JSON array of access rights.

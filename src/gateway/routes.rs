@@ -87,6 +87,7 @@ impl Gateway {
 
     async fn run(&self, request: Parts, body: Bytes) -> Result<Value, Refusal> {
         let caller = self.guard.identify(&request, &body).await?;
+        let body = caller.unwrapped().unwrap_or(body);
         let checked = read_call(&request, &body).and_then(|call| self.prepare(call, &caller));
         drop(body);
         let (call, operation, prepared) = match checked {

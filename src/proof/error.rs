@@ -1,6 +1,7 @@
 //! Why a key or a proof is refused, in words for the developer who sent it.
 
-use super::Algorithm;
+use super::jws::JwsError;
+use super::{Algorithm, ProofMethod};
 
 /// A key that cannot be used. The text never holds key material.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,11 +37,25 @@ pub enum KeyError {
     RsaExponent,
     #[error("the JWK's members do not form a valid {0} key; export the key again")]
     InvalidMaterial(Algorithm),
-    #[error("a key must be an object with \"proof\" and \"jwk\", such as {{\"proof\": \"httpsig\", \"jwk\": {{…}}}}")]
+    #[error(
+        "a key must be an object with \"proof\" and one of \"jwk\", \"cert\" and \"cert#S256\", \
+        such as {{\"proof\": \"httpsig\", \"jwk\": {{…}}}}"
+    )]
     NotAKeyObject,
-    #[error("the key is given as \"{0}\"; give it in exactly one format, \"jwk\"")]
-    UnsupportedFormat(&'static str),
-    #[error("the proof method {0:?} is not supported; use \"httpsig\"")]
+    #[error("the key is given in several formats; keep one of \"jwk\", \"cert\" and \"cert#S256\"")]
+    SeveralFormats,
+    #[error("the certificate cannot be used: {0}")]
+    InvalidCertificate(String),
+    #[error("\"cert#S256\" must be the SHA-256 hash of the certificate's DER, in base64url without padding")]
+    InvalidThumbprint,
+    #[error(
+        "\"cert#S256\" names neither this connection's client certificate nor a registered one; \
+        send the certificate as \"cert\""
+    )]
+    UnknownCertificate,
+    #[error("the text holds no unencrypted Ed25519, P-256, P-384 or RSA private key in PEM")]
+    NotPemKey,
+    #[error("the proof method {0:?} is not supported; use \"httpsig\", \"jwsd\", \"jws\" or \"mtls\"")]
     UnsupportedProof(String),
     #[error("the object form of \"proof\" needs \"{member}\": {expected}; or send the string \"httpsig\" in its place")]
     ProofMember { member: &'static str, expected: String },
@@ -48,7 +63,7 @@ pub enum KeyError {
     Crypto,
 }
 
-/// A request that does not prove its key (RFC 9635 §7.3.1). The text is safe to send back: it holds no token.
+/// A request that does not prove its key (RFC 9635 §7.3). The text is safe to send back: it holds no token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ProofError {
@@ -104,6 +119,43 @@ pub enum ProofError {
     BadSignature { algorithm: Algorithm, keyid: String, method: String, target_uri: String },
     #[error("send exactly one Authorization header, of the form \"GNAP <token>\" (RFC 9635 §7.2)")]
     MalformedAuthorization,
+    #[error("send exactly one Detached-JWS header (RFC 9635 §7.3.3)")]
+    NoDetachedJws,
+    #[error("with the proof \"jws\", send the content as a compact JWS, of type application/jose (RFC 9635 §7.3.4)")]
+    NotAttached,
+    #[error("the content is a JWS, but the key's proof is \"{0}\"; send the content as application/json")]
+    UnexpectedJws(ProofMethod),
+    #[error("the JWS header needs \"{member}\": {expected:?}")]
+    WrongJwsMember { member: &'static str, expected: String },
+    #[error("the JWS header needs \"ath\", the token's SHA-256 hash in base64url, exactly when a token is sent")]
+    WrongTokenHash,
+    #[error(
+        "the JWS payload does not match the {length} bytes of content: a detached JWS signs the 32 bytes of their \
+        SHA-256 hash, or nothing if there is no content"
+    )]
+    PayloadMismatch { length: usize },
+    #[error(
+        "no TLS client certificate arrived with the request: present one with an Ed25519, P-256, P-384 or RSA key, \
+        to a server that has mTLS turned on"
+    )]
+    NoCertificate,
+    #[error("the TLS client certificate holds the key {found}, but this request must come from the key {expected}")]
+    WrongCertificate { expected: String, found: String },
+    #[error("the new key must have the same proof method and parameters as the old one (RFC 9635 §6.1.1)")]
+    ProofChanged,
+    #[error("mtls has no key rotation (RFC 9635 §7.3.2.1); renew the certificate with the same key, or ask anew")]
+    NoRotation,
+    #[error("the new key must sign a JWS whose payload is the old key's JWS, of \"typ\" \"{inner_type}\"")]
+    NotNested { inner_type: &'static str },
+    #[error(
+        "it needs a signature with tag=\"gnap-rotate\" that covers \"signature\" and \"signature-input\", \
+        each with ;key=\"<the label of the old key's signature>\" (RFC 9635 §7.3.1.1)"
+    )]
+    NotCountersigned,
+    #[error("the new key is not proved: {0}")]
+    NewKey(Box<ProofError>),
+    #[error(transparent)]
+    Jws(#[from] JwsError),
     #[error(transparent)]
     Key(#[from] KeyError),
 }

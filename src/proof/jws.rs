@@ -1,6 +1,8 @@
 //! Compact JSON Web Signatures (RFC 7515), for assertions, attestations, receipts and checkpoints.
 
-use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use super::{Algorithm, KeyError, PrivateKey, PublicKey, base64url, excerpt, from_base64url};
 
@@ -28,23 +30,24 @@ pub enum JwsError {
 
 /// Signs `claims` as JSON, under a header with `typ` and the key's `alg` and `kid`.
 pub fn sign(key: &PrivateKey, typ: &str, claims: &impl Serialize) -> Result<String, JwsError> {
-    sign_under(header(key, typ), key, claims)
+    sign_bytes(key, typ, json!({}), &to_payload(claims)?)
 }
 
 /// As [`sign`], with the public key in the header (RFC 7515 §4.1.3), for a reader that may not know it yet.
 pub fn sign_with_jwk(key: &PrivateKey, typ: &str, claims: &impl Serialize) -> Result<String, JwsError> {
-    let mut header = header(key, typ);
-    header["jwk"] = key.public().to_jwk();
-    sign_under(header, key, claims)
+    sign_bytes(key, typ, json!({"jwk": key.public()}), &to_payload(claims)?)
 }
 
-fn header(key: &PrivateKey, typ: &str) -> serde_json::Value {
-    serde_json::json!({ "alg": key.public().alg(), "kid": key.public().kid(), "typ": typ })
+fn to_payload(claims: &impl Serialize) -> Result<Vec<u8>, JwsError> {
+    serde_json::to_vec(claims).map_err(|error| JwsError::Claims(error.to_string()))
 }
 
-fn sign_under(header: serde_json::Value, key: &PrivateKey, claims: &impl Serialize) -> Result<String, JwsError> {
-    let payload = serde_json::to_vec(claims).map_err(|error| JwsError::Claims(error.to_string()))?;
-    let signed = format!("{}.{}", base64url(header.to_string().as_bytes()), base64url(&payload));
+/// Signs any payload, under `header` with `typ` and the key's `alg` and `kid` added.
+pub(super) fn sign_bytes(key: &PrivateKey, typ: &str, mut header: Value, payload: &[u8]) -> Result<String, JwsError> {
+    let own = [("alg", key.public().alg()), ("kid", key.public().kid()), ("typ", typ)];
+    let members = header.as_object_mut().ok_or(JwsError::MalformedHeader)?;
+    members.extend(own.map(|(member, text)| (member.to_owned(), text.into())));
+    let signed = format!("{}.{}", base64url(header.to_string().as_bytes()), base64url(payload));
     let signature = key.sign(signed.as_bytes())?;
     Ok(format!("{signed}.{}", base64url(&signature)))
 }
@@ -53,6 +56,7 @@ fn sign_under(header: serde_json::Value, key: &PrivateKey, claims: &impl Seriali
 pub struct Unverified<'a> {
     signed: &'a str,
     header: Header,
+    header_json: Vec<u8>,
     payload: Vec<u8>,
     signature: Vec<u8>,
 }
@@ -81,8 +85,8 @@ impl<'a> Unverified<'a> {
         if !header.trim_ascii_start().starts_with(b"{") {
             return Err(JwsError::MalformedHeader);
         }
-        let header = serde_json::from_slice(&header).map_err(|_| JwsError::MalformedHeader)?;
-        Ok(Self { signed, header, payload, signature })
+        let known = serde_json::from_slice(&header).map_err(|_| JwsError::MalformedHeader)?;
+        Ok(Self { signed, header: known, header_json: header, payload, signature })
     }
 
     /// The header's `kid`, for choosing a key.
@@ -95,6 +99,30 @@ impl<'a> Unverified<'a> {
         &self.payload
     }
 
+    pub(super) fn into_payload(self) -> Vec<u8> {
+        self.payload
+    }
+
+    pub(super) fn alg(&self) -> &str {
+        &self.header.alg
+    }
+
+    /// Further members of the header.
+    pub(super) fn header<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
+        serde_json::from_slice(&self.header_json).map_err(|_| JwsError::MalformedHeader)
+    }
+
+    /// All but the signature. It has one spelling, and only the signer can change it.
+    pub(super) fn signing_input(&self) -> &str {
+        self.signed
+    }
+
+    /// RFC 7515 §4.1.9: a media type, whose "application/" may be left out.
+    pub(super) fn has_type(&self, typ: &str) -> bool {
+        let found = self.header.typ.as_deref().map(|found| found.strip_prefix("application/").unwrap_or(found));
+        found.is_some_and(|found| found.eq_ignore_ascii_case(typ))
+    }
+
     /// The payload, if `key` signed it with its own algorithm as a JWS of type `typ`.
     pub fn verify(&self, key: &PublicKey, typ: &str) -> Result<&[u8], JwsError> {
         let header = &self.header;
@@ -104,9 +132,7 @@ impl<'a> Unverified<'a> {
         if header.alg.parse() != Ok(key.algorithm()) {
             return Err(JwsError::WrongAlgorithm { expected: key.algorithm(), found: excerpt(&header.alg) });
         }
-        // RFC 7515 §4.1.9: a media type, whose "application/" may be left out.
-        let found = header.typ.as_deref().map(|found| found.strip_prefix("application/").unwrap_or(found));
-        if !found.is_some_and(|found| found.eq_ignore_ascii_case(typ)) {
+        if !self.has_type(typ) {
             return Err(JwsError::WrongType { expected: typ.to_owned() });
         }
         if !key.verifies(self.signed.as_bytes(), &self.signature) {

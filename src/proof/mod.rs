@@ -12,7 +12,7 @@
 //! let mut headers = HeaderMap::new();
 //! sign_request(&key, &Method::POST, target_uri, &mut headers, body, now, Some("a-random-nonce"))?;
 //!
-//! let request = SignedRequest { method: &Method::POST, target_uri, headers: &headers, body };
+//! let request = SignedRequest::new(&Method::POST, target_uri, &headers, body);
 //! let verified = request.verify(&BoundKey::httpsig(key.public().clone()), now, Duration::minutes(2))?;
 //! assert!(verified.covers("content-digest"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -20,10 +20,13 @@
 
 mod algorithm;
 mod bound_key;
+mod certificate;
 mod error;
 mod httpsig;
 mod jwk;
 pub mod jws;
+mod jws_proof;
+mod outgoing;
 mod private_key;
 mod public_key;
 mod replay;
@@ -34,13 +37,16 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 pub use algorithm::Algorithm;
-pub use bound_key::BoundKey;
+pub use bound_key::{BoundKey, ProofMethod, StatedKey};
+pub use certificate::Certificate;
 pub use error::{KeyError, ProofError};
 pub use httpsig::sign_request;
+pub use jws_proof::{attached_content, is_attached_jws};
+pub use outgoing::Outgoing;
 pub use private_key::PrivateKey;
 pub use public_key::PublicKey;
 pub use replay::{ReplayError, ReplayId, ReplayMemory};
-pub use request::{SignedRequest, VerifiedKey};
+pub use request::{SignedRequest, VerifiedKey, VerifiedRotation};
 
 /// The SHA-256 hash of `bytes`.
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

@@ -7,12 +7,12 @@ use aws_lc_rs::encoding::{AsBigEndian, AsDer};
 use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::{KeyPairComponents, KeySize, PublicKeyComponents};
-use aws_lc_rs::signature::{
-    self as lc, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair, RsaKeyPair, RsaSignatureEncoding,
-};
-use serde_json::{Map, Value};
+use aws_lc_rs::signature::{self as lc, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair, RsaSignatureEncoding};
+use rustls_pki_types::PrivateKeyDer;
+use rustls_pki_types::pem::PemObject;
+use serde_json::Value;
 
-use super::jwk::Jwk;
+use super::jwk::{Jwk, named_by_thumbprint};
 use super::{Algorithm, KeyError, PublicKey, base64url};
 
 /// In the order of `RSAPrivateKey` (RFC 8017 §A.1.2).
@@ -38,21 +38,41 @@ impl PrivateKey {
     /// Makes a new key, whose `kid` is its thumbprint. An RSA key has 2048 bits.
     pub fn generate(algorithm: Algorithm) -> Result<Self, KeyError> {
         let numbers = match algorithm {
-            Algorithm::Ed25519 => generate_ed25519(),
-            Algorithm::Es256 => generate_ecdsa(&lc::ECDSA_P256_SHA256_FIXED_SIGNING),
-            Algorithm::Es384 => generate_ecdsa(&lc::ECDSA_P384_SHA384_FIXED_SIGNING),
-            Algorithm::Rs256 | Algorithm::Ps256 | Algorithm::Ps512 => generate_rsa(),
+            Algorithm::Ed25519 => Ed25519KeyPair::generate().and_then(ed25519_numbers),
+            Algorithm::Es256 => EcdsaKeyPair::generate(&lc::ECDSA_P256_SHA256_FIXED_SIGNING).and_then(ecdsa_numbers),
+            Algorithm::Es384 => EcdsaKeyPair::generate(&lc::ECDSA_P384_SHA384_FIXED_SIGNING).and_then(ecdsa_numbers),
+            Algorithm::Rs256 | Algorithm::Ps256 | Algorithm::Ps512 => {
+                RsaKeyPair::generate(KeySize::Rsa2048).and_then(rsa_numbers)
+            }
         };
-        let numbers = numbers.map_err(|_| KeyError::Crypto)?;
-        let (kty, crv) = algorithm.key_type();
-        let with_kid = |kid: &str| {
-            let names = [("kty", Some(kty)), ("crv", crv), ("alg", Some(algorithm.jws_name())), ("kid", Some(kid))];
-            let names = names.into_iter().filter_map(|(member, name)| Some((member, name?.to_owned())));
-            let members = numbers.iter().cloned().chain(names);
-            Value::Object(members.map(|(member, text)| (member.to_owned(), text.into())).collect::<Map<_, _>>())
+        Self::from_jwk(&named_by_thumbprint(algorithm, &numbers.map_err(|_| KeyError::Crypto)?)?)
+    }
+
+    /// Reads the first private key of a PEM text. Its `kid` is its thumbprint, and an RSA key signs as RS256.
+    pub fn from_pem(text: &str) -> Result<Self, KeyError> {
+        let der = PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| KeyError::NotPemKey)?;
+        let der = der.secret_der();
+        let (algorithm, numbers) = if let Ok(pair) = Ed25519KeyPair::from_pkcs8_maybe_unchecked(der) {
+            (Algorithm::Ed25519, ed25519_numbers(pair))
+        } else if let Ok(pair) = EcdsaKeyPair::from_private_key_der(&lc::ECDSA_P256_SHA256_FIXED_SIGNING, der) {
+            (Algorithm::Es256, ecdsa_numbers(pair))
+        } else if let Ok(pair) = EcdsaKeyPair::from_private_key_der(&lc::ECDSA_P384_SHA384_FIXED_SIGNING, der) {
+            (Algorithm::Es384, ecdsa_numbers(pair))
+        } else {
+            let pair = RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der));
+            (Algorithm::Rs256, rsa_numbers(pair.map_err(|_| KeyError::NotPemKey)?))
         };
-        let unnamed = PublicKey::from_public_members(Jwk::new(&with_kid("unnamed"))?)?;
-        Self::from_jwk(&with_kid(unnamed.thumbprint()))
+        Self::from_jwk(&named_by_thumbprint(algorithm, &numbers.map_err(|_| KeyError::Crypto)?)?)
+    }
+
+    /// The key in PKCS #8 (RFC 5208), as TLS libraries take it.
+    pub fn to_pkcs8(&self) -> Result<Vec<u8>, KeyError> {
+        let der = match &self.0.pair {
+            Pair::Ed25519(pair) => pair.to_pkcs8v1().map(|document| document.as_ref().to_vec()),
+            Pair::Ecdsa(pair) => pair.to_pkcs8v1().map(|document| document.as_ref().to_vec()),
+            Pair::Rsa(pair, _) => pair.as_der().map(|der| der.as_ref().to_vec()),
+        };
+        der.map_err(|_| KeyError::Crypto)
     }
 
     /// Reads a private JWK, which needs `alg` and `kid`. Its private and public members must belong together.
@@ -122,17 +142,15 @@ impl fmt::Debug for PrivateKey {
     }
 }
 
-/// The base64url members of a new key's JWK.
+/// The base64url members of a key's JWK.
 type Numbers = Vec<(&'static str, String)>;
 
-fn generate_ed25519() -> Result<Numbers, Unspecified> {
-    let pair = Ed25519KeyPair::generate()?;
+fn ed25519_numbers(pair: Ed25519KeyPair) -> Result<Numbers, Unspecified> {
     let seed = pair.seed()?.as_be_bytes()?;
     Ok(vec![("x", base64url(pair.public_key().as_ref())), ("d", base64url(seed.as_ref()))])
 }
 
-fn generate_ecdsa(curve: &'static EcdsaSigningAlgorithm) -> Result<Numbers, Unspecified> {
-    let pair = EcdsaKeyPair::generate(curve)?;
+fn ecdsa_numbers(pair: EcdsaKeyPair) -> Result<Numbers, Unspecified> {
     let (_uncompressed, point) = pair.public_key().as_ref().split_first().ok_or(Unspecified)?;
     let (x, y) = point.split_at(point.len() / 2);
     let secret = pair.private_key().as_be_bytes()?;
@@ -140,8 +158,8 @@ fn generate_ecdsa(curve: &'static EcdsaSigningAlgorithm) -> Result<Numbers, Unsp
 }
 
 /// The library gives up an RSA key's private numbers only inside PKCS #8 (RFC 5208 §5).
-fn generate_rsa() -> Result<Numbers, Unspecified> {
-    let pkcs8 = RsaKeyPair::generate(KeySize::Rsa2048)?.as_der()?;
+fn rsa_numbers(pair: RsaKeyPair) -> Result<Numbers, Unspecified> {
+    let pkcs8 = pair.as_der()?;
     let key_info = der_values(pkcs8.as_ref()).next().ok_or(Unspecified)?;
     let private_key = der_values(key_info).nth(2).ok_or(Unspecified)?;
     let version_and_numbers = der_values(private_key).next().ok_or(Unspecified)?;

@@ -91,6 +91,13 @@ impl PublicKey {
         self.0.material.key.verify_sig(message, signature).is_ok()
     }
 
+    /// The same material for another algorithm, which only an RSA key has.
+    pub(super) fn with_algorithm(&self, algorithm: Algorithm) -> Result<Self, KeyError> {
+        let mut members = self.0.members.clone();
+        members.insert("alg", algorithm.jws_name().to_owned());
+        Self::from_jwk(&members.into_iter().collect())
+    }
+
     /// `alg` as the JWK spells it.
     pub(super) fn alg(&self) -> &str {
         self.0.members.get("alg").map_or(self.0.algorithm.jws_name(), String::as_str)

@@ -4,8 +4,7 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method};
 use time::{Duration, OffsetDateTime};
 
-use super::bound_key::Proof;
-use super::{BoundKey, ProofError, ReplayId, httpsig};
+use super::{BoundKey, Certificate, ProofError, ProofMethod, ReplayId, httpsig, jws_proof};
 
 /// A request whose proof is still to be checked.
 #[derive(Clone, Copy)]
@@ -16,16 +15,66 @@ pub struct SignedRequest<'a> {
     pub headers: &'a HeaderMap,
     /// The content, byte for byte.
     pub body: &'a [u8],
+    /// The JWS that arrived as the body, if `body` was [taken out of it](super::attached_content).
+    pub attached: Option<&'a [u8]>,
+    /// The client certificate whose key the caller proved in the TLS handshake.
+    pub certificate: Option<&'a Certificate>,
 }
 
 impl<'a> SignedRequest<'a> {
+    /// A request with no client certificate, whose body is its content.
+    pub fn new(method: &'a Method, target_uri: &'a str, headers: &'a HeaderMap, body: &'a [u8]) -> Self {
+        Self { method, target_uri, headers, body, attached: None, certificate: None }
+    }
+
     /// Checks that the holder of `key` made this very request within `max_skew` of `now`.
     ///
     /// Replay is left to the caller: see [`VerifiedKey::replay_ids`] and [`ReplayMemory`](super::ReplayMemory).
     pub fn verify(&self, key: &BoundKey, now: OffsetDateTime, max_skew: Duration) -> Result<VerifiedKey, ProofError> {
-        match key.proof {
-            Proof::HttpSig(settings) => httpsig::verify(self, key, settings, now, max_skew),
+        match self.method_of(key)? {
+            ProofMethod::HttpSig => httpsig::verify(self, key, now, max_skew),
+            ProofMethod::Jwsd | ProofMethod::Jws => jws_proof::Check { request: self, now, max_skew }.verify(key),
+            ProofMethod::Mtls => self.verify_connection(key, now.saturating_add(max_skew)),
         }
+    }
+
+    /// Checks that `old` signed this request, and that `new` signed that signature (RFC 9635 §6.1.1). The caller has
+    /// taken `new` from the request's content.
+    pub fn verify_rotation(
+        &self,
+        old: &BoundKey,
+        new: &BoundKey,
+        now: OffsetDateTime,
+        max_skew: Duration,
+    ) -> Result<VerifiedRotation, ProofError> {
+        if !old.is_proved_like(new) {
+            return Err(ProofError::ProofChanged);
+        }
+        let proof = match self.method_of(old)? {
+            ProofMethod::HttpSig => httpsig::verify_rotation(self, old, new, now, max_skew)?,
+            ProofMethod::Jwsd | ProofMethod::Jws => {
+                jws_proof::Check { request: self, now, max_skew }.verify_rotation(old, new)?
+            }
+            ProofMethod::Mtls => return self.verify(old, now, max_skew).and(Err(ProofError::NoRotation)),
+        };
+        Ok(VerifiedRotation { old: proof, new: new.clone() })
+    }
+
+    fn method_of(&self, key: &BoundKey) -> Result<ProofMethod, ProofError> {
+        match key.proof_method() {
+            method if self.attached.is_some() && method != ProofMethod::Jws => Err(ProofError::UnexpectedJws(method)),
+            method => Ok(method),
+        }
+    }
+
+    /// §7.3.2. Keys are compared, not certificates, so a renewed certificate for the same key carries on.
+    fn verify_connection(&self, key: &BoundKey, expires_at: OffsetDateTime) -> Result<VerifiedKey, ProofError> {
+        let found = self.certificate.ok_or(ProofError::NoCertificate)?.key();
+        if found != key.key() {
+            let (expected, found) = (key.thumbprint().to_owned(), found.thumbprint().to_owned());
+            return Err(ProofError::WrongCertificate { expected, found });
+        }
+        Ok(VerifiedKey { key: key.clone(), replay_ids: Vec::new(), nonces: 0, expires_at, covered_headers: Vec::new() })
     }
 
     /// The `kid`s of the keys that claim to have signed, for choosing which keys to try. They prove nothing.
@@ -54,6 +103,20 @@ impl<'a> SignedRequest<'a> {
     }
 }
 
+/// The last moment at which a signature made at `created` passes, if it passes now.
+pub(super) fn fresh_until(created: i64, now: OffsetDateTime, max_skew: Duration) -> Result<OffsetDateTime, ProofError> {
+    match OffsetDateTime::from_unix_timestamp(created) {
+        Ok(created_at) if (created_at - now).abs() <= max_skew => Ok(created_at.saturating_add(max_skew)),
+        _ => {
+            let seconds = now.unix_timestamp();
+            // Rounded away from zero, so that the difference shown is never one that is allowed.
+            let rounding = i64::from(created <= seconds && now.nanosecond() > 0);
+            let ahead = created.saturating_sub(seconds + rounding);
+            Err(ProofError::ClockSkew { ahead, now: seconds, max_skew: max_skew.whole_seconds() })
+        }
+    }
+}
+
 /// RFC 9110 §11.2.
 fn is_token68(token: &str) -> bool {
     let unpadded = token.trim_end_matches('=');
@@ -69,6 +132,24 @@ pub struct VerifiedKey {
     nonces: usize,
     expires_at: OffsetDateTime,
     covered_headers: Vec<String>,
+}
+
+/// Evidence that a request proved two keys. Only [`SignedRequest::verify_rotation`] makes one.
+#[derive(Clone, Debug)]
+pub struct VerifiedRotation {
+    old: VerifiedKey,
+    new: BoundKey,
+}
+
+impl VerifiedRotation {
+    /// The old key's proof, whose replay ids stand for the request.
+    pub fn old_key(&self) -> &VerifiedKey {
+        &self.old
+    }
+
+    pub fn new_key(&self) -> &BoundKey {
+        &self.new
+    }
 }
 
 /// One signature that passed every rule.
@@ -104,8 +185,8 @@ impl VerifiedKey {
         &self.key
     }
 
-    /// A distinct id for each signature that passed; at least one. The request is a replay if any was seen before,
-    /// since otherwise removing one of two signatures would make it new.
+    /// A distinct id for each signature that passed. The request is a replay if any was seen before, since otherwise
+    /// removing one of two signatures would make it new. Only `mtls` has none: TLS itself refuses a replay.
     pub fn replay_ids(&self) -> &[ReplayId] {
         &self.replay_ids
     }
@@ -124,7 +205,7 @@ impl VerifiedKey {
         self.expires_at
     }
 
-    /// Whether the whole of this header is signed.
+    /// Whether the whole of this header is signed. Only `httpsig` can sign a header.
     pub fn covers(&self, header: &str) -> bool {
         self.covered_headers.iter().any(|covered| covered.eq_ignore_ascii_case(header))
     }

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::proof::SignedRequest;
+use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use crate::service::Service;
 
@@ -22,7 +22,9 @@ pub const MAX_BODY_BYTES: usize = 2 << 20;
 pub struct Signed {
     pub parts: Parts,
     target_uri: String,
+    /// The content. With the proof `jws`, it is what `attached` holds.
     pub body: Bytes,
+    attached: Option<Bytes>,
 }
 
 impl Signed {
@@ -32,6 +34,8 @@ impl Signed {
             target_uri: &self.target_uri,
             headers: &self.parts.headers,
             body: &self.body,
+            attached: self.attached.as_deref(),
+            certificate: self.parts.extensions.get(),
         }
     }
 }
@@ -45,18 +49,28 @@ impl FromRequest<Arc<Service>> for Signed {
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
         let (parts, body) = request.into_parts();
-        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| {
+        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|error| {
+            if let Some(late) = crate::listen::LateBody::behind(&error) {
+                return GnapError::invalid_request(late);
+            }
             GnapError::too_large(format!(
                 "the content must arrive whole, and may be {} MiB at most",
                 MAX_BODY_BYTES >> 20
             ))
         })?;
         let media_type = parts.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-        if !body.is_empty() && !media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json")) {
-            return Err(GnapError::invalid_request("send the content as `Content-Type: application/json`").into());
-        }
+        let is_json = media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"));
+        let (body, attached) = if body.is_empty() || is_json {
+            (body, None)
+        } else if is_attached_jws(&parts.headers) {
+            (attached_content(&body).map_err(GnapError::invalid_request)?.into(), Some(body))
+        } else {
+            let description =
+                "send the content as `Content-Type: application/json` or, with the proof `jws`, `application/jose`";
+            return Err(GnapError::invalid_request(description).into());
+        };
         let received = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0);
-        Ok(Self { target_uri: service.settings.public_url.target_uri(received), parts, body })
+        Ok(Self { target_uri: service.settings.public_url.target_uri(received), parts, body, attached })
     }
 }
 

@@ -78,7 +78,7 @@ impl Script {
     /// The token of each request so far, all of which must be validly signed.
     fn tokens(&self) -> Vec<String> {
         let token = |Received { method, uri, headers, body }: &Received| {
-            let request = SignedRequest { method, target_uri: uri, headers, body };
+            let request = SignedRequest::new(method, uri, headers, body);
             let key = BoundKey::httpsig(self.key.public().clone());
             assert!(request.verify(&key, OffsetDateTime::now_utc(), Duration::HOUR).unwrap().has_nonce());
             request.gnap_token().unwrap().unwrap_or("none").to_owned()

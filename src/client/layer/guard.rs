@@ -16,7 +16,7 @@ use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
 use crate::client::{ClientError, ResourceServer};
-use crate::proof::{self, ReplayId, ReplayMemory, SignedRequest, VerifiedKey};
+use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
 use crate::protocol::{ActiveToken, ErrorCode, Outcome, Reserve, ReserveDecision, Secret};
 use crate::public_url::PublicUrl;
 
@@ -49,12 +49,18 @@ pub struct Caller {
     from_cache: bool,
     proof: VerifiedKey,
     idempotency_key: Option<String>,
+    unwrapped: Option<Bytes>,
 }
 
 impl Caller {
     /// What introspection said of the token, possibly on an earlier call.
     pub fn token(&self) -> &ActiveToken {
         &self.active
+    }
+
+    /// With the proof `jws`: the content that the body held. Act on this in place of the body.
+    pub fn unwrapped(&self) -> Option<Bytes> {
+        self.unwrapped.clone()
     }
 }
 
@@ -75,6 +81,8 @@ impl Guard {
     }
 
     /// Verifies the key proof of a call. Only a token's first call costs an introspection.
+    ///
+    /// For `mtls`, the client's [`Certificate`](proof::Certificate) must be among the request's extensions.
     pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<Caller, Refusal> {
         self.verify(request, body, true).await
     }
@@ -99,10 +107,16 @@ impl Guard {
 
     /// Has the authorization server check the token and the call, and charge the allowance.
     pub async fn reserve(&self, caller: Caller, call: Call) -> Result<ReservedCall, Refusal> {
-        let Caller { token, active, proof, idempotency_key, .. } = caller;
-        let Some((first, others)) = proof.replay_ids().split_first() else {
-            return Err(Refusal::new(RefusalCode::InvalidSignature, "the request has no signature"));
+        let (first, others) = match caller.proof.replay_ids().split_first() {
+            Some((first, others)) => (first.to_string(), others.to_vec()),
+            // Nothing in an mTLS call can be spent, so its key alone makes it work once.
+            None if caller.idempotency_key.is_some() => (crate::random::id(), Vec::new()),
+            None => {
+                let description = "an mTLS call has no signature, so it needs an `Idempotency-Key` header";
+                return Err(self.refuse(caller, Refusal::invalid_request(description)).await);
+            }
         };
+        let Caller { token, active, idempotency_key, .. } = caller;
         let mut request = Reserve {
             resource_server: self.0.server.reference(),
             access_token: token,
@@ -116,10 +130,10 @@ impl Guard {
         // or the request would work again with the first signature stripped.
         let mut refusals = Vec::new();
         for other in others {
-            refusals.extend(self.spend(&mut request, other).await.err());
+            refusals.extend(self.spend(&mut request, other.to_string()).await.err());
         }
         if !refusals.is_empty() {
-            refusals.extend(self.spend(&mut request, first).await.err());
+            refusals.extend(self.spend(&mut request, first.clone()).await.err());
         }
         // A replay is told so, and not invited to ask for more access.
         if let Some(refusal) = refusals.into_iter().max_by_key(|refusal| refusal.code == RefusalCode::DuplicateCall) {
@@ -144,8 +158,10 @@ impl Guard {
 
     async fn verify(&self, request: &Parts, body: &[u8], use_cache: bool) -> Result<Caller, Refusal> {
         let target_uri = self.0.public_url.target_uri(&request.uri);
-        let signed =
-            SignedRequest { method: &request.method, target_uri: &target_uri, headers: &request.headers, body };
+        let signed = SignedRequest {
+            certificate: request.extensions.get(),
+            ..SignedRequest::new(&request.method, &target_uri, &request.headers, body)
+        };
         let token = signed
             .gnap_token()
             .map_err(|error| Refusal::new(RefusalCode::InvalidToken, error))?
@@ -156,8 +172,8 @@ impl Guard {
             Some(active) => active,
             None => self.introspect(token).await?,
         };
-        let proof = match signed.verify(&active.key, OffsetDateTime::now_utc(), MAX_CLOCK_SKEW) {
-            Ok(proof) => proof,
+        let (proof, unwrapped) = match prove(signed, &active.key) {
+            Ok(proved) => proved,
             Err(error) => {
                 if from_cache {
                     self.introspect(token).await?;
@@ -165,12 +181,17 @@ impl Guard {
                 return Err(Refusal::new(RefusalCode::InvalidSignature, error));
             }
         };
-        let idempotency_key = proof.covers(IDEMPOTENCY_KEY).then(|| {
+        // Only `httpsig` can sign a header. With the other methods it is TLS that protects this one.
+        let is_vouched_for = match active.key.proof_method() {
+            ProofMethod::HttpSig => proof.covers(IDEMPOTENCY_KEY),
+            _ => request.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty()),
+        };
+        let idempotency_key = is_vouched_for.then(|| {
             let lines: Vec<_> = request.headers.get_all(IDEMPOTENCY_KEY).iter().map(HeaderValue::as_bytes).collect();
             // Joined as the signature joins them (RFC 9421 §2.1).
             proof::digest(&lines.join(&b", "[..]))
         });
-        Ok(Caller { token: Secret::new(token), active, from_cache, proof, idempotency_key })
+        Ok(Caller { token: Secret::new(token), active, from_cache, proof, idempotency_key, unwrapped })
     }
 
     async fn introspect(&self, token: &str) -> Result<Arc<ActiveToken>, Refusal> {
@@ -188,17 +209,17 @@ impl Guard {
         Ok(active)
     }
 
-    async fn spend(&self, request: &mut Reserve, proof: &ReplayId) -> Result<(), Refusal> {
-        let (ticket, _) = self.submit(request, proof).await?;
+    async fn spend(&self, request: &mut Reserve, proof_id: String) -> Result<(), Refusal> {
+        let (ticket, _) = self.submit(request, proof_id).await?;
         ticket.settle(Outcome::Released, Default::default()).await;
         Ok(())
     }
 
-    async fn submit(&self, request: &mut Reserve, proof: &ReplayId) -> Result<(Ticket, bool), Refusal> {
+    async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(Ticket, bool), Refusal> {
         // Held from before the request leaves, so that the reservation is released if its answer is never read.
         let ticket = Ticket::unanswered(&self.0.settler);
         ticket.reservation().clone_into(&mut request.reservation);
-        request.proof_id = proof.to_string();
+        request.proof_id = proof_id;
         match tokio::time::timeout(SERVER_TIMEOUT, self.0.server.reserve(request)).await.map_err(unavailable)? {
             Ok(ReserveDecision::Allow { amount_reserved }) => Ok((ticket.allowed(), amount_reserved)),
             Ok(ReserveDecision::Deny(denial)) => {
@@ -214,6 +235,15 @@ impl Guard {
             }),
         }
     }
+}
+
+/// Also gives the content of an attached JWS.
+fn prove(signed: SignedRequest<'_>, key: &BoundKey) -> Result<(VerifiedKey, Option<Bytes>), ProofError> {
+    let is_attached =
+        key.proof_method() == ProofMethod::Jws && !signed.body.is_empty() && proof::is_attached_jws(signed.headers);
+    let content = is_attached.then(|| proof::attached_content(signed.body)).transpose()?;
+    let signed = content.as_ref().map_or(signed, |body| SignedRequest { attached: Some(signed.body), body, ..signed });
+    Ok((signed.verify(key, OffsetDateTime::now_utc(), MAX_CLOCK_SKEW)?, content.map(Bytes::from)))
 }
 
 /// The server's reason, if it refused the content of a request, which no retry will mend.

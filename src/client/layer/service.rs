@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use tower::{Layer, Service};
@@ -42,9 +43,15 @@ impl GuardLayer {
         Self { guard, read_call: Arc::new(read_call) }
     }
 
-    async fn admit(&self, request: &Parts, body: impl Body) -> Result<(ReservedCall, Bytes), Refusal> {
-        let body = read_body(body).await?;
+    async fn admit(&self, request: &mut Parts, body: impl Body) -> Result<(ReservedCall, Bytes), Refusal> {
+        let mut body = read_body(body).await?;
         let caller = self.guard.identify(request, &body).await?;
+        if let Some(content) = caller.unwrapped() {
+            // RFC 9635 §7.3.4: the payload is the content, and is JSON.
+            request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            request.headers.insert(CONTENT_LENGTH, content.len().into());
+            body = content;
+        }
         match (self.read_call)(request, &body) {
             Ok(call) => Ok((self.guard.reserve(caller, call).await?, body)),
             Err(refusal) => Err(self.guard.refuse(caller, refusal).await),
@@ -90,7 +97,7 @@ where
         Box::pin(async move {
             let refuse = |refusal| Ok(layer.guard.response(&refusal).map(Either::Right));
             let (mut request, body) = request.into_parts();
-            let (reserved, body) = match layer.admit(&request, body).await {
+            let (reserved, body) = match layer.admit(&mut request, body).await {
                 Ok(admitted) => admitted,
                 Err(refusal) => return refuse(refusal),
             };

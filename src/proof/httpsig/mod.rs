@@ -12,11 +12,15 @@ use serde_json::{Value, json};
 
 use self::content_digest::DigestAlgorithm;
 pub use self::sign::sign_request;
-pub(super) use self::verify::{key_ids, signature_base, verify};
+pub(super) use self::sign::sign_rotation;
+pub(super) use self::verify::{key_ids, signature_base, verify, verify_rotation};
 use super::{Algorithm, KeyError};
 
 pub(super) const METHOD: &str = "httpsig";
 const TAG: &str = "gnap";
+const ROTATION_TAG: &str = "gnap-rotate";
+/// Of these, the new key of a rotation signs the old key's members (§7.3.1.1).
+const COUNTERSIGNED: [&str; 2] = ["signature", "signature-input"];
 
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("content-digest");
 const SIGNATURE: HeaderName = HeaderName::from_static("signature");

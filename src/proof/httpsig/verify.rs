@@ -7,37 +7,38 @@ use time::{Duration, OffsetDateTime};
 
 use super::base::{Form, Input};
 use super::content_digest::DigestAlgorithm;
-use super::{SIGNATURE, SIGNATURE_INPUT, Settings, TAG, field};
-use crate::proof::request::Passed;
-use crate::proof::{BoundKey, ProofError, PublicKey, ReplayId, SignedRequest, VerifiedKey, excerpt};
+use super::{COUNTERSIGNED, ROTATION_TAG, SIGNATURE, SIGNATURE_INPUT, TAG, field};
+use crate::proof::request::{Passed, fresh_until};
+use crate::proof::{BoundKey, ProofError, ReplayId, SignedRequest, VerifiedKey, excerpt};
 
 /// Each may cost a signature check.
 const MAX_SIGNATURES: usize = 8;
 
-/// Tries every signature: one that passes is enough, but each that passes must be remembered against replay.
 pub fn verify(
     request: &SignedRequest<'_>,
     key: &BoundKey,
-    settings: Settings,
     now: OffsetDateTime,
     max_skew: Duration,
 ) -> Result<VerifiedKey, ProofError> {
-    let inputs = inputs(request.headers)?;
-    let signatures = field::dictionary(request.headers, SIGNATURE.as_str())?;
-    let rules = Rules { request, signatures, key: key.key(), digest: settings.digest(), now, max_skew };
-    let mut outcome: Result<VerifiedKey, ProofError> = Err(ProofError::Unsigned);
-    for (label, input) in &inputs {
-        match (rules.check(label.as_str(), input), &mut outcome) {
-            (Ok(passed), Ok(verified)) => verified.add(passed),
-            (Ok(passed), Err(_)) => outcome = Ok(VerifiedKey::new(key, passed)),
-            (Err(error), Err(earlier)) if relevance(&error) > relevance(earlier) => *earlier = error,
-            (Err(_), _) => {}
-        }
+    Rules::new(request, key, now, max_skew)?.check_all(|_| {})
+}
+
+/// §7.3.1.1. Gives the old key's proof.
+pub fn verify_rotation(
+    request: &SignedRequest<'_>,
+    old: &BoundKey,
+    new: &BoundKey,
+    now: OffsetDateTime,
+    max_skew: Duration,
+) -> Result<VerifiedKey, ProofError> {
+    let mut labels = Vec::new();
+    let verified = Rules::new(request, old, now, max_skew)?.check_all(|label| labels.push(label.to_owned()))?;
+    let rules = Rules { succeeds: Some(&labels), ..Rules::new(request, new, now, max_skew)? };
+    match rules.check_all(|_| {}) {
+        Ok(_) => Ok(verified),
+        Err(ProofError::WrongTag) => Err(ProofError::NewKey(ProofError::NotCountersigned.into())),
+        Err(error) => Err(ProofError::NewKey(error.into())),
     }
-    let verified = outcome?;
-    // Last, so that only the key's holder can have a large body hashed.
-    rules.digest.check(request)?;
-    Ok(verified)
 }
 
 /// Of several failures, the one to report is that of the signature most likely meant for us.
@@ -81,13 +82,42 @@ fn inputs(headers: &HeaderMap) -> Result<Dictionary, ProofError> {
 struct Rules<'a> {
     request: &'a SignedRequest<'a>,
     signatures: Dictionary,
-    key: &'a PublicKey,
+    key: &'a BoundKey,
+    /// For the new key of a rotation: the labels of the old key's signatures.
+    succeeds: Option<&'a [String]>,
     digest: DigestAlgorithm,
     now: OffsetDateTime,
     max_skew: Duration,
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    fn new(
+        request: &'a SignedRequest<'a>,
+        key: &'a BoundKey,
+        now: OffsetDateTime,
+        max_skew: Duration,
+    ) -> Result<Self, ProofError> {
+        let signatures = field::dictionary(request.headers, SIGNATURE.as_str())?;
+        Ok(Self { request, signatures, key, succeeds: None, digest: key.settings.digest(), now, max_skew })
+    }
+
+    /// Tries every signature: one that passes is enough, but each that passes must be remembered against replay.
+    fn check_all(&self, mut on_pass: impl FnMut(&str)) -> Result<VerifiedKey, ProofError> {
+        let mut outcome: Result<VerifiedKey, ProofError> = Err(ProofError::Unsigned);
+        for (label, input) in &inputs(self.request.headers)? {
+            match (self.check(label.as_str(), input).inspect(|_| on_pass(label.as_str())), &mut outcome) {
+                (Ok(passed), Ok(verified)) => verified.add(passed),
+                (Ok(passed), Err(_)) => outcome = Ok(VerifiedKey::new(self.key, passed)),
+                (Err(error), Err(earlier)) if relevance(&error) > relevance(earlier) => *earlier = error,
+                (Err(_), _) => {}
+            }
+        }
+        let verified = outcome?;
+        // Last, so that only the key's holder can have a large body hashed.
+        self.digest.check(self.request)?;
+        Ok(verified)
+    }
+
     fn check(&self, label: &str, member: &ListEntry) -> Result<Passed, ProofError> {
         // Before the components, so that a fault in somebody else's signature is not the one reported.
         if let ListEntry::InnerList(list) = member {
@@ -117,12 +147,14 @@ impl Rules<'_> {
     }
 
     fn check_signer(&self, parameters: &Parameters) -> Result<(), ProofError> {
-        if text(parameters, "tag") != Some(TAG) {
+        if text(parameters, "tag") != Some(if self.succeeds.is_some() { ROTATION_TAG } else { TAG }) {
             return Err(ProofError::WrongTag);
         }
         let keyid = text(parameters, "keyid");
-        if keyid != Some(self.key.kid()) {
-            return Err(ProofError::WrongKeyId { expected: self.key.kid().to_owned(), found: keyid.map(excerpt) });
+        if let Some(kid) = self.key.required_kid()
+            && keyid != Some(kid)
+        {
+            return Err(ProofError::WrongKeyId { expected: kid.to_owned(), found: keyid.map(excerpt) });
         }
         if parameters.contains_key("alg") {
             return Err(ProofError::AlgParameter);
@@ -138,19 +170,12 @@ impl Rules<'_> {
         let now = self.now.unix_timestamp();
 
         let created = seconds("created")?;
-        let Some(created_at) =
-            OffsetDateTime::from_unix_timestamp(created).ok().filter(|at| (*at - self.now).abs() <= self.max_skew)
-        else {
-            // Rounded away from zero, so that the difference shown is never one that is allowed.
-            let ahead = created - now - i64::from(created <= now && self.now.nanosecond() > 0);
-            return Err(ProofError::ClockSkew { ahead, now, max_skew: self.max_skew.whole_seconds() });
-        };
-        let too_old_after = created_at.saturating_add(self.max_skew);
+        let too_old_after = fresh_until(created, self.now, self.max_skew)?;
         if !parameters.contains_key("expires") {
             return Ok(too_old_after);
         }
         let expires = seconds("expires")?;
-        let expires_at = created_at.saturating_add(Duration::seconds(expires - created));
+        let expires_at = OffsetDateTime::UNIX_EPOCH.saturating_add(Duration::seconds(expires));
         if expires_at < self.now {
             return Err(ProofError::Expired { expires, now });
         }
@@ -164,6 +189,14 @@ impl Rules<'_> {
             let mut named = input.components.iter().filter(|component| component.name == name);
             named.any(|component| component.is_whole() || (name, component.form) == checked_digest)
         };
+        let covers_member = |name, label| {
+            input.components.iter().any(|component| (component.name, component.form) == (name, Form::Member(label)))
+        };
+        if let Some(labels) = self.succeeds
+            && !labels.iter().any(|label| COUNTERSIGNED.into_iter().all(|name| covers_member(name, label)))
+        {
+            return Err(ProofError::NotCountersigned);
+        }
         let required = [
             ("@method", true),
             ("@target-uri", true),
@@ -179,14 +212,15 @@ impl Rules<'_> {
     fn check_signature(&self, label: &str, base: &str) -> Result<(), ProofError> {
         let signature = field::bytes(&self.signatures, label)
             .ok_or_else(|| ProofError::MissingSignature { label: excerpt(label) })?;
-        let (algorithm, expected) = (self.key.algorithm(), self.key.signature_len());
+        let key = self.key.key();
+        let (algorithm, expected) = (key.algorithm(), key.signature_len());
         if signature.len() != expected {
             return Err(ProofError::SignatureLength { algorithm, expected, found: signature.len() });
         }
-        if !self.key.verifies(base.as_bytes(), signature) {
+        if !key.verifies(base.as_bytes(), signature) {
             return Err(ProofError::BadSignature {
                 algorithm,
-                keyid: self.key.kid().to_owned(),
+                keyid: key.kid().to_owned(),
                 method: excerpt(self.request.method.as_str()),
                 target_uri: excerpt(self.request.target_uri),
             });

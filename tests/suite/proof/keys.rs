@@ -149,7 +149,7 @@ fn a_key_object_has_one_format_and_a_proof_that_fits_the_key() {
     assert_eq!(refusal(json!({"jwk": jwk})), KeyError::NotAKeyObject);
     assert_eq!(refusal(json!({"proof": "httpsig"})), KeyError::NotAKeyObject);
     assert_eq!(refusal(json!({"proof": {}, "jwk": jwk})), KeyError::NotAKeyObject);
-    assert_eq!(refusal(json!({"proof": "httpsig", "jwk": jwk, "cert": "MII"})), KeyError::UnsupportedFormat("cert"));
+    assert_eq!(refusal(json!({"proof": "httpsig", "jwk": jwk, "cert": "MII"})), KeyError::SeveralFormats);
     assert_eq!(refusal(json!({"proof": "dpop", "jwk": jwk})), KeyError::UnsupportedProof("dpop".into()));
     for (wrong, value) in [("alg", json!("ed25519")), ("alg", json!(null)), ("content-digest-alg", json!("md5"))] {
         let mut object = object.clone();

@@ -91,7 +91,7 @@ impl Message {
     }
 
     fn request(&self) -> SignedRequest<'_> {
-        SignedRequest { method: &self.method, target_uri: &self.uri, headers: &self.headers, body: &self.body }
+        SignedRequest::new(&self.method, &self.uri, &self.headers, &self.body)
     }
 
     fn verify(&self) -> Result<VerifiedKey, ProofError> {
