@@ -9,6 +9,8 @@ use serde_json::{Map, Value};
 use super::config::ConfigError;
 use crate::client::layer::{Effect, Refusal};
 
+const MAX_EXPLAINED_DEPTH: usize = 4;
+
 /// A schema that refers, as `#/$defs/<name>`, to the definitions that it `uses`.
 #[derive(Clone, Default)]
 pub(super) struct Fragment {
@@ -70,13 +72,41 @@ impl Schema {
             Refusal::operation_failed(Effect::None, format!("the operation's schema cannot be used: {error}"))
         })?;
         let mut arguments = Value::Object(arguments);
-        if let Err(error) = validator.validate(&arguments) {
-            let place = error.instance_path().as_str().trim_start_matches('/');
-            let subject = if place.is_empty() { "the arguments".to_owned() } else { format!("`{place}`") };
-            let reason = error.masked_with(subject);
+        if !validator.is_valid(&arguments) {
+            let reason = self.explain(validator, &arguments).unwrap_or_else(|| "see it in GET /operations".to_owned());
             return Err(Refusal::invalid_request(format!("the call does not fit the operation's schema: {reason}")));
         }
         Ok(arguments.as_object_mut().map(std::mem::take).unwrap_or_default())
+    }
+
+    /// An error holds the errors of every branch of an `anyOf` or `oneOf`. Under a schema that refers to itself, their
+    /// number grows exponentially with the nesting of the arguments, so only shallow ones get an explanation.
+    fn explain(&self, validator: &Validator, arguments: &Value) -> Option<String> {
+        if is_deeper(arguments, MAX_EXPLAINED_DEPTH) && has_reference(&self.root.schema) {
+            return None;
+        }
+        let error = validator.validate(arguments).err()?;
+        let place = error.instance_path().as_str().trim_start_matches('/');
+        let subject = if place.is_empty() { "the arguments".to_owned() } else { format!("`{place}`") };
+        Some(error.masked_with(subject).to_string())
+    }
+}
+
+fn is_deeper(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth == 0 || items.iter().any(|item| is_deeper(item, depth - 1)),
+        Value::Object(members) => depth == 0 || members.values().any(|member| is_deeper(member, depth - 1)),
+        _ => false,
+    }
+}
+
+fn has_reference(schema: &Value) -> bool {
+    match schema {
+        Value::Array(items) => items.iter().any(has_reference),
+        Value::Object(members) => members
+            .iter()
+            .any(|(name, member)| matches!(&**name, "$ref" | "$dynamicRef" | "$recursiveRef") || has_reference(member)),
+        _ => false,
     }
 }
 

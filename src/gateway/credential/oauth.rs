@@ -214,7 +214,12 @@ fn check_replaceable(path: &Path) -> Result<(), FileError> {
 fn replace(path: &Path, token: &Secret) -> Result<(), FileError> {
     // Through a link, not over it.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    files::write_private(&target, format!("{}\n", token.expose()).as_bytes())
+    files::write_private(&target, format!("{}\n", token.expose()).as_bytes())?;
+    // The renaming must outlast a power cut too. Not every system can sync a folder.
+    if let Some(folder) = target.parent() {
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    }
+    Ok(())
 }
 
 /// The lock is a file of its own, because the token's file is replaced whole.

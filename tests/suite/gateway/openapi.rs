@@ -96,3 +96,25 @@ async fn a_thousand_operations_may_each_reach_every_schema() {
     gateway.call(&agent, "op999", json!({"next": {"n": 0, "next": {"n": 2}}})).await.refused(400, "invalid_request");
     assert_eq!(rig.service.lines(), ["POST /v2/things/999"]);
 }
+
+#[tokio::test]
+async fn deep_arguments_against_recursive_alternatives_get_an_answer() {
+    let tree = json!({"$ref": "#/components/schemas/Tree"});
+    let kinds = [0, 1, 2].map(|kind| json!({"properties": {"child": tree, "kind": {"const": kind}}}));
+    let body = json!({"content": {"application/json": {"schema": tree}}});
+    let document = json!({
+        "openapi": "3.1.0",
+        "paths": {"/trees": {"post": {"operationId": "plant", "requestBody": body}}},
+        "components": {"schemas": {"Tree": {"oneOf": kinds}}},
+    });
+    let rig = Rig::sqlite().await;
+    rig.write("trees.json", &document.to_string());
+    let gateway = rig.gateway(&connector("trees.json", "allow = ['plant']")).await;
+    let agent = rig.session(anything(&[("plant", &["body"])])).await;
+    let ending_in =
+        |kind| json!({"body": (0..50).fold(json!({"kind": kind}), |child, _| json!({"child": child, "kind": 2}))});
+
+    gateway.call(&agent, "plant", ending_in(9)).await.refused(400, "invalid_request");
+    gateway.call(&agent, "plant", ending_in(1)).await.result();
+    assert_eq!(rig.service.count(), 1);
+}

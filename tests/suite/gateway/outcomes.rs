@@ -10,6 +10,7 @@ use serde_json::json;
 use super::recorder::Recorder;
 use super::relay::Loss;
 use super::rig::*;
+use crate::support::FormBrowser;
 
 on_both_databases!(
     a_refusal_is_released_and_an_error_stays_counted,
@@ -193,7 +194,7 @@ async fn a_call_is_settled_though_its_agent_hangs_up_and_the_gateway_stops() {
 
 #[tokio::test]
 async fn the_gateway_keeps_trying_to_announce_its_operations() {
-    let rig = Rig::sqlite().await;
+    let rig = Rig::with_password().await;
     let relay = rig.relay().await;
     relay.lose("operations", Loss::Request);
     let _gateway = rig.gateway_through(&relay, ISSUES).await;
@@ -206,4 +207,9 @@ async fn the_gateway_keeps_trying_to_announce_its_operations() {
         {"name": "issues.list", "read_only": true},
     ]);
     assert_eq!(relay.delivered("operations")[0]["operations"], told);
+
+    let pending = rig.world.request(&rig.world.key("bot"), &capped_comments(1), json!({})).await;
+    let mut browser = FormBrowser::signed_in(&rig.world, "alice").await;
+    let consent = browser.open(pending.response["approval_uri"].as_str().unwrap()).await;
+    assert!(consent.reply.text.contains("Post a comment"));
 }
