@@ -42,7 +42,8 @@ impl Command {
 
 fn welcome(server: &Server, local_key: Option<&Path>) -> String {
     let url = server.public_url();
-    let mut text = format!("agnap is serving {url}\n\n  Grant endpoint  {url}/gnap\n  Owners' inbox   {url}/owner\n");
+    let mut text = format!("agnap is listening on {}\n\n", server.address());
+    text += &format!("  Grant endpoint  {url}/gnap\n  Owners' inbox   {url}/owner\n");
     if let Some(link) = server.setup_link() {
         text +=
             &format!("\nThere is no owner yet. Open this link, which works once, to create the first:\n\n  {link}\n");

@@ -42,6 +42,7 @@ pub enum StartError {
 pub struct Server {
     service: Arc<Service>,
     listener: TcpListener,
+    address: SocketAddr,
     setup_link: Option<String>,
 }
 
@@ -57,7 +58,11 @@ impl Server {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
-        Ok(Self { service, listener, setup_link })
+        Ok(Self { service, listener, address, setup_link })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn public_url(&self) -> &PublicUrl {

@@ -11,5 +11,7 @@ mod gateway;
 mod interop;
 mod main_job;
 mod proof;
+mod server;
 #[allow(dead_code, unused_imports)]
 mod support;
+mod tree;

@@ -4,6 +4,8 @@ mod chromium;
 mod database;
 mod forms;
 mod grant;
+mod process;
+mod storage;
 mod wire;
 mod world;
 
@@ -11,6 +13,7 @@ pub use chromium::Chromium;
 pub use database::Database;
 pub use forms::{FormBrowser, WebPage};
 pub use grant::{Held, operation};
+pub use process::ServerProcess;
 pub use wire::{Draft, Reply, new_key};
 pub use world::{PASSWORD, World};
 

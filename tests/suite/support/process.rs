@@ -1,0 +1,31 @@
+//! The real binary as a server.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::world::World;
+
+/// Killed when it is dropped.
+pub struct ServerProcess {
+    pub address: SocketAddr,
+    pub child: Child,
+}
+
+impl World {
+    /// One more server, as a process of its own, with this world's configuration and the system's clock.
+    pub async fn spawn_server(&self) -> ServerProcess {
+        let mut child = (Command::new(env!("CARGO_BIN_EXE_agnap")).args(["serve", "--config", "agnap.toml"]))
+            .current_dir(self.folder())
+            .env("AGNAP_LISTEN", "127.0.0.1:0")
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut output = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+        let first = output.next_line().await.unwrap().expect("the server says where it listens");
+        ServerProcess { address: first.rsplit(' ').next().unwrap().parse().unwrap(), child }
+    }
+}
