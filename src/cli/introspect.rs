@@ -71,7 +71,7 @@ fn lines(token: &ActiveToken) -> impl Iterator<Item = String> {
         "active".to_owned(),
         format!("Owner       {}", token.sub),
         format!("Root grant  {}", token.root_grant),
-        format!("Key         {}", token.key.thumbprint()),
+        format!("Key         {}", token.key.as_ref().map_or("none: it is a bearer token", |key| key.thumbprint())),
         format!("Expires     {}", Timestamp::from_seconds(token.exp)),
         "Allows:".to_owned(),
     ];

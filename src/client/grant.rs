@@ -5,7 +5,9 @@ use time::Duration;
 
 use super::{ClientError, now};
 use crate::authority::Right;
-use crate::protocol::{AccessToken, Continue, Finish, GrantResponse, InteractResponse, Manage, Secret, Timestamp};
+use crate::protocol::{
+    AccessToken, BEARER_FLAG, Continue, Finish, GrantResponse, InteractResponse, Manage, Secret, Subject, Timestamp,
+};
 
 /// A token this close to its expiry might not survive the call that it is wanted for.
 const EXPIRY_MARGIN: Duration = Duration::seconds(10);
@@ -24,6 +26,9 @@ pub struct Grant {
     /// For a child grant, the server's signed record of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
+    /// Who approved, if the request had `subject` and the owner came through its link or code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) continuation: Option<Continue>,
     pub(super) next_poll_at: Timestamp,
@@ -49,7 +54,7 @@ impl Grant {
     /// While pending: the page where the owner decides.
     pub fn link(&self) -> Option<&str> {
         let pending = self.pending.as_ref()?;
-        pending.interact.redirect.as_deref().or(pending.approval_uri.as_deref())
+        pending.interact.redirect.as_deref().or(pending.interact.app.as_deref()).or(pending.approval_uri.as_deref())
     }
 
     /// While pending: every way that the server offers to reach the owner, user codes included.
@@ -72,6 +77,9 @@ impl Grant {
         self.continue_with(response.continuation);
         self.delegation_ref = response.delegation_ref.or(self.delegation_ref.take());
         self.receipt = response.receipt.or(self.receipt.take());
+        if response.subject.is_some() {
+            (self.subject, self.pending) = (response.subject, None);
+        }
         if let Some(tokens) = response.access_token {
             self.tokens = tokens.into_vec().into_iter().map(|token| Token::new(token, sent_at)).collect();
             self.pending = None;
@@ -107,7 +115,7 @@ impl Grant {
     }
 }
 
-/// An access token, bound to the agent's key.
+/// An access token, bound to the agent's key unless it is a bearer token.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Token {
@@ -116,6 +124,9 @@ pub struct Token {
     pub label: Option<String>,
     /// What was granted, which may be less than was requested.
     pub access: Vec<Right>,
+    /// It is sent with [`Request::bearer`](super::Request::bearer), and works for anybody who has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bearer: bool,
     /// By this machine's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
@@ -125,9 +136,9 @@ pub struct Token {
 
 impl Token {
     pub(super) fn new(issued: AccessToken, requested_at: Timestamp) -> Self {
-        let AccessToken { value, label, manage, access, expires_in } = issued;
+        let AccessToken { value, label, manage, access, expires_in, flags, .. } = issued;
         let expires_at = expires_in.map(|seconds| requested_at + Duration::seconds(seconds));
-        Self { value, label, access, expires_at, manage }
+        Self { value, label, access, bearer: flags.iter().any(|flag| flag == BEARER_FLAG), expires_at, manage }
     }
 
     /// Whether the token has expired, or will within ten seconds.

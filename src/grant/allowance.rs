@@ -7,7 +7,7 @@ use super::line::{Line, Path};
 use super::model::{Above, Approval, Node, Offer, Origin, Share, Wanted};
 use super::settings::Settings;
 use crate::authority::{Ceilings, Right};
-use crate::protocol::{GnapError, Timestamp};
+use crate::protocol::{GnapError, OneOrMany, Timestamp};
 
 /// How many budgets of its own grant one node may draw on. Each split of an item adds one.
 const MAX_SHARES: usize = 16;
@@ -18,7 +18,7 @@ const MAX_REPLACED_NODES: usize = 1024;
 pub struct Plan {
     /// Each distinct item that is requested.
     pub items: Vec<(Right, Place)>,
-    wanted: Wanted,
+    pub wanted: Wanted,
 }
 
 #[derive(Clone)]
@@ -46,16 +46,25 @@ pub fn why_wider<'a>(right: &Right, above: impl IntoIterator<Item = &'a Right>) 
 
 /// Hangs each item of an assertion beneath the first item of the parent that contains it.
 pub fn place_offers(parent: &Line, access: &[Right]) -> Result<Vec<Offer>, GnapError> {
-    let held: Vec<_> = parent.held().iter().map(|path| (path.issued(), path.node().reference())).collect();
+    hang_offers(&parent.held(), access.iter(), "of the assertion is wider than the parent's grant")
+}
+
+/// Hangs each right beneath the first of these paths that contains it.
+pub fn hang_offers<'a>(
+    paths: &[Path],
+    access: impl Iterator<Item = &'a Right>,
+    complaint: &str,
+) -> Result<Vec<Offer>, GnapError> {
+    let held: Vec<_> = paths.iter().map(|path| (path.issued(), path.node().reference())).collect();
     let place = |(right, number): (&Right, u32)| match held.iter().find(|(issued, _)| fits(issued, right)) {
         Some((_, above)) => Ok(Offer { number, right: right.clone(), above: *above }),
         None => Err(GnapError::request_denied(format!(
-            "access[{}] of the assertion is wider than the parent's grant: {}",
+            "access[{}] {complaint}: {}",
             number - 1,
             why_wider(right, held.iter().map(|(issued, _)| issued))
         ))),
     };
-    access.iter().zip(1..).map(place).collect()
+    access.zip(1..).map(place).collect()
 }
 
 impl Plan {
@@ -91,7 +100,12 @@ impl Plan {
 
     /// Makes the plan the grant's approval. New top nodes date from `epoch`, when the decision was made.
     pub fn apply(self, line: &mut Line, settings: &Settings, epoch: Epoch) -> Result<(), GnapError> {
+        if self.items.is_empty() {
+            line.set_approval(Approval { nodes: Vec::new(), tokens: OneOrMany::Many(Vec::new()) });
+            return Ok(());
+        }
         let now = line.now;
+        let source_ends = line.grant().source.as_ref().map(|source| source.until);
         let asker_ends = line.parent().map(|parent| parent.grant().expires_at());
         let mut claims: HashMap<u32, usize> = HashMap::new();
         for (_, place) in &self.items {
@@ -124,7 +138,7 @@ impl Plan {
                     let validity = offer.as_ref().map(|offer| offer.right.validity()).unwrap_or_default();
                     let right = right.under(validity, &Ceilings::default());
                     let own_end = ends(&right).or(until.filter(|_| offer.is_some())).unwrap_or(default_end);
-                    let until = until.map_or(own_end, |until| until.min(own_end));
+                    let until = until.iter().copied().chain(source_ends).fold(own_end, Timestamp::min);
                     let shares = offer
                         .iter()
                         .map(|offer| Share { number: offer.number, ceilings: offer.right.ceilings().clone() });

@@ -5,6 +5,7 @@ use time::Duration;
 use super::Txn;
 use super::audit::{self, detail};
 use super::decision;
+use super::identity::Inquiry;
 use super::ids::{GrantId, Seed};
 use super::interaction::Offered;
 use super::lifecycle;
@@ -37,6 +38,7 @@ pub enum Step {
     Modify {
         wish: Option<Wish>,
         offered: Option<Option<Offered>>,
+        inquiry: Box<Inquiry>,
     },
     Cancel,
 }
@@ -67,7 +69,7 @@ pub fn continue_grant(txn: &mut Txn, call: &Continued) -> Result<Answer, ErrorRe
     let repeated = match_token(line.grant(), call.token.expose())?.cloned();
     lifecycle::lapse_modification(txn, &mut line);
     match line.ending() {
-        Some(ending) if ending.state == GrantState::Denied => return Ok(last_word(txn, line, denied())),
+        Some(ending) if ending.state == GrantState::Denied => return Ok(denied(txn, line)),
         Some(ending) => return Err(invalid_continuation(ending.reason).into()),
         None => {}
     }
@@ -81,7 +83,7 @@ pub fn continue_grant(txn: &mut Txn, call: &Continued) -> Result<Answer, ErrorRe
     match &call.step {
         Step::Poll => turn.poll(txn),
         Step::Redeem { interact_ref } => turn.redeem(txn, interact_ref),
-        Step::Modify { wish, offered } => turn.modify(txn, wish.as_ref(), offered.as_ref()),
+        Step::Modify { wish, offered, inquiry } => turn.modify(txn, wish.as_ref(), offered.as_ref(), inquiry),
         Step::Cancel => {
             let actor = turn.line.grant().client_actor();
             lifecycle::end(txn, &mut turn.line, GrantState::Cancelled, &actor, None);
@@ -90,8 +92,9 @@ pub fn continue_grant(txn: &mut Txn, call: &Continued) -> Result<Answer, ErrorRe
     }
 }
 
-fn denied() -> GnapError {
-    GnapError::new(ErrorCode::UserDenied, "the owner denied the request")
+fn denied(txn: &mut Txn, line: Line) -> Answer {
+    let error = line.grant().denial();
+    last_word(txn, line, error)
 }
 
 /// An error without `continue`, after which the grant takes no more calls (RFC 9635 §5).
@@ -146,7 +149,7 @@ impl Turn<'_> {
         let news = grant.notice.map(|notice| notice.news);
         grant.notice = news.map(|news| Notice { news, told: true });
         let error = match news {
-            Some(News::Denied) => Some(denied()),
+            Some(News::Denied) => Some(grant.denial()),
             Some(News::Unanswered) => Some(GnapError::request_denied("the owner did not answer in time")),
             Some(News::Approved) | None => None,
         };
@@ -183,7 +186,7 @@ impl Turn<'_> {
         };
         decision::take_effect(txn, &mut self.line, decided.consent.as_ref())?;
         Ok(match self.line.grant().end {
-            Some(_) => last_word(txn, self.line, denied()),
+            Some(_) => denied(txn, self.line),
             None => self.report(txn, false),
         })
     }
@@ -194,6 +197,7 @@ impl Turn<'_> {
         txn: &mut Txn,
         wish: Option<&Wish>,
         offered: Option<&Option<Offered>>,
+        inquiry: &Inquiry,
     ) -> Result<Answer, ErrorResponse> {
         if self.repeated.as_ref().is_some_and(|last| last.content_digest == self.call.content_digest) {
             return Ok(self.report(txn, true));
@@ -201,7 +205,7 @@ impl Turn<'_> {
         let grant = self.line.grant();
         if grant.recorded_state() == GrantState::Denied {
             lifecycle::end(txn, &mut self.line, GrantState::Denied, "server", None);
-            return Ok(last_word(txn, self.line, denied()));
+            return Ok(denied(txn, self.line));
         }
         let earlier = grant.pending.as_ref().and_then(Offered::earlier);
         let offered = offered.map_or(earlier, Clone::clone);
@@ -209,7 +213,7 @@ impl Turn<'_> {
             .ok_or_else(|| GnapError::invalid_request("the modification needs an `access_token`"))?;
 
         let (before, mut line) = (txn.savepoint(), self.line.clone());
-        match consider(txn, &mut line, &wish, offered.as_ref(), &self.seed) {
+        match consider(txn, &mut line, &wish, offered.as_ref(), inquiry, &self.seed) {
             Ok(issued) => {
                 line.grant_mut().unreviewed_changes += u32::from(issued.is_some());
                 self.line = line;
@@ -231,6 +235,7 @@ impl Turn<'_> {
         let grant = self.line.grant();
         let right = |number: &u32| Some(grant.nodes().get(grant.position_of(*number)?)?.right.clone());
         let approved = || grant.approval.as_ref()?.tokens.with_items(|items| items.iter().filter_map(right).collect());
-        grant.pending.as_ref().map(|pending| pending.wanted.clone()).or_else(approved)
+        let subject_only = || grant.nodes().is_empty().then(|| Wanted::Many(Vec::new()));
+        grant.pending.as_ref().map(|pending| pending.wanted.clone()).or_else(approved).or_else(subject_only)
     }
 }

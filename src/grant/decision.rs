@@ -11,6 +11,7 @@ use super::interaction::{dead_link, is_live_link};
 use super::lifecycle;
 use super::line::Line;
 use super::model::{Consent, End, News, Notice, Origin, Pending, Unredeemed, Wanted};
+use super::{identity, push};
 use crate::authority::Right;
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
@@ -49,20 +50,24 @@ pub fn decide(
     if decision.revision != grant.revision {
         return Err(conflict(format!("the request has changed to revision {}: look at it again", grant.revision)));
     }
-    let callback = pending.callback().cloned();
-    if callback.is_some() && link.is_none() {
+    let (callback, expires_at) = (pending.finish().cloned(), pending.expires_at);
+    if pending.is_subject_only() && link.is_none() && decision.decision == Verdict::Approve {
+        return Err(conflict("the client asks only who you are, so this is approved only through its link or code"));
+    }
+    if pending.callback().is_some() && link.is_none() {
         return Err(conflict(
             "the client waits for a browser to come back, so this is decided only through the client's link",
         ));
     }
 
+    let wrong_user = identity::expects_another(txn, &line);
     let consent = match decision.decision {
-        Verdict::Approve => Some(consent(&line, owner, pending, decision)?),
-        Verdict::Deny => None,
+        Verdict::Approve if !wrong_user => Some(consent(&line, owner, pending, decision)?),
+        _ => None,
     };
-    let entry = consent
-        .as_ref()
-        .map_or(detail("denied"), |consent| Excerpt::of_access(consent.wanted.items()).detail("approved"));
+    let entry = consent.as_ref().map_or(detail(if wrong_user { "unknown_user" } else { "denied" }), |consent| {
+        Excerpt::of_access(consent.wanted.items()).detail("approved")
+    });
     audit::record(
         txn,
         id,
@@ -71,6 +76,7 @@ pub fn decide(
         Detail { revision: Some(grant.revision), ..entry },
     );
 
+    identity::note_decision(line.grant_mut(), link.is_some(), wrong_user);
     let Some(callback) = callback else {
         take_effect(txn, &mut line, consent.as_ref()).map_err(|error| conflict(error.description))?;
         line.save(txn);
@@ -82,6 +88,10 @@ pub fn decide(
         pending.unredeemed = Some(Unredeemed { interact_ref_digest: digest(interact_ref.as_bytes()), consent });
     }
     line.save(txn);
+    if callback.request.is_push() {
+        push::enqueue(txn, id, &callback, interact_ref, expires_at);
+        return Ok(None);
+    }
     Ok(callback.uri(&interact_ref, &txn.settings.grant_endpoint()))
 }
 
@@ -92,6 +102,7 @@ fn consent(line: &Line, owner: &OwnerRef, pending: &Pending, decision: &Decision
     }
     let wanted = match &decision.access {
         None => Some(pending.wanted.clone()),
+        Some(given) if given.is_empty() && pending.is_subject_only() => Some(pending.wanted.clone()),
         Some(given) if kind == GrantKind::Ask => answer_to_ask(&pending.wanted, given)?,
         Some(given) => narrowed(&pending.wanted, given)?,
     };
@@ -140,6 +151,7 @@ pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) ->
     let was_approved = line.grant().approval.is_some();
     if let Some(consent) = consent {
         Plan::new(line, &consent.wanted)?.apply(line, txn.settings, consent.epoch)?;
+        identity::release(txn, line)?;
     }
     let grant = line.grant_mut();
     grant.notice = Some(Notice { news: if consent.is_some() { News::Approved } else { News::Denied }, told: false });

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::token_form::TokenOptions;
 use super::txn::{Record, Table};
 use crate::authority::{Ceilings, Right};
 use crate::proof::{PublicKey, digest};
@@ -74,6 +75,8 @@ pub struct ResourceServer {
     pub ceilings: Ceilings,
     pub operations: Patterns,
     pub rights: Patterns,
+    #[serde(default)]
+    pub tokens: TokenOptions,
     pub declared: bool,
     /// Since when each owner has been listed. Set by [`Directory::revised`].
     pub seats: BTreeMap<String, Epoch>,
@@ -256,6 +259,9 @@ impl Entries {
     fn check_server(&self, id: &str, server: &ResourceServer) -> Result<(), String> {
         if !server.ceilings.is_empty() && !server.reserves {
             return Err(format!("resource server `{id}` has ceilings, which only count with `reserves = true`"));
+        }
+        if server.tokens.format.is_some_and(|format| !server.tokens.can_issue(format)) {
+            return Err(format!("resource server `{id}` asks for `jwt-encrypted`, which needs an `encryption_key`"));
         }
         if let Some(ceiling) = server.ceilings.iter().find(|ceiling| !server.operations.matches(ceiling.operation())) {
             return Err(format!(

@@ -45,14 +45,22 @@ pub struct Offered {
 
 impl Offered {
     pub fn from_request(request: &InteractRequest) -> Result<Option<Self>, GnapError> {
-        let finish = request.finish.clone().filter(|finish| finish.method == "redirect");
+        let finish = request.finish.clone().filter(|finish| finish.method == "redirect" || finish.is_push());
         finish.iter().try_for_each(check_finish)?;
         let modes = StartModes {
             redirect: request.offers("redirect"),
+            app: request.offers("app"),
             user_code: request.offers("user_code"),
             user_code_uri: request.offers("user_code_uri"),
         };
-        Ok((modes.redirect || modes.has_code()).then_some(Self { modes, finish }))
+        let offered = Self { modes, finish };
+        // A push needs no start mode: it also tells of a decision from the inbox.
+        Ok(Some(offered).filter(|offered| offered.can_start() || offered.finish.as_ref().is_some_and(Finish::is_push)))
+    }
+
+    /// Whether the client can send an owner to us.
+    pub fn can_start(&self) -> bool {
+        self.modes.has_link() || self.modes.has_code()
     }
 
     /// What the client offered when it made a request that is still open.
@@ -83,7 +91,7 @@ impl Offered {
         }
         Ok(Interaction {
             modes: self.modes,
-            link_digest: self.modes.redirect.then(|| digest(link(seed, grant).as_bytes())),
+            link_digest: self.modes.has_link().then(|| digest(link(seed, grant).as_bytes())),
             code_digest: code,
             finish: (self.finish.clone())
                 .map(|request| Callback { request, server_nonce: txn.seed.text("finish nonce") }),
@@ -92,6 +100,10 @@ impl Offered {
 }
 
 impl StartModes {
+    fn has_link(self) -> bool {
+        self.redirect || self.app
+    }
+
     fn has_code(self) -> bool {
         self.user_code || self.user_code_uri
     }
@@ -142,12 +154,17 @@ pub fn response(txn: &Txn, grant: &Grant, seed: &Seed) -> Option<InteractRespons
     let Interaction { modes, finish, .. } = pending.interaction.as_ref()?;
     let code = user_code(seed, grant);
     let left = pending.expires_at - txn.now;
+    let uri = || txn.settings.interaction_uri(&grant.id, &link(seed, grant));
     Some(InteractResponse {
-        redirect: modes.redirect.then(|| txn.settings.interaction_uri(&grant.id, &link(seed, grant))),
+        redirect: modes.redirect.then(uri),
+        // An application that has claimed our URLs opens it, and otherwise the browser does.
+        app: modes.app.then(uri),
         user_code: modes.user_code.then(|| code.clone()),
         user_code_uri: modes.user_code_uri.then(|| UserCodeUri { code, uri: txn.settings.user_code_uri() }),
         finish: finish.as_ref().map(|finish| finish.server_nonce.clone()),
-        expires_in: Some(if modes.redirect { left } else { left.min(CODE_LIFETIME) }.whole_seconds()),
+        expires_in: Some(
+            if modes.has_code() && !modes.has_link() { left.min(CODE_LIFETIME) } else { left }.whole_seconds(),
+        ),
     })
 }
 

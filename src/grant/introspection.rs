@@ -31,7 +31,7 @@ impl Caller {
 
 /// What is kept of an access token that somebody showed.
 pub struct Presented {
-    grant: Option<GrantId>,
+    pub grant: Option<GrantId>,
     pub digest: String,
 }
 
@@ -45,7 +45,7 @@ impl Presented {
     }
 
     pub fn find<'a>(&self, grant: &'a Grant) -> Option<&'a Token> {
-        grant.tokens.iter().rev().find(|token| token.digest == self.digest)
+        grant.tokens.iter().rev().find(|token| token.has_digest(&self.digest))
     }
 
     /// The token's items that this resource server honours, or why the token is no good there.
@@ -66,10 +66,17 @@ impl Presented {
         let mut paths = paths.ok_or("the token holds more than its grant now allows")?;
         let owner = line.grant().owner.as_ref().map_or("", |owner| &owner.name);
         paths.retain(|path| server.honours(owner, path.node().epoch));
-        if paths.is_empty() {
+        if paths.is_empty() || token.form.bearer && !server.tokens.bearer {
             return Err("the token is not meant for this resource server".into());
         }
         Ok((line, paths))
+    }
+}
+
+impl ResourceServer {
+    /// What it is told of an item. One that does not reserve could not keep to a ceiling, so it sees no item with one.
+    pub fn visible_share(&self, path: &Path) -> Option<Right> {
+        self.share_of(&path.issued()).filter(|right| self.reserves || right.ceilings().is_empty())
     }
 }
 
@@ -84,10 +91,7 @@ pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Resul
 
     let (mut access, mut remaining) = (Vec::new(), Vec::new());
     for path in paths.iter().filter(|path| line.now < path.until()) {
-        // A server that does not reserve could not keep to a ceiling, so it never sees an item that has one.
-        if let Some(right) =
-            server.share_of(&path.issued()).filter(|right| server.reserves || right.ceilings().is_empty())
-        {
+        if let Some(right) = server.visible_share(path) {
             remaining.extend(ledger::usage(
                 txn,
                 &ledger::accounts(path, Some((&caller.id, server))),
@@ -101,11 +105,12 @@ pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Resul
     let holds = |needed: &Right| access.iter().filter(in_force).any(|right| right.contains(needed).is_ok());
     let active = !access.is_empty()
         && request.access.iter().flatten().all(holds)
-        && request.proof.as_ref().is_none_or(|proof| proof == grant.key.method());
+        && request.proof.as_ref().is_none_or(|proof| !token.form.bearer && proof == grant.key.method());
     Ok(active.then(|| ActiveToken {
         active,
         access,
-        key: grant.key.clone(),
+        key: (!token.form.bearer).then(|| grant.key.clone()),
+        flags: token.form.flags(),
         iss: txn.settings.grant_endpoint(),
         aud: caller.id.clone(),
         sub: owner.name.clone(),

@@ -156,8 +156,20 @@ impl Line {
                 Some(Ending { state: GrantState::Expired, reason: "a grant above it expired" })
             }
             Some(_) => revoked("a grant above it has ended"),
+            None if own.is_none() && !self.sources_hold() => revoked("the token that it was derived from has ended"),
             None => own,
         }
+    }
+
+    /// Whether each derived grant on the line still has the token that it came from (RFC 9767 §4).
+    fn sources_hold(&self) -> bool {
+        self.levels().zip(self.levels().skip(1)).all(|(above, level)| {
+            level
+                .grant
+                .source
+                .as_ref()
+                .is_none_or(|source| self.now < source.until && above.holds(&source.token_digest))
+        })
     }
 
     /// The path of the grant's node at `position`, unless it has lost what it rested on.
@@ -231,6 +243,14 @@ impl Level {
         }
     }
 
+    fn holds(&self, token_digest: &str) -> bool {
+        let is_as_issued = |node: &NodeRef| {
+            let same = |position: &usize| self.grant.nodes().get(*position).is_some_and(|now| now.version == node.1);
+            self.grant.position_of(node.0).filter(same).is_some_and(|position| self.is_linked(position))
+        };
+        self.grant.tokens.iter().any(|token| token.digest == token_digest && token.nodes.iter().all(is_as_issued))
+    }
+
     fn support(&self, NodeRef(number, version): NodeRef, right: &Right) -> Option<usize> {
         let nodes = self.grant.nodes();
         let fits = |node: &Node| node.right.contains(right).is_ok();
@@ -259,7 +279,7 @@ impl Level {
 
     /// A child ends with any of its items. A root may also hold what the owner gave by hand, and keeps that.
     fn loss(&self, now: Timestamp) -> Option<Ending> {
-        self.grant.approval.as_ref()?;
+        self.grant.nodes().first()?;
         let mut linked = (self.grant.nodes().iter().zip(&self.links))
             .filter(|(node, _)| node.is_held() && now < node.until)
             .map(|(_, link)| link.is_some());

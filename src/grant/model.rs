@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::derivation::Source;
 use super::directory::{Epoch, OwnerRef};
+use super::identity::Identity;
 use super::ids::GrantId;
+use super::token_form::Form;
 use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::{Ceilings, Right};
 use crate::proof::BoundKey;
@@ -16,6 +19,9 @@ pub struct Grant {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ancestors: Vec<GrantId>,
     pub origin: Origin,
+    /// Of a child that a resource server derived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<Source>>,
     pub key: BoundKey,
     pub display: ClientDisplay,
     /// The session that an attestor vouched for.
@@ -23,6 +29,8 @@ pub struct Grant {
     pub runtime_ref: Option<String>,
     /// Missing until somebody signs in through the link or code of an unknown key's request.
     pub owner: Option<OwnerRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Box<Identity>>,
     pub created_at: Timestamp,
     pub revision: u64,
     pub continuation: Continuation,
@@ -54,7 +62,8 @@ pub enum Origin {
         delegation: Option<DelegationPolicy>,
     },
     Child {
-        assertion_jti: String,
+        /// A derived child has none.
+        assertion_jti: Option<String>,
         /// The assertion's items. All that the child ever holds hangs beneath them.
         offers: Vec<Offer>,
     },
@@ -88,6 +97,8 @@ pub struct TokenPlan<Item> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub items: Vec<Item>,
+    #[serde(default, skip_serializing_if = "Form::is_usual")]
+    pub form: Form,
 }
 
 pub type Wanted = OneOrMany<TokenPlan<Right>>;
@@ -101,7 +112,7 @@ impl<Item> OneOrMany<TokenPlan<Item>> {
     pub fn with_items<New>(&self, mut items: impl FnMut(&[Item]) -> Vec<New>) -> Option<OneOrMany<TokenPlan<New>>> {
         self.filter_map(|token| {
             let items = items(&token.items);
-            (!items.is_empty()).then(|| TokenPlan { label: token.label.clone(), items })
+            (!items.is_empty()).then(|| TokenPlan { label: token.label.clone(), items, form: token.form.clone() })
         })
     }
 }
@@ -162,6 +173,11 @@ pub struct Token {
     pub management_digest: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
+    #[serde(default, skip_serializing_if = "Form::is_usual")]
+    pub form: Form,
+    /// Of the JWTs that were given out in place of its value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jwt_digests: Vec<String>,
     pub nodes: Vec<NodeRef>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
@@ -197,8 +213,23 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn callback(&self) -> Option<&Callback> {
+    pub fn finish(&self) -> Option<&Callback> {
         self.interaction.as_ref()?.finish.as_ref()
+    }
+
+    /// The finish method, if only the owner's browser can carry it out.
+    pub fn callback(&self) -> Option<&Callback> {
+        self.finish().filter(|finish| !finish.request.is_push())
+    }
+
+    /// It asks only who the owner is.
+    pub fn is_subject_only(&self) -> bool {
+        self.wanted.as_slice().is_empty()
+    }
+
+    /// Whether it is approved only through the client's link or code.
+    pub fn needs_link(&self) -> bool {
+        self.callback().is_some() || self.is_subject_only()
     }
 }
 
@@ -213,6 +244,7 @@ pub struct Interaction {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct StartModes {
     pub redirect: bool,
+    pub app: bool,
     pub user_code: bool,
     pub user_code_uri: bool,
 }
@@ -284,7 +316,8 @@ impl Grant {
     /// When its last item ends or, before approval, when the request lapses.
     pub fn expires_at(&self) -> Timestamp {
         let last_item = self.nodes().iter().filter(|node| node.is_held()).map(|node| node.until).max();
-        last_item.or(self.pending.as_ref().map(|pending| pending.expires_at)).unwrap_or(self.created_at)
+        let request = self.pending.as_ref().map(|pending| pending.expires_at);
+        last_item.or(request).or_else(|| self.subject_until()).unwrap_or(self.created_at)
     }
 
     /// The request that waits for the owner.

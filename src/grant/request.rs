@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::Txn;
 use super::allowance::place_offers;
 use super::audit::{self, Excerpt, detail};
+use super::derivation::{Derivation, not_active};
 use super::directory::OwnerRef;
 use super::evidence::{Verified, unknown_parent};
+use super::identity::{self, Inquiry};
 use super::ids::{GrantId, Seed};
 use super::interaction::{self, Offered};
 use super::ledger::{self, Tally};
@@ -15,6 +17,7 @@ use super::line::Line;
 use super::marks::spend_proof;
 use super::model::{Continuation, Grant, Origin, Pending, RuleRef, TokenPlan, Wanted};
 use super::policy::{Ruling, rule_on};
+use super::token_form::{Form, check_bearer, check_flags};
 use super::tokens::{self, continuation_value};
 use crate::proof::{VerifiedKey, digest};
 use crate::protocol::audit::{Detail, Event};
@@ -50,13 +53,15 @@ impl Wish {
         Self { excerpt: Excerpt::of_access(wanted.items()), wanted }
     }
 
+    /// Of a request that asks only who the owner is (RFC 9635 §1.6.7).
+    pub fn no_tokens() -> Self {
+        Self::new(OneOrMany::Many(Vec::new()))
+    }
+
     /// RFC 9635 §2.1.
     pub fn from_request(request: &OneOrMany<TokenRequest>) -> Result<Self, GnapError> {
         let tokens = request.as_slice();
-        if let Some(flag) = tokens.iter().flat_map(|token| &token.flags).next() {
-            let description = format!("the flag `{flag}` is not offered: every token is bound to the client's key");
-            return Err(GnapError::new(ErrorCode::InvalidFlag, description));
-        }
+        tokens.iter().try_for_each(check_flags)?;
         if tokens.iter().any(|token| token.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES)) {
             return Err(GnapError::invalid_request(format!("a `label` may be {MAX_LABEL_BYTES} bytes at most")));
         }
@@ -64,12 +69,13 @@ impl Wish {
         if matches!(request, OneOrMany::Many(_)) && labels.len() != tokens.len() {
             return Err(GnapError::invalid_request("each token in an `access_token` array needs a `label` of its own"));
         }
-        (request.filter_map(|token| Some(TokenPlan { label: token.label.clone(), items: token.access.clone() })))
-            .filter(|_| tokens.len() <= MAX_TOKENS_REQUESTED)
-            .map(Self::new)
-            .ok_or_else(|| {
-                GnapError::invalid_request(format!("`access_token` takes 1 to {MAX_TOKENS_REQUESTED} tokens"))
-            })
+        let plan = |token: &TokenRequest| {
+            let form = Form { bearer: !token.flags.is_empty(), format: None };
+            Some(TokenPlan { label: token.label.clone(), items: token.access.clone(), form })
+        };
+        (request.filter_map(plan)).filter(|_| tokens.len() <= MAX_TOKENS_REQUESTED).map(Self::new).ok_or_else(|| {
+            GnapError::invalid_request(format!("`access_token` takes 1 to {MAX_TOKENS_REQUESTED} tokens"))
+        })
     }
 }
 
@@ -91,6 +97,7 @@ pub struct NewGrant {
     pub display: ClientDisplay,
     pub wish: Wish,
     pub offered: Option<Offered>,
+    pub inquiry: Inquiry,
     pub attestation: Option<Verified<AttestationClaims>>,
     pub standing: Standing,
 }
@@ -100,6 +107,7 @@ pub enum Standing {
     Root,
     Child { parent: GrantId, assertion: Verified<AssertionClaims> },
     Ask { asker: GrantId },
+    Derived { parent: GrantId, derivation: Derivation },
 }
 
 pub fn unknown_asker() -> GnapError {
@@ -115,10 +123,19 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorR
         }
         Standing::Child { parent, .. } => (parent, unknown_parent as fn() -> GnapError),
         Standing::Ask { asker } => (asker, unknown_asker as fn() -> GnapError),
+        Standing::Derived { parent, .. } => (parent, not_active as fn() -> GnapError),
     };
     let parent = Line::load(txn, above).ok_or_else(unknown)?;
+    let source = match &request.standing {
+        Standing::Derived { derivation, .. } => Some(Box::new(derivation.source(&parent)?)),
+        _ => None,
+    };
     let before = txn.savepoint();
-    match new_descendant(txn, parent, request).and_then(|line| open(txn, line, request)) {
+    let opened = new_descendant(txn, parent, request).and_then(|mut line| {
+        line.grant_mut().source = source;
+        open(txn, line, request)
+    });
+    match opened {
         Ok((line, issued)) => Ok(finish(txn, line, issued)),
         // What a task's agents tried and were refused belongs in the task's log.
         Err(error) if error.code == ErrorCode::RequestDenied => {
@@ -142,6 +159,8 @@ fn blank(txn: &Txn, request: &NewGrant, parent: Option<&Grant>, origin: Origin, 
             _ => 0,
         },
         origin,
+        source: None,
+        identity: None,
         key: request.proof.key().clone(),
         display: request.display.clone(),
         runtime_ref: request.attestation.as_ref().map(|attestation| attestation.claims.runtime_ref.clone()),
@@ -189,7 +208,19 @@ fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Lin
         return Err(GnapError::request_denied(format!("a task may have {MAX_TREE_SIZE} children and asks in all")));
     }
     let origin = match &request.standing {
-        Standing::Child { assertion, .. } => child_origin(txn, &parent, request, assertion)?,
+        Standing::Child { assertion, .. } => {
+            admit_child(txn, &parent, request)?;
+            assertion.spend(txn)?;
+            let offers = place_offers(&parent, &assertion.claims.access)?;
+            Origin::Child { assertion_jti: Some(assertion.claims.jti.clone()), offers }
+        }
+        Standing::Derived { derivation, .. } => {
+            admit_child(txn, &parent, request)?;
+            Origin::Child { assertion_jti: None, offers: derivation.offers(&parent, &request.wish.wanted)? }
+        }
+        _ if parent.grants().any(|grant| grant.source.is_some()) => {
+            return Err(GnapError::request_denied("a derived grant cannot ask for more than its source holds"));
+        }
         _ if above.key.key() == request.proof.key().key() => Origin::Ask,
         _ => return Err(unknown_asker()),
     };
@@ -198,12 +229,8 @@ fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Lin
     Ok(parent.extended(Arc::new(grant)))
 }
 
-fn child_origin(
-    txn: &mut Txn,
-    parent: &Line,
-    request: &NewGrant,
-    assertion: &Verified<AssertionClaims>,
-) -> Result<Origin, GnapError> {
+/// Whether the tree takes one more child, with this key.
+fn admit_child(txn: &mut Txn, parent: &Line, request: &NewGrant) -> Result<(), GnapError> {
     let policy = parent.delegation();
     if policy.mode == DelegationMode::None {
         return Err(GnapError::request_denied("the owner allows no delegation in this task"));
@@ -225,18 +252,14 @@ fn child_origin(
         })?;
         attestation.spend(txn, parent.grant().runtime_ref.as_ref())?;
     }
-    assertion.spend(txn)?;
-    Ok(Origin::Child {
-        assertion_jti: assertion.claims.jti.clone(),
-        offers: place_offers(parent, &assertion.claims.access)?,
-    })
+    Ok(())
 }
 
 type Issued = Option<OneOrMany<AccessToken>>;
 
 fn open(txn: &mut Txn, mut line: Line, request: &NewGrant) -> Result<(Line, Issued), GnapError> {
     let seed = txn.seed;
-    let issued = consider(txn, &mut line, &request.wish, request.offered.as_ref(), &seed)?;
+    let issued = consider(txn, &mut line, &request.wish, request.offered.as_ref(), &request.inquiry, &seed)?;
     Ok((line, issued))
 }
 
@@ -253,13 +276,30 @@ pub fn consider(
     line: &mut Line,
     wish: &Wish,
     offered: Option<&Offered>,
+    inquiry: &Inquiry,
     seed: &Seed,
 ) -> Result<Issued, GnapError> {
     if let Some((name, rule)) = line.rule() {
         offered.iter().try_for_each(|offered| offered.check_against(rule))?;
         ledger::count_request(txn, name, rule)?;
     }
-    let ruling = rule_on(line, &wish.wanted)?;
+    check_bearer(line, &wish.wanted)?;
+    let can_start = offered.is_some_and(Offered::can_start);
+    let asks_identity = identity::open(txn, line, inquiry, can_start)?;
+    if wish.wanted.as_slice().is_empty() && !asks_identity {
+        return Err(match inquiry.subject {
+            Some(Some(_)) => GnapError::new(
+                ErrorCode::InvalidInteraction,
+                "a client is told only of an owner whom it sent here: offer `interact.start`",
+            ),
+            _ => GnapError::invalid_request("`access_token` is missing, and there is no `subject` in a known format"),
+        });
+    }
+    let (ruling, wanted) = match rule_on(line, &wish.wanted)? {
+        // No rule speaks for who is at the client (RFC 9635 §3.4).
+        Ruling::Issue { plan, .. } if asks_identity => (Ruling::AskOwner, Some(plan.wanted)),
+        ruling => (ruling, None),
+    };
     let grant = line.grant_mut();
     grant.revision += 1;
     (grant.pending, grant.notice) = (None, None);
@@ -282,9 +322,9 @@ pub fn consider(
         plan.apply(line, txn.settings, line.directory.epoch)?;
         return Ok(tokens::issue(txn, line, seed));
     }
-    if line.grant().owner.is_none() && offered.is_none() {
+    if line.grant().owner.is_none() && !can_start {
         let description = "this key is not known, so an owner must be brought to the request: \
-                           offer `interact.start` with `redirect`, `user_code` or `user_code_uri`";
+                           offer `interact.start` with `redirect`, `app`, `user_code` or `user_code_uri`";
         return Err(GnapError::new(ErrorCode::InvalidInteraction, description));
     }
     let ends: Option<Vec<Timestamp>> =
@@ -295,7 +335,8 @@ pub fn consider(
         return Err(GnapError::request_denied("the validity of the requested access is over"));
     }
     let interaction = offered.map(|offered| offered.start(txn, line.grant(), seed)).transpose()?;
-    line.grant_mut().pending = Some(Pending { wanted: wish.wanted.clone(), expires_at, interaction, unredeemed: None });
+    let wanted = wanted.unwrap_or_else(|| wish.wanted.clone());
+    line.grant_mut().pending = Some(Pending { wanted, expires_at, interaction, unredeemed: None });
     Ok(None)
 }
 
@@ -320,24 +361,28 @@ pub fn hand_out_continuation(txn: &Txn, line: &mut Line, seed: &Seed) -> Continu
 pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, started: Option<&Seed>) -> Answer {
     let grant = line.grant();
     let receipt = match (&grant.origin, grant.ancestors.last(), &issued) {
-        (Origin::Child { assertion_jti, .. }, Some(parent), Some(_)) => Some(Box::new(ReceiptClaims {
-            receipt_id: format!("{}-{}", grant.id, grant.revision),
-            root_ref: grant.id.root().to_owned(),
-            parent_ref: parent.to_string(),
-            child_ref: grant.id.to_string(),
-            child_key_thumbprint: grant.key.thumbprint().to_owned(),
-            assertion_jti: assertion_jti.clone(),
-            access: line.held().iter().map(|path| path.issued()).collect(),
-            depth: grant.ancestors.len(),
-            iat: txn.now.seconds(),
-        })),
+        (Origin::Child { assertion_jti: Some(assertion_jti), .. }, Some(parent), Some(_)) => {
+            Some(Box::new(ReceiptClaims {
+                receipt_id: format!("{}-{}", grant.id, grant.revision),
+                root_ref: grant.id.root().to_owned(),
+                parent_ref: parent.to_string(),
+                child_ref: grant.id.to_string(),
+                child_key_thumbprint: grant.key.thumbprint().to_owned(),
+                assertion_jti: assertion_jti.clone(),
+                access: line.held().iter().map(|path| path.issued()).collect(),
+                depth: grant.ancestors.len(),
+                iat: txn.now.seconds(),
+            }))
+        }
         _ => None,
     };
-    let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| pending.callback().is_none());
+    let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| !pending.needs_link());
+    let subject = identity::subject(txn, grant);
     let response = GrantResponse {
         continuation: Some(continuation),
         interact: started.and_then(|seed| interaction::response(txn, grant, seed)),
-        delegation_ref: issued.as_ref().map(|_| grant.id.to_string()),
+        delegation_ref: (issued.is_some() || subject.is_some()).then(|| grant.id.to_string()),
+        subject,
         approval_uri: in_inbox.then(|| txn.settings.owner_page_uri(&grant.id)),
         access_token: issued,
         receipt: None,

@@ -5,6 +5,7 @@ use super::audit::{self, detail};
 use super::ids::{GrantId, Seed};
 use super::line::{Line, Path};
 use super::model::Token;
+use super::token_form::{envelope, grant_of_jwt};
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{AccessToken, ErrorCode, GnapError, Manage, OneOrMany, Secret, Timestamp, TokenValue};
@@ -17,7 +18,10 @@ const MAX_TOKENS_KEPT: usize = 128;
 
 /// An access token names its grant, so that finding it takes no index of its own.
 pub fn grant_of_token(value: &str) -> Option<GrantId> {
-    GrantId::parse(value.strip_prefix(ACCESS_PREFIX)?.split_once('_')?.0)
+    match value.strip_prefix(ACCESS_PREFIX) {
+        Some(rest) => GrantId::parse(rest.split_once('_')?.0),
+        None => grant_of_jwt(value),
+    }
 }
 
 fn access_value(seed: &Seed, grant: &GrantId, number: u32) -> String {
@@ -42,6 +46,7 @@ fn expiry(txn: &Txn, paths: &[Path]) -> Option<Timestamp> {
 }
 
 fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: String) -> Option<AccessToken> {
+    let paths = paths(line, token)?;
     Some(AccessToken {
         value: Secret::new(value),
         label: token.label.clone(),
@@ -49,7 +54,9 @@ fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: Str
             uri: txn.settings.management_uri(&line.grant().id, token.number),
             access_token: TokenValue { value: Secret::new(management) },
         }),
-        access: paths(line, token)?.iter().map(Path::issued).collect(),
+        access: paths.iter().map(Path::issued).collect(),
+        flags: token.form.flags(),
+        envelope: envelope(txn, line, token, &paths),
         expires_in: Some((token.expires_at - txn.now).whole_seconds()),
     })
 }
@@ -81,6 +88,8 @@ pub fn issue(txn: &mut Txn, line: &mut Line, seed: &Seed) -> Option<OneOrMany<Ac
             digest: digest(value.as_bytes()),
             management_digest: digest(management.as_bytes()),
             label: plan.label.clone(),
+            form: plan.form.clone(),
+            jwt_digests: Vec::new(),
             nodes: paths.iter().map(|path| path.node().reference()).collect(),
             issued_at: txn.now,
             expires_at: expiry(txn, &paths)?,
@@ -129,7 +138,8 @@ pub fn rotate(txn: &mut Txn, line: &mut Line, number: u32, management: &str) -> 
     let expires_at = paths(line, &old).and_then(|paths| expiry(txn, &paths));
     let expires_at = expires_at.ok_or_else(|| refuse("its grant no longer holds its access"))?;
     let value = access_value(&txn.seed, &line.grant().id, number);
-    let token = Token { digest: digest(value.as_bytes()), issued_at: txn.now, expires_at, ..old };
+    let token =
+        Token { digest: digest(value.as_bytes()), jwt_digests: Vec::new(), issued_at: txn.now, expires_at, ..old };
     let presented = present(txn, line, &token, value, management.to_owned()).ok_or_else(|| refuse("it was revoked"))?;
     tokens.push(token);
     line.grant_mut().tokens = tokens;

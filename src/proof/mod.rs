@@ -23,6 +23,7 @@ mod bound_key;
 mod certificate;
 mod error;
 mod httpsig;
+pub mod jwe;
 mod jwk;
 pub mod jws;
 mod jws_proof;
@@ -66,7 +67,7 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 /// Refuses padding and stray trailing bits, so that a value has one spelling.
-fn from_base64url(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn from_base64url(text: &str) -> Option<Vec<u8>> {
     URL_SAFE_NO_PAD.decode(text).ok()
 }
 

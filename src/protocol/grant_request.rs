@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
-use super::{OneOrMany, RefOr};
+use super::{OneOrMany, RefOr, Secret, SubjectRequest, User};
 use crate::authority::Right;
 use crate::proof::BoundKey;
 
@@ -16,6 +16,13 @@ pub struct GrantRequest {
     pub access_token: Option<OneOrMany<TokenRequest>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interact: Option<InteractRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<SubjectRequest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<RefOr<User>>,
+    /// From a resource server: the token to derive one from (RFC 9767 §4).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub existing_access_token: Option<Secret>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<Delegation>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -70,12 +77,22 @@ pub struct InteractRequest {
     pub start: Vec<RefOr<StartMode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finish: Option<Finish>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hints: Option<InteractHints>,
+}
+
+/// RFC 9635 §2.5.3.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InteractHints {
+    /// The pages exist only in English, which every list falls back to.
+    #[serde(default)]
+    pub ui_locales: Vec<String>,
 }
 
 impl InteractRequest {
     /// Offers these start modes, such as `redirect` and `user_code_uri`, and no finish method.
     pub fn starting(modes: &[&str]) -> Self {
-        Self { start: modes.iter().map(|mode| RefOr::Reference((*mode).to_owned())).collect(), finish: None }
+        Self { start: modes.iter().map(|mode| RefOr::Reference((*mode).to_owned())).collect(), ..Self::default() }
     }
 
     pub fn offers(&self, wanted: &str) -> bool {
@@ -101,7 +118,28 @@ pub struct Finish {
     pub hash_method: HashMethod,
 }
 
+/// The content of a `push` (RFC 9635 §4.2.2), and the query parameters that a `redirect` adds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PushedFinish {
+    pub hash: String,
+    pub interact_ref: String,
+}
+
 impl Finish {
+    /// The owner's browser is sent to `uri`.
+    pub fn redirect(uri: impl Into<String>) -> Self {
+        Self { method: "redirect".into(), uri: uri.into(), nonce: crate::random::id(), hash_method: HashMethod::Sha256 }
+    }
+
+    /// The server posts a [`PushedFinish`] to `uri`.
+    pub fn push(uri: impl Into<String>) -> Self {
+        Self { method: "push".into(), ..Self::redirect(uri) }
+    }
+
+    pub fn is_push(&self) -> bool {
+        self.method == "push"
+    }
+
     /// The hash that ties a callback to its request (RFC 9635 §4.2.3).
     pub fn interaction_hash(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> String {
         use aws_lc_rs::digest;

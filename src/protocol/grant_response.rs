@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{OneOrMany, Secret};
+use super::{OneOrMany, Secret, Subject};
 use crate::authority::Right;
 
 /// RFC 9635 §3. A token rotation (§6.1) answers with `access_token` alone.
@@ -14,6 +14,8 @@ pub struct GrantResponse {
     pub access_token: Option<OneOrMany<AccessToken>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interact: Option<InteractResponse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
     /// Names an approved grant in assertions and asks. It is also the grant's id in the owner API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_ref: Option<String>,
@@ -56,6 +58,11 @@ pub struct AccessToken {
     pub access: Vec<Right>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_in: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
+    #[cfg(feature = "server")]
+    #[serde(skip)]
+    pub(crate) envelope: Option<Box<super::Envelope>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,6 +76,8 @@ pub struct Manage {
 pub struct InteractResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_code: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -94,6 +103,8 @@ pub struct Discovery {
     pub interaction_start_modes_supported: Vec<String>,
     pub interaction_finish_methods_supported: Vec<String>,
     pub key_proofs_supported: Vec<String>,
+    pub sub_id_formats_supported: Vec<String>,
+    pub assertion_formats_supported: Vec<String>,
     pub key_rotation_supported: bool,
     pub jwks_uri: String,
 }

@@ -15,6 +15,8 @@ pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
 pub struct ResourceDiscovery {
     pub grant_request_endpoint: String,
     pub introspection_endpoint: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_registration_endpoint: Option<String>,
     pub reservation_endpoint: String,
     pub settlement_endpoint: String,
     /// Takes [`DescribeOperations`].
@@ -22,6 +24,8 @@ pub struct ResourceDiscovery {
     pub jwks_uri: String,
     #[serde(default)]
     pub key_proofs_supported: Vec<String>,
+    #[serde(default)]
+    pub token_formats_supported: Vec<String>,
 }
 
 /// A resource server that names itself by its key (RFC 9767 §3.2).
@@ -48,7 +52,11 @@ pub struct ActiveToken {
     pub active: bool,
     /// The token's rights that the asking resource server serves.
     pub access: Vec<Right>,
-    pub key: BoundKey,
+    /// A bearer token has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<BoundKey>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
     pub iss: String,
     pub aud: String,
     /// The owner's name.

@@ -23,6 +23,13 @@ impl<T> OneOrMany<T> {
         }
     }
 
+    pub fn as_mut_slice(&mut self) -> &mut [T] {
+        match self {
+            Self::One(one) => std::slice::from_mut(one),
+            Self::Many(many) => many,
+        }
+    }
+
     /// Keeps the shape. `None` if nothing is left.
     pub fn filter_map<U>(&self, mut convert: impl FnMut(&T) -> Option<U>) -> Option<OneOrMany<U>> {
         match self {

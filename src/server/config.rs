@@ -13,7 +13,7 @@ use crate::authority::{Ceilings, Right};
 use crate::files;
 use crate::grant::directory::Otherwise;
 use crate::outbound::AllowedTarget;
-use crate::protocol::{DelegationPolicy, Secret};
+use crate::protocol::{DelegationPolicy, Secret, TokenFormat};
 use crate::public_url::PublicUrl;
 
 /// The one resource server of a server without a configuration file.
@@ -39,6 +39,8 @@ pub struct Config {
     pub(super) retention_days: NonZeroU32,
     /// Private addresses that a client may have the server call.
     pub(super) outbound_allow: Vec<AllowedTarget>,
+    /// The `kid`s of earlier signing keys that must no longer be trusted.
+    pub(super) withdrawn_signing_keys: Vec<String>,
     #[serde(rename = "owner")]
     pub(super) owners: Vec<OwnerConfig>,
     #[serde(rename = "resource_server")]
@@ -73,6 +75,12 @@ pub(super) struct ResourceServerConfig {
     pub operations: Vec<String>,
     #[serde(default)]
     pub rights: Vec<String>,
+    #[serde(default)]
+    pub bearer_tokens: bool,
+    pub token_format: Option<TokenFormat>,
+    pub encryption_key: Option<PathBuf>,
+    #[serde(default)]
+    pub may_derive: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -109,6 +117,7 @@ impl Default for Config {
             clock_skew_seconds: positive(120),
             retention_days: positive(30),
             outbound_allow: Vec::new(),
+            withdrawn_signing_keys: Vec::new(),
             owners: Vec::new(),
             resource_servers: Vec::new(),
             rules: Vec::new(),

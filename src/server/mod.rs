@@ -23,6 +23,7 @@ use crate::files::FileError;
 use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
+pub use crate::service::signing::rotate_signing_keys;
 
 type App = State<Arc<Service>>;
 
@@ -89,6 +90,7 @@ impl Server {
         let keeping = service.clone();
         let mut housekeeping = tokio::task::JoinSet::new();
         housekeeping.spawn(async move { keeping.keep_house().await });
+        housekeeping.spawn(service.clone().deliver_pushes());
         let served = crate::listen::serve(listener, router(service.clone()), shutdown).await;
         housekeeping.shutdown().await;
         service.store.close().await;

@@ -13,14 +13,16 @@ use super::{Clock, StartError};
 use crate::files::{self, FileError};
 use crate::grant::directory::{Directory, Entries, Owner, Patterns, ResourceServer, Rule};
 use crate::grant::settings::Settings;
+use crate::grant::token_form::TokenOptions;
 use crate::outbound::Outbound;
-use crate::proof::{Algorithm, PrivateKey};
+use crate::proof::Algorithm;
+use crate::proof::jwe::EncryptionKey;
 use crate::protocol::{ErrorCode, GnapError, Secret};
 use crate::service::Service;
+use crate::service::signing::{SigningKeys, key_in};
 use crate::store::{Location, Store};
 
 const DATABASE_FILE: &str = "agnap.sqlite";
-const SIGNING_KEY_FILE: &str = "signing.jwk";
 
 pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) -> Result<Service, StartError> {
     let settings = Arc::new(settings(config, address)?);
@@ -28,7 +30,7 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
     let passwords = declared_passwords(config)?;
     let location = location(config)?;
     files::create_private_dir(&config.data_dir)?;
-    let signing_key = key_in(&config.data_dir.join(SIGNING_KEY_FILE))?;
+    let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
     if config.folder.is_none() {
         entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);
     }
@@ -40,7 +42,7 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
     let store = Store::open(&location, settings.clone(), clock.clone())
         .await
         .map_err(|error| StartError::Database(error.to_string()))?;
-    let service = Service::new(settings, clock, store, signing_key, Outbound::new(&config.outbound_allow));
+    let service = Service::new(settings, clock, store, signing_keys, Outbound::new(&config.outbound_allow));
     let failed = |error: GnapError| match error.code {
         ErrorCode::InvalidRequest => StartError::Config(error.description),
         _ => StartError::Database(error.description),
@@ -88,22 +90,20 @@ fn location(config: &Config) -> Result<Location, StartError> {
     }
 }
 
-/// The key in a file, which is made if it is missing.
-fn key_in(path: &Path) -> Result<PrivateKey, FileError> {
-    let fresh = PrivateKey::generate(Algorithm::Ed25519).map_err(|error| FileError::new(path, error))?;
-    files::create_private_once(path, format!("{:#}\n", fresh.to_jwk()).as_bytes())?;
-    files::read_private_key(path)
+fn read_encryption_key(path: &Path) -> Result<EncryptionKey, FileError> {
+    files::read_json(path)?.try_into().map_err(|error| FileError::new(path, error))
 }
 
 fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
     let all = || vec!["*".to_owned()];
     Ok(ResourceServer {
-        key: key_in(&data_dir.join(LOCAL_KEY_FILE))?.public().clone(),
+        key: key_in(&data_dir.join(LOCAL_KEY_FILE), Algorithm::Ed25519)?.public().clone(),
         owners: all(),
         reserves: true,
         ceilings: Default::default(),
         operations: Patterns(all()),
         rights: Patterns(all()),
+        tokens: TokenOptions::default(),
         declared: true,
         seats: BTreeMap::new(),
     })
@@ -133,6 +133,13 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
             ceilings: server.ceilings.clone(),
             operations: Patterns(server.operations.clone()),
             rights: Patterns(server.rights.clone()),
+            tokens: TokenOptions {
+                bearer: server.bearer_tokens,
+                format: server.token_format,
+                encryption_key: (server.encryption_key.as_ref().map(|path| read_encryption_key(&config.resolve(path))))
+                    .transpose()?,
+                may_derive: Patterns(server.may_derive.clone()),
+            },
             declared: true,
             seats: BTreeMap::new(),
         };

@@ -10,7 +10,6 @@ use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, network_of};
 use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
 use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
 use crate::grant::ids::GrantId;
-use crate::grant::interaction::Offered;
 use crate::grant::line::Line;
 use crate::grant::marks::spend_proof;
 use crate::grant::model::Grant;
@@ -46,8 +45,9 @@ impl Service {
     pub async fn request_grant(&self, signed: &SignedRequest<'_>, peer: IpAddr) -> Reply {
         let mut message = Message::parse(signed.body)?;
         let access_token = message.split_off("access_token");
-        let request: GrantRequest = message.read()?;
-        let (key, display) = match request.client {
+        let mut request: GrantRequest = message.read()?;
+        self.name_deriving_server(&mut request).await?;
+        let (key, display) = match request.client.take() {
             Some(RefOr::Value(Client { key: RefOr::Value(key), display })) => (key, display.unwrap_or_default()),
             Some(_) => {
                 let description = "the reference in `client` is not known: send `client.key` with `proof` and `jwk`";
@@ -64,20 +64,24 @@ impl Service {
         check_display(&display)?;
 
         let occasion = Occasion { settings: &self.settings, now: self.clock.now(), thumbprint: key.thumbprint() };
-        let standing = match (&request.delegation, &request.ask) {
-            (None, None) => Standing::Root,
-            (Some(delegation), None) => {
+        let standing = match (&request.delegation, &request.ask, &request.existing_access_token) {
+            (None, None, None) => Standing::Root,
+            (Some(delegation), None, None) => {
                 let (assertion, parent) = Assertion::parse(&delegation.assertion)?;
                 let parent_key = self.key_of(&parent).await?.ok_or_else(unknown_parent)?;
-                Standing::Child { assertion: assertion.verify(parent_key.key(), &occasion)?, parent }
+                let mut assertion = assertion.verify(parent_key.key(), &occasion)?;
+                self.expand_sets(&mut assertion.claims.access).await?;
+                Standing::Child { assertion, parent }
             }
-            (None, Some(ask)) => {
+            (None, Some(ask), None) => {
                 let asker = GrantId::parse(&ask.grant_ref).ok_or_else(unknown_asker)?;
                 self.key_of(&asker).await?.filter(|held| held.key() == key.key()).ok_or_else(unknown_asker)?;
                 Standing::Ask { asker }
             }
-            (Some(_), Some(_)) => {
-                return Err(GnapError::invalid_request("a request has `delegation` or `ask`, not both").into());
+            (None, None, Some(existing)) => self.derived_standing(&proof, existing).await?,
+            _ => {
+                let description = "a request has only one of `delegation`, `ask` and `existing_access_token`";
+                return Err(GnapError::invalid_request(description).into());
             }
         };
         let mut attestation = None;
@@ -102,10 +106,15 @@ impl Service {
             let access = self.directory().await?.standing_access(key.key(), attestor, occasion.now)?;
             wanted = Some(OneOrMany::One(crate::protocol::TokenRequest::new(access)));
         }
-        let wish = Wish::from_request(&wanted.ok_or_else(|| GnapError::invalid_request("`access_token` is missing"))?)?;
-        let offered = request.interact.as_ref().map(Offered::from_request).transpose()?.flatten();
-        let new = NewGrant { proof, display, wish, offered, attestation, standing };
-        self.deliver(self.store.write(move |txn| request::request_grant(txn, &new)).await?)
+        let wish = match &wanted {
+            Some(wanted) => self.wish(wanted).await?,
+            None if matches!(standing, Standing::Root) => Wish::no_tokens(),
+            None => return Err(GnapError::invalid_request("`access_token` is missing").into()),
+        };
+        let offered = request.interact.as_ref().map(|interact| self.offered(interact)).transpose()?.flatten();
+        let inquiry = self.inquiry(&request, key.thumbprint()).await?;
+        let new = NewGrant { proof, display, wish, offered, inquiry, attestation, standing };
+        self.deliver(self.store.write(move |txn| request::request_grant(txn, &new)).await?).await
     }
 
     fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
@@ -127,11 +136,11 @@ impl Service {
         Ok(self.grant(id).await?.filter(|grant| grant.approval.is_some()).map(|grant| grant.key.clone()))
     }
 
-    fn deliver(&self, answer: Answer) -> Reply {
+    async fn deliver(&self, answer: Answer) -> Reply {
         match answer {
             Answer::Response { mut response, receipt } => {
                 response.receipt = receipt.map(|claims| self.sign(RECEIPT_TYPE, &claims)).transpose()?;
-                Ok(*response)
+                Ok(self.sign_jwts(*response).await?)
             }
             Answer::Refusal(refusal) => Err(refusal),
         }
@@ -157,7 +166,7 @@ impl Service {
 
         let step = match continuing {
             Continuing::Cancel => Step::Cancel,
-            Continuing::Modify => modification(signed.body)?,
+            Continuing::Modify => self.modification(signed.body, &grant).await?,
             Continuing::Post { hold } => {
                 let step = poll_or_redemption(signed.body)?;
                 if let (Step::Poll, Some(hold)) = (&step, hold) {
@@ -172,7 +181,22 @@ impl Service {
         if changes_grant {
             self.announce_change(&grant.id);
         }
-        self.deliver(answer)
+        self.deliver(answer).await
+    }
+
+    async fn modification(&self, body: &[u8], grant: &Grant) -> Result<Step, GnapError> {
+        let message = Message::parse(body)?;
+        refuse_members(&message, &["interact_ref"], "a modification")?;
+        let request: GrantRequest = message.read()?;
+        let wish = match &request.access_token {
+            Some(wanted) => Some(self.wish(wanted).await?),
+            None => None,
+        };
+        Ok(Step::Modify {
+            wish,
+            offered: request.interact.as_ref().map(|interact| self.offered(interact)).transpose()?,
+            inquiry: self.inquiry(&request, grant.key.thumbprint()).await?.into(),
+        })
     }
 
     /// Waits until the grant has news for its client (RFC 7240 §4.3).
@@ -203,7 +227,8 @@ impl Service {
             );
         }
         let token = self.store.write(move |txn| call.run(txn, tokens::rotate)).await?;
-        Ok(GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() })
+        let response = GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() };
+        Ok(self.sign_jwts(response).await?)
     }
 
     /// RFC 9635 §6.2.
@@ -264,7 +289,11 @@ fn required_token<'a>(signed: &'a SignedRequest, code: ErrorCode, member: &str) 
 
 /// Members that belong only in a grant's first request.
 fn refuse_members(message: &Message, members: &[&str], call: &str) -> Result<(), GnapError> {
-    match ["client", "delegation", "ask"].iter().chain(members).find(|member| message.has(member)) {
+    match ["client", "delegation", "ask", "existing_access_token"]
+        .iter()
+        .chain(members)
+        .find(|member| message.has(member))
+    {
         Some(member) => Err(GnapError::invalid_request(format!("`{member}` does not belong in {call} (RFC 9635 §5)"))),
         None => Ok(()),
     }
@@ -277,18 +306,8 @@ fn poll_or_redemption(body: &[u8]) -> Result<Step, GnapError> {
     let message = Message::parse(body)?;
     refuse_members(
         &message,
-        &["access_token", "interact"],
+        &["access_token", "interact", "subject", "user"],
         "a POST to the continuation URI; to modify a grant, use PATCH",
     )?;
     Ok(message.read::<GrantRequest>()?.interact_ref.map_or(Step::Poll, |interact_ref| Step::Redeem { interact_ref }))
-}
-
-fn modification(body: &[u8]) -> Result<Step, GnapError> {
-    let message = Message::parse(body)?;
-    refuse_members(&message, &["interact_ref"], "a modification")?;
-    let request: GrantRequest = message.read()?;
-    Ok(Step::Modify {
-        wish: request.access_token.as_ref().map(Wish::from_request).transpose()?,
-        offered: request.interact.as_ref().map(Offered::from_request).transpose()?,
-    })
 }

@@ -25,6 +25,7 @@ pub fn revise(
     let old = txn.get::<Directory>("").unwrap_or_default();
     let mut entries = Entries::clone(&old);
     edit(&mut entries)?;
+    crate::grant::sets::expand_rules(txn, &mut entries);
     let Some(new) = old.revised(entries).map_err(GnapError::invalid_request)?.map(Arc::new) else { return Ok(old) };
     let owner_left = old.owners.keys().any(|name| !new.owners.contains_key(name));
     if owner_left || old.rules.iter().any(|(name, rule)| new.rules.get(name) != Some(rule)) {

@@ -2,11 +2,16 @@
 
 pub mod accounts;
 pub mod client;
+mod derivation;
 pub mod directory;
 pub mod housekeeping;
+mod identity;
+mod jwt;
 pub mod owner;
+mod push;
 pub mod resource;
-mod signing;
+mod sets;
+pub mod signing;
 mod throttle;
 mod wakeups;
 
@@ -17,9 +22,10 @@ use tokio::sync::{Notify, Semaphore};
 use crate::clock::Clock;
 use crate::grant::settings::Settings;
 use crate::outbound::Outbound;
-use crate::proof::{BoundKey, PrivateKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
+use crate::proof::{BoundKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::store::Store;
+use signing::SigningKeys;
 use throttle::Throttles;
 use wakeups::Wakeups;
 
@@ -32,16 +38,16 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub store: Store,
-    #[allow(dead_code)]
     outbound: Outbound,
-    /// Signs receipts and checkpoints.
-    signing_key: PrivateKey,
+    signing_keys: SigningKeys,
     replays: ReplayMemory,
     throttles: Throttles,
     password_checks: Semaphore,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
     chores: Notify,
+    /// Rung when a push may have been queued.
+    pushes: Notify,
 }
 
 impl Service {
@@ -49,7 +55,7 @@ impl Service {
         settings: Arc<Settings>,
         clock: Clock,
         store: Store,
-        signing_key: PrivateKey,
+        signing_keys: SigningKeys,
         outbound: Outbound,
     ) -> Self {
         Self {
@@ -57,12 +63,13 @@ impl Service {
             clock,
             store,
             outbound,
-            signing_key,
+            signing_keys,
             replays: ReplayMemory::new(REPLAY_MEMORY),
             throttles: Throttles::default(),
             password_checks: Semaphore::new(PARALLEL_PASSWORD_CHECKS),
             wakeups: Wakeups::default(),
             chores: Notify::new(),
+            pushes: Notify::new(),
         }
     }
 

@@ -10,6 +10,7 @@ use crate::authority::Right;
 use crate::grant::allowance::{Place, Plan};
 use crate::grant::decision::{self, load_own, no_such_grant};
 use crate::grant::directory::OwnerRef;
+use crate::grant::identity::{self, Disclosure};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::marks::spend_proof;
@@ -19,7 +20,7 @@ use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{
     Decision, ErrorCode, GnapError, GrantList, GrantQuery, GrantView, OperationInfo, Reconcile, ReservationView,
-    SettlementState, UnknownOutcomes,
+    SettlementState, UnknownOutcomes, Verdict,
 };
 use crate::store::GrantFilter;
 
@@ -49,6 +50,8 @@ pub struct Review {
     pub already_held: Vec<bool>,
     /// By the name of an operation or another right. A name that no server of the owner serves is missing.
     pub served: HashMap<String, Served>,
+    /// For `templates/disclosure.html`, which every page with an approve button includes.
+    pub disclosure: Disclosure,
 }
 
 pub struct Served {
@@ -166,14 +169,26 @@ impl Service {
         &self,
         acting: &ActingOwner,
         id: &str,
-        decision: Decision,
+        mut decision: Decision,
         link: Option<String>,
     ) -> Result<Option<Url>, GnapError> {
         let id = parse_id(id)?;
         let grant = id.clone();
-        let decide =
-            move |txn: &mut Txn, owner: &OwnerRef| decision::decide(txn, owner, &grant, &decision, link.as_deref());
-        self.write_as_owner(acting, decide).await.inspect(|_| self.announce_change(&id))
+        if let Some(access) = &mut decision.access {
+            self.expand_sets(access).await?;
+        }
+        let decide = move |txn: &mut Txn, owner: &OwnerRef| {
+            let line = load_own(txn, owner, &grant)?;
+            let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &line);
+            Ok((decision::decide(txn, owner, &grant, &decision, link.as_deref())?, overruled))
+        };
+        let (callback, overruled) = self.write_as_owner(acting, decide).await?;
+        self.announce_change(&id);
+        self.pushes.notify_one();
+        if overruled && callback.is_none() {
+            return Err(identity::unknown_user("the client expects somebody else to answer, so it was refused"));
+        }
+        Ok(callback)
     }
 
     pub async fn revoke(&self, acting: &ActingOwner, id: &str) -> Result<(), GnapError> {
@@ -273,5 +288,6 @@ fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
             }
         }
     }
-    Review { already_held: view.access.iter().map(is_held).collect(), served, view, line }
+    let disclosure = Disclosure::of(txn, &line);
+    Review { disclosure, already_held: view.access.iter().map(is_held).collect(), served, view, line }
 }

@@ -33,7 +33,10 @@ impl Record for Catalog {
 
 impl Service {
     /// RFC 9767 §3.2. The rest of the message is read only once its sender is known.
-    async fn authenticate<T: DeserializeOwned>(&self, signed: &SignedRequest<'_>) -> Result<(Caller, T), GnapError> {
+    pub(super) async fn authenticate<T: DeserializeOwned>(
+        &self,
+        signed: &SignedRequest<'_>,
+    ) -> Result<(Caller, T), GnapError> {
         let message = Message::parse(signed.body)?;
         let named: RefOr<ResourceServerKey> = message.member("resource_server")?;
         let registered = |directory: &Directory| match &named {
@@ -64,8 +67,15 @@ impl Service {
 
     /// RFC 9767 §3.3. `None` for a token that is not active.
     pub async fn introspect(&self, signed: &SignedRequest<'_>) -> Result<Option<ActiveToken>, GnapError> {
-        let (caller, request) = self.authenticate::<Introspect>(signed).await?;
+        let (caller, mut request) = self.authenticate::<Introspect>(signed).await?;
         self.admit_read(&caller.proof, REFUSED)?;
+        if let Some(access) = &mut request.access {
+            match self.expand_sets(access).await {
+                // No token holds a set that is not registered.
+                Err(error) if error.code == ErrorCode::InvalidRequest => return Ok(None),
+                expanded => expanded?,
+            };
+        }
         self.store.read(|txn| introspection::introspect(txn, &caller, &request)).await
     }
 
@@ -109,7 +119,7 @@ impl Service {
         .await
     }
 
-    async fn write_as<T: Send + 'static>(
+    pub(super) async fn write_as<T: Send + 'static>(
         &self,
         caller: Caller,
         weight: usize,

@@ -172,7 +172,10 @@ impl Guard {
             Some(active) => active,
             None => self.introspect(token).await?,
         };
-        let (proof, unwrapped) = match prove(signed, &active.key) {
+        let Some(key) = &active.key else {
+            return Err(Refusal::new(RefusalCode::InvalidToken, "this service takes no bearer token"));
+        };
+        let (proof, unwrapped) = match prove(signed, key) {
             Ok(proved) => proved,
             Err(error) => {
                 if from_cache {
@@ -182,7 +185,7 @@ impl Guard {
             }
         };
         // Only `httpsig` can sign a header. With the other methods it is TLS that protects this one.
-        let is_vouched_for = match active.key.proof_method() {
+        let is_vouched_for = match key.proof_method() {
             ProofMethod::HttpSig => proof.covers(IDEMPOTENCY_KEY),
             _ => request.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty()),
         };

@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 
 use super::App;
 use super::http::{ApiError, Segments, Signed, json, no_content, peer_of};
-use crate::protocol::Discovery;
+use crate::protocol::{Discovery, ID_TOKEN_FORMAT, SUB_ID_FORMATS};
 use crate::service::Service;
 use crate::service::client::Continuing;
 
@@ -33,8 +33,10 @@ async fn discover(State(service): App) -> Response {
     let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
     json(&Discovery {
         grant_request_endpoint: service.settings.grant_endpoint(),
-        interaction_start_modes_supported: names(&["redirect", "user_code", "user_code_uri"]),
-        interaction_finish_methods_supported: names(&["redirect"]),
+        interaction_start_modes_supported: names(&["redirect", "app", "user_code", "user_code_uri"]),
+        interaction_finish_methods_supported: names(&["redirect", "push"]),
+        sub_id_formats_supported: names(&SUB_ID_FORMATS),
+        assertion_formats_supported: names(&[ID_TOKEN_FORMAT]),
         key_proofs_supported: names(&["httpsig"]),
         key_rotation_supported: false,
         jwks_uri: service.settings.public_url.join(JWKS_ROUTE),

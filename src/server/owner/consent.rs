@@ -14,6 +14,7 @@ use serde::de::IgnoredAny;
 use super::browser::{Frame, Page, Submitted, Visit, see_other};
 use super::wording::{self, Action, Row, client_name};
 use crate::authority::visible;
+use crate::grant::identity::Disclosure;
 use crate::grant::model::Grant;
 use crate::protocol::{Decision, DelegationMode, GnapError, GrantKind, GrantState, GrantView, Usage, Verdict};
 use crate::server::http::status_of;
@@ -46,6 +47,7 @@ struct GrantPage<'a> {
     /// Where the browser goes after the decision (RFC 9635 §2.5.2).
     callback: Option<String>,
     came_by_link: bool,
+    disclosure: &'a Disclosure,
 }
 
 impl GrantPage<'_> {
@@ -54,12 +56,12 @@ impl GrantPage<'_> {
     }
 
     fn can_approve(&self) -> bool {
-        self.actions.iter().all(|action| action.resource_server.is_some())
+        !self.disclosure.wrong_user && self.actions.iter().all(|action| action.resource_server.is_some())
     }
 }
 
 fn grant_page(visit: &Visit, review: &Review, came_by_link: bool) -> Response {
-    let Review { line, view, already_held, served } = review;
+    let Review { line, view, already_held, served, disclosure } = review;
     let grant = line.grant();
     let named = |above: &Grant| (above.id.to_string(), client_name(above.display.name.as_deref()));
     let page = GrantPage {
@@ -84,6 +86,7 @@ fn grant_page(visit: &Visit, review: &Review, came_by_link: bool) -> Response {
             .undecided()
             .and_then(|pending| Some(url::Url::parse(&pending.callback()?.request.uri).ok()?.into())),
         came_by_link,
+        disclosure,
     };
     visit.render(StatusCode::OK, &page)
 }

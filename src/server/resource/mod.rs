@@ -10,10 +10,11 @@ use axum::routing::{get, post};
 use super::App;
 use super::client::JWKS_ROUTE;
 use super::http::{ApiError, Signed, json, no_content};
-use crate::protocol::{RESOURCE_DISCOVERY_PATH, ResourceDiscovery};
+use crate::protocol::{RESOURCE_DISCOVERY_PATH, RegisteredSet, ResourceDiscovery, TokenFormat};
 use crate::service::Service;
 
 const INTROSPECT: &str = "/gnap/introspect";
+const REGISTER: &str = "/gnap/register";
 const RESERVE: &str = "/gnap/reserve";
 const SETTLE: &str = "/gnap/settle";
 const OPERATIONS: &str = "/gnap/operations";
@@ -22,6 +23,7 @@ pub fn routes(base: &str) -> Router<Arc<Service>> {
     Router::new()
         .route(RESOURCE_DISCOVERY_PATH, get(discover))
         .route(&format!("{base}{INTROSPECT}"), post(introspect))
+        .route(&format!("{base}{REGISTER}"), post(register_set))
         .route(&format!("{base}{RESERVE}"), post(reserve))
         .route(&format!("{base}{SETTLE}"), post(settle))
         .route(&format!("{base}{OPERATIONS}"), post(describe_operations))
@@ -33,6 +35,8 @@ async fn discover(State(service): App) -> Response {
     json(&ResourceDiscovery {
         grant_request_endpoint: service.settings.grant_endpoint(),
         introspection_endpoint: url.join(INTROSPECT),
+        resource_registration_endpoint: Some(url.join(REGISTER)),
+        token_formats_supported: TokenFormat::ALL.map(|format| format.name().to_owned()).into(),
         reservation_endpoint: url.join(RESERVE),
         settlement_endpoint: url.join(SETTLE),
         operations_endpoint: url.join(OPERATIONS),
@@ -46,6 +50,11 @@ async fn introspect(State(service): App, signed: Signed) -> Result<Response, Api
         Some(token) => json(&token),
         None => json(&serde_json::json!({"active": false})),
     })
+}
+
+async fn register_set(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+    let introspection_endpoint = Some(service.settings.public_url.join(INTROSPECT));
+    Ok(json(&RegisteredSet { introspection_endpoint, ..service.register_set(&signed.request()).await? }))
 }
 
 async fn reserve(State(service): App, signed: Signed) -> Result<Response, ApiError> {

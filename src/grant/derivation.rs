@@ -1,0 +1,52 @@
+//! A token that a resource server derives from one that it was shown (RFC 9767 §4). It belongs to a child grant that
+//! holds part of that token's access, and ends with that token.
+
+use serde::{Deserialize, Serialize};
+
+use super::allowance::hang_offers;
+use super::introspection::{Caller, Presented};
+use super::line::Line;
+use super::model::{Offer, Wanted};
+use crate::protocol::{GnapError, Timestamp};
+
+/// The parent's token that a grant was derived from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    /// The resource server that derived it.
+    pub server: String,
+    pub token_digest: String,
+    pub until: Timestamp,
+}
+
+pub struct Derivation {
+    pub caller: Caller,
+    pub existing: Presented,
+}
+
+pub fn not_active() -> GnapError {
+    GnapError::request_denied("`existing_access_token` is not active at this resource server")
+}
+
+impl Derivation {
+    /// RFC 9767 §4: the token must be one that this resource server would accept.
+    pub fn source(&self, parent: &Line) -> Result<Source, GnapError> {
+        let server = self.caller.entry(&parent.directory)?;
+        let (_, paths) = self.existing.paths(Some(parent), server).map_err(|_| not_active())?;
+        let served = paths.iter().any(|path| parent.now < path.until() && server.visible_share(path).is_some());
+        let token = self.existing.find(parent.grant()).filter(|_| served).ok_or_else(not_active)?;
+        Ok(Source { server: self.caller.id.clone(), token_digest: token.digest.clone(), until: token.expires_at })
+    }
+
+    /// Hangs what is wanted beneath the items of the existing token.
+    pub fn offers(&self, parent: &Line, wanted: &Wanted) -> Result<Vec<Offer>, GnapError> {
+        let server = self.caller.entry(&parent.directory)?;
+        let mut names = wanted.items().flat_map(|right| right.action_names());
+        if let Some(name) = names.find(|name| !server.tokens.may_derive.matches(name)) {
+            let id = &self.caller.id;
+            return Err(GnapError::request_denied(format!("`{name}` is not on the `may_derive` list of `{id}`")));
+        }
+        let (_, mut paths) = self.existing.paths(Some(parent), server).map_err(|_| not_active())?;
+        paths.retain(|path| parent.now < path.until());
+        hang_offers(&paths, wanted.items(), "is wider than `existing_access_token`")
+    }
+}

@@ -1,0 +1,38 @@
+//! A resource server at the grant endpoint (RFC 9767 §4).
+
+use super::Service;
+use crate::grant::derivation::{Derivation, not_active};
+use crate::grant::directory::Directory;
+use crate::grant::introspection::{Caller, Presented};
+use crate::grant::request::Standing;
+use crate::proof::{BoundKey, VerifiedKey};
+use crate::protocol::{Client, ErrorCode, GnapError, GrantRequest, RefOr, Secret};
+
+impl Service {
+    /// A resource server may name itself in `client` by its id.
+    pub(super) async fn name_deriving_server(&self, request: &mut GrantRequest) -> Result<(), GnapError> {
+        if let (Some(RefOr::Reference(id)), Some(_)) = (&request.client, &request.existing_access_token)
+            && let Some(server) = self.directory().await?.resource_servers.get(id)
+        {
+            let key = RefOr::Value(BoundKey::httpsig(server.key.clone()));
+            request.client = Some(RefOr::Value(Client { key, display: None }));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn derived_standing(&self, proof: &VerifiedKey, existing: &Secret) -> Result<Standing, GnapError> {
+        let with_key = |directory: &Directory| {
+            let mut servers = directory.resource_servers.iter();
+            servers.find(|(_, server)| server.key.thumbprint() == proof.key().thumbprint()).map(|(id, _)| id.clone())
+        };
+        let id = self.find_in_directory(with_key).await?.ok_or_else(|| {
+            GnapError::new(ErrorCode::InvalidClient, "only a resource server, with its own key, derives a token")
+        })?;
+        let existing = Presented::new(existing.expose());
+        let parent = existing.grant.clone().ok_or_else(not_active)?;
+        Ok(Standing::Derived {
+            parent,
+            derivation: Derivation { caller: Caller { id, proof: proof.clone() }, existing },
+        })
+    }
+}
