@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{ClientError, Grant, Request, Signer, Token, now, parse_url};
 use crate::authority::Right;
-use crate::proof::{BoundKey, PrivateKey, PublicKey, jws};
+use crate::proof::{PrivateKey, PublicKey, jws};
 use crate::protocol::{
     ASSERTION_TYPE, ATTESTATION_TYPE, Ask, AssertionClaims, AttestationClaims, Client, ClientDisplay, Delegation,
     ErrorCode, GrantRequest, GrantResponse, InteractRequest, OneOrMany, RefOr, TokenRequest,
@@ -36,7 +36,12 @@ pub struct Agent {
 impl Agent {
     /// `grant_endpoint` is `<public_url>/gnap`.
     pub fn new(grant_endpoint: Url, key: PrivateKey) -> Self {
-        Self { grant_endpoint, signer: Signer::new(key), name: None }
+        Self::with_signer(grant_endpoint, Signer::new(key))
+    }
+
+    /// For another proof method than `httpsig`, a certificate, or a private authority.
+    pub fn with_signer(grant_endpoint: Url, signer: Signer) -> Self {
+        Self { grant_endpoint, signer, name: None }
     }
 
     /// Sets the name that owners see, marked as unverified.
@@ -86,7 +91,7 @@ impl Agent {
     pub async fn request_with(&self, mut request: GrantRequest) -> Result<Grant, ClientError> {
         request.client.get_or_insert_with(|| {
             RefOr::Value(Client {
-                key: RefOr::Value(BoundKey::httpsig(self.public_key().clone())),
+                key: RefOr::Value(self.signer.bound_key()),
                 display: self.name.clone().map(|name| ClientDisplay { name: Some(name), uri: None }),
             })
         });
@@ -206,13 +211,16 @@ impl Agent {
 
     /// Replaces a token, expired or not, with a new one for the same access (§6.1).
     pub async fn rotate(&self, token: &mut Token) -> Result<(), ClientError> {
-        let sent_at = now();
-        let response = self.managing(Method::POST, token)?.send().await?;
-        let Some(OneOrMany::One(issued)) = response.parse::<GrantResponse>()?.access_token else {
-            let cause = "it must hold one access_token".to_owned();
-            return Err(ClientError::InvalidResponse { url: response.url.into(), cause });
-        };
-        *token = Token::new(issued, sent_at);
+        *token = rotated(self.managing(Method::POST, token)?).await?;
+        Ok(())
+    }
+
+    /// Rotates a token and binds it to `successor`'s key (§6.1.1), with the same proof method. From then on only
+    /// `successor` can use, rotate or revoke it. The grant stays this agent's.
+    pub async fn rotate_key(&self, token: &mut Token, successor: &Agent) -> Result<(), ClientError> {
+        let content = serde_json::json!({"key": successor.signer.bound_key()});
+        let request = self.managing(Method::POST, token)?.json(&content);
+        *token = rotated(request.countersigned_by(successor.signer.key().clone())).await?;
         Ok(())
     }
 
@@ -270,6 +278,16 @@ impl Agent {
             token.manage.as_ref().ok_or(ClientError::State("the server offers no management of this token"))?;
         Ok(self.signer.request(method, parse_url(&manage.uri)?).token(manage.access_token.value.expose()))
     }
+}
+
+async fn rotated(request: Request<'_>) -> Result<Token, ClientError> {
+    let sent_at = now();
+    let response = request.send().await?;
+    let Some(OneOrMany::One(issued)) = response.parse::<GrantResponse>()?.access_token else {
+        let cause = "it must hold one access_token".to_owned();
+        return Err(ClientError::InvalidResponse { url: response.url.into(), cause });
+    };
+    Ok(Token::new(issued, sent_at))
 }
 
 fn keep_continuation(grant: &mut Grant, error: &ClientError) {

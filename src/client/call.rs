@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::layer::Refusal;
 use super::{Agent, ClientError, Grant, Request, Token, parse_url};
 use crate::authority::{Call, Right};
+use crate::proof::ProofMethod;
 use crate::protocol::Usage;
 use crate::public_url::PublicUrl;
 
@@ -114,7 +115,9 @@ impl GatewayClient {
 
         let route = format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED));
         let mut request = self.request(Method::POST, &route, token)?.json(&Body { arguments: &call.arguments });
-        if let Some(key) = idempotency_key {
+        // A gateway takes no mTLS call without a key.
+        let fresh = (self.agent.signer().proof_method() == ProofMethod::Mtls).then(crate::random::id);
+        if let Some(key) = idempotency_key.or(fresh.as_deref()) {
             request = request.header(HeaderName::from_static("idempotency-key"), key);
         }
         Ok(answer::<CallResult>(request.timeout(CALL_TIMEOUT)).await?.result)

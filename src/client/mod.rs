@@ -26,6 +26,7 @@ pub mod layer;
 mod owner;
 mod resource_server;
 mod signer;
+mod tls;
 
 pub use agent::Agent;
 pub use discovery::{discover, fetch_jwks};

@@ -39,7 +39,12 @@ struct Endpoints {
 impl ResourceServer {
     /// The endpoints are discovered on first use, so the authorization server need not be up yet.
     pub fn new(grant_endpoint: Url, id: String, key: PrivateKey) -> Self {
-        Self(Arc::new(Inner { grant_endpoint, id, signer: Signer::new(key), endpoints: OnceCell::new() }))
+        Self::with_signer(grant_endpoint, id, Signer::new(key))
+    }
+
+    /// The signer's proof method must be the one that is registered for `id`.
+    pub fn with_signer(grant_endpoint: Url, id: String, signer: Signer) -> Self {
+        Self(Arc::new(Inner { grant_endpoint, id, signer, endpoints: OnceCell::new() }))
     }
 
     pub fn grant_endpoint(&self) -> &Url {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use rustls_pki_types::CertificateDer;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
@@ -13,7 +14,8 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::ClientError;
-use crate::proof::{PrivateKey, sign_request};
+use super::tls::TlsSettings;
+use crate::proof::{BoundKey, Certificate, Outgoing, PrivateKey, ProofMethod};
 use crate::protocol::{Continue, ErrorCode, GnapError, RefOr};
 use crate::public_url::is_loopback;
 use crate::random;
@@ -22,24 +24,68 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RESPONSE_BYTES: usize = 16 << 20;
 
-/// A key and a pool of connections. Clones share both.
+/// A key, its proof method and a pool of connections, which clones share.
 ///
 /// It calls `https` URLs, and `http` ones on loopback. It follows no redirect, and uses a proxy from the environment
 /// only for hosts other than loopback.
 #[derive(Clone, Debug)]
 pub struct Signer {
     key: PrivateKey,
+    method: ProofMethod,
+    certificate: Option<Certificate>,
     connections: Arc<Connections>,
 }
 
 impl Signer {
+    /// It proves the key by `httpsig`.
     pub fn new(key: PrivateKey) -> Self {
-        Self { key, connections: Arc::default() }
+        Self { key, method: ProofMethod::HttpSig, certificate: None, connections: Arc::default() }
     }
 
-    /// A signer for another key, on the same connections.
+    /// Proves the key by another method. For `mtls` it makes itself a certificate, unless it is given one.
+    #[must_use]
+    pub fn proving(self, method: ProofMethod) -> Self {
+        Self { method, ..self }.reconnected(None)
+    }
+
+    /// States its key as this certificate in place of a JWK and, for `mtls`, presents it.
+    pub fn with_certificate(self, certificate: Certificate) -> Result<Self, ClientError> {
+        if certificate.key() != self.key.public() {
+            return Err(ClientError::State("the certificate is for another key than the signer's"));
+        }
+        Ok(Self { certificate: Some(certificate), ..self }.reconnected(None))
+    }
+
+    /// Trusts only these authorities or self-signed server certificates, in place of the system's.
+    #[must_use]
+    pub fn trusting(self, roots: Vec<CertificateDer<'static>>) -> Self {
+        self.reconnected(Some(roots))
+    }
+
+    /// A signer for another key and the same method. It shares the connections, unless they are the proof.
     pub fn with_key(&self, key: PrivateKey) -> Self {
-        Self { key, connections: self.connections.clone() }
+        let signer = Self { key, certificate: None, ..self.clone() };
+        if self.method == ProofMethod::Mtls { signer.reconnected(None) } else { signer }
+    }
+
+    fn reconnected(self, roots: Option<Vec<CertificateDer<'static>>>) -> Self {
+        let tls = TlsSettings {
+            roots: roots.unwrap_or_else(|| self.connections.tls.roots.clone()),
+            identity: (self.method == ProofMethod::Mtls).then(|| (self.key.clone(), self.certificate.clone())),
+        };
+        Self { connections: Arc::new(Connections { tls, ..Connections::default() }), ..self }
+    }
+
+    pub fn proof_method(&self) -> ProofMethod {
+        self.method
+    }
+
+    /// The key as a request states it (RFC 9635 §7.1).
+    pub fn bound_key(&self) -> BoundKey {
+        match &self.certificate {
+            Some(certificate) => BoundKey::certified(certificate.clone(), self.method),
+            None => BoundKey::new(self.key.public().clone(), self.method),
+        }
     }
 
     pub fn key(&self) -> &PrivateKey {
@@ -48,7 +94,7 @@ impl Signer {
 
     /// Starts a request, which is signed with a fresh nonce as it is sent.
     pub fn request(&self, method: Method, url: Url) -> Request<'_> {
-        Request { key: Some(&self.key), ..self.connections.unsigned(method, url) }
+        Request { signer: Some(self), ..self.connections.unsigned(method, url) }
     }
 
     pub(super) fn unsigned(&self, method: Method, url: Url) -> Request<'_> {
@@ -59,6 +105,7 @@ impl Signer {
 /// Each client is made on first use: loading the system's certificates is slow, and fails where there are none.
 #[derive(Debug, Default)]
 pub(super) struct Connections {
+    tls: TlsSettings,
     plain: OnceCell<reqwest::Client>,
     loopback_tls: OnceCell<reqwest::Client>,
     remote_tls: OnceCell<reqwest::Client>,
@@ -68,7 +115,8 @@ impl Connections {
     pub(super) fn unsigned(&self, method: Method, url: Url) -> Request<'_> {
         Request {
             connections: self,
-            key: None,
+            signer: None,
+            successor: None,
             method,
             url,
             headers: HeaderMap::new(),
@@ -93,13 +141,14 @@ impl Connections {
             _ => return Err(invalid("use https://, or http:// for localhost")),
         };
         let build = || async {
-            configure(reqwest::Client::builder())
+            configure(self.tls.apply(reqwest::Client::builder())?)
                 .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT)
                 .build()
+                .map_err(|error| ClientError::transport(url, error))
         };
-        client.get_or_try_init(build).await.map_err(|error| ClientError::transport(url, error))
+        client.get_or_try_init(build).await
     }
 }
 
@@ -107,7 +156,8 @@ impl Connections {
 #[must_use = "a request does nothing until it is sent"]
 pub struct Request<'a> {
     connections: &'a Connections,
-    key: Option<&'a PrivateKey>,
+    signer: Option<&'a Signer>,
+    successor: Option<PrivateKey>,
     method: Method,
     url: Url,
     headers: HeaderMap,
@@ -123,7 +173,7 @@ impl Request<'_> {
         self.header(AUTHORIZATION, &format!("GNAP {token}"))
     }
 
-    /// Sets a header. Of those set here, the signature covers `Authorization` and `Idempotency-Key`.
+    /// Sets a header. Of those set here, a signature covers `Authorization` and, by `httpsig`, `Idempotency-Key`.
     pub fn header(mut self, name: HeaderName, value: &str) -> Self {
         match HeaderValue::from_str(value) {
             Ok(mut value) => {
@@ -149,6 +199,11 @@ impl Request<'_> {
     /// Sends these very bytes.
     pub fn body(self, content_type: &str, body: Vec<u8>) -> Self {
         Self { body, ..self }.header(CONTENT_TYPE, content_type)
+    }
+
+    /// Also proves a second key, which the content names, for a key rotation (RFC 9635 §6.1.1).
+    pub fn countersigned_by(self, successor: PrivateKey) -> Self {
+        Self { successor: Some(successor), ..self }
     }
 
     /// How long the whole exchange may take; 30 seconds by default.
@@ -178,16 +233,27 @@ impl Request<'_> {
     }
 
     async fn start(self) -> Result<Download, ClientError> {
-        let Self { connections, key, method, mut url, mut headers, body, timeout, limit, fault } = self;
+        let Self { connections, signer, successor, method, mut url, mut headers, mut body, timeout, limit, fault } =
+            self;
         if let Some(fault) = fault {
             return Err(ClientError::InvalidRequest(fault));
         }
         // A fragment is never sent, so it is no part of the target URI.
         url.set_fragment(None);
         let client = connections.client_for(&url).await?;
-        if let Some(key) = key {
-            let now = OffsetDateTime::now_utc();
-            sign_request(key, &method, url.as_str(), &mut headers, &body, now, Some(&random::id()))?;
+        if let Some(signer) = signer {
+            let outgoing = Outgoing {
+                method: &method,
+                target_uri: url.as_str(),
+                headers: &mut headers,
+                body: &mut body,
+                now: OffsetDateTime::now_utc(),
+                nonce: Some(&random::id()),
+            };
+            match &successor {
+                Some(successor) => outgoing.prove_rotation(&signer.key, successor, signer.method)?,
+                None => outgoing.prove(&signer.key, signer.method)?,
+            }
         }
         // Some proxies answer 411 to a POST that states no length.
         if body.is_empty() && method == Method::POST {

@@ -9,9 +9,10 @@ use serde::Deserialize;
 
 use super::http::HttpConfig;
 use super::policy::PolicyConfig;
-use crate::client::ResourceServer;
+use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
-use crate::listen::PublicUrl;
+use crate::listen::{Network, PublicUrl, Timeouts, TlsConfig};
+use crate::proof::{Certificate, ProofMethod};
 use crate::public_url::is_loopback;
 
 #[derive(Deserialize)]
@@ -22,6 +23,13 @@ pub(super) struct Config {
     pub public_url: PublicUrl,
     /// Whether `GET /catalog` lists the operations. By default it does on loopback.
     pub public_catalog: Option<bool>,
+    pub tls: Option<TlsConfig>,
+    #[serde(default)]
+    pub trusted_proxies: Vec<Network>,
+    #[serde(default)]
+    pub client_cert_header: bool,
+    #[serde(default)]
+    pub timeouts: Timeouts,
     pub authorization_server: ServerConfig,
     #[serde(default)]
     pub http: Vec<HttpConfig>,
@@ -39,13 +47,28 @@ pub(super) struct ServerConfig {
     grant_endpoint: url::Url,
     id: String,
     key: PathBuf,
+    #[serde(default)]
+    proof: ProofMethod,
+    /// For `mtls`. Without it, the key signs one for itself.
+    cert: Option<PathBuf>,
+    /// The certificates to trust for the server, in place of the system's.
+    ca: Option<PathBuf>,
 }
 
 impl ServerConfig {
     pub fn connect(self, folder: &Path) -> Result<ResourceServer, ConfigError> {
         require_tls(&self.grant_endpoint).within("authorization_server.grant_endpoint")?;
         let key = files::read_private_key(&folder.join(self.key)).within("authorization_server.key")?;
-        Ok(ResourceServer::new(self.grant_endpoint, self.id, key))
+        let mut signer = Signer::new(key).proving(self.proof);
+        if let Some(cert) = self.cert {
+            let place = "authorization_server.cert";
+            let certificate = Certificate::from_pem(&files::read_text(&folder.join(cert)).within(place)?);
+            signer = signer.with_certificate(certificate.within(place)?).within(place)?;
+        }
+        if let Some(ca) = self.ca {
+            signer = signer.trusting(files::read_certificates(&folder.join(ca)).within("authorization_server.ca")?);
+        }
+        Ok(ResourceServer::with_signer(self.grant_endpoint, self.id, signer))
     }
 }
 

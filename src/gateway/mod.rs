@@ -24,7 +24,7 @@ use self::config::Config;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};
-use crate::listen::{self, PublicUrl};
+use crate::listen::{Proxies, PublicUrl, Transport};
 
 const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
@@ -36,6 +36,7 @@ const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 /// A gateway, loaded from its `gateway.toml`. It needs the authorization server only once calls arrive.
 pub struct Gateway {
     listen: SocketAddr,
+    transport: Transport,
     public_url: PublicUrl,
     public_catalog: bool,
     server: ResourceServer,
@@ -48,14 +49,37 @@ pub struct Gateway {
 impl Gateway {
     /// Reads the configuration and everything that it names, and reports the first fault.
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        let Config { listen, public_url, public_catalog, authorization_server, http, policy } = files::read_toml(path)?;
+        let Config {
+            listen,
+            public_url,
+            public_catalog,
+            tls,
+            trusted_proxies,
+            client_cert_header,
+            timeouts,
+            authorization_server,
+            http,
+            policy,
+        } = files::read_toml(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
+        let proxies = Proxies { trusted: trusted_proxies, client_cert_header };
+        let transport = Transport::load(&public_url, tls.as_ref(), proxies, timeouts, folder)
+            .map_err(|cause| FileError::new(path, cause))?;
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
         let catalog = Catalog::load(http, policy, folder).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
         let is_local = || public_url.origin().parse().is_ok_and(|url| crate::public_url::is_loopback(&url));
         let public_catalog = public_catalog.unwrap_or_else(is_local);
-        Ok(Self { listen, public_url, public_catalog, server, guard, catalog, running: watch::Sender::new(()) })
+        Ok(Self {
+            listen,
+            transport,
+            public_url,
+            public_catalog,
+            server,
+            guard,
+            catalog,
+            running: watch::Sender::new(()),
+        })
     }
 
     pub fn listen_address(&self) -> SocketAddr {
@@ -84,7 +108,7 @@ impl Gateway {
     ) -> io::Result<()> {
         let gateway = Arc::new(self);
         let served = tokio::select! {
-            served = listen::serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
+            served = gateway.transport.clone().serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
             never = gateway.keep_announcing() => match never {},
         };
         // A call whose agent hung up is still running, though no connection waits for it.
