@@ -91,7 +91,7 @@ impl Agent {
     pub async fn request_with(&self, mut request: GrantRequest) -> Result<Grant, ClientError> {
         request.client.get_or_insert_with(|| {
             RefOr::Value(Client {
-                key: RefOr::Value(self.signer.bound_key()),
+                key: RefOr::Value(self.signer.bound_key().into()),
                 display: self.name.clone().map(|name| ClientDisplay { name: Some(name), uri: None }),
             })
         });

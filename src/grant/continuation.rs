@@ -36,7 +36,7 @@ pub enum Step {
     },
     /// A member that is `None` stays as it was (RFC 9635 §5.3).
     Modify {
-        wish: Option<Wish>,
+        wish: Option<Box<Wish>>,
         offered: Option<Option<Offered>>,
         inquiry: Box<Inquiry>,
     },
@@ -83,7 +83,7 @@ pub fn continue_grant(txn: &mut Txn, call: &Continued) -> Result<Answer, ErrorRe
     match &call.step {
         Step::Poll => turn.poll(txn),
         Step::Redeem { interact_ref } => turn.redeem(txn, interact_ref),
-        Step::Modify { wish, offered, inquiry } => turn.modify(txn, wish.as_ref(), offered.as_ref(), inquiry),
+        Step::Modify { wish, offered, inquiry } => turn.modify(txn, wish.as_deref(), offered.as_ref(), inquiry),
         Step::Cancel => {
             let actor = turn.line.grant().client_actor();
             lifecycle::end(txn, &mut turn.line, GrantState::Cancelled, &actor, None);

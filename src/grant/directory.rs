@@ -8,10 +8,11 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::clients::RegisteredClient;
 use super::token_form::TokenOptions;
 use super::txn::{Record, Table};
 use crate::authority::{Ceilings, Right};
-use crate::proof::{PublicKey, digest};
+use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::DelegationPolicy;
 
 const MAX_NAME_CHARS: usize = 128;
@@ -23,6 +24,8 @@ pub struct Entries {
     pub owners: BTreeMap<String, Owner>,
     pub resource_servers: BTreeMap<String, ResourceServer>,
     pub rules: BTreeMap<String, Rule>,
+    #[serde(default)]
+    pub clients: BTreeMap<String, RegisteredClient>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -31,6 +34,8 @@ pub struct Directory {
     entries: Entries,
     #[serde(skip)]
     rules_by_thumbprint: OnceLock<HashMap<String, String>>,
+    #[serde(skip)]
+    clients_by_thumbprint: OnceLock<HashMap<String, String>>,
 }
 
 impl Record for Directory {
@@ -69,6 +74,9 @@ impl OwnerRef {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResourceServer {
     pub key: PublicKey,
+    /// The same key with its format and proof method. Without it: a JWK, and `httpsig`.
+    #[serde(default)]
+    pub proved_as: Option<BoundKey>,
     /// Names, or `*` for every owner.
     pub owners: Vec<String>,
     pub reserves: bool,
@@ -181,6 +189,13 @@ impl Directory {
         self.rules.get_key_value(index.get(thumbprint)?)
     }
 
+    pub fn client_for_key(&self, thumbprint: &str) -> Option<&RegisteredClient> {
+        let index = self.clients_by_thumbprint.get_or_init(|| {
+            self.clients.iter().map(|(id, client)| (client.key.thumbprint().to_owned(), id.clone())).collect()
+        });
+        self.clients.get(index.get(thumbprint)?)
+    }
+
     /// The resource server that honours this owner's authority of `epoch` over an operation, or over another right.
     pub fn server_of(&self, owner: &str, epoch: Epoch, name: &str, is_operation: bool) -> Option<&String> {
         let serves =
@@ -216,7 +231,7 @@ impl Directory {
         entries.validate()?;
         // Keys compare by their material alone, so a new `kid` shows only in the stored form.
         let changed = serde_json::json!(entries) != serde_json::json!(self.entries);
-        Ok(changed.then(|| Self { epoch, entries, rules_by_thumbprint: OnceLock::new() }))
+        Ok(changed.then(|| Self { epoch, entries, ..Self::default() }))
     }
 }
 
@@ -238,6 +253,7 @@ impl Entries {
         if let Some((name, rule)) = self.rules.iter().find(|(_, rule)| !self.owners.contains_key(&rule.owner)) {
             return Err(format!("rule `{name}` belongs to `{}`, who is not an owner", rule.owner));
         }
+        self.check_clients()?;
         self.check_keys()?;
         self.resource_servers.iter().try_for_each(|(id, server)| self.check_server(id, server))
     }
@@ -247,9 +263,13 @@ impl Entries {
         let owners = self.owners.iter().filter_map(|(name, owner)| Some((owner.key.as_ref()?, "owner", name)));
         let servers = self.resource_servers.iter().map(|(id, server)| (&server.key, "resource server", id));
         let rules = self.rules.iter().map(|(name, rule)| (&rule.key, "rule", name));
+        let clients = self.clients.iter().map(|(id, client)| (client.key.key(), "client", id));
         let mut holders = HashMap::new();
-        for (key, role, name) in owners.chain(servers).chain(rules) {
-            if let Some((other_role, other)) = holders.insert(key.thumbprint(), (role, name)) {
+        for (key, role, name) in owners.chain(servers).chain(rules).chain(clients) {
+            // A registered client may have a rule.
+            if let Some((other_role, other)) = holders.insert(key.thumbprint(), (role, name))
+                && (other_role, role) != ("rule", "client")
+            {
                 return Err(format!("{other_role} `{other}` and {role} `{name}` have the same key: give each its own"));
             }
         }

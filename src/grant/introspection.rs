@@ -105,11 +105,11 @@ pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Resul
     let holds = |needed: &Right| access.iter().filter(in_force).any(|right| right.contains(needed).is_ok());
     let active = !access.is_empty()
         && request.access.iter().flatten().all(holds)
-        && request.proof.as_ref().is_none_or(|proof| !token.form.bearer && proof == grant.key.method());
+        && request.proof.as_ref().is_none_or(|proof| !token.form.bearer && proof == token.key(grant).method());
     Ok(active.then(|| ActiveToken {
         active,
         access,
-        key: (!token.form.bearer).then(|| grant.key.clone()),
+        key: (!token.form.bearer).then(|| token.key(grant).clone()),
         flags: token.form.flags(),
         iss: txn.settings.grant_endpoint(),
         aud: caller.id.clone(),

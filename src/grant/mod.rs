@@ -4,6 +4,7 @@
 
 pub mod allowance;
 pub mod audit;
+pub mod clients;
 pub mod continuation;
 pub mod decision;
 pub mod derivation;
@@ -21,6 +22,7 @@ pub mod model;
 pub mod policy;
 pub mod pseudonym;
 pub mod push;
+pub mod rebinding;
 pub mod request;
 pub mod reservation;
 pub mod sets;

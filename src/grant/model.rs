@@ -6,6 +6,7 @@ use super::derivation::Source;
 use super::directory::{Epoch, OwnerRef};
 use super::identity::Identity;
 use super::ids::GrantId;
+use super::rebinding::Rebound;
 use super::token_form::Form;
 use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::{Ceilings, Right};
@@ -179,6 +180,9 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jwt_digests: Vec<String>,
     pub nodes: Vec<NodeRef>,
+    /// See [`Token::key`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebound: Option<Rebound>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
 }

@@ -27,6 +27,11 @@ impl Pseudonyms {
         txn.peek("").ok_or_else(|| GnapError::new(ErrorCode::TemporarilyUnavailable, "the database is not set up"))
     }
 
+    /// A secret key, for names that the server must be able to read again.
+    pub fn key_for(&self, kind: &str) -> [u8; 32] {
+        Seed::from_secret(&self.0, kind).derive("key")
+    }
+
     /// What the party `audience`, of this `kind`, knows `name` by.
     pub fn of(&self, kind: &str, audience: &str, name: &str) -> String {
         Seed::from_secret(&self.0, kind).text(&format!("{audience}\n{name}"))

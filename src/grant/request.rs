@@ -150,7 +150,7 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorR
     }
 }
 
-fn blank(txn: &Txn, request: &NewGrant, parent: Option<&Grant>, origin: Origin, owner: Option<OwnerRef>) -> Grant {
+fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Origin, owner: Option<OwnerRef>) -> Grant {
     Grant {
         id: GrantId::new(txn.now, &txn.seed, parent.map(|parent| &parent.id)),
         ancestors: parent.into_iter().flat_map(|parent| parent.ancestors.iter().chain([&parent.id])).cloned().collect(),
@@ -162,7 +162,7 @@ fn blank(txn: &Txn, request: &NewGrant, parent: Option<&Grant>, origin: Origin, 
         source: None,
         identity: None,
         key: request.proof.key().clone(),
-        display: request.display.clone(),
+        display: txn.directory().registered_display(request.proof.key()).unwrap_or(&request.display).clone(),
         runtime_ref: request.attestation.as_ref().map(|attestation| attestation.claims.runtime_ref.clone()),
         owner,
         created_at: txn.now,
@@ -386,6 +386,7 @@ pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, st
         approval_uri: in_inbox.then(|| txn.settings.owner_page_uri(&grant.id)),
         access_token: issued,
         receipt: None,
+        instance_id: None,
     };
     Answer::Response { response: Box::new(response), receipt }
 }

@@ -1,12 +1,14 @@
 use time::Duration;
 
 use super::ids::GrantId;
+use crate::proof::ProofMethod;
 use crate::public_url::PublicUrl;
 
 /// What the operator chose, as decisions need it.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub public_url: PublicUrl,
+    pub proof_methods: Vec<ProofMethod>,
     pub poll_wait: Duration,
     pub token_lifetime: Duration,
     /// How long a request waits for its owner.
@@ -25,6 +27,11 @@ impl Settings {
     /// Also the server's identity (RFC 9635 §1.2).
     pub fn grant_endpoint(&self) -> String {
         self.public_url.join("/gnap")
+    }
+
+    /// For discovery.
+    pub fn proof_names(&self) -> Vec<String> {
+        self.proof_methods.iter().map(ToString::to_string).collect()
     }
 
     pub fn continuation_uri(&self, grant: &GrantId) -> String {

@@ -101,7 +101,7 @@ pub fn envelope(txn: &Txn, line: &Line, token: &Token, paths: &[Path]) -> Option
         };
         server.tokens.can_issue(*format) && (server.tokens.bearer || !token.form.bearer) && paths.iter().all(serves)
     })?;
-    let key = (!token.form.bearer).then(|| grant.key.clone());
+    let key = (!token.form.bearer).then(|| token.key(grant).clone());
     let first_end = paths.iter().map(Path::until).fold(token.expires_at, Ord::min);
     let claims = AccessTokenClaims {
         iss: txn.settings.grant_endpoint(),

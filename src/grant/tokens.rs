@@ -50,6 +50,7 @@ fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: Str
     Some(AccessToken {
         value: Secret::new(value),
         label: token.label.clone(),
+        key: token.rebound.as_ref().map(|rebound| rebound.key.clone()),
         manage: Some(Manage {
             uri: txn.settings.management_uri(&line.grant().id, token.number),
             access_token: TokenValue { value: Secret::new(management) },
@@ -91,6 +92,7 @@ pub fn issue(txn: &mut Txn, line: &mut Line, seed: &Seed) -> Option<OneOrMany<Ac
             form: plan.form.clone(),
             jwt_digests: Vec::new(),
             nodes: paths.iter().map(|path| path.node().reference()).collect(),
+            rebound: None,
             issued_at: txn.now,
             expires_at: expiry(txn, &paths)?,
         };
@@ -116,7 +118,7 @@ pub fn reissue(txn: &Txn, line: &Line, seed: &Seed) -> Option<OneOrMany<AccessTo
 }
 
 /// The position of the token that this management token manages. `None` if that token is gone.
-fn managed(line: &Line, number: u32, management: &str, code: ErrorCode) -> Result<Option<usize>, GnapError> {
+pub(super) fn managed(line: &Line, number: u32, management: &str, code: ErrorCode) -> Result<Option<usize>, GnapError> {
     match line.grant().tokens.iter().enumerate().find(|(_, token)| token.number == number) {
         Some((_, token)) if token.management_digest != digest(management.as_bytes()) => Err(GnapError::new(
             code,

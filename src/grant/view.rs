@@ -33,7 +33,11 @@ pub fn summary(line: &Line) -> GrantView {
         state,
         revision: grant.revision,
         kind: grant.kind(),
-        client: ClientView { thumbprint: grant.key.thumbprint().to_owned(), name: grant.display.name.clone() },
+        client: ClientView {
+            thumbprint: grant.key.thumbprint().to_owned(),
+            name: grant.display.name.clone(),
+            verified: line.directory.vouches_for_display(grant),
+        },
         access,
         approved_access,
         parent: grant.ancestors.last().map(ToString::to_string),

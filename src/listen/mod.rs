@@ -28,7 +28,6 @@ pub use crate::public_url::PublicUrl;
 #[derive(Clone, Default)]
 pub struct Transport {
     tls: Option<TlsAcceptor>,
-    asks_for_certificates: bool,
     proxies: Proxies,
     timeouts: Timeouts,
 }
@@ -58,17 +57,7 @@ impl Transport {
         if tls.is_some() && !public_url.is_https() {
             return Err(TransportError::PlainUrl);
         }
-        Ok(Self {
-            asks_for_certificates: tls.is_some_and(|tls| tls.mtls),
-            tls: tls.map(|tls| tls.acceptor(folder)).transpose()?,
-            proxies,
-            timeouts,
-        })
-    }
-
-    /// Whether a client certificate can reach the routes.
-    pub fn offers_mtls(&self) -> bool {
-        self.asks_for_certificates || self.proxies.client_cert_header
+        Ok(Self { tls: tls.map(|tls| tls.acceptor(folder)).transpose()?, proxies, timeouts })
     }
 
     /// Serves until `shutdown` completes, then lets requests in flight finish.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::shapes::access;
 use super::{OneOrMany, RefOr, Secret, SubjectRequest, User};
 use crate::authority::Right;
-use crate::proof::BoundKey;
+use crate::proof::StatedKey;
 
 /// A grant request (RFC 9635 §2) or, without `client`, a modification (§5.3).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct GrantRequest {
 /// RFC 9635 §2.3.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Client {
-    pub key: RefOr<BoundKey>,
+    pub key: RefOr<StatedKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub display: Option<ClientDisplay>,
 }

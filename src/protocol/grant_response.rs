@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{OneOrMany, Secret, Subject};
 use crate::authority::Right;
+use crate::proof::BoundKey;
 
 /// RFC 9635 §3. A token rotation (§6.1) answers with `access_token` alone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +17,9 @@ pub struct GrantResponse {
     pub interact: Option<InteractResponse>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<Subject>,
+    /// Stands for the request's `client` in later requests (§3.5).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<Secret>,
     /// Names an approved grant in assertions and asks. It is also the grant's id in the owner API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_ref: Option<String>,
@@ -55,6 +59,9 @@ pub struct AccessToken {
     pub label: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manage: Option<Manage>,
+    /// The token's key, if that is no longer the grant's (§6.1.1).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<BoundKey>,
     pub access: Vec<Right>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_in: Option<i64>,

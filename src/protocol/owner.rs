@@ -102,8 +102,10 @@ pub struct GrantView {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientView {
     pub thumbprint: String,
-    /// The client's own word, unverified.
     pub name: Option<String>,
+    /// The operator registered this name for the key. Any other name is the client's own word.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub verified: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

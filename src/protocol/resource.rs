@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::shapes::access;
 use super::{RefOr, Secret, Usage};
 use crate::authority::Right;
-use crate::proof::BoundKey;
+use crate::proof::{BoundKey, StatedKey};
 
 /// Where [`ResourceDiscovery`] is served, on the grant endpoint's origin.
 pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
@@ -31,7 +31,7 @@ pub struct ResourceDiscovery {
 /// A resource server that names itself by its key (RFC 9767 §3.2).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResourceServerKey {
-    pub key: BoundKey,
+    pub key: RefOr<StatedKey>,
 }
 
 /// RFC 9767 §3.3. Unknown members are refused, since a token may not be called active on a request half understood.

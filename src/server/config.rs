@@ -9,10 +9,13 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::StartError;
+use super::keys::ClientConfig;
 use crate::authority::{Ceilings, Right};
 use crate::files;
 use crate::grant::directory::Otherwise;
+use crate::listen::{Network, Timeouts, TlsConfig};
 use crate::outbound::AllowedTarget;
+use crate::proof::ProofMethod;
 use crate::protocol::{DelegationPolicy, Secret, TokenFormat};
 use crate::public_url::PublicUrl;
 
@@ -25,11 +28,15 @@ pub const LOCAL_KEY_FILE: &str = "local.jwk";
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: SocketAddr,
-    /// By default, `http://localhost` with the port that is listened on.
+    /// By default, `http://localhost`, or `https://localhost` with [`TlsConfig`], and the port that is listened on.
     pub public_url: Option<PublicUrl>,
     pub data_dir: PathBuf,
     /// A `postgres://` URL, in place of SQLite.
     pub database: Option<Secret>,
+    pub(super) tls: Option<TlsConfig>,
+    pub(super) trusted_proxies: Vec<Network>,
+    pub(super) client_cert_header: bool,
+    pub(super) timeouts: Timeouts,
     pub(super) poll_wait_seconds: NonZeroU32,
     pub(super) token_lifetime_seconds: NonZeroU32,
     pub(super) request_lifetime_seconds: NonZeroU32,
@@ -45,6 +52,8 @@ pub struct Config {
     pub(super) owners: Vec<OwnerConfig>,
     #[serde(rename = "resource_server")]
     pub(super) resource_servers: Vec<ResourceServerConfig>,
+    #[serde(rename = "client")]
+    pub(super) clients: Vec<ClientConfig>,
     #[serde(rename = "rule")]
     pub(super) rules: Vec<RuleConfig>,
     /// The folder of the file, which its relative paths start from. `None` without a file.
@@ -66,6 +75,8 @@ pub(super) struct OwnerConfig {
 pub(super) struct ResourceServerConfig {
     pub id: String,
     pub key: PathBuf,
+    #[serde(default)]
+    pub proof: ProofMethod,
     pub owners: Vec<String>,
     #[serde(default)]
     pub reserves: bool,
@@ -109,6 +120,10 @@ impl Default for Config {
             public_url: None,
             data_dir: "data".into(),
             database: None,
+            tls: None,
+            trusted_proxies: Vec::new(),
+            client_cert_header: false,
+            timeouts: Timeouts::default(),
             poll_wait_seconds: positive(5),
             token_lifetime_seconds: positive(600),
             request_lifetime_seconds: positive(3600),
@@ -120,6 +135,7 @@ impl Default for Config {
             withdrawn_signing_keys: Vec::new(),
             owners: Vec::new(),
             resource_servers: Vec::new(),
+            clients: Vec::new(),
             rules: Vec::new(),
             folder: None,
         }
@@ -144,6 +160,7 @@ impl Config {
         self.public_url = variable("AGNAP_PUBLIC_URL")?.or(self.public_url);
         self.data_dir = variable("AGNAP_DATA_DIR")?.unwrap_or(self.data_dir);
         self.database = variable::<String>("AGNAP_DATABASE")?.map(Secret::new).or(self.database);
+        self.client_cert_header = variable("AGNAP_CLIENT_CERT_HEADER")?.unwrap_or(self.client_cert_header);
         for (name, number) in [
             ("AGNAP_POLL_WAIT_SECONDS", &mut self.poll_wait_seconds),
             ("AGNAP_TOKEN_LIFETIME_SECONDS", &mut self.token_lifetime_seconds),

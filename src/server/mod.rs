@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod http;
+mod keys;
 mod owner;
 mod resource;
 mod setup;
@@ -20,6 +21,7 @@ pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
 use self::http::ApiError;
 pub use crate::clock::Clock;
 use crate::files::FileError;
+use crate::listen::Transport;
 use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
@@ -43,6 +45,7 @@ pub enum StartError {
 pub struct Server {
     service: Arc<Service>,
     listener: TcpListener,
+    transport: Transport,
     address: SocketAddr,
     setup_link: Option<String>,
 }
@@ -58,8 +61,9 @@ impl Server {
     pub async fn open(config: Config, listener: TcpListener, clock: Clock) -> Result<Self, StartError> {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
+        let transport = config.transport(&service.settings.public_url)?;
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
-        Ok(Self { service, listener, address, setup_link })
+        Ok(Self { service, listener, transport, address, setup_link })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -81,7 +85,7 @@ impl Server {
 
     /// Serves until `shutdown` completes, then finishes the requests in flight.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-        let Self { service, listener, .. } = self;
+        let Self { service, listener, transport, .. } = self;
         let stopping = service.clone();
         let shutdown = async move {
             shutdown.await;
@@ -91,7 +95,7 @@ impl Server {
         let mut housekeeping = tokio::task::JoinSet::new();
         housekeeping.spawn(async move { keeping.keep_house().await });
         housekeeping.spawn(service.clone().deliver_pushes());
-        let served = crate::listen::serve(listener, router(service.clone()), shutdown).await;
+        let served = transport.serve(listener, router(service.clone()), shutdown).await;
         housekeeping.shutdown().await;
         service.store.close().await;
         served

@@ -61,13 +61,14 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
 fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError> {
     let public_url = match &config.public_url {
         Some(url) => url.clone(),
-        None => format!("http://localhost:{}", address.port())
+        None => format!("{}://localhost:{}", if config.tls.is_some() { "https" } else { "http" }, address.port())
             .parse()
             .map_err(|error| StartError::Config(format!("{error}")))?,
     };
     let seconds = |number: NonZeroU32| Duration::seconds(number.get().into());
     Ok(Settings {
         public_url,
+        proof_methods: config.proof_methods(),
         poll_wait: seconds(config.poll_wait_seconds),
         token_lifetime: seconds(config.token_lifetime_seconds),
         request_lifetime: seconds(config.request_lifetime_seconds),
@@ -98,6 +99,7 @@ fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
     let all = || vec!["*".to_owned()];
     Ok(ResourceServer {
         key: key_in(&data_dir.join(LOCAL_KEY_FILE), Algorithm::Ed25519)?.public().clone(),
+        proved_as: None,
         owners: all(),
         reserves: true,
         ceilings: Default::default(),
@@ -109,7 +111,12 @@ fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
     })
 }
 
-fn insert_once<T>(entries: &mut BTreeMap<String, T>, table: &str, name: &str, entry: T) -> Result<(), StartError> {
+pub(super) fn insert_once<T>(
+    entries: &mut BTreeMap<String, T>,
+    table: &str,
+    name: &str,
+    entry: T,
+) -> Result<(), StartError> {
     match entries.insert(name.to_owned(), entry) {
         None => Ok(()),
         Some(_) => Err(StartError::Config(format!("two [[{table}]] tables are both named `{name}`"))),
@@ -118,7 +125,7 @@ fn insert_once<T>(entries: &mut BTreeMap<String, T>, table: &str, name: &str, en
 
 fn declared_entries(config: &Config) -> Result<Entries, StartError> {
     let read_key = |path: &Path| files::read_public_key(&config.resolve(path));
-    let mut entries = Entries::default();
+    let mut entries = Entries { clients: config.registered_clients()?, ..Entries::default() };
     for owner in &config.owners {
         let key = owner.key.as_deref().map(read_key).transpose()?;
         let email = owner.email.clone();
@@ -126,8 +133,10 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
         insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
     }
     for server in &config.resource_servers {
+        let key = config.registered_key(&server.id, &server.key, server.proof)?;
         let entry = ResourceServer {
-            key: read_key(&server.key)?,
+            key: key.key().clone(),
+            proved_as: Some(key),
             owners: server.owners.clone(),
             reserves: server.reserves,
             ceilings: server.ceilings.clone(),

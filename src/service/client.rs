@@ -1,4 +1,4 @@
-//! What a client does: request, continue, and manage tokens. Signatures are checked here, outside the store's batches.
+//! What a client does: request and continue grants. Signatures are checked here, outside the store's batches.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,15 +7,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Service;
 use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, network_of};
+use crate::grant::Txn;
 use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
 use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
-use crate::grant::marks::spend_proof;
 use crate::grant::model::Grant;
 use crate::grant::request::{self, Answer, NewGrant, Standing, Wish, check_display, unknown_asker};
-use crate::grant::{Txn, tokens};
-use crate::proof::{BoundKey, SignedRequest, VerifiedKey, digest};
+use crate::proof::{BoundKey, SignedRequest, digest};
 use crate::protocol::{
     Client, ErrorCode, ErrorResponse, GnapError, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr,
     Secret,
@@ -47,21 +46,10 @@ impl Service {
         let access_token = message.split_off("access_token");
         let mut request: GrantRequest = message.read()?;
         self.name_deriving_server(&mut request).await?;
-        let (key, display) = match request.client.take() {
-            Some(RefOr::Value(Client { key: RefOr::Value(key), display })) => (key, display.unwrap_or_default()),
-            Some(_) => {
-                let description = "the reference in `client` is not known: send `client.key` with `proof` and `jwk`";
-                return Err(GnapError::new(ErrorCode::InvalidClient, description).into());
-            }
-            None => {
-                return Err(GnapError::invalid_request(
-                    "`client` is missing: send `client.key` with `proof` and `jwk`",
-                )
-                .into());
-            }
-        };
-        let proof = self.verify(signed, &key, ErrorCode::InvalidClient)?;
-        check_display(&display)?;
+        let claimant = self.claimant(request.client.as_ref(), signed).await?;
+        let key = &claimant.key;
+        let proof = self.verify(signed, key, ErrorCode::InvalidClient)?;
+        check_display(&claimant.display)?;
 
         let occasion = Occasion { settings: &self.settings, now: self.clock.now(), thumbprint: key.thumbprint() };
         let standing = match (&request.delegation, &request.ask, &request.existing_access_token) {
@@ -89,9 +77,11 @@ impl Service {
             let directory = self.directory().await?;
             attestation = Some(verify_attestation(&evidence.attestation, &directory, &occasion)?);
         } else if matches!(standing, Standing::Root) {
-            let has_rule =
-                |directory: &crate::grant::directory::Directory| directory.rule_for_key(key.thumbprint()).is_some();
-            if self.find_in_directory(|directory| has_rule(directory).then_some(())).await?.is_none() {
+            let is_known = |directory: &crate::grant::directory::Directory| {
+                directory.rule_for_key(key.thumbprint()).is_some()
+                    || directory.client_for_key(key.thumbprint()).is_some()
+            };
+            if self.find_in_directory(|directory| is_known(directory).then_some(())).await?.is_none() {
                 self.admit_stranger(signed, peer)?;
             }
         }
@@ -113,8 +103,14 @@ impl Service {
         };
         let offered = request.interact.as_ref().map(|interact| self.offered(interact)).transpose()?.flatten();
         let inquiry = self.inquiry(&request, key.thumbprint()).await?;
-        let new = NewGrant { proof, display, wish, offered, inquiry, attestation, standing };
-        self.deliver(self.store.write(move |txn| request::request_grant(txn, &new)).await?).await
+        let by_value = matches!(request.client, Some(RefOr::Value(Client { key: RefOr::Value(_), .. })));
+        let instance_id = match standing {
+            Standing::Root if by_value => Some(Secret::new(self.instance_id(&claimant).await?)),
+            _ => None,
+        };
+        let new = NewGrant { proof, display: claimant.display, wish, offered, inquiry, attestation, standing };
+        let response = self.deliver(self.store.write(move |txn| request::request_grant(txn, &new)).await?).await?;
+        Ok(GrantResponse { instance_id, ..response })
     }
 
     fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
@@ -189,7 +185,7 @@ impl Service {
         refuse_members(&message, &["interact_ref"], "a modification")?;
         let request: GrantRequest = message.read()?;
         let wish = match &request.access_token {
-            Some(wanted) => Some(self.wish(wanted).await?),
+            Some(wanted) => Some(self.wish(wanted).await?.into()),
             None => None,
         };
         Ok(Step::Modify {
@@ -217,72 +213,13 @@ impl Service {
         self.wakeups.ring(grant);
         self.chores.notify_one();
     }
-
-    /// RFC 9635 §6.1.
-    pub async fn rotate_token(&self, signed: &SignedRequest<'_>, id: &str, number: &str) -> Reply {
-        let call = self.management_call(signed, id, number, ErrorCode::InvalidRotation).await?;
-        if !signed.body.is_empty() && Message::parse(signed.body)?.has("key") {
-            return Err(
-                GnapError::new(ErrorCode::KeyRotationNotSupported, "a token stays bound to its grant's key").into()
-            );
-        }
-        let token = self.store.write(move |txn| call.run(txn, tokens::rotate)).await?;
-        let response = GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() };
-        Ok(self.sign_jwts(response).await?)
-    }
-
-    /// RFC 9635 §6.2.
-    pub async fn revoke_token(&self, signed: &SignedRequest<'_>, id: &str, number: &str) -> Result<(), GnapError> {
-        let call = self.management_call(signed, id, number, ErrorCode::InvalidRequest).await?;
-        self.store.write(move |txn| call.run(txn, tokens::revoke)).await
-    }
-
-    async fn management_call(
-        &self,
-        signed: &SignedRequest<'_>,
-        id: &str,
-        number: &str,
-        code: ErrorCode,
-    ) -> Result<ManagementCall, GnapError> {
-        let token = Secret::new(required_token(signed, code, "manage.access_token")?);
-        let (id, number) = GrantId::parse(id).zip(number.parse().ok()).ok_or_else(|| no_such_token(code))?;
-        let grant =
-            self.grant(&id).await?.filter(|grant| grant.approval.is_some()).ok_or_else(|| no_such_token(code))?;
-        Ok(ManagementCall {
-            proof: self.verify(signed, &grant.key, ErrorCode::InvalidClient)?,
-            grant: id,
-            number,
-            token,
-            code,
-        })
-    }
 }
 
-struct ManagementCall {
-    proof: VerifiedKey,
-    grant: GrantId,
-    number: u32,
-    token: Secret,
+pub(super) fn required_token<'a>(
+    signed: &'a SignedRequest,
     code: ErrorCode,
-}
-
-impl ManagementCall {
-    fn run<T>(
-        &self,
-        txn: &mut Txn,
-        act: fn(&mut Txn, &mut Line, u32, &str) -> Result<T, GnapError>,
-    ) -> Result<T, GnapError> {
-        spend_proof(txn, &self.proof, ErrorCode::InvalidClient)?;
-        let mut line = Line::load(txn, &self.grant).ok_or_else(|| no_such_token(self.code))?;
-        act(txn, &mut line, self.number, self.token.expose())
-    }
-}
-
-fn no_such_token(code: ErrorCode) -> GnapError {
-    GnapError::new(code, "no token is managed at this URI")
-}
-
-fn required_token<'a>(signed: &'a SignedRequest, code: ErrorCode, member: &str) -> Result<&'a str, GnapError> {
+    member: &str,
+) -> Result<&'a str, GnapError> {
     let token = signed.gnap_token().map_err(|error| GnapError::new(code, error))?;
     token.ok_or_else(|| GnapError::new(code, format!("send `Authorization: GNAP <value of {member}>`")))
 }

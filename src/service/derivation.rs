@@ -5,7 +5,7 @@ use crate::grant::derivation::{Derivation, not_active};
 use crate::grant::directory::Directory;
 use crate::grant::introspection::{Caller, Presented};
 use crate::grant::request::Standing;
-use crate::proof::{BoundKey, VerifiedKey};
+use crate::proof::VerifiedKey;
 use crate::protocol::{Client, ErrorCode, GnapError, GrantRequest, RefOr, Secret};
 
 impl Service {
@@ -14,7 +14,7 @@ impl Service {
         if let (Some(RefOr::Reference(id)), Some(_)) = (&request.client, &request.existing_access_token)
             && let Some(server) = self.directory().await?.resource_servers.get(id)
         {
-            let key = RefOr::Value(BoundKey::httpsig(server.key.clone()));
+            let key = RefOr::Value(server.key_by_reference().into());
             request.client = Some(RefOr::Value(Client { key, display: None }));
         }
         Ok(())

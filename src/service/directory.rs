@@ -66,6 +66,7 @@ impl Service {
             entries.resource_servers.extend(declared.resource_servers.clone());
             entries.rules.retain(|_, rule| !rule.declared && entries.owners.contains_key(&rule.owner));
             entries.rules.extend(declared.rules.clone());
+            entries.clients = declared.clients.clone();
             Ok(())
         };
         self.store.write(move |txn| revise(txn, &replace)).await

@@ -1,12 +1,14 @@
 //! One function for each use case. Pages and APIs all call these.
 
 pub mod accounts;
+mod claimant;
 pub mod client;
 mod derivation;
 pub mod directory;
 pub mod housekeeping;
 mod identity;
 mod jwt;
+mod management;
 pub mod owner;
 mod push;
 pub mod resource;
@@ -17,7 +19,7 @@ mod wakeups;
 
 use std::sync::Arc;
 
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, OnceCell, Semaphore};
 
 use crate::clock::Clock;
 use crate::grant::settings::Settings;
@@ -40,6 +42,7 @@ pub struct Service {
     pub store: Store,
     outbound: Outbound,
     signing_keys: SigningKeys,
+    instance_seal: OnceCell<claimant::InstanceSeal>,
     replays: ReplayMemory,
     throttles: Throttles,
     password_checks: Semaphore,
@@ -64,6 +67,7 @@ impl Service {
             store,
             outbound,
             signing_keys,
+            instance_seal: OnceCell::new(),
             replays: ReplayMemory::new(REPLAY_MEMORY),
             throttles: Throttles::default(),
             password_checks: Semaphore::new(PARALLEL_PASSWORD_CHECKS),

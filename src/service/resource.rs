@@ -13,7 +13,7 @@ use crate::grant::marks::spend_proof;
 use crate::grant::reservation::{self, Attempt};
 use crate::grant::txn::{Record, Table};
 use crate::grant::{Txn, settlement};
-use crate::proof::{BoundKey, SignedRequest};
+use crate::proof::SignedRequest;
 use crate::protocol::{
     ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_SETTLEMENTS, Message, OperationInfo, RefOr,
     Reserve, ReserveDecision, ResourceServerKey, Settle, Settled,
@@ -40,12 +40,14 @@ impl Service {
         let message = Message::parse(signed.body)?;
         let named: RefOr<ResourceServerKey> = message.member("resource_server")?;
         let registered = |directory: &Directory| match &named {
-            RefOr::Reference(id) => {
-                directory.resource_servers.get(id).map(|server| (id.clone(), BoundKey::httpsig(server.key.clone())))
+            RefOr::Reference(id) | RefOr::Value(ResourceServerKey { key: RefOr::Reference(id) }) => {
+                directory.resource_servers.get(id).map(|server| (id.clone(), server.key_by_reference()))
             }
-            RefOr::Value(ResourceServerKey { key }) => {
+            RefOr::Value(ResourceServerKey { key: RefOr::Value(stated) }) => {
+                let find = |wanted: &str| directory.certificate(wanted).or_else(|| signed.certificate.cloned());
+                let key = stated.resolve(find).ok()?;
                 let (id, _) = directory.resource_servers.iter().find(|(_, server)| server.key == *key.key())?;
-                Some((id.clone(), key.clone()))
+                Some((id.clone(), key))
             }
         };
         let prove = |directory: &Directory| {

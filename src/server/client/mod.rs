@@ -37,8 +37,8 @@ async fn discover(State(service): App) -> Response {
         interaction_finish_methods_supported: names(&["redirect", "push"]),
         sub_id_formats_supported: names(&SUB_ID_FORMATS),
         assertion_formats_supported: names(&[ID_TOKEN_FORMAT]),
-        key_proofs_supported: names(&["httpsig"]),
-        key_rotation_supported: false,
+        key_proofs_supported: service.settings.proof_names(),
+        key_rotation_supported: true,
         jwks_uri: service.settings.public_url.join(JWKS_ROUTE),
     })
 }

@@ -70,6 +70,7 @@ pub fn actions(right: &Right, served: &HashMap<String, Served>, already_held: bo
 pub struct Row {
     pub id: String,
     pub client: String,
+    pub verified: bool,
     pub what: String,
     pub state: GrantState,
     pub role: &'static str,
@@ -85,6 +86,7 @@ impl From<&GrantView> for Row {
         Self {
             id: grant.id.clone(),
             client: client_name(grant.client.name.as_deref()),
+            verified: grant.client.verified,
             what: what.join(", "),
             state: grant.state,
             role: match grant.kind {

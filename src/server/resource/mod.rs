@@ -41,7 +41,7 @@ async fn discover(State(service): App) -> Response {
         settlement_endpoint: url.join(SETTLE),
         operations_endpoint: url.join(OPERATIONS),
         jwks_uri: url.join(JWKS_ROUTE),
-        key_proofs_supported: vec!["httpsig".into()],
+        key_proofs_supported: service.settings.proof_names(),
     })
 }
 
