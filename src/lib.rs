@@ -1,5 +1,7 @@
 //! A GNAP (RFC 9635, RFC 9767) authorization server and gateway that give an AI agent a grant, not a credential.
 
+#[cfg(feature = "cli")]
+mod agent;
 pub mod authority;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

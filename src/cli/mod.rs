@@ -14,6 +14,7 @@ mod options;
 mod output;
 mod owner;
 mod serve;
+mod session;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -39,6 +40,10 @@ enum Verb {
     Init(init::Command),
     /// Run a gateway, which holds credentials and makes agents' calls
     Gateway(gateway::Command),
+    /// Serve a gateway's operations to an MCP client, on standard input and output
+    Mcp(session::Mcp),
+    /// Run a command with a grant, confined so that it cannot read agnap's secrets
+    Run(session::Run),
     /// Act as an agent: request a grant, use it, delegate from it
     #[command(subcommand)]
     Agent(agent::Verb),
@@ -61,6 +66,8 @@ impl Verb {
             Self::Demo(command) => command.run().await,
             Self::Init(command) => command.run(),
             Self::Gateway(command) => command.run().await,
+            Self::Mcp(command) => command.run().await,
+            Self::Run(command) => command.run().await,
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
             Self::Introspect(command) => command.run().await,
@@ -71,7 +78,16 @@ impl Verb {
 }
 
 /// Runs the verb that the process's arguments name.
-pub async fn main() -> ExitCode {
+pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if let Some(code) = crate::agent::sandbox::run_stage() {
+        return code;
+    }
+    run_verb()
+}
+
+#[tokio::main]
+async fn run_verb() -> ExitCode {
     let cli = Cli::parse();
     log_to_stderr();
     match cli.verb.run().await {

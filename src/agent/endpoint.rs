@@ -1,0 +1,171 @@
+//! The sessions' HTTP endpoint on loopback. Each session has a path that nobody can guess, and on Linux a session of
+//! `agnap run` also answers its own processes only.
+
+use std::collections::HashMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::connect_info::Connected;
+use axum::extract::{ConnectInfo, Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::serve::IncomingStream;
+use axum::{Json, Router};
+use http::{HeaderMap, Method, StatusCode};
+use parking_lot::Mutex;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::OnceCell;
+
+use super::mcp::Front;
+use super::provider::{Listing, NewChild, Provider, Seated};
+use super::session::Session;
+use super::stop::Stop;
+use crate::authority::json;
+use crate::client::layer::{read_body, read_call};
+use crate::proof::sha256;
+
+const BACKLOG: u32 = 1024;
+const MAX_SESSIONS: usize = 256;
+const MAX_WAIT: Duration = Duration::from_secs(600);
+
+pub(super) struct Endpoint {
+    address: SocketAddr,
+    /// By the digest of the secret in the path.
+    seats: Mutex<HashMap<[u8; 32], Arc<Seat>>>,
+}
+
+struct Seat {
+    session: Arc<Session>,
+    mcp: StreamableHttpService<Front, LocalSessionManager>,
+}
+
+/// The other end of a connection.
+#[derive(Clone)]
+struct Peer {
+    address: SocketAddr,
+    /// Its process and that one's ancestors, from the bottom up. Empty unless it descends from this process.
+    lineage: Arc<OnceCell<Vec<u32>>>,
+}
+
+impl Connected<IncomingStream<'_, TcpListener>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
+        if let Err(error) = stream.io().set_nodelay(true) {
+            tracing::debug!(%error, "could not set TCP_NODELAY");
+        }
+        Self { address: *stream.remote_addr(), lineage: Arc::default() }
+    }
+}
+
+impl Endpoint {
+    pub fn start() -> std::io::Result<Arc<Self>> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let (address, listener) = (socket.local_addr()?, socket.listen(BACKLOG)?);
+        let endpoint = Arc::new(Self { address, seats: Mutex::default() });
+        let router = Router::new().fallback(answer).with_state(endpoint.clone());
+        tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<Peer>()).into_future());
+        Ok(endpoint)
+    }
+
+    /// Returns the session's URL.
+    pub fn seat(&self, session: Arc<Session>) -> Result<String, Stop> {
+        let mut seats = self.seats.lock();
+        if seats.len() >= MAX_SESSIONS {
+            tokio::spawn(async move { session.close().await });
+            let description = format!("a session may have {MAX_SESSIONS} sub-agents at a time");
+            return Err(Stop::new(StatusCode::TOO_MANY_REQUESTS, "too_many_sessions", description));
+        }
+        let (secret, front) = (crate::random::id(), Front::new(Provider::Own(session.clone())));
+        let config = StreamableHttpServerConfig::default().enforce_origin_validation();
+        let mcp = StreamableHttpService::new(move || Ok(front.clone()), Arc::default(), config);
+        seats.insert(sha256(secret.as_bytes()), Arc::new(Seat { session, mcp }));
+        Ok(format!("http://{}/{secret}", self.address))
+    }
+
+    async fn unseat(&self, session: &Arc<Session>) {
+        session.close().await;
+        self.seats.lock().retain(|_, seat| !seat.session.is_within(session));
+    }
+
+    async fn route(self: Arc<Self>, peer: Peer, request: Request) -> Result<Response, Stop> {
+        let path = request.uri().path().trim_start_matches('/').to_owned();
+        let (secret, route) = path.split_once('/').unwrap_or((&path, ""));
+        let seat = self.seats.lock().get(&sha256(secret.as_bytes())).cloned().ok_or_else(Stop::ended)?;
+        let (session, process) = (&seat.session, self.admit(&peer, &seat.session).await?);
+        if route == "mcp" {
+            return Ok(seat.mcp.handle(request).await.map(Body::new));
+        }
+        let (request, body) = request.into_parts();
+        let body = read_body(body).await?;
+        Ok(match (&request.method, route) {
+            (&Method::GET, "operations") => Json(Listing { operations: session.operations().await }).into_response(),
+            (&Method::POST, "sessions") => {
+                let body = json::parse(&body).map_err(Stop::invalid)?;
+                let NewChild { name, access } = serde_json::from_value(body).map_err(Stop::invalid)?;
+                let child = session.child(name, access).await?;
+                let endpoint = child.open_endpoint(process).await?;
+                #[cfg(target_os = "linux")]
+                if let Some(process) = process {
+                    // A nested `agnap run` that is killed cannot say so.
+                    tokio::spawn(async move {
+                        super::processes::exit_of(process).await;
+                        self.unseat(&child).await;
+                    });
+                }
+                Json(Seated { endpoint }).into_response()
+            }
+            (&Method::DELETE, "") => {
+                self.unseat(session).await;
+                Json(json!({})).into_response()
+            }
+            _ => {
+                let key = request.headers.get("idempotency-key").map(|key| key.to_str().map(str::to_owned));
+                let (call, key) = (read_call(&request, &body)?, key.transpose().map_err(Stop::invalid)?);
+                Json(session.call(call, key, patience(&request.headers)).await?).into_response()
+            }
+        })
+    }
+
+    /// Returns the peer's process if the session is bound to one. A process belongs to the nearest session above it.
+    async fn admit(&self, peer: &Peer, session: &Session) -> Result<Option<u32>, Stop> {
+        let Some(top) = session.process() else { return Ok(None) };
+        let lineage = peer.lineage.get_or_init(|| lineage(peer.address, self.address)).await;
+        let seats = self.seats.lock();
+        let nearest = lineage.iter().find(|id| seats.values().any(|seat| seat.session.process() == Some(**id)));
+        if nearest != Some(&top) {
+            return Err(Stop::forbidden("wrong_session", "this endpoint belongs to another session"));
+        }
+        Ok(lineage.first().copied())
+    }
+}
+
+#[cfg(target_os = "linux")]
+async fn lineage(from: SocketAddr, to: SocketAddr) -> Vec<u32> {
+    tokio::task::spawn_blocking(move || super::processes::lineage_of_peer(from, to)).await.unwrap_or_default()
+}
+
+#[cfg(not(target_os = "linux"))]
+async fn lineage(_: SocketAddr, _: SocketAddr) -> Vec<u32> {
+    Vec::new()
+}
+
+/// RFC 7240 §4.3.
+fn patience(headers: &HeaderMap) -> Duration {
+    let preferences = headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
+    let seconds =
+        preferences.flat_map(|text| text.split(',')).find_map(|it| it.trim().strip_prefix("wait=")?.parse().ok());
+    seconds.map_or(Duration::ZERO, Duration::from_secs).min(MAX_WAIT)
+}
+
+async fn answer(
+    State(endpoint): State<Arc<Endpoint>>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    request: Request,
+) -> Response {
+    let answer = endpoint.route(peer, request).await;
+    answer.unwrap_or_else(|stop| (stop.status, Json(json!({"error": stop.members}))).into_response())
+}

@@ -1,0 +1,229 @@
+//! From the secrets to what the kernel is told, and a trial of it before the command starts.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::Secrets;
+use super::stage::STAGE_ARGUMENT;
+use crate::files;
+
+/// As the kernel has it.
+const MAX_LINKS: usize = 40;
+const BREACH_POLL: Duration = Duration::from_millis(100);
+
+/// No path in it leads through a link.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub broker: u32,
+    /// Unix sockets here may be connected to.
+    pub own: Vec<PathBuf>,
+    /// Writable too, but other programs' sockets lie here.
+    pub shared: Vec<PathBuf>,
+    /// An empty folder for the mounts' use.
+    pub staging: PathBuf,
+    pub by_mounts: Protected,
+    pub by_landlock: Protected,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Protected {
+    pub hidden: BTreeSet<PathBuf>,
+    pub read_only: BTreeSet<PathBuf>,
+    /// The symbolic links on the way to those, which must go on leading there.
+    pub links: BTreeSet<PathBuf>,
+}
+
+impl Protected {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain(&self.read_only).chain(&self.links)
+    }
+
+    fn append(&mut self, mut other: Self) {
+        self.hidden.append(&mut other.hidden);
+        self.read_only.append(&mut other.read_only);
+        self.links.append(&mut other.links);
+    }
+
+    /// Leaves out what is hidden twice.
+    fn prune(&mut self) {
+        let hidden = self.hidden.clone();
+        let is_exposed = |path: &Path| !path.ancestors().any(|folder| hidden.contains(folder));
+        self.hidden.retain(|path| path.parent().is_none_or(is_exposed));
+        self.read_only.retain(|path| is_exposed(path));
+        self.links.retain(|path| is_exposed(path));
+    }
+}
+
+/// A confinement that is known to work here.
+pub struct Sandbox {
+    plan: Plan,
+    scratch: Scratch,
+    /// The device and inode beneath each mount.
+    covered: Vec<(PathBuf, (u64, u64))>,
+}
+
+struct Scratch(PathBuf);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir_all(&self.0) {
+            tracing::debug!(%error, "the command's temporary folder stays");
+        }
+    }
+}
+
+impl Sandbox {
+    /// Without `may_mount`, as inside another sandbox, it uses Landlock alone.
+    pub fn new(secrets: &Secrets, writable: &[PathBuf], may_mount: bool) -> Result<Self> {
+        let temporary = env::temp_dir().canonicalize().context("the folder for temporary files")?;
+        let scratch = Scratch(temporary.join(format!("agnap-{}", &crate::random::id()[..12])));
+        let mut plan = Plan { broker: std::process::id(), staging: scratch.0.join("staging"), ..Plan::default() };
+        plan.own = vec![scratch.0.join("tmp"), env::current_dir()?];
+        files::create_private_dir(&plan.staging)?;
+        files::create_private_dir(&scratch.0.join("tmp"))?;
+        for path in writable {
+            plan.own.push(path.canonicalize().with_context(|| format!("--writable {}", path.display()))?);
+        }
+        let shared = env::home_dir().into_iter().chain(["/tmp".into(), "/var/tmp".into(), temporary]);
+        plan.shared = shared.filter_map(|path| path.canonicalize().ok()).collect();
+        plan.protect(secrets)?;
+
+        if !may_mount
+            || plan.try_out().inspect_err(|error| tracing::debug!(%error, "mounts are not to be had")).is_err()
+        {
+            plan.by_landlock.append(std::mem::take(&mut plan.by_mounts));
+            plan.by_landlock.prune();
+            plan.try_out().context("the command cannot be confined here (--unconfined runs it all the same)")?;
+        }
+        let covered = plan.by_mounts.paths().filter_map(|path| Some((path.clone(), identity(path)?))).collect();
+        Ok(Self { plan, scratch, covered })
+    }
+
+    /// What the user should know before the command starts.
+    pub fn notes(&self) -> Vec<String> {
+        let Plan { by_mounts, by_landlock, own, shared, .. } = &self.plan;
+        let listed = |paths: BTreeSet<&PathBuf>| {
+            let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+            (!names.is_empty()).then(|| names.join(", "))
+        };
+        let hidden = listed(by_mounts.hidden.iter().chain(&by_landlock.hidden).collect());
+        let is_closed = |folder: &&PathBuf| by_landlock.paths().any(|path| path.starts_with(folder));
+        let closed = listed(own.iter().chain(shared).filter(is_closed).collect());
+        let closed = closed.map(|folders| {
+            format!("The command cannot make or remove files directly in {folders}: a protected file lies beneath.")
+        });
+        hidden.map(|paths| format!("Hidden from the command: {paths}")).into_iter().chain(closed).collect()
+    }
+
+    /// Add the program and its arguments to this.
+    pub fn command(&self) -> Result<Command> {
+        let mut command = self.plan.stage()?;
+        command.env("TMPDIR", self.scratch.0.join("tmp"));
+        Ok(command)
+    }
+
+    /// Completes if a file is replaced from outside, which takes away the mount that covered it.
+    pub async fn breach(&self) -> &Path {
+        loop {
+            tokio::time::sleep(BREACH_POLL).await;
+            if let Some((path, _)) = self.covered.iter().find(|(path, was)| identity(path).is_some_and(|is| is != *was))
+            {
+                return path;
+            }
+        }
+    }
+}
+
+impl Plan {
+    fn protect(&mut self, secrets: &Secrets) -> Result<()> {
+        let binary = env::current_exe()?;
+        let programs: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let settings = env::home_dir().map(|home| home.join(".config"));
+        let others = programs.iter().chain(&settings).chain([&binary]).filter_map(|path| path.canonicalize().ok());
+        let needed: Vec<_> = self.own.iter().chain(&self.shared).cloned().chain(others).collect();
+        // Never a folder such as /etc.
+        let can_be_hidden = |folder: &&PathBuf| {
+            let folder = resolve(folder).0;
+            folder.components().count() > 2 && !needed.iter().any(|path| path.starts_with(&folder))
+        };
+        let folders: Vec<_> = secrets.folders.iter().filter(can_be_hidden).collect();
+        let is_in_hidden_folder = |path: &Path| folders.iter().any(|folder| path.starts_with(resolve(folder).0));
+
+        let hidden = secrets.hidden.iter().chain(folders.iter().copied()).map(|path| (path, true));
+        for (given, is_hidden) in hidden.chain(secrets.read_only.iter().chain([&binary]).map(|path| (path, false))) {
+            let (path, links) = resolve(given);
+            if is_hidden {
+                if let Some(needed) = self.own.iter().find(|own| own.starts_with(&path)) {
+                    bail!("{} must be hidden, and the command needs {}", path.display(), needed.display());
+                }
+                refuse_hard_links(&path)?;
+            }
+            // A mount needs a file to cover, and goes when that file is replaced.
+            let is_steady = path.exists() && !secrets.replaced.contains(given) || is_in_hidden_folder(&path);
+            let protected = if is_steady { &mut self.by_mounts } else { &mut self.by_landlock };
+            protected.links.extend(links);
+            if is_hidden { &mut protected.hidden } else { &mut protected.read_only }.insert(path);
+        }
+        self.by_mounts.prune();
+        let hidden = &self.by_mounts.hidden;
+        self.by_landlock.hidden.retain(|path| !hidden.iter().any(|folder| path.starts_with(folder)));
+        Ok(())
+    }
+
+    fn stage(&self) -> Result<Command> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg(STAGE_ARGUMENT).arg(serde_json::to_string(self)?);
+        Ok(command)
+    }
+
+    fn try_out(&self) -> Result<()> {
+        let trial = self.stage()?.stdin(Stdio::null()).output()?;
+        ensure!(trial.status.success(), "{}", String::from_utf8_lossy(&trial.stderr).trim());
+        Ok(())
+    }
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// Both mounts and Landlock go by path, so a second name would be a way in. A folder is looked into one level deep.
+fn refuse_hard_links(secret: &Path) -> Result<()> {
+    let inside = fs::read_dir(secret).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in inside.chain([secret.to_owned()]) {
+        ensure!(
+            !path.symlink_metadata().is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1),
+            "{} has another hard link, through which the command could read it; `find / -xdev -samefile` finds it",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+/// Where an absolute path leads, whether or not anything is there, and the links on the way.
+fn resolve(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+    fn walk(path: &Path, reached: &mut PathBuf, links: &mut Vec<PathBuf>) {
+        for component in path.components() {
+            match component {
+                Component::CurDir => continue,
+                Component::ParentDir => drop(reached.pop()),
+                component => reached.push(component),
+            }
+            if let Some(target) = fs::read_link(&*reached).ok().filter(|_| links.len() < MAX_LINKS) {
+                links.push(reached.clone());
+                reached.pop();
+                walk(&target, reached, links);
+            }
+        }
+    }
+    let (mut reached, mut links) = Default::default();
+    walk(path, &mut reached, &mut links);
+    (reached, links)
+}

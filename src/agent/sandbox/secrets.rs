@@ -1,0 +1,188 @@
+//! Finding agnap's secrets on this machine: from configuration files, and from the processes that serve a session.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Result;
+use toml::Value;
+
+use crate::files;
+
+const SERVER_CONFIG: &str = "agnap.toml";
+const GATEWAY_CONFIG: &str = "gateway.toml";
+const LOCAL_DATA: &str = "agnap-data";
+/// A tool's configuration may pass these on, and they are no secret.
+const ORDINARY_VARIABLES: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TZ", "TMPDIR"];
+
+#[derive(Default)]
+pub struct Secrets {
+    /// Neither readable nor writable.
+    pub(super) hidden: BTreeSet<PathBuf>,
+    /// Hidden files that the gateway replaces as it runs.
+    pub(super) replaced: BTreeSet<PathBuf>,
+    /// No secret, but they decide what the gateway runs or the server allows.
+    pub(super) read_only: BTreeSet<PathBuf>,
+    /// Folders of configuration, to hide whole where the command can do without them.
+    pub(super) folders: BTreeSet<PathBuf>,
+    pub(super) variables: BTreeSet<String>,
+    pub(super) values: BTreeSet<String>,
+    configs: BTreeSet<PathBuf>,
+}
+
+/// How a server or gateway was, or would be, started.
+struct Start {
+    folder: PathBuf,
+    arguments: Vec<String>,
+    environment: HashMap<String, String>,
+}
+
+impl Start {
+    fn option(&self, name: &str) -> Option<&str> {
+        let mut arguments = self.arguments.iter();
+        while let Some(argument) = arguments.next() {
+            match argument.strip_prefix(name) {
+                Some("") => return arguments.next().map(String::as_str),
+                Some(rest) if rest.starts_with('=') => return rest.get(1..),
+                _ => {}
+            }
+        }
+        None
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
+
+impl Secrets {
+    pub fn hide(&mut self, path: &Path) -> Result<()> {
+        self.hidden.insert(std::path::absolute(path)?);
+        Ok(())
+    }
+
+    pub fn keep_read_only(&mut self, path: &Path) -> Result<()> {
+        self.read_only.insert(std::path::absolute(path)?);
+        Ok(())
+    }
+
+    /// What agnap would use if it were started here.
+    pub fn add_local(&mut self) -> Result<()> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let environment = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        let start = Start { folder: env::current_dir()?, arguments: Vec::new(), environment };
+        self.add_private_keys(&start.folder);
+        self.add_start(&start)
+    }
+
+    /// What the server or gateway at `url` uses, if it runs on this machine as a process that this user may inspect.
+    #[cfg(target_os = "linux")]
+    pub fn add_running(&mut self, url: &url::Url) -> Result<()> {
+        use crate::agent::processes;
+
+        let Some(port) = url.port_or_known_default().filter(|_| crate::public_url::is_loopback(url)) else {
+            return Ok(());
+        };
+        for id in processes::listeners(port) {
+            let arguments = processes::arguments(id);
+            let is_agnap = arguments.get(1).is_some_and(|verb| verb == "serve" || verb == "gateway");
+            let Some(folder) = processes::link(id, "cwd").filter(|_| is_agnap) else { continue };
+            self.read_only.extend(processes::link(id, "exe").filter(|binary| binary.exists()));
+            self.add_start(&Start { folder, arguments, environment: processes::environment(id) })?;
+        }
+        Ok(())
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn add_running(&mut self, _: &url::Url) -> Result<()> {
+        Ok(())
+    }
+
+    pub fn has_config(&self) -> bool {
+        !self.configs.is_empty()
+    }
+
+    fn add_start(&mut self, start: &Start) -> Result<()> {
+        let named = [start.option("--config"), start.option("--gateway")];
+        let configs = named.into_iter().chain(["AGNAP_CONFIG", "AGNAP_GATEWAY_CONFIG"].map(|it| start.variable(it)));
+        for config in configs.flatten().chain([SERVER_CONFIG, GATEWAY_CONFIG]).map(|name| start.folder.join(name)) {
+            if config.is_file() {
+                self.add_config(&config)?;
+            }
+        }
+        let others = ["AGNAP_DATA_DIR", "AGNAP_OWNER_KEY", "AGNAP_AGENT_KEY", "AGNAP_RESOURCE_SERVER_KEY"];
+        let others = others.into_iter().filter_map(|name| start.variable(name)).chain([LOCAL_DATA]);
+        self.hidden.extend(others.map(|name| start.folder.join(name)).filter(|path| path.exists()));
+        // A credential may also be in our environment under another name.
+        let named = self.variables.iter().map(String::as_str).chain(["AGNAP_DATABASE"]);
+        self.values.extend(named.filter_map(|name| start.variable(name)).map(str::to_owned));
+        Ok(())
+    }
+
+    /// A server's or a gateway's configuration, all that it names, and the other one if it lies beside it.
+    pub fn add_config(&mut self, path: &Path) -> Result<()> {
+        let path = std::path::absolute(path)?;
+        if !self.configs.insert(path.clone()) {
+            return Ok(());
+        }
+        let config: toml::Table = files::read_toml(&path)?;
+        let folder = path.parent().unwrap_or(&path);
+        if !config.contains_key("authorization_server") && !config.contains_key("data_dir") {
+            self.hidden.extend(Some(folder.join("data")).filter(|data| data.exists()));
+        }
+        config.iter().for_each(|(key, value)| self.add_setting(folder, key, value));
+        self.add_private_keys(folder);
+        // The pin file, and an editor's copies of the configuration.
+        let stem = path.file_stem().map(|stem| format!("{}.", stem.display())).unwrap_or_default();
+        self.hidden.extend(files_in(folder, |name| name.starts_with(&stem)));
+        self.folders.insert(folder.to_owned());
+        self.hidden.insert(path.clone());
+        let beside = [SERVER_CONFIG, GATEWAY_CONFIG].map(|name| folder.join(name));
+        beside.iter().filter(|config| config.is_file()).try_for_each(|config| self.add_config(config))
+    }
+
+    /// Goes by the names of settings, so that it covers a new one that is named as the others are.
+    fn add_setting(&mut self, folder: &Path, key: &str, value: &Value) {
+        let text = match value {
+            Value::Table(_) if matches!(key, "schema" | "access" | "arguments" | "headers") => return,
+            Value::Table(table) => return table.iter().for_each(|(key, value)| self.add_setting(folder, key, value)),
+            Value::Array(values) => return values.iter().for_each(|value| self.add_setting(folder, key, value)),
+            Value::String(text) => text,
+            _ => return,
+        };
+        let path = folder.join(text);
+        match key {
+            "env" if ORDINARY_VARIABLES.contains(&text.as_str()) => {}
+            "env" => {
+                self.values.extend(env::var(text));
+                self.variables.insert(text.clone());
+            }
+            "database" => self.values.extend([text.clone()]),
+            "data_dir" => self.hidden.extend([path]),
+            _ if text.ends_with(".pub.jwk") => {
+                self.hidden.extend(Some(path.with_extension("").with_extension("jwk")).filter(|key| key.exists()));
+                self.read_only.insert(path);
+            }
+            _ if key != "access_file" && ["file", "key"].contains(&key.rsplit('_').next().unwrap_or(key)) => {
+                self.values.extend(files::read_text(&path).map(|secret| secret.trim().to_owned()));
+                self.replaced.extend((key == "refresh_token_file").then(|| path.clone()));
+                self.hidden.insert(path);
+            }
+            // An access file, an OpenAPI document, a tool's script.
+            _ if path.is_file() => self.read_only.extend([path]),
+            _ => {}
+        }
+    }
+
+    fn add_private_keys(&mut self, folder: &Path) {
+        self.hidden.extend(files_in(folder, |name| name.ends_with(".jwk") && !name.ends_with(".pub.jwk")));
+    }
+}
+
+fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(move |entry| is_wanted(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .filter(|path| path.is_file())
+}

@@ -1,0 +1,229 @@
+//! One run of an agent: a fresh key, its root grant, and what the owner adds to it.
+
+mod calling;
+mod holding;
+mod own_operations;
+mod petition;
+mod runtime;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+pub use self::calling::Done;
+use self::holding::Holding;
+pub use self::own_operations::START;
+use self::petition::{Kind, Petition};
+pub use self::runtime::Runtime;
+use super::stop::Stop;
+use crate::authority::Right;
+use crate::client::call::{GatewayClient, OperationListing};
+use crate::client::{Agent, Grant};
+use crate::proof::{Algorithm, PrivateKey};
+use crate::protocol::{Delegation, ErrorCode, GrantRequest, RuntimeEvidence};
+
+/// A client that ends us waits only a few seconds before it kills us.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Session {
+    runtime: Arc<Runtime>,
+    key: PrivateKey,
+    name: String,
+    runtime_ref: String,
+    parent: Option<Arc<Session>>,
+    /// What it was started with. Without it, the session takes what its standing rule gives.
+    task: Option<Vec<Right>>,
+    /// Only this process and its descendants may use the session's endpoint.
+    process: OnceLock<u32>,
+    client: OnceCell<GatewayClient>,
+    state: Mutex<State>,
+    /// Held while a request is made, so that calls that race share one.
+    requesting: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    root: Option<Arc<Holding>>,
+    /// Approved asks.
+    additions: Vec<Arc<Holding>>,
+    petitions: Vec<Arc<Petition>>,
+    /// Requests for access that were approved since the agent last made them.
+    answered: Vec<Vec<Right>>,
+    task_was_denied: bool,
+    /// For good: a new root would undo the owner's revocation.
+    ended: bool,
+}
+
+impl Session {
+    /// Sends nothing yet.
+    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> Result<Arc<Self>, Stop> {
+        Self::below(None, runtime, name, task)
+    }
+
+    /// A session for a part of this one's root grant, which is requested here and may be left pending.
+    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> Result<Arc<Self>, Stop> {
+        self.root().await?.ok_or_else(nothing_to_delegate)?;
+        let child = Self::below(Some(self.clone()), self.runtime.clone(), name, Some(access))?;
+        match child.root().await {
+            Err(stop) if stop.approval_link().is_none() => Err(stop),
+            _ => Ok(child),
+        }
+    }
+
+    fn below(
+        parent: Option<Arc<Self>>,
+        runtime: Arc<Runtime>,
+        name: String,
+        task: Option<Vec<Right>>,
+    ) -> Result<Arc<Self>, Stop> {
+        Ok(Arc::new(Self {
+            runtime,
+            key: PrivateKey::generate(Algorithm::Ed25519).map_err(Stop::unavailable)?,
+            name,
+            runtime_ref: crate::random::id(),
+            parent,
+            task,
+            process: OnceLock::new(),
+            client: OnceCell::new(),
+            state: Mutex::default(),
+            requesting: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    /// Gives the session an endpoint, and returns its URL. With `process`, no process outside that one's tree can use it.
+    pub async fn open_endpoint(self: &Arc<Self>, process: Option<u32>) -> Result<String, Stop> {
+        if let Some(process) = process {
+            self.process.get_or_init(|| process);
+        }
+        self.runtime.endpoint().await?.seat(self.clone())
+    }
+
+    pub(super) fn process(&self) -> Option<u32> {
+        self.process.get().copied()
+    }
+
+    /// Whether this is `other`, or was delegated from it.
+    pub(super) fn is_within(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.parent.as_ref().is_some_and(|parent| parent.is_within(other))
+    }
+
+    fn has_ended(&self) -> bool {
+        self.state.lock().ended || self.parent.as_ref().is_some_and(|parent| parent.has_ended())
+    }
+
+    /// The session's own operations, then the gateway's. Those are missing while it cannot be reached.
+    pub(super) async fn operations(self: &Arc<Self>) -> Vec<OperationListing> {
+        let mut operations = own_operations::listing();
+        match self.gateway_operations().await {
+            Ok(listed) => operations.extend(listed.into_iter().filter(|it| !own_operations::is_own(&it.name))),
+            Err(stop) => tracing::debug!(%stop, "could not list the gateway's operations"),
+        }
+        operations
+    }
+
+    async fn gateway_operations(self: &Arc<Self>) -> Result<Vec<OperationListing>, Stop> {
+        if let Some(operations) = self.runtime.catalog().await?.operations {
+            return Ok(operations);
+        }
+        let Some(root) = self.root().await? else { return Ok(Vec::new()) };
+        Ok(root.listing(self.client().await?).await?.operations)
+    }
+
+    /// Cancels the grant, which ends its asks and children too, or withdraws the request for it.
+    pub async fn close(&self) {
+        let closing = async {
+            self.state.lock().ended = true;
+            // A request that is on its way would otherwise be left behind.
+            let _requesting = self.requesting.lock().await;
+            let (root, petitions) = {
+                let mut state = self.state.lock();
+                (state.root.take(), std::mem::take(&mut state.petitions))
+            };
+            petitions.iter().for_each(|petition| petition.abandon());
+            let pending_root = petitions.iter().find(|petition| petition.is_pending_root());
+            let grant = root.map(|root| root.grant()).or(pending_root.map(|petition| petition.grant()));
+            match grant.zip(self.client.get()) {
+                Some((grant, client)) => client.agent().cancel(&grant).await,
+                None => Ok(()),
+            }
+        };
+        match tokio::time::timeout(CANCEL_PATIENCE, closing).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) if !error.is_transient() => tracing::debug!(%error, "the grant had already ended"),
+            _ => tracing::warn!("the grant could not be cancelled; its key is gone, so nobody can use it"),
+        }
+    }
+
+    async fn client(&self) -> Result<&GatewayClient, Stop> {
+        let connect = async || {
+            let agent = self.runtime.attestor().await?.with_key(self.key.clone()).named(&self.name);
+            Ok(GatewayClient::new(self.runtime.gateway().clone(), agent))
+        };
+        self.client.get_or_try_init(connect).await
+    }
+
+    async fn agent(&self) -> Result<&Agent, Stop> {
+        Ok(self.client().await?.agent())
+    }
+
+    /// The approved root grant, which is requested if the session has a task or a standing rule.
+    async fn root(self: &Arc<Self>) -> Result<Option<Arc<Holding>>, Stop> {
+        if let Some(root) = self.known_root()? {
+            return Ok(Some(root));
+        }
+        let _requesting = self.requesting.lock().await;
+        if let Some(root) = self.known_root()? {
+            return Ok(Some(root));
+        }
+        let task_was_denied = self.state.lock().task_was_denied;
+        match &self.task {
+            Some(_) if task_was_denied && self.parent.is_some() => return Err(Stop::denied()),
+            Some(_) if task_was_denied => {}
+            Some(task) => {
+                let grant = self.request_root(GrantRequest::interactive(task.clone())).await?;
+                self.follow(Kind::Task, grant, task.clone(), None)?;
+            }
+            None => match self.request_root(GrantRequest { standing_access: true, ..GrantRequest::default() }).await {
+                Ok(grant) => self.follow(Kind::Root, grant, Vec::new(), None)?,
+                Err(stop) if stop.code() == ErrorCode::RequestDenied.to_string() => {}
+                Err(stop) => return Err(stop),
+            },
+        }
+        self.known_root()
+    }
+
+    /// Stops while a root waits for the owner.
+    fn known_root(&self) -> Result<Option<Arc<Holding>>, Stop> {
+        if self.has_ended() {
+            return Err(Stop::ended());
+        }
+        let state = self.state.lock();
+        match state.petitions.iter().find(|petition| petition.is_pending_root()) {
+            Some(petition) if state.root.is_none() => Err(petition.pending()),
+            _ => Ok(state.root.clone()),
+        }
+    }
+
+    /// Sends a request with the runtime's evidence and, for a child, its parent's assertion.
+    async fn request_root(&self, mut request: GrantRequest) -> Result<Grant, Stop> {
+        let (agent, key) = (self.agent().await?, self.key.public());
+        if let Some((parent, task)) = self.parent.as_ref().zip(self.task.clone()) {
+            let above = parent.known_root()?.ok_or_else(nothing_to_delegate)?.grant();
+            request.delegation = Some(Delegation { assertion: parent.agent().await?.delegate(&above, key, task)? });
+            request.interact = None;
+        }
+        let parent_ref = self.parent.as_ref().map(|parent| parent.runtime_ref.as_str());
+        let attestation = self.runtime.attestor().await?.attest(key, &self.runtime_ref, parent_ref)?;
+        request.runtime_evidence = Some(RuntimeEvidence { attestation });
+        Ok(agent.request_with(request).await?)
+    }
+}
+
+fn nothing_to_delegate() -> Stop {
+    Stop::forbidden(
+        "request_denied",
+        "this session holds no access yet, so it has none to delegate; request some first",
+    )
+}

@@ -1,0 +1,168 @@
+//! The operations that a session answers itself. None of them can approve anything.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Session;
+use super::holding::Failure;
+use crate::agent::SESSION_VARIABLE;
+use crate::agent::stop::Stop;
+use crate::authority::{Call, Right, parse_access};
+use crate::client::call::OperationListing;
+
+const REQUEST_ACCESS: &str = "agnap.request_access";
+const STATUS: &str = "agnap.status";
+const DELEGATE: &str = "agnap.delegate";
+/// Unlisted: succeeds once the access that the session was started with is approved.
+pub const START: &str = "agnap.start";
+
+pub(super) fn is_own(operation: &str) -> bool {
+    [REQUEST_ACCESS, STATUS, DELEGATE, START].contains(&operation)
+}
+
+pub(super) fn listing() -> Vec<OperationListing> {
+    let wish = json!({
+        "tools": {"type": "array", "items": {"type": "string"}, "description": "The names of the tools."},
+        "limits": {"type": "object", "description": concat!(
+            "Constraints by argument name, for each of the tools that has that argument. Other arguments are free. ",
+            r#"Examples: {"path": {"path_in": ["/absolute/folder"]}, "paths": {"each": {"path_in": ["/absolute/folder"]}}, "#,
+            r#""repository": {"exact": "acme/docs"}, "state": {"one_of": ["open"]}, "amount": {"range": {"max": "50"}}}"#,
+        )},
+        "max_calls": {"type": "integer", "minimum": 1, "description": "The most calls of each tool."},
+        "access": {"type": "array", "items": {"type": "object"},
+                   "description": "In place of the above: access rights in full, as the status tool shows them."},
+    });
+    let mut delegation = wish.clone();
+    delegation["name"] = json!({"type": "string", "description": "What the owner sees the sub-agent called."});
+    let own = [
+        (
+            REQUEST_ACCESS,
+            "Request access",
+            "Asks the owner, in one request, for all that a task needs. Use it before work of more than a call or two: \
+             otherwise each call needs an approval of its own. Name every tool that the task needs, and limit them to \
+             its folder or repository.",
+            wish,
+        ),
+        (
+            STATUS,
+            "Show access",
+            "Shows what this session may call, what is left of its allowances, and what waits for the owner. \
+             If other tools are missing, this says why.",
+            json!({}),
+        ),
+        (
+            DELEGATE,
+            "Delegate to a sub-agent",
+            "Gives a part of this session's access to a sub-agent, and returns how to start that agent with it. \
+             The sub-agent draws on the same allowances, and its access ends with this session's.",
+            delegation,
+        ),
+    ];
+    let listing = |(name, title, description, properties)| {
+        let schema = json!({"type": "object", "properties": properties, "additionalProperties": false});
+        let read_only = name == STATUS;
+        json!({"name": name, "title": title, "description": description, "read_only": read_only, "schema": schema})
+    };
+    own.into_iter().filter_map(|own| serde_json::from_value(listing(own)).ok()).collect()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wish {
+    #[serde(default)]
+    tools: Vec<String>,
+    #[serde(default)]
+    limits: Map<String, Value>,
+    max_calls: Option<u64>,
+    access: Option<Value>,
+    name: Option<String>,
+}
+
+impl Session {
+    pub(super) async fn run_own(self: &Arc<Self>, call: &Call) -> Result<Value, Stop> {
+        let wish = || serde_json::from_value::<Wish>(call.arguments.clone().into()).map_err(Stop::invalid);
+        match call.operation.as_str() {
+            REQUEST_ACCESS => self.request_access(self.rights_for(&wish()?).await?).await,
+            DELEGATE => self.delegate(wish()?).await,
+            STATUS => self.status().await,
+            _ if self.task.is_none() => self.client().await.map(|_| Value::Null),
+            _ => self.root().await?.map(|_| Value::Null).ok_or_else(Stop::denied),
+        }
+    }
+
+    async fn request_access(self: &Arc<Self>, access: Vec<Right>) -> Result<Value, Stop> {
+        self.root().await?;
+        if !self.state.lock().take_answer(&access) {
+            self.petition(access, None).await?;
+        }
+        self.status().await
+    }
+
+    async fn delegate(self: &Arc<Self>, wish: Wish) -> Result<Value, Stop> {
+        let access = self.rights_for(&wish).await?;
+        let child = self.child(wish.name.unwrap_or_else(|| format!("sub-agent of {}", self.name)), access).await?;
+        let url = child.open_endpoint(self.process()).await?;
+        let waiting = child.known_root().err();
+        Ok(json!({
+            "endpoint": url,
+            "approval_uri": waiting.as_ref().and_then(Stop::approval_link),
+            "usage": format!(
+                "Start the sub-agent with {SESSION_VARIABLE}={url} in the environment of its `agnap mcp`, or give it \
+                 the MCP server {url}/mcp. If there is an approval_uri, show it to the user: the sub-agent's calls \
+                 wait for that approval."
+            ),
+        }))
+    }
+
+    async fn status(self: &Arc<Self>) -> Result<Value, Stop> {
+        let root = match self.root().await {
+            Err(stop) if stop.approval_link().is_some() => None,
+            root => root?,
+        };
+        let (client, additions) = (self.client().await?, self.state.lock().additions.clone());
+        let mut grants = Vec::new();
+        for (position, holding) in root.iter().chain(&additions).enumerate() {
+            match holding.listing(client).await {
+                Ok(held) => grants
+                    .push(json!({"grant": holding.reference(), "access": held.access, "remaining": held.remaining})),
+                Err(Failure::Dead) if position == 0 => return Err(self.end()),
+                Err(Failure::Dead) => self.forget(holding),
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        let state = self.state.lock();
+        let pending: Vec<_> = (state.petitions.iter().filter(|petition| petition.is_pending()))
+            .map(|petition| json!({"approval_uri": petition.link, "access": petition.access}))
+            .collect();
+        Ok(json!({"grants": grants, "pending": pending}))
+    }
+
+    /// An item names every argument that it allows, so those without a limit are filled in from the schemas.
+    async fn rights_for(self: &Arc<Self>, wish: &Wish) -> Result<Vec<Right>, Stop> {
+        match (&wish.access, wish.tools.is_empty() && wish.limits.is_empty() && wish.max_calls.is_none()) {
+            (Some(access), true) => return parse_access(access).map_err(Stop::invalid),
+            (None, _) if !wish.tools.is_empty() => {}
+            _ => return Err(Stop::invalid("give either `tools`, with any `limits` and `max_calls`, or `access`")),
+        }
+        let listed = crate::agent::mcp::ToolNames::new(self.gateway_operations().await?);
+        let (mut operations, mut ceilings) = (Map::new(), Map::new());
+        for tool in &wish.tools {
+            let operation = listed.find(tool).ok_or_else(|| Stop::unknown_operation(tool))?;
+            let names = operation.schema["properties"].as_object().into_iter().flat_map(Map::keys);
+            let constraint = |name| wish.limits.get(name).cloned().unwrap_or_else(|| json!({"wildcard": true}));
+            operations.insert(operation.name.clone(), names.map(|name| (name.clone(), constraint(name))).collect());
+            ceilings.extend(wish.max_calls.map(|calls| (operation.name.clone(), json!({"calls": calls}))));
+        }
+        // A misspelt limit would leave the real argument free.
+        if let Some(name) = wish.limits.keys().find(|name| operations.values().all(|it| it.get(name).is_none())) {
+            return Err(Stop::invalid(format!("none of these tools has an argument {name:?}")));
+        }
+        let mut item = json!({"type": "agent_operation", "operations": operations});
+        if !ceilings.is_empty() {
+            item["ceilings"] = ceilings.into();
+        }
+        parse_access(&json!([item])).map_err(Stop::invalid)
+    }
+}

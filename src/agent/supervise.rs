@@ -1,0 +1,205 @@
+//! Running a session's command: signals go to it, and nothing that it started outlives it.
+
+use std::io;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use tokio::process::{Child, Command};
+
+/// How long a command gets to end by itself, once it was told to.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Interrupt,
+    Quit,
+    Terminate,
+    HangUp,
+}
+
+impl Signal {
+    /// As a shell reports it.
+    pub fn exit_code(self) -> i32 {
+        match self {
+            Self::HangUp => 129,
+            Self::Interrupt => 130,
+            Self::Quit => 131,
+            Self::Terminate => 143,
+        }
+    }
+}
+
+pub use platform::Signals;
+
+pub struct Supervised(Child);
+
+impl Supervised {
+    pub fn start(command: std::process::Command) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        orphans::adopt()?;
+        Ok(Self(Command::from(command).kill_on_drop(true).spawn()?))
+    }
+
+    /// Waits for the command's exit code, or for a signal that ends the session.
+    pub async fn wait(&mut self, signals: &mut Signals) -> io::Result<Result<i32, Signal>> {
+        #[cfg(target_os = "linux")]
+        let reaping = orphans::keep_reaping(self.0.id());
+        #[cfg(not(target_os = "linux"))]
+        let reaping = std::future::pending();
+        tokio::pin!(reaping);
+        loop {
+            tokio::select! {
+                status = self.0.wait() => return Ok(Ok(platform::exit_code(status?))),
+                failure = &mut reaping => return Err(failure),
+                signal = signals.next() => match signal {
+                    // Interactive agents take Ctrl-C as "stop this step". A terminal sends it to the command itself.
+                    Signal::Interrupt | Signal::Quit if platform::is_in_foreground() => {}
+                    signal => return Ok(Err(signal)),
+                },
+            }
+        }
+    }
+
+    /// Passes `signal` on, if there is one, and then kills whatever is left.
+    pub async fn end(mut self, signal: Option<Signal>) {
+        if let Some((signal, id)) = signal.zip(self.0.id()) {
+            platform::send(signal, id);
+            drop(tokio::time::timeout(GRACE, self.0.wait()).await);
+        }
+        drop(self.0.kill().await);
+        #[cfg(target_os = "linux")]
+        orphans::kill_all().await;
+    }
+}
+
+/// A process whose parent ends would leave the session's tree, so this process takes it over.
+#[cfg(target_os = "linux")]
+mod orphans {
+    use rustix::process::{self as system, WaitOptions};
+    use tokio::signal::unix::{SignalKind, signal};
+
+    use super::platform::pid;
+    use super::{Duration, GRACE, io};
+    use crate::agent::processes::descendants;
+
+    pub fn adopt() -> io::Result<()> {
+        Ok(system::set_child_subreaper(Some(system::getpid()))?)
+    }
+
+    pub async fn keep_reaping(command: Option<u32>) -> io::Error {
+        let mut exits = match signal(SignalKind::child()) {
+            Ok(exits) => exits,
+            Err(error) => return error,
+        };
+        loop {
+            exits.recv().await;
+            reap(command);
+        }
+    }
+
+    fn reap(except: Option<u32>) {
+        let ended = descendants().into_iter().filter(|it| it.is_zombie && Some(it.id) != except);
+        for id in ended.filter_map(|process| pid(process.id)) {
+            // It fails for one that is not ours to reap.
+            let _ = system::waitpid(Some(id), WaitOptions::NOHANG);
+        }
+    }
+
+    pub async fn kill_all() {
+        let deadline = tokio::time::Instant::now() + GRACE;
+        while tokio::time::Instant::now() < deadline {
+            let left = descendants();
+            if left.is_empty() {
+                return;
+            }
+            for id in left.iter().filter_map(|process| pid(process.id)) {
+                let _ = system::kill_process(id, system::Signal::KILL);
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+            reap(None);
+        }
+    }
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::{self as system, Pid};
+    use tokio::signal::unix::{self, SignalKind};
+
+    use super::{ExitStatus, Signal, io};
+
+    /// While this lives, the signals do not end the process.
+    pub struct Signals([unix::Signal; 4]);
+
+    impl Signals {
+        pub fn catch() -> io::Result<Self> {
+            let kinds = [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate(), SignalKind::hangup()];
+            let [interrupt, quit, terminate, hang_up] = kinds.map(unix::signal);
+            Ok(Self([interrupt?, quit?, terminate?, hang_up?]))
+        }
+
+        pub async fn next(&mut self) -> Signal {
+            let [interrupt, quit, terminate, hang_up] = &mut self.0;
+            tokio::select! {
+                _ = interrupt.recv() => Signal::Interrupt,
+                _ = quit.recv() => Signal::Quit,
+                _ = terminate.recv() => Signal::Terminate,
+                _ = hang_up.recv() => Signal::HangUp,
+            }
+        }
+    }
+
+    pub fn pid(id: u32) -> Option<Pid> {
+        Pid::from_raw(id.try_into().ok()?)
+    }
+
+    pub fn send(signal: Signal, id: u32) {
+        let signal = match signal {
+            Signal::Interrupt => system::Signal::INT,
+            Signal::Quit => system::Signal::QUIT,
+            Signal::Terminate => system::Signal::TERM,
+            Signal::HangUp => system::Signal::HUP,
+        };
+        // It fails only if the command has just ended.
+        let _ = pid(id).map(|id| system::kill_process(id, signal));
+    }
+
+    pub fn is_in_foreground() -> bool {
+        rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group == system::getpgrp())
+    }
+
+    pub fn exit_code(status: ExitStatus) -> i32 {
+        status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
+    }
+}
+
+#[cfg(not(unix))]
+mod platform {
+    use super::{ExitStatus, Signal, io};
+
+    pub struct Signals;
+
+    impl Signals {
+        pub fn catch() -> io::Result<Self> {
+            Ok(Self)
+        }
+
+        pub async fn next(&mut self) -> Signal {
+            crate::listen::shutdown_signal().await;
+            Signal::Interrupt
+        }
+    }
+
+    /// The console has told the command already.
+    pub fn send(_: Signal, _: u32) {}
+
+    pub fn is_in_foreground() -> bool {
+        io::IsTerminal::is_terminal(&io::stdin())
+    }
+
+    pub fn exit_code(status: ExitStatus) -> i32 {
+        status.code().unwrap_or(1)
+    }
+}
