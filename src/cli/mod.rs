@@ -6,6 +6,7 @@ mod call;
 mod demo;
 mod describe;
 mod gateway;
+mod governance;
 mod grant_file;
 mod init;
 mod introspect;

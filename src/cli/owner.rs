@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::options::{AccessOptions, ServerOption};
 use super::output::{self, Format, remark, table};
-use super::{describe, key};
+use super::{describe, governance, key};
 use crate::authority::Right;
 use crate::client::Owner;
 use crate::protocol::{
@@ -57,6 +57,8 @@ enum Verb {
     Reconcile(ReconcileCall),
     /// Export the audit log of a grant's tree as JSON Lines
     Audit(Id),
+    #[command(flatten)]
+    Governance(governance::Verb),
 }
 
 #[derive(clap::Args)]
@@ -89,6 +91,7 @@ impl Command {
                 owner.revoke(&id).await?;
                 format.print(&json!({ "id": id, "state": "revoked" }), [format!("Revoked {id} and its descendants.")])
             }
+            Verb::Governance(verb) => verb.run(&owner, format).await,
             Verb::Reconcile(call) => call.run(&owner, format).await,
             Verb::Audit(Id { id }) => export_audit(&owner, &id).await,
         }
@@ -143,6 +146,9 @@ struct Approve {
     /// How many levels of sub-agents there may be
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_DELEGATION_DEPTH)))]
     max_depth: Option<u8>,
+    /// The answer to the challenge of a risky request. Without it, a terminal asks
+    #[arg(long, value_name = "ANSWER", allow_hyphen_values = true)]
+    confirm: Option<String>,
     #[command(flatten, next_help_heading = "Approve this in place of what was requested")]
     access: AccessOptions,
 }
@@ -167,7 +173,13 @@ impl Approve {
                  then name the revision that you read with --revision"
             ),
         };
-        let approved = owner.decide(id, &Decision { decision: Verdict::Approve, revision, access, delegation }).await?;
+        let decision = Decision {
+            access,
+            delegation,
+            challenge_response: self.confirm,
+            ..Decision::new(Verdict::Approve, revision)
+        };
+        let approved = governance::approve(owner, id, decision).await?;
         let headline = format!("Approved revision {revision} of {id}. It allows:");
         format.print(&approved, [headline].into_iter().chain(describe::access(&approved.access)))
     }
@@ -304,6 +316,7 @@ fn details(grant: &GrantView) -> Vec<String> {
         ("Created", Some(grant.created_at.clone())),
         ("Expires", Some(grant.expires_at.clone())),
         ("Delegation", Some(delegation)),
+        ("Challenge", grant.challenge.as_ref().map(|challenge| challenge.prompt.clone())),
     ];
     let mut lines: Vec<_> =
         facts.into_iter().filter_map(|(label, fact)| Some(format!("{label:<12}{}", fact?))).collect();

@@ -9,7 +9,8 @@ use url::Url;
 use super::{ClientError, Download, Request, Signer};
 use crate::proof::PrivateKey;
 use crate::protocol::{
-    Decision, GrantList, GrantQuery, GrantView, Reconcile, SettlementState, UnknownOutcomes, Verdict,
+    Decision, FrontEndList, GrantList, GrantQuery, GrantView, IssuedFrontEnd, NewFrontEnd, Reconcile, SettlementState,
+    Threshold, Thresholds, UnknownOutcomes, Verdict,
 };
 
 /// A page of 100 modifications of the largest size fits, so that no agent can stop its owner from listing grants.
@@ -73,6 +74,30 @@ impl Owner {
     /// Says whether such a call took effect.
     pub async fn reconcile(&self, reservation: &str, outcome: &Reconcile) -> Result<SettlementState, ClientError> {
         self.post(&["reservations", reservation], outcome).fetch().await
+    }
+
+    /// What needs a challenge before this owner can approve it.
+    pub async fn thresholds(&self) -> Result<Thresholds, ClientError> {
+        self.request(Method::GET, &["threshold"], &[]).fetch().await
+    }
+
+    /// Replaces the owner's own threshold.
+    pub async fn set_threshold(&self, threshold: &Threshold) -> Result<Thresholds, ClientError> {
+        self.request(Method::PUT, &["threshold"], &[]).json(threshold).fetch().await
+    }
+
+    /// The front ends that hold a live AG-UI token of this owner.
+    pub async fn front_ends(&self) -> Result<FrontEndList, ClientError> {
+        self.request(Method::GET, &["front-ends"], &[]).fetch().await
+    }
+
+    /// Makes a token with which a front end decides in the owner's name.
+    pub async fn add_front_end(&self, new: &NewFrontEnd) -> Result<IssuedFrontEnd, ClientError> {
+        self.post(&["front-ends"], new).fetch().await
+    }
+
+    pub async fn revoke_front_end(&self, id: &str) -> Result<(), ClientError> {
+        self.request(Method::DELETE, &["front-ends", id], &[]).send().await?.success().map(drop)
     }
 
     /// The audit log of the tree that the grant is in, as JSON Lines for [`crate::protocol::audit::Verifier`].

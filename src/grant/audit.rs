@@ -11,6 +11,7 @@ use super::tokens::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
 use crate::proof::digest;
+use crate::protocol::DenialCode;
 use crate::protocol::audit::{Detail, Entry, Event};
 
 const MAX_PREVIEW_BYTES: usize = 512;
@@ -118,6 +119,10 @@ pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail:
     let mut tally = txn.get::<Tally>(root).map(Arc::unwrap_or_clone).unwrap_or_default();
     let tree = tally.tree.get_or_insert_default();
     tree.entries += 1;
+    if event == Event::Denial {
+        tree.posture.denials += 1;
+        tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
+    }
     let entry = Entry {
         seq: tree.entries,
         previous: tree.head.take().unwrap_or_else(|| root.to_owned()),

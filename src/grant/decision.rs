@@ -11,7 +11,7 @@ use super::interaction::{dead_link, is_live_link};
 use super::lifecycle;
 use super::line::Line;
 use super::model::{Consent, End, News, Notice, Origin, Pending, Unredeemed, Wanted};
-use super::{identity, push};
+use super::{challenge, identity, push};
 use crate::authority::Right;
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
@@ -65,6 +65,10 @@ pub fn decide(
         Verdict::Approve if !wrong_user => Some(consent(&line, owner, pending, decision)?),
         _ => None,
     };
+    if let Some(consent) = &consent {
+        let shown = Some(&pending.wanted).filter(|_| grant.kind() != GrantKind::Ask);
+        challenge::require(txn, owner, &consent.wanted, shown, decision.challenge_response.as_deref())?;
+    }
     let entry = consent.as_ref().map_or(detail(if wrong_user { "unknown_user" } else { "denied" }), |consent| {
         Excerpt::of_access(consent.wanted.items()).detail("approved")
     });

@@ -34,6 +34,25 @@ pub struct TreeTally {
     pub descendants: u64,
     /// Calls whose outcome is unknown.
     pub unknown: u64,
+    #[serde(default, skip_serializing_if = "Posture::is_clean")]
+    pub posture: Posture,
+}
+
+/// Signs that something in a tree misbehaves. They are shown to its owner, and decide nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Posture {
+    /// Calls that were refused.
+    pub denials: u64,
+    /// Those among them that repeated an earlier call.
+    pub replays: u64,
+    /// Calls to this server with one of the tree's tokens and a bad or reused signature.
+    pub failed_proofs: u64,
+}
+
+impl Posture {
+    fn is_clean(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Record for Tally {

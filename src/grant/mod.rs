@@ -4,6 +4,7 @@
 
 pub mod allowance;
 pub mod audit;
+pub mod challenge;
 pub mod clients;
 pub mod continuation;
 pub mod decision;

@@ -2,6 +2,7 @@ use time::Duration;
 
 use super::ids::GrantId;
 use crate::proof::ProofMethod;
+use crate::protocol::Threshold;
 use crate::public_url::PublicUrl;
 
 /// What the operator chose, as decisions need it.
@@ -21,6 +22,8 @@ pub struct Settings {
     pub clock_skew: Duration,
     /// How long ended grants, their audit logs and settled reservations are kept.
     pub retention: Duration,
+    /// What no owner approves without a challenge.
+    pub threshold: Threshold,
 }
 
 impl Settings {

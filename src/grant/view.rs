@@ -48,6 +48,7 @@ pub fn summary(line: &Line) -> GrantView {
         expires_at: line.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
         usage: None,
         children: None,
+        challenge: None,
     }
 }
 

@@ -34,6 +34,8 @@ pub enum ErrorCode {
     NotFound,
     /// The owner decided on something that has changed or is already decided.
     Conflict,
+    /// The approval needs a `challenge_response`. The description is the prompt.
+    ChallengeRequired,
     /// The server could not answer, and the request may be sent again.
     TemporarilyUnavailable,
     #[serde(other)]

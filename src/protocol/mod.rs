@@ -3,6 +3,7 @@
 pub mod audit;
 mod delegation;
 mod error;
+mod governance;
 mod grant_request;
 mod grant_response;
 mod identity;
@@ -18,6 +19,7 @@ mod token_format;
 
 pub use delegation::*;
 pub use error::*;
+pub use governance::*;
 pub use grant_request::*;
 pub use grant_response::*;
 pub use identity::*;

@@ -15,7 +15,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
-use super::{DelegationPolicy, Outcome, Usage};
+use super::{Challenge, DelegationPolicy, Outcome, Usage};
 use crate::authority::Right;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +97,9 @@ pub struct GrantView {
     /// On a single grant only: its newest 100 children and asks. List by `parent` for more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub children: Option<Vec<GrantView>>,
+    /// On a single pending grant only: what its owner must answer to approve it as it stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<Challenge>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -127,11 +130,14 @@ pub struct Decision {
     /// For a root grant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<DelegationPolicy>,
+    /// The answer to the grant's `challenge`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub challenge_response: Option<String>,
 }
 
 impl Decision {
     pub fn new(decision: Verdict, revision: u64) -> Self {
-        Self { decision, revision, access: None, delegation: None }
+        Self { decision, revision, access: None, delegation: None, challenge_response: None }
     }
 }
 

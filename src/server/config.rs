@@ -16,7 +16,7 @@ use crate::grant::directory::Otherwise;
 use crate::listen::{Network, Timeouts, TlsConfig};
 use crate::outbound::AllowedTarget;
 use crate::proof::ProofMethod;
-use crate::protocol::{DelegationPolicy, Secret, TokenFormat};
+use crate::protocol::{DelegationPolicy, Secret, Threshold, TokenFormat};
 use crate::public_url::PublicUrl;
 
 /// The one resource server of a server without a configuration file.
@@ -48,6 +48,8 @@ pub struct Config {
     pub(super) outbound_allow: Vec<AllowedTarget>,
     /// The `kid`s of earlier signing keys that must no longer be trusted.
     pub(super) withdrawn_signing_keys: Vec<String>,
+    /// What no owner approves without answering a challenge.
+    pub(super) challenge: Threshold,
     #[serde(rename = "owner")]
     pub(super) owners: Vec<OwnerConfig>,
     #[serde(rename = "resource_server")]
@@ -133,6 +135,7 @@ impl Default for Config {
             retention_days: positive(30),
             outbound_allow: Vec::new(),
             withdrawn_signing_keys: Vec::new(),
+            challenge: Threshold::default(),
             owners: Vec::new(),
             resource_servers: Vec::new(),
             clients: Vec::new(),

@@ -66,6 +66,7 @@ fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError
             .map_err(|error| StartError::Config(format!("{error}")))?,
     };
     let seconds = |number: NonZeroU32| Duration::seconds(number.get().into());
+    config.challenge.check().map_err(|error| StartError::Config(format!("[challenge]: {error}")))?;
     Ok(Settings {
         public_url,
         proof_methods: config.proof_methods(),
@@ -76,6 +77,7 @@ fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError
         reservation_timeout: seconds(config.reservation_timeout_seconds),
         clock_skew: seconds(config.clock_skew_seconds),
         retention: Duration::days(config.retention_days.get().into()),
+        threshold: config.challenge.clone(),
     })
 }
 

@@ -5,6 +5,7 @@ mod claimant;
 pub mod client;
 mod derivation;
 pub mod directory;
+pub mod governance;
 pub mod housekeeping;
 mod identity;
 mod jwt;

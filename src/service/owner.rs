@@ -15,7 +15,7 @@ use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::marks::spend_proof;
 use crate::grant::reservation::Reservation;
-use crate::grant::{Txn, interaction, ledger, settlement, view};
+use crate::grant::{Txn, challenge, interaction, ledger, settlement, view};
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{
@@ -269,6 +269,9 @@ impl Service {
 fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
     let mut view = view::summary(&line);
     view.usage = Some(view::usage(txn, &line));
+    if view.state == crate::protocol::GrantState::Pending {
+        view.challenge = challenge::posed(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
+    }
     let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
     let is_held = |right: &Right| {
         plan.iter()

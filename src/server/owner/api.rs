@@ -25,6 +25,9 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/grants/{id}/audit", get(audit))
         .route("/reservations", get(unknown_outcomes))
         .route("/reservations/{id}", post(reconcile))
+        .route("/threshold", get(thresholds).put(set_threshold))
+        .route("/front-ends", get(front_ends).post(add_front_end))
+        .route("/front-ends/{id}", axum::routing::delete(revoke_front_end))
 }
 
 /// A request that an owner's key has signed.
@@ -90,4 +93,29 @@ async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Respon
 
 async fn reconcile(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
     Ok(json(&service.reconcile(&call.acting, id, protocol::parse(&call.body)?).await?))
+}
+
+async fn thresholds(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.thresholds(&call.acting).await?))
+}
+
+async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.set_threshold(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.front_ends(&call.acting).await?))
+}
+
+async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.add_front_end(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn revoke_front_end(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    service.revoke_front_end(&call.acting, id).await?;
+    Ok(no_content())
 }
