@@ -33,7 +33,7 @@ fn identity(key: &PrivateKey, certificate: Option<&Certificate>) -> Result<Ident
         Some(given) => format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", given.to_base64()),
         None => rcgen::CertificateParams::default().self_signed(&pair).map_err(unusable)?.pem(),
     };
-    Identity::from_pem((certificate + &pair.serialize_pem()).as_bytes()).map_err(unusable)
+    Identity::from_pem([certificate, pair.serialize_pem()].concat().as_bytes()).map_err(unusable)
 }
 
 fn unusable(cause: impl std::fmt::Display) -> ClientError {

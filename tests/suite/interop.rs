@@ -13,9 +13,14 @@ use time::OffsetDateTime;
 use crate::support::{Database, Draft, Held, World, new_key};
 
 fn npm(command: &str, input: &Value) -> Value {
+    node("httpsig.js", command, input)
+}
+
+/// Runs a script of tests/peers, with JSON in and out.
+pub fn node(script: &str, command: &str, input: &Value) -> Value {
     let mut node = Command::new("node")
         .current_dir(std::env::var("AGNAP_TEST_PEERS").expect("tests/run sets AGNAP_TEST_PEERS"))
-        .args(["httpsig.js", command])
+        .args([script, command])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -9,6 +9,7 @@ mod demo;
 mod examples;
 mod gateway;
 mod interop;
+mod keys;
 mod main_job;
 mod proof;
 mod server;
