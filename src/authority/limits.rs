@@ -1,5 +1,7 @@
 //! Every bound on what access rights and calls may cost.
 
+use std::cell::Cell;
+
 /// Arrays and objects nested in one JSON document.
 pub const MAX_JSON_DEPTH: usize = 64;
 /// Arrays and objects nested in one right, which leaves room for the message around it.
@@ -30,15 +32,45 @@ pub const MAX_PATTERN_SIZE: u64 = 500_000;
 /// Steps in one `covers`, `contains` or `find_containers`. Past it the answer is no.
 pub const MAX_WORK: u64 = 20_000_000;
 
+/// What any check costs, so that many small ones add up.
+const STEPS_PER_CHECK: u64 = 10;
+
+thread_local! {
+    /// What the checks within [`sharing_work`] have left.
+    static SHARED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// Runs `checks` with [`MAX_WORK`] steps for all of them together, in place of that many for each. So a request cannot
+/// multiply the bound by its number of items.
+pub fn sharing_work<T>(checks: impl FnOnce() -> T) -> T {
+    struct Restore(Option<u64>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            SHARED.set(self.0);
+        }
+    }
+    let _outer = Restore(SHARED.replace(Some(MAX_WORK)));
+    checks()
+}
+
 /// Counts steps down. A check that has run out answers no, whatever its parts answered.
 #[derive(Debug)]
 pub(super) struct Work {
+    given: u64,
     left: Option<u64>,
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        let spent = STEPS_PER_CHECK + self.given - self.left.unwrap_or(0);
+        SHARED.set(SHARED.get().map(|shared| shared.saturating_sub(spent)));
+    }
 }
 
 impl Work {
     pub(super) fn new(steps: u64) -> Self {
-        Self { left: Some(steps) }
+        let given = SHARED.get().map_or(steps, |shared| shared.min(steps));
+        Self { given, left: Some(given) }
     }
 
     /// Whether the steps could be afforded.

@@ -14,6 +14,7 @@ use super::marks::spend_proof;
 use super::model::{Grant, LastCall, News, Notice, Wanted};
 use super::request::{Answer, Wish, answer, consider, continuation_member, hand_out_continuation};
 use super::tokens;
+use super::txn::Lock;
 use crate::proof::{VerifiedKey, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError, GrantState, Secret};
@@ -212,6 +213,7 @@ impl Turn<'_> {
         let wish = (wish.cloned().or_else(|| self.current_request().map(Wish::new)))
             .ok_or_else(|| GnapError::invalid_request("the modification needs an `access_token`"))?;
 
+        txn.bill(Lock::tree(&self.call.grant)).map_err(|error| self.refusal(txn, error))?;
         let (before, mut line) = (txn.savepoint(), self.line.clone());
         match consider(txn, &mut line, &wish, offered.as_ref(), inquiry, &self.seed) {
             Ok(issued) => {

@@ -8,8 +8,10 @@ use super::Txn;
 use super::directory::{Directory, Rule};
 use super::ids::GrantId;
 use super::model::{Above, Grant, Node, NodeRef, Origin};
+use super::txn::{Lock, Table};
+use crate::authority::limits::sharing_work;
 use crate::authority::{Right, Validity};
-use crate::protocol::{DelegationPolicy, GrantKind, GrantState, Timestamp};
+use crate::protocol::{DelegationPolicy, GnapError, GrantKind, GrantState, Timestamp};
 
 #[derive(Clone)]
 pub struct Line {
@@ -122,6 +124,11 @@ impl Line {
         Some((&reference.name, rule))
     }
 
+    /// A rule's client can start any number of trees, so the rule answers for them all.
+    pub fn bill_rule(&self, txn: &mut Txn) -> Result<(), GnapError> {
+        self.rule().map_or(Ok(()), |(name, _)| txn.bill(Lock::new(Table::Registry, name)))
+    }
+
     pub fn delegation(&self) -> DelegationPolicy {
         match self.root_grant().origin {
             Origin::Root { delegation: Some(policy), .. } => policy,
@@ -231,7 +238,8 @@ impl Line {
                     .map(Link::Rule)
             }
         };
-        self.own.links = grant.nodes().iter().map(link).collect();
+        // With a bound of its own, the answer does not depend on what else a decision has checked.
+        self.own.links = sharing_work(|| grant.nodes().iter().map(link).collect());
     }
 }
 

@@ -19,6 +19,7 @@ use super::model::{Continuation, Grant, Origin, Pending, RuleRef, TokenPlan, Wan
 use super::policy::{Ruling, rule_on};
 use super::token_form::{Form, check_bearer, check_flags};
 use super::tokens::{self, continuation_value};
+use super::txn::Lock;
 use crate::proof::{VerifiedKey, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{
@@ -125,7 +126,9 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorR
         Standing::Ask { asker } => (asker, unknown_asker as fn() -> GnapError),
         Standing::Derived { parent, .. } => (parent, not_active as fn() -> GnapError),
     };
+    txn.bill(Lock::tree(above))?;
     let parent = Line::load(txn, above).ok_or_else(unknown)?;
+    parent.bill_rule(txn)?;
     let source = match &request.standing {
         Standing::Derived { derivation, .. } => Some(Box::new(derivation.source(&parent)?)),
         _ => None,
@@ -279,6 +282,7 @@ pub fn consider(
     inquiry: &Inquiry,
     seed: &Seed,
 ) -> Result<Issued, GnapError> {
+    line.bill_rule(txn)?;
     if let Some((name, rule)) = line.rule() {
         offered.iter().try_for_each(|offered| offered.check_against(rule))?;
         ledger::count_request(txn, name, rule)?;

@@ -13,7 +13,7 @@ use super::ledger::{self, Charge, Holder, Shortfall};
 use super::line::{Line, Path};
 use super::marks::{Mark, mark_id};
 use super::settlement::UnknownCall;
-use super::txn::{Columns, Record, Table};
+use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::{Call, Right};
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
@@ -152,6 +152,10 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     let proof_mark = mark_id("proof_id", &caller.id, &attempt.proof_id);
     let (earlier, earlier_proof) = (txn.get::<Reservation>(&id), txn.get::<Mark>(&proof_mark));
     let line = attempt.token.line(txn);
+    if let Some(line) = &line {
+        txn.bill(Lock::tree(&line.grant().id))?;
+        line.bill_rule(txn)?;
+    }
     let paths = attempt.token.paths(line.as_ref(), server).map_err(|why| deny(DenialCode::InvalidToken, why));
 
     if let Some(earlier) = earlier {

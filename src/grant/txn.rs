@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::directory::Directory;
 use super::ids::{GrantId, Seed};
 use super::settings::Settings;
-use crate::protocol::Timestamp;
+use crate::protocol::{ErrorCode, GnapError, Timestamp};
 
 /// In the order in which their locks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -108,6 +108,11 @@ pub type Decode = fn(&str) -> serde_json::Result<Arc<dyn AnyRecord>>;
 /// Gives its best guess of a record, and notes that the guess needs checking.
 pub trait Source {
     fn read(&mut self, key: Key, lock: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>>;
+
+    /// Has the time that this decision takes counted against `payer`. Says whether that payer may go on.
+    fn bill(&mut self, _payer: Lock) -> bool {
+        true
+    }
 }
 
 #[derive(Clone)]
@@ -151,6 +156,12 @@ impl<'a> Txn<'a> {
     /// Reads a record as it was at some moment during this decision. Not for one that the decision changes.
     pub fn peek<R: Record>(&mut self, id: &str) -> Option<Arc<R>> {
         self.read(id, None)
+    }
+
+    /// Makes a tree or a rule answer for the time that this decision takes. What ends authority is never billed.
+    pub fn bill(&mut self, payer: Lock) -> Result<(), GnapError> {
+        let description = "this task's recent requests were very costly to check: wait, and use simpler patterns";
+        if self.source.bill(payer) { Ok(()) } else { Err(GnapError::new(ErrorCode::TooManyAttempts, description)) }
     }
 
     pub fn directory(&mut self) -> Arc<Directory> {

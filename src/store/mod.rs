@@ -6,6 +6,7 @@
 
 mod cache;
 mod database;
+mod debts;
 mod lists;
 mod reader;
 mod rows;

@@ -9,6 +9,7 @@ use super::cache::{Cache, stamp_of};
 use super::database::Connection;
 use super::rows::{self, Guess};
 use super::{Shared, StoreError};
+use crate::authority::limits::sharing_work;
 use crate::grant::Txn;
 use crate::grant::ids::Seed;
 use crate::grant::txn::{AnyRecord, Decode, Key, Lock, Source};
@@ -62,7 +63,8 @@ impl Reader {
         let mut notes = Notes { cache: &shared.cache, checked: Vec::new(), unchecked: Vec::new() };
         let now = shared.clock.now();
         loop {
-            let answer = question(&mut Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32])));
+            let answer =
+                sharing_work(|| question(&mut Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32]))));
             if notes.unchecked.is_empty() {
                 return Ok(answer);
             }

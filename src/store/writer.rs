@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::cache::Cache;
 use super::database::{Connection, Statement};
+use super::debts::Debts;
 use super::rows::{self, Guess};
 use super::{Shared, StoreError};
+use crate::authority::limits::sharing_work;
 use crate::grant::Txn;
 use crate::grant::ids::Seed;
 use crate::grant::settings::Settings;
@@ -35,7 +38,8 @@ struct Decision<F, T, E> {
 impl<F: Fn(&mut Txn) -> Result<T, E> + Send, T: Send, E: Send> Job for Decision<F, T, E> {
     fn run(&mut self, source: &mut dyn Source, settings: &Settings, now: Timestamp) -> Option<Changes> {
         let mut txn = Txn::new(source, settings, now, self.seed);
-        self.outcome = catch_unwind(AssertUnwindSafe(|| (self.decide)(&mut txn))).map_err(|_| StoreError::Panic);
+        self.outcome =
+            catch_unwind(AssertUnwindSafe(|| sharing_work(|| (self.decide)(&mut txn)))).map_err(|_| StoreError::Panic);
         matches!(self.outcome, Ok(Ok(_))).then(|| txn.into_changes())
     }
 
@@ -56,7 +60,7 @@ pub struct Writer(mpsc::UnboundedSender<Message>);
 impl Writer {
     pub fn spawn(shared: Arc<Shared>) -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
-        tokio::spawn(Committer { shared, connection: None }.serve(receiver));
+        tokio::spawn(Committer { shared, connection: None, debts: Debts::default() }.serve(receiver));
         Self(sender)
     }
 
@@ -95,6 +99,7 @@ impl Writer {
 struct Committer {
     shared: Arc<Shared>,
     connection: Option<Connection>,
+    debts: Debts,
 }
 
 enum Failure {
@@ -161,7 +166,7 @@ impl Committer {
 
     async fn commit(&mut self, jobs: &mut [Box<dyn Job>]) -> Result<(), Failure> {
         let mut connection = self.take_connection().await.map_err(Failure::Final)?;
-        let outcome = match prepare(&self.shared, &mut connection, jobs).await {
+        let outcome = match prepare(&self.shared, &mut self.debts, &mut connection, jobs).await {
             Ok(()) => connection.script("COMMIT".into()).await.map_err(Failure::Final),
             Err(error) => Err(Failure::BeforeCommit(error)),
         };
@@ -174,16 +179,24 @@ impl Committer {
 }
 
 /// Runs the decisions until all that they read is locked and known to be current, then writes what they changed.
-async fn prepare(shared: &Shared, connection: &mut Connection, jobs: &mut [Box<dyn Job>]) -> Result<(), StoreError> {
+async fn prepare(
+    shared: &Shared,
+    debts: &mut Debts,
+    connection: &mut Connection,
+    jobs: &mut [Box<dyn Job>],
+) -> Result<(), StoreError> {
     let now = shared.clock.now();
-    let mut sheet = Sheet::new(&shared.cache, connection.is_sqlite());
+    let mut sheet = Sheet::new(&shared.cache, debts, connection.is_sqlite());
     loop {
         sheet.changes = Changes::default();
         for job in jobs.iter_mut() {
+            let start = Instant::now();
             if let Some(changes) = job.run(&mut sheet, &shared.settings, now) {
                 sheet.changes.records.extend(changes.records);
                 sheet.changes.audit.extend(changes.audit);
             }
+            sheet.debts.charge(&sheet.payers, start.elapsed(), start);
+            sheet.payers.clear();
         }
         sheet.lock(connection).await?;
         let any_wrong = rows::correct(connection, &shared.cache, &mut sheet.unchecked).await?;
@@ -198,6 +211,9 @@ async fn prepare(shared: &Shared, connection: &mut Connection, jobs: &mut [Box<d
 /// What a batch has read, locked and changed.
 struct Sheet<'a> {
     cache: &'a Cache,
+    debts: &'a mut Debts,
+    /// Of the decision that is running.
+    payers: Vec<Lock>,
     /// SQLite locks the whole database, so there the locks of records are left out.
     one_lock: bool,
     round: u32,
@@ -210,9 +226,9 @@ struct Sheet<'a> {
 }
 
 impl<'a> Sheet<'a> {
-    fn new(cache: &'a Cache, one_lock: bool) -> Self {
+    fn new(cache: &'a Cache, debts: &'a mut Debts, one_lock: bool) -> Self {
         let (checked, held, unchecked, wanted, changes) = Default::default();
-        Self { cache, one_lock, round: 0, checked, held, unchecked, wanted, changes }
+        Self { cache, debts, payers: Vec::new(), one_lock, round: 0, checked, held, unchecked, wanted, changes }
     }
 
     /// Begins the transaction if need be, and takes the wanted locks. Every instance takes locks in rising order, so
@@ -242,6 +258,13 @@ impl<'a> Sheet<'a> {
 }
 
 impl Source for Sheet<'_> {
+    fn bill(&mut self, payer: Lock) -> bool {
+        if !self.payers.contains(&payer) {
+            self.payers.push(payer);
+        }
+        self.debts.may_go_on(payer, Instant::now())
+    }
+
     fn read(&mut self, key: Key, lock: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>> {
         // A check made before the record's lock was taken proves nothing.
         let good_from = match lock.filter(|_| !self.one_lock) {

@@ -36,6 +36,18 @@ on_both! {
         }
     }
 
+    /// Promise 1. Each item alone is within the bound on work, and the last would cover the call.
+    async fn many_items_do_not_multiply_the_work_of_one_call(database) {
+        let item = |pattern: String| crate::support::operation("issues.list", json!({"repository": {"regex": pattern}}), None);
+        let world = World::with_rule(database, &list(None)).await;
+        let arguments = json!({"repository": "a".repeat(500_000)});
+        for (misses, expected) in [(1, "allow"), (40, "insufficient_access")] {
+            let items: Vec<_> = (0..misses).map(|n| item(format!("b{{30}}.*{n}"))).chain([item("a*".into())]).collect();
+            let agent = world.bot_grant(&json!(items)).await;
+            assert_eq!(outcome(&world.reserve(agent.token(), "issues.list", arguments.clone()).await), expected);
+        }
+    }
+
     async fn a_reservation_id_is_charged_once_and_keeps_its_content(database) {
         let world = World::with_rule(database, &list(None)).await;
         let agent = world.bot_grant(&list(Some(3))).await;
