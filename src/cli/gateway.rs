@@ -40,6 +40,7 @@ impl Bound {
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("the gateway cannot listen on {address} (`listen` in {})", config.display()))?;
+        gateway.discover().await.with_context(|| config.display().to_string())?;
         Ok(Self { gateway, listener })
     }
 

@@ -61,6 +61,9 @@ pub struct OperationListing {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     pub read_only: bool,
+    /// Whether the result is MCP's `CallToolResult`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mcp: bool,
     /// The JSON Schema of the arguments.
     pub schema: Value,
 }

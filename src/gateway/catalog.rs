@@ -2,22 +2,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::json;
 use time::OffsetDateTime;
+use tokio::sync::Notify;
 
 use super::config::{ConfigError, Within};
 use super::connector::Operation;
 use super::http::HttpConfig;
+use super::mcp::{self, McpConfig};
 use super::policy::{Policy, PolicyConfig};
 use crate::authority::Right;
 use crate::client::call::OperationListing;
+use crate::client::layer::{Refusal, RefusalCode};
 use crate::protocol::OperationInfo;
 
 /// The authorization server takes no longer title.
 const MAX_TITLE_CHARS: usize = 200;
 
-pub(super) struct Catalog(BTreeMap<String, Entry>);
+pub(super) type Entries = BTreeMap<String, Arc<Entry>>;
+
+pub(super) struct Catalog {
+    fixed: Arc<Entries>,
+    /// Their operations change while the gateway runs, and `changed` is told.
+    pub mcp: Vec<mcp::Server>,
+    pub changed: Arc<Notify>,
+}
 
 pub(super) struct Entry {
     pub operation: Operation,
@@ -25,46 +36,56 @@ pub(super) struct Entry {
 }
 
 impl Catalog {
+    /// `file` is the configuration.
     pub fn load(
         http: Vec<HttpConfig>,
-        policies: BTreeMap<String, PolicyConfig>,
-        folder: &Path,
+        mcp: Vec<McpConfig>,
+        mut policies: BTreeMap<String, PolicyConfig>,
+        file: &Path,
     ) -> Result<Self, ConfigError> {
-        let mut catalog = Self(BTreeMap::new());
+        let changed = Arc::default();
+        let mcp = mcp::load_all(mcp, &mut policies, file, &changed)?;
+        let (folder, mut fixed) = (file.parent().unwrap_or(Path::new("")), Entries::new());
         for (index, connector) in http.into_iter().enumerate() {
             for (name, operation) in connector.load(folder).within(format_args!("[[http]] number {}", index + 1))? {
-                catalog.add(name, operation)?;
+                check_name(&name)?;
+                if fixed.contains_key(&name) {
+                    return Err(ConfigError::new(format!("two operations are named {name:?}")));
+                }
+                if let Some(server) = mcp.iter().find(|server| server.serves(&name)) {
+                    return Err(ConfigError::new(format!("the name {name:?} belongs to [[mcp]] {:?}", server.name())));
+                }
+                let policy = policies.remove(&name).map(|policy| Policy::new(&name, policy, &operation.schema));
+                let policy = policy.transpose().within(format_args!("policy.{name:?}"))?.unwrap_or_default();
+                fixed.insert(name, Arc::new(Entry { operation, policy }));
             }
         }
-        for (name, policy) in policies {
-            // A misspelt name would leave the real operation without its limits.
-            let place = format!("policy.{name:?}");
-            let entry = catalog.0.get_mut(&name).ok_or("there is no such operation").within(&place)?;
-            entry.policy = Policy::new(&name, policy, &entry.operation.schema).within(&place)?;
+        refuse_stray_policies(policies.keys())?;
+        Ok(Self { fixed: Arc::new(fixed), mcp, changed })
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<Entry>, Refusal> {
+        let (entry, hint) = match self.mcp.iter().find(|server| server.serves(name)) {
+            Some(server) => (server.entries().get(name).cloned(), "; a new tool needs `agnap tools accept` first"),
+            None => (self.fixed.get(name).cloned(), ""),
+        };
+        let unknown = || format!("this gateway has no operation {name:?}{hint}");
+        entry.ok_or_else(|| Refusal::new(RefusalCode::UnknownOperation, unknown()))
+    }
+
+    pub fn enabled(&self) -> Entries {
+        let mut enabled = Entries::new();
+        for entries in self.mcp.iter().map(mcp::Server::entries).chain([Arc::clone(&self.fixed)]) {
+            let on = entries.iter().filter(|(_, entry)| !entry.policy.is_off());
+            enabled.extend(on.map(|(name, entry)| (name.clone(), Arc::clone(entry))));
         }
-        Ok(catalog)
-    }
-
-    fn add(&mut self, name: String, operation: Operation) -> Result<(), ConfigError> {
-        Right::from_json(&json!({"type": "agent_operation", "operations": {&name: {}}}))
-            .within(format_args!("no grant could name the operation {name:?}"))?;
-        if self.0.contains_key(&name) {
-            return Err(ConfigError::new(format!("two operations are named {name:?}")));
-        }
-        self.0.insert(name, Entry { operation, policy: Policy::default() });
-        Ok(())
-    }
-
-    pub fn get(&self, name: &str) -> Option<&Entry> {
-        self.0.get(name)
-    }
-
-    pub fn enabled(&self) -> impl Iterator<Item = (&str, &Operation)> {
-        self.0.iter().filter(|(_, entry)| !entry.policy.is_off()).map(|(name, entry)| (name.as_str(), &entry.operation))
+        enabled
     }
 
     pub fn announcement(&self) -> Vec<OperationInfo> {
         self.enabled()
+            .iter()
+            .map(|(name, entry)| (name.as_str(), &entry.operation))
             .map(|(name, operation)| OperationInfo {
                 name: name.to_owned(),
                 title: operation.title.as_ref().map(|title| title.chars().take(MAX_TITLE_CHARS).collect()),
@@ -82,14 +103,27 @@ impl Catalog {
 
     pub fn listing_of(&self, wanted: impl Fn(&str) -> bool) -> Vec<OperationListing> {
         self.enabled()
+            .iter()
+            .map(|(name, entry)| (name.as_str(), &entry.operation))
             .filter(|(name, _)| wanted(name))
             .map(|(name, operation)| OperationListing {
                 name: name.to_owned(),
                 title: operation.title.clone(),
                 description: operation.description.clone(),
                 read_only: operation.read_only,
+                mcp: operation.tool.is_mcp(),
                 schema: operation.schema.document(),
             })
             .collect()
     }
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), ConfigError> {
+    let item = json!({"type": "agent_operation", "operations": {name: {}}});
+    Right::from_json(&item).map(drop).within(format_args!("no grant could name the operation {name:?}"))
+}
+
+/// A misspelt name would leave the real operation without its limits.
+pub(super) fn refuse_stray_policies<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), ConfigError> {
+    names.next().map_or(Ok(()), |name| Err(ConfigError::new(format!("policy.{name:?}: there is no such operation"))))
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::http::HttpConfig;
+use super::mcp::McpConfig;
 use super::policy::PolicyConfig;
 use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
@@ -33,6 +34,8 @@ pub(super) struct Config {
     pub authorization_server: ServerConfig,
     #[serde(default)]
     pub http: Vec<HttpConfig>,
+    #[serde(default)]
+    pub mcp: Vec<McpConfig>,
     #[serde(default)]
     pub policy: BTreeMap<String, PolicyConfig>,
 }

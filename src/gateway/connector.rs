@@ -26,6 +26,11 @@ pub(super) trait Tool: Send + Sync {
     ///
     /// A tool may rewrite arguments into the form that it will act on. What it leaves in `call` is what gets checked.
     fn prepare<'a>(&'a self, call: &mut Call, caller: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal>;
+
+    /// Whether its results are MCP's `CallToolResult`.
+    fn is_mcp(&self) -> bool {
+        false
+    }
 }
 
 /// A request that lacks only its credential.
@@ -42,19 +47,34 @@ pub(super) struct Failure {
     /// For the agent.
     pub description: String,
     pub service_status: Option<u16>,
+    /// The tool itself said that it failed.
+    pub is_reported: bool,
+    /// In the tool's own form.
+    pub result: Option<Box<Value>>,
 }
 
 impl Failure {
     pub fn not_sent(description: impl Into<String>) -> Self {
-        Self { may_have_run: false, description: description.into(), service_status: None }
+        Self { may_have_run: false, ..Self::uncertain(description) }
     }
 
     pub fn uncertain(description: impl Into<String>) -> Self {
-        Self { may_have_run: true, description: description.into(), service_status: None }
+        Self {
+            may_have_run: true,
+            description: description.into(),
+            service_status: None,
+            is_reported: false,
+            result: None,
+        }
     }
 
-    pub fn effect(&self, read_only: bool) -> Effect {
-        match (self.may_have_run, read_only) {
+    pub fn reported(description: impl Into<String>, result: Option<Value>) -> Self {
+        Self { is_reported: true, result: result.map(Box::new), ..Self::uncertain(description) }
+    }
+
+    pub fn effect(&self, read_only: bool, amount_reserved: bool) -> Effect {
+        // A tool's error does not tell whether money moved.
+        match (self.may_have_run, read_only || self.is_reported && !amount_reserved) {
             (false, _) => Effect::None,
             (true, true) => Effect::Failed,
             (true, false) => Effect::Unknown,

@@ -5,6 +5,7 @@ mod config;
 mod connector;
 mod credential;
 mod http;
+pub(crate) mod mcp;
 mod openapi;
 mod policy;
 mod routes;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{join_all, try_join_all};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
@@ -59,6 +61,7 @@ impl Gateway {
             timeouts,
             authorization_server,
             http,
+            mcp,
             policy,
         } = files::read_toml(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
@@ -66,7 +69,7 @@ impl Gateway {
         let transport = Transport::load(&public_url, tls.as_ref(), proxies, timeouts, folder)
             .map_err(|cause| FileError::new(path, cause))?;
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
-        let catalog = Catalog::load(http, policy, folder).map_err(|cause| FileError::new(path, cause))?;
+        let catalog = Catalog::load(http, mcp, policy, path).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
         let is_local = || public_url.origin().parse().is_ok_and(|url| crate::public_url::is_loopback(&url));
         let public_catalog = public_catalog.unwrap_or_else(is_local);
@@ -91,8 +94,13 @@ impl Gateway {
     }
 
     /// The operations that are switched on, in order.
-    pub fn operations(&self) -> impl Iterator<Item = &str> {
-        self.catalog.enabled().map(|(name, _)| name)
+    pub fn operations(&self) -> impl Iterator<Item = String> {
+        self.catalog.enabled().into_keys()
+    }
+
+    /// Asks the MCP servers that it has never seen for their tools, and pins those. [`Self::serve`] starts with this.
+    pub async fn discover(&self) -> io::Result<()> {
+        try_join_all(self.catalog.mcp.iter().map(mcp::Server::first_sight)).await.map(drop).map_err(io::Error::other)
     }
 
     /// Tells the authorization server the operations' titles and which only read. [`Self::serve`] keeps doing so.
@@ -106,14 +114,23 @@ impl Gateway {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
+        self.discover().await?;
         let gateway = Arc::new(self);
+        // In a task of their own, which goes on while the last calls finish.
+        let mut watchers = tokio::task::JoinSet::new();
+        let watched = Arc::clone(&gateway);
+        watchers.spawn(async move { join_all(watched.catalog.mcp.iter().map(mcp::Server::watch)).await });
         let served = tokio::select! {
             served = gateway.transport.clone().serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
             never = gateway.keep_announcing() => match never {},
         };
         // A call whose agent hung up is still running, though no connection waits for it.
         gateway.running.closed().await;
-        gateway.guard.flush(SETTLE_PATIENCE).await;
+        watchers.shutdown().await;
+        tokio::join!(
+            gateway.guard.flush(SETTLE_PATIENCE),
+            join_all(gateway.catalog.mcp.iter().map(mcp::Server::close))
+        );
         served
     }
 
@@ -123,7 +140,7 @@ impl Gateway {
             let Err(error) = self.announce().await else {
                 tracing::debug!("the authorization server knows this gateway's operations");
                 retry = FIRST_ANNOUNCE_RETRY;
-                tokio::time::sleep(ANNOUNCE_EVERY).await;
+                _ = tokio::time::timeout(ANNOUNCE_EVERY, self.catalog.changed.notified()).await;
                 continue;
             };
             if retry == FIRST_ANNOUNCE_RETRY {

@@ -6,10 +6,10 @@ use time::OffsetDateTime;
 
 use super::config::ConfigError;
 use super::schema::Schema;
-use crate::authority::{Call, Right};
+use crate::authority::{Call, PathArgument, Right};
 use crate::client::layer::{Refusal, RefusalCode};
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct PolicyConfig {
     enabled: Option<bool>,
@@ -40,6 +40,13 @@ impl Policy {
         }
         let item = json!({"type": "agent_operation", "operations": {operation: config.arguments}});
         Ok(Self::Bounded { arguments, bounds: Right::from_json(&item).map_err(ConfigError::new)? })
+    }
+
+    pub fn path_arguments(&self, operation: &str) -> Vec<PathArgument> {
+        match self {
+            Self::Bounded { bounds, .. } => bounds.path_arguments(operation),
+            Self::Open | Self::Off => Vec::new(),
+        }
     }
 
     pub fn is_off(&self) -> bool {

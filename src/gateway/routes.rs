@@ -16,7 +16,8 @@ use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::Gateway;
-use super::connector::{Operation, Prepared};
+use super::catalog::Entry;
+use super::connector::Prepared;
 use crate::authority::Call;
 use crate::client::call::{CallResult, Operations, PublicCatalog};
 use crate::client::layer::{Caller, Effect, Refusal, RefusalCode, read_body, read_call};
@@ -88,9 +89,13 @@ impl Gateway {
     async fn run(&self, request: Parts, body: Bytes) -> Result<Value, Refusal> {
         let caller = self.guard.identify(&request, &body).await?;
         let body = caller.unwrapped().unwrap_or(body);
-        let checked = read_call(&request, &body).and_then(|call| self.prepare(call, &caller));
+        let mut found = None;
+        let checked = read_call(&request, &body).and_then(|call| {
+            let entry: &Entry = found.insert(self.catalog.get(&call.operation)?);
+            prepare(entry, call, &caller).map(|(call, prepared)| (call, entry, prepared))
+        });
         drop(body);
-        let (call, operation, prepared) = match checked {
+        let (call, entry, prepared) = match checked {
             Ok(checked) => checked,
             Err(refusal) => return Err(self.guard.refuse(caller, refusal).await),
         };
@@ -98,7 +103,9 @@ impl Gateway {
 
         let started = Instant::now();
         let result = prepared.send(&reserved).await.map_err(|failure| {
-            let mut refusal = Refusal::operation_failed(failure.effect(operation.read_only), failure.description);
+            let effect = failure.effect(entry.operation.read_only, reserved.amount_reserved());
+            let mut refusal = Refusal::operation_failed(effect, failure.description);
+            refusal.result = failure.result;
             refusal.service_status = failure.service_status;
             refusal
         });
@@ -112,18 +119,15 @@ impl Gateway {
         }
         result
     }
+}
 
-    /// Everything that the gateway can decide alone.
-    fn prepare(&self, mut call: Call, caller: &Caller) -> Result<(Call, &Operation, Box<dyn Prepared + '_>), Refusal> {
-        let entry = self.catalog.get(&call.operation).ok_or_else(|| {
-            Refusal::new(RefusalCode::UnknownOperation, format!("this gateway has no operation {:?}", call.operation))
-        })?;
-        if entry.policy.is_off() {
-            entry.policy.check(&mut call)?;
-        }
-        call.arguments = entry.operation.schema.validate(call.arguments)?;
-        let prepared = entry.operation.tool.prepare(&mut call, caller)?;
+/// Everything that the gateway can decide alone.
+fn prepare<'a>(entry: &'a Entry, mut call: Call, caller: &Caller) -> Result<(Call, Box<dyn Prepared + 'a>), Refusal> {
+    if entry.policy.is_off() {
         entry.policy.check(&mut call)?;
-        Ok((call, &entry.operation, prepared))
     }
+    call.arguments = entry.operation.schema.validate(call.arguments)?;
+    let prepared = entry.operation.tool.prepare(&mut call, caller)?;
+    entry.policy.check(&mut call)?;
+    Ok((call, prepared))
 }

@@ -72,6 +72,9 @@ pub struct Refusal {
     /// The HTTP status that the service answered with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_status: Option<u16>,
+    /// The `CallToolResult` in which an MCP tool reported its error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<serde_json::Value>>,
     #[serde(skip)]
     status: Option<StatusCode>,
 }
@@ -83,7 +86,16 @@ impl Refusal {
             description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES));
             description.push('…');
         }
-        Self { code, description, required_access: None, state: None, effect: None, service_status: None, status: None }
+        Self {
+            code,
+            description,
+            required_access: None,
+            state: None,
+            effect: None,
+            service_status: None,
+            result: None,
+            status: None,
+        }
     }
 
     pub fn invalid_request(description: impl fmt::Display) -> Self {

@@ -104,7 +104,7 @@ impl Credentials {
 }
 
 impl Credential {
-    fn load(config: CredentialConfig, folder: &Path) -> Result<Self, ConfigError> {
+    pub fn load(config: CredentialConfig, folder: &Path) -> Result<Self, ConfigError> {
         let source = match (config.env, config.file, config.oauth) {
             (None, None, Some(oauth)) => Source::OAuth(OAuth::load(oauth, folder).within("oauth")?.into()),
             (env, file, None) if env.is_some() != file.is_some() => {

@@ -28,7 +28,7 @@ impl Scrubber {
         Self::new([Some(secret), pair.as_deref(), longer_half].into_iter().flatten())
     }
 
-    pub(super) fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Result<Self, CredentialError> {
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Result<Self, CredentialError> {
         let mut forms = Vec::new();
         for secret in secrets.into_iter().filter(|secret| !secret.is_empty()) {
             forms.push(secret.bytes().map(spellings).collect());

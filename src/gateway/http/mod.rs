@@ -136,7 +136,7 @@ impl Service {
         // Before the description is cut to length, which could leave half a credential that nothing matches.
         scrubber.text(&mut description);
         let may_have_run = outcome_of(status) != Outcome::Released;
-        Err(Failure { may_have_run, description, service_status: Some(status.as_u16()) })
+        Err(Failure { may_have_run, service_status: Some(status.as_u16()), ..Failure::uncertain(description) })
     }
 }
 
