@@ -115,7 +115,7 @@ impl Ceiling {
             let window = per.is_string().then(|| Window::deserialize(per).ok()).flatten();
             window.ok_or_else(|| InvalidAccess::new("must be \"minute\", \"hour\", \"day\" or \"month\""))
         })?;
-        let currency = read::optional(members, "currency", read::non_empty_string)?.map(str::to_owned);
+        let currency = read::optional(members, "currency", read::currency)?;
         Ok(Self {
             key: key.to_owned(),
             operation: operation.to_owned(),

@@ -167,12 +167,6 @@ impl Wider {
     pub(super) fn new(subject: &str, reason: Widened) -> Self {
         Self { subject: head(subject), reason }
     }
-
-    /// False when the parent is another right altogether or lacks an operation, so that another
-    /// parent's refusal would say more.
-    pub fn is_near_miss(&self) -> bool {
-        !matches!(self.reason, Widened::Right | Widened::Operation)
-    }
 }
 
 impl Display for Wider {

@@ -22,6 +22,8 @@ pub const MAX_CONSTRAINTS: usize = 200_000;
 pub const MAX_NESTING: usize = 16;
 /// Entries in one constraint's list.
 pub const MAX_LIST: usize = 100_000;
+/// Bytes in a currency.
+pub const MAX_CURRENCY: usize = 64;
 /// Globs in one `except`.
 pub const MAX_EXCEPTIONS: usize = 256;
 /// Bytes in one regex or glob.
@@ -29,7 +31,7 @@ pub const MAX_PATTERN_LENGTH: usize = 4_096;
 /// The expanded size of all distinct regexes and globs in one access array: about one unit for each
 /// literal byte or character range, with counted repetitions multiplied out.
 pub const MAX_PATTERN_SIZE: u64 = 500_000;
-/// Steps in one `covers`, `contains` or `find_containers`. Past it the answer is no.
+/// Steps in one `covers` or `contains`. Past it the answer is no.
 pub const MAX_WORK: u64 = 20_000_000;
 
 /// What any check costs, so that many small ones add up.
@@ -71,6 +73,11 @@ impl Work {
     pub(super) fn new(steps: u64) -> Self {
         let given = SHARED.get().map_or(steps, |shared| shared.min(steps));
         Self { given, left: Some(given) }
+    }
+
+    /// All of `steps`, however little [`sharing_work`] has left: whether a right parses must not depend on that.
+    pub(super) fn guaranteed(steps: u64) -> Self {
+        Self { given: steps, left: Some(steps) }
     }
 
     /// Whether the steps could be afforded.

@@ -17,7 +17,7 @@ mod typed;
 mod validity;
 mod words;
 
-pub use access::{deserialize_access, find_containers, parse_access};
+pub use access::parse_access;
 pub use ceiling::{Ceiling, Ceilings, Window};
 pub use constraint::{PathArgument, Step};
 pub use error::{Denial, InvalidAccess, Wider};

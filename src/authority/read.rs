@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::error::InvalidAccess;
-use super::limits::MAX_LIST;
+use super::limits::{MAX_CURRENCY, MAX_LIST};
 use super::pattern::Pattern;
 use super::words::{listed, name};
 
@@ -35,6 +35,12 @@ pub(super) fn non_empty_string(value: &Value) -> Parsed<&str> {
         .as_str()
         .filter(|text| !text.is_empty())
         .ok_or_else(|| InvalidAccess::new("must be a string that is not empty"))
+}
+
+pub(super) fn currency(value: &Value) -> Parsed<String> {
+    let text = value.as_str().filter(|text| (1..=MAX_CURRENCY).contains(&text.len()));
+    text.map(str::to_owned)
+        .ok_or_else(|| InvalidAccess::new(format_args!("must be a string of 1 to {MAX_CURRENCY} bytes")))
 }
 
 pub(super) fn boolean(value: &Value) -> Parsed<bool> {

@@ -134,12 +134,8 @@ impl Right {
     /// Succeeds only if this right covers every call that `child` covers. A bound or a ceiling that
     /// the child leaves out fits, because the child inherits it: see [`Right::under`].
     pub fn contains(&self, child: &Self) -> Result<(), Wider> {
-        self.contains_within(child, &mut Work::new(MAX_WORK))
-    }
-
-    pub(super) fn contains_within(&self, child: &Self, work: &mut Work) -> Result<(), Wider> {
         match (&self.0, &child.0) {
-            (Form::Operations(outer), Form::Operations(inner)) => outer.contains(inner, work),
+            (Form::Operations(outer), Form::Operations(inner)) => outer.contains(inner, &mut Work::new(MAX_WORK)),
             (Form::Typed(outer), Form::Typed(inner)) => outer.contains(inner),
             (Form::Reference(outer), Form::Reference(inner)) if outer == inner => Ok(()),
             _ => Err(match child.operations().next() {
@@ -215,7 +211,7 @@ impl Serialize for Right {
 }
 
 /// Each right gets the limits of a whole array. For an array from outside, use
-/// [`deserialize_access`](super::deserialize_access).
+/// [`parse_access`](super::parse_access).
 impl<'de> Deserialize<'de> for Right {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::from_json(&strict::deserialize(deserializer)?).map_err(de::Error::custom)

@@ -85,8 +85,8 @@ impl Kind for CidrIn {
         Some(Type::String)
     }
 
-    fn alternatives(&self) -> Option<Vec<Constraint>> {
-        one_each(&self.0, |&network| Self(vec![network]))
+    fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
+        one_each(&self.0, size_of_val, work, |&network| Self(vec![network]))
     }
 }
 

@@ -134,8 +134,8 @@ impl Kind for DomainIn {
         Some(Type::String)
     }
 
-    fn alternatives(&self) -> Option<Vec<Constraint>> {
-        one_each(&self.0, |host| Self(vec![host.clone()]))
+    fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
+        one_each(&self.0, String::len, work, |host| Self(vec![host.clone()]))
     }
 }
 

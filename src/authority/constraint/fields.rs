@@ -108,7 +108,7 @@ impl Fields {
     /// Whether the `amount` of every allowed call is in `currency`.
     pub(in crate::authority) fn pins_currency(&self, amount: &str, currency: &str) -> bool {
         let within = |field: Option<&Field>, outer: Constraint| {
-            let mut work = Work::new(CURRENCY_WORK);
+            let mut work = Work::guaranteed(CURRENCY_WORK);
             field.is_some_and(|field| outer.contains(&field.constraint, &mut work)) && !work.exhausted()
         };
         let amount = self.get(amount);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::{COMPARISON, Constraint, Kind, PathFinder, Source};
+use super::{Constraint, Kind, PathFinder, Source};
 use crate::authority::error::Fault;
 use crate::authority::json::Type;
 use crate::authority::limits::Work;
@@ -109,8 +109,7 @@ impl Kind for AnyOf {
             return true;
         }
         // The entries of a child's list may each fit another option.
-        let Some(entries) = (!work.exhausted()).then(|| child.0.alternatives()).flatten() else { return false };
-        work.spend(entries.len() * 4 * COMPARISON) && entries.iter().all(|entry| self.contains(entry, work))
+        child.0.alternatives(work).is_some_and(|entries| entries.iter().all(|entry| self.contains(entry, work)))
     }
 
     fn find_paths(&self, finder: &mut PathFinder) {

@@ -86,7 +86,7 @@ trait Kind: Any + fmt::Debug + fmt::Display + Send + Sync {
     }
 
     /// Two or more constraints that together allow just what this does.
-    fn alternatives(&self) -> Option<Vec<Constraint>> {
+    fn alternatives(&self, _work: &mut Work) -> Option<Vec<Constraint>> {
         None
     }
 
@@ -214,8 +214,14 @@ fn steps_to_scan(value: &Value) -> usize {
 }
 
 /// A list of entries as one constraint for each.
-fn one_each<T, K: Kind>(entries: &[T], single: impl Fn(&T) -> K) -> Option<Vec<Constraint>> {
-    (entries.len() > 1).then(|| entries.iter().map(|entry| Constraint::new(single(entry))).collect())
+fn one_each<T, K: Kind>(
+    entries: &[T],
+    bytes: fn(&T) -> usize,
+    work: &mut Work,
+    single: impl Fn(&T) -> K,
+) -> Option<Vec<Constraint>> {
+    let copy = |entry| work.spend(4 * COMPARISON + bytes(entry) / 8).then(|| Constraint::new(single(entry)));
+    (entries.len() > 1).then(|| entries.iter().map(copy).collect())?
 }
 
 /// Sorted texts of which none starts with another, so that one binary search finds a text's prefix.

@@ -131,8 +131,8 @@ impl Kind for PathIn {
         Some(Type::String)
     }
 
-    fn alternatives(&self) -> Option<Vec<Constraint>> {
-        one_each(&self.directories.0, |directory| Self {
+    fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
+        one_each(&self.directories.0, String::len, work, |directory| Self {
             directories: Prefixes(vec![directory.clone()]),
             exceptions: self.exceptions.clone(),
         })

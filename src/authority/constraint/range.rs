@@ -6,7 +6,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::values::OneOf;
-use super::{COMPARISON, Constraint, Fields, Kind, Source};
+use super::{COMPARISON, Constraint, Fields, Kind, Source, steps_to_scan};
 use crate::authority::error::InvalidAccess;
 use crate::authority::limits::Work;
 use crate::authority::number::{self, Number};
@@ -40,7 +40,7 @@ impl Range {
         let range = Self {
             min: read::optional(members, "min", bound)?,
             max: read::optional(members, "max", bound)?,
-            currency: read::optional(members, "currency", read::non_empty_string)?.map(str::to_owned),
+            currency: read::optional(members, "currency", read::currency)?,
         };
         if range.min.is_some() && !range.not_above(range.lowest()) {
             return Err(InvalidAccess::new("min is greater than max"));
@@ -91,7 +91,10 @@ impl Kind for Range {
             Some(own) => number::money(value).filter(|(_, currency)| currency == own).map(|(amount, _)| amount),
         };
         let number = amount.and_then(Number::from_value);
-        work.spend(self.steps()) && number.is_some() && self.not_below(number) && self.not_above(number)
+        work.spend(self.steps() + amount.map_or(0, steps_to_scan))
+            && number.is_some()
+            && self.not_below(number)
+            && self.not_above(number)
     }
 
     fn contains(&self, child: &Constraint, work: &mut Work) -> bool {

@@ -39,8 +39,8 @@ impl Kind for PrefixIn {
         Some(Type::String)
     }
 
-    fn alternatives(&self) -> Option<Vec<Constraint>> {
-        one_each(&self.0.0, |prefix| Self(Prefixes(vec![prefix.clone()])))
+    fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
+        one_each(&self.0.0, String::len, work, |prefix| Self(Prefixes(vec![prefix.clone()])))
     }
 }
 
