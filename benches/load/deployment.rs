@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use agnap::proof::PrivateKey;
+use agnap::proof::{PrivateKey, ProofMethod};
 use agnap::protocol::{RESOURCE_DISCOVERY_PATH, ResourceDiscovery};
 use anyhow::Result;
 use http::{HeaderMap, Method};
@@ -32,6 +32,8 @@ pub struct Deployment {
     pub owner: PrivateKey,
     pub resource_server: PrivateKey,
     pub clients: Vec<PrivateKey>,
+    /// Of the clients and the resource server.
+    pub proof: ProofMethod,
     pub grant: Endpoint,
     pub introspection: Endpoint,
     pub reservation: Endpoint,
@@ -42,6 +44,14 @@ pub struct Deployment {
 
 impl Deployment {
     pub async fn start(database: Database) -> Result<Self> {
+        Self::proving(database, ProofMethod::HttpSig).await
+    }
+
+    pub async fn proving(database: Database, proof: ProofMethod) -> Result<Self> {
+        let proxy_lines = match proof {
+            ProofMethod::Mtls => "trusted_proxies = ['127.0.0.1']\nclient_cert_header = true",
+            _ => "",
+        };
         let (folder, address) = (TempDir::new()?, free_address()?);
         let (owner, resource_server) = (new_key()?, new_key()?);
         let clients = (0..CLIENTS).map(|_| new_key()).collect::<Result<Vec<_>>>()?;
@@ -66,6 +76,7 @@ impl Deployment {
             data_dir = "data"
             token_lifetime_seconds = 3600
             {database_line}
+            {proxy_lines}
 
             [[owner]]
             name = "owner"
@@ -74,6 +85,7 @@ impl Deployment {
             [[resource_server]]
             id = "{RESOURCE_SERVER}"
             key = "tools.pub.jwk"
+            proof = "{proof}"
             owners = ["owner"]
             reserves = true
             operations = ["{OPERATION}"]
@@ -99,7 +111,7 @@ impl Deployment {
         let discovery = Endpoint::new(Method::GET, address, RESOURCE_DISCOVERY_PATH);
         let discovery = discovery.request(&HeaderMap::new(), b"", Expected::SUCCESS)?;
         let urls: ResourceDiscovery = serde_json::from_str(Connection::open(address).await?.demand(&discovery).await?)?;
-        let endpoint = |url: &str| Url::parse(url).map(|url| Endpoint::post(address, url.path()));
+        let endpoint = |url: &str| Url::parse(url).map(|url| Endpoint::post(address, url.path()).proving(proof));
         Ok(Self {
             grant: endpoint(&urls.grant_request_endpoint)?,
             introspection: endpoint(&urls.introspection_endpoint)?,
@@ -109,6 +121,7 @@ impl Deployment {
             owner,
             resource_server,
             clients,
+            proof,
             postgres_process,
             folder,
         })

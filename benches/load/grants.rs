@@ -1,6 +1,6 @@
 //! The grants that scenarios work on, obtained through the public API.
 
-use agnap::proof::{Algorithm, BoundKey, PrivateKey, jws};
+use agnap::proof::{Algorithm, BoundKey, PrivateKey, ProofMethod, jws};
 use agnap::protocol::{ASSERTION_TYPE, GrantResponse};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -60,13 +60,13 @@ pub fn arguments() -> Value {
     json!({"repository": "acme/docs", "issue": 42, "body": format!("This is fixed by {}.", agnap::random::id())})
 }
 
-fn grant_body(key: &PrivateKey, access: &Value) -> Value {
-    json!({"client": {"key": BoundKey::httpsig(key.public().clone())}, "access_token": {"access": access}})
+fn grant_body(key: &PrivateKey, proof: ProofMethod, access: &Value) -> Value {
+    json!({"client": {"key": BoundKey::new(key.public().clone(), proof)}, "access_token": {"access": access}})
 }
 
 impl Deployment {
     pub fn root_request(&self, key: &PrivateKey, access: &Value) -> Result<Request> {
-        self.grant.signed(key, None, Some(&grant_body(key, access)), Expected::once(r#""delegation_ref":"#))
+        self.grant.signed(key, None, Some(&grant_body(key, self.proof, access)), Expected::once(r#""delegation_ref":"#))
     }
 
     /// Root grants, spread evenly over the client keys.
@@ -88,7 +88,7 @@ impl Deployment {
                 "exp": now + 120,
                 "jti": agnap::random::id(),
             });
-            let mut body = grant_body(&key, &access());
+            let mut body = grant_body(&key, self.proof, &access());
             body["delegation"] = json!({"assertion": jws::sign(&parent.key, ASSERTION_TYPE, &claims)?});
             let request = self.grant.signed(&key, None, Some(&body), Expected::once(r#""receipt":"#))?;
             Ok((key, request))

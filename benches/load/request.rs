@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
-use agnap::proof::{PrivateKey, sign_request};
+use agnap::proof::{Certificate, Outgoing, PrivateKey, ProofMethod};
 use anyhow::Result;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
@@ -47,11 +47,17 @@ pub struct Endpoint {
     method: Method,
     address: SocketAddr,
     path: String,
+    proof: ProofMethod,
 }
 
 impl Endpoint {
     pub fn new(method: Method, address: SocketAddr, path: &str) -> Self {
-        Self { method, address, path: path.to_owned() }
+        Self { method, address, path: path.to_owned(), proof: ProofMethod::HttpSig }
+    }
+
+    /// For `mtls`, the generator stands where a proxy that has ended TLS would.
+    pub fn proving(self, proof: ProofMethod) -> Self {
+        Self { proof, ..self }
     }
 
     pub fn post(address: SocketAddr, path: &str) -> Self {
@@ -63,7 +69,7 @@ impl Endpoint {
     }
 
     pub fn request(&self, headers: &HeaderMap, body: &[u8], expected: Expected) -> Result<Request> {
-        let Self { method, address, path } = self;
+        let Self { method, address, path, .. } = self;
         let mut bytes =
             format!("{method} {path} HTTP/1.1\r\nhost: {address}\r\ncontent-length: {}\r\n", body.len()).into_bytes();
         for (name, value) in headers {
@@ -87,10 +93,25 @@ impl Endpoint {
         if let Some(token) = token {
             headers.insert(AUTHORIZATION, format!("GNAP {token}").try_into()?);
         }
-        let body = body.map(Value::to_string).unwrap_or_default();
-        let (now, nonce) = (OffsetDateTime::now_utc(), agnap::random::id());
-        sign_request(key, &self.method, &self.url(), &mut headers, body.as_bytes(), now, Some(&nonce))?;
-        self.request(&headers, body.as_bytes(), expected)
+        if self.proof == ProofMethod::Mtls {
+            let certificate =
+                rcgen::CertificateParams::default().self_signed(&rcgen::KeyPair::try_from(key.to_pkcs8()?)?)?;
+            headers.insert(
+                "client-cert",
+                format!(":{}:", Certificate::from_der(certificate.der())?.to_base64()).try_into()?,
+            );
+        }
+        let mut body = body.map(Value::to_string).unwrap_or_default().into_bytes();
+        let outgoing = Outgoing {
+            method: &self.method,
+            target_uri: &self.url(),
+            headers: &mut headers,
+            body: &mut body,
+            now: OffsetDateTime::now_utc(),
+            nonce: Some(&agnap::random::id()),
+        };
+        outgoing.prove(key, self.proof)?;
+        self.request(&headers, &body, expected)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The list of scenarios. Each starts its servers afresh, so that none inherits another's data or memory.
 
+use agnap::proof::ProofMethod;
 use anyhow::{Result, ensure};
 
 use crate::deployment::{Database, Deployment};
@@ -24,6 +25,8 @@ enum Work {
     Floor,
     DirectCall(Concurrency),
     Server(Database, ServerWork),
+    /// With another proof method than `httpsig`.
+    Proving(Database, ServerWork, ProofMethod),
     Revoke(Database),
     Stored(Database),
 }
@@ -68,6 +71,14 @@ pub fn all() -> Vec<Scenario> {
             ("stored", Work::Stored(database)),
         ];
         scenarios.extend(with_agnap.map(|(name, work)| Scenario { name: format!("{prefix}/{name}"), work }));
+        for proof in [ProofMethod::Jwsd, ProofMethod::Jws, ProofMethod::Mtls] {
+            scenarios.extend([("introspect", ServerWork::Introspect), ("grant", ServerWork::Grant)].map(
+                |(name, work)| Scenario {
+                    name: format!("{prefix}/{name}-{proof}"),
+                    work: Work::Proving(database, work, proof),
+                },
+            ));
+        }
     }
     scenarios
 }
@@ -100,9 +111,9 @@ impl Scenario {
     fn baseline(&self) -> Option<PeerWork> {
         match self.work {
             Work::Peer(work) => Some(work),
-            Work::Server(_, ServerWork::Grant) => Some(PeerWork::Token),
+            Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => Some(PeerWork::Token),
             Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial)) => None,
-            Work::Floor | Work::Server(..) => Some(PeerWork::Introspection),
+            Work::Floor | Work::Server(..) | Work::Proving(..) => Some(PeerWork::Introspection),
             Work::DirectCall(_) | Work::Revoke(_) | Work::Stored(_) => None,
         }
     }
@@ -118,6 +129,9 @@ impl Scenario {
             Work::Floor => bare::measure_floor(load).await?,
             Work::DirectCall(concurrency) => gateway::measure_direct(concurrency.of(load)).await?,
             Work::Server(database, work) => work.measure(&Deployment::start(database).await?, load).await?,
+            Work::Proving(database, work, proof) => {
+                work.measure(&Deployment::proving(database, proof).await?, load).await?
+            }
             Work::Revoke(database) => {
                 let revocation = revoke::measure(&Deployment::start(database).await?, options.tree_grants).await?;
                 report.add_revocation(&self.name, revocation);

@@ -6,7 +6,7 @@ use super::ids::{GrantId, Seed};
 use super::line::{Line, Path};
 use super::model::Token;
 use super::token_form::{envelope, grant_of_jwt};
-use crate::proof::digest;
+use crate::proof::{BoundKey, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{AccessToken, ErrorCode, GnapError, Manage, OneOrMany, Secret, Timestamp, TokenValue};
 
@@ -62,13 +62,13 @@ fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: Str
     })
 }
 
-fn log(txn: &mut Txn, line: &Line, event: Event, what: &str) {
+fn log(txn: &mut Txn, line: &Line, holder: &BoundKey, event: Event, what: &str) {
     let grant = line.grant();
     audit::record(
         txn,
         &grant.id,
         event,
-        &grant.client_actor(),
+        &format!("client:{}", holder.thumbprint()),
         Detail { revision: Some(grant.revision), ..detail(what) },
     );
 }
@@ -102,7 +102,7 @@ pub fn issue(txn: &mut Txn, line: &mut Line, seed: &Seed) -> Option<OneOrMany<Ac
     })?;
     kept.drain(..kept.len().saturating_sub(MAX_TOKENS_KEPT));
     line.grant_mut().tokens = kept;
-    log(txn, line, Event::Issue, "issued");
+    log(txn, line, &line.grant().key, Event::Issue, "issued");
     Some(issued)
 }
 
@@ -143,9 +143,9 @@ pub fn rotate(txn: &mut Txn, line: &mut Line, number: u32, management: &str) -> 
     let token =
         Token { digest: digest(value.as_bytes()), jwt_digests: Vec::new(), issued_at: txn.now, expires_at, ..old };
     let presented = present(txn, line, &token, value, management.to_owned()).ok_or_else(|| refuse("it was revoked"))?;
+    log(txn, line, token.key(line.grant()), Event::Issue, "rotated");
     tokens.push(token);
     line.grant_mut().tokens = tokens;
-    log(txn, line, Event::Issue, "rotated");
     line.save(txn);
     Ok(presented)
 }
@@ -153,8 +153,8 @@ pub fn rotate(txn: &mut Txn, line: &mut Line, number: u32, management: &str) -> 
 /// RFC 9635 §6.2. Revoking a token that is already gone succeeds.
 pub fn revoke(txn: &mut Txn, line: &mut Line, number: u32, management: &str) -> Result<(), GnapError> {
     if let Some(position) = managed(line, number, management, ErrorCode::InvalidRequest)? {
-        line.grant_mut().tokens.remove(position);
-        log(txn, line, Event::Revocation, "token");
+        let token = line.grant_mut().tokens.remove(position);
+        log(txn, line, token.key(line.grant()), Event::Revocation, "token");
         line.save(txn);
     }
     Ok(())

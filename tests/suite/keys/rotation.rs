@@ -187,7 +187,9 @@ on_both! {
         assert_eq!(world.reserve(from_root.token(), "issues.comment", json!({})).await["code"], "ceiling_reached");
 
         let log = world.as_owner("alice", Method::GET, &format!("/grants/{}/audit", root.id()), None).await;
-        assert!(log.text.contains(&format!("to the key {}", from_root.key.public().thumbprint())), "{}", log.text);
+        for role in ["to the key ", "client:"] {
+            assert!(log.text.contains(&format!("{role}{}", from_root.key.public().thumbprint())), "{}", log.text);
+        }
 
         let mut ask = root.ask(&world, &json!([operation("issues.delete", json!({}), Some(1))])).await;
         ask.approve_if_pending(&world).await;
@@ -205,6 +207,19 @@ on_both! {
         let held = world.request(&key, &comments(), json!({"runtime_evidence": {"attestation": attestation}})).await;
         let reply = try_move(&world, &held, &new_key(), HttpSig).await;
         assert!(reply.refused("key_rotation_not_supported").contains("runtime_evidence"));
+    }
+
+    /// 9635-6.1.1-e 9635-6.1.1-a
+    async fn a_bearer_token_has_no_key_to_change_and_a_jwt_names_its_new_one(database) {
+        let options = "reserves = true\nbearer_tokens = true\ntoken_format = 'jwt-signed'";
+        let world = World::with_config(database, &config("", "").replace("reserves = true", options)).await;
+        let flagged = json!({"access_token": {"access": read(), "flags": ["bearer"]}});
+        let bearer = world.request(&world.key("bot"), &read(), flagged).await;
+        assert!(try_move(&world, &bearer, &new_key(), HttpSig).await.refused("invalid_rotation").contains("bearer"));
+
+        let new = moved(&world, &granted(&world, Jwsd).await, new_key(), Jwsd).await;
+        let claims: Value = serde_json::from_slice(jws::Unverified::parse(new.token()).unwrap().payload()).unwrap();
+        assert_eq!((&claims["cnf"]["jkt"], &claims["key"]), (&json!(new.key.public().thumbprint()), &jwk(&new.key, Jwsd)));
     }
 
     /// 9635-11.22-a
