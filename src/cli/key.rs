@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::output::{Format, remark};
 use crate::files;
+use crate::proof::jwe::DecryptionKey;
 use crate::proof::{Algorithm, PrivateKey};
+use crate::server::{Config, rotate_signing_keys};
 
 pub const DEFAULT_AGENT_KEY: &str = "agent.jwk";
 
@@ -23,6 +25,17 @@ pub enum Verb {
         /// EdDSA, ES256, ES384, RS256, PS256 or PS512
         #[arg(long, default_value_t = Algorithm::Ed25519)]
         alg: Algorithm,
+        /// Make a resource server's key for `jwt-encrypted` tokens (ECDH-ES on P-256)
+        #[arg(long, conflicts_with = "alg")]
+        encryption: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Replace the server's signing keys; what the old ones signed still verifies
+    Rotate {
+        /// The server's configuration file. Without one, the keys in ./agnap-data
+        #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE")]
+        config: Option<PathBuf>,
         #[command(flatten)]
         format: Format,
     },
@@ -30,21 +43,45 @@ pub enum Verb {
 
 impl Verb {
     pub fn run(self) -> Result<()> {
-        let Self::New { mut path, alg, format } = self;
-        if path.extension().is_none() {
-            path.set_extension("jwk");
+        match self {
+            Self::New { path, alg, encryption, format } => new(path, alg, encryption, &format),
+            Self::Rotate { config, format } => rotate(config.as_deref(), &format),
         }
-        let key = create(&path, alg)?;
-        let (private, public, thumbprint) = (path.display(), public_path(&path), key.public().thumbprint());
-        format.print(
-            &json!({ "private_key": path, "public_key": public, "thumbprint": thumbprint, "jwk": key.public() }),
-            [
-                format!("Private key  {private}"),
-                format!("Public key   {}", public.display()),
-                format!("Thumbprint   {thumbprint}"),
-            ],
-        )
     }
+}
+
+fn new(mut path: PathBuf, algorithm: Algorithm, encryption: bool, format: &Format) -> Result<()> {
+    if path.extension().is_none() {
+        path.set_extension("jwk");
+    }
+    let jwk = if encryption {
+        let key = DecryptionKey::generate()?;
+        write_pair(&path, &key.to_jwk()?, &key.public().to_jwk())?;
+        key.public().to_jwk()
+    } else {
+        create(&path, algorithm)?.public().to_jwk()
+    };
+    // The `kid` of a new key is its thumbprint.
+    let (private, public, thumbprint) = (path.display(), public_path(&path), jwk["kid"].as_str().unwrap_or_default());
+    format.print(
+        &json!({ "private_key": path, "public_key": public, "thumbprint": thumbprint, "jwk": jwk }),
+        [
+            format!("Private key  {private}"),
+            format!("Public key   {}", public.display()),
+            format!("Thumbprint   {thumbprint}"),
+        ],
+    )
+}
+
+fn rotate(config: Option<&Path>, format: &Format) -> Result<()> {
+    let config = config.map_or_else(|| Ok(Config::local(super::serve::LOCAL_DATA_DIR)), Config::load)?;
+    let rotated = rotate_signing_keys(&config.with_environment()?.data_dir)
+        .context("cannot rotate the server's keys (see --config)")?;
+    let keys: Vec<_> = (rotated.iter())
+        .map(|(old, new)| json!({ "alg": new.algorithm().jws_name(), "old": old.kid(), "new": new.kid() }))
+        .collect();
+    let lines = rotated.iter().map(|(old, new)| format!("{}  {} replaces {}", new.algorithm(), new.kid(), old.kid()));
+    format.print(&json!({ "keys": keys }), lines)
 }
 
 /// `agent.pub.jwk` for `agent.jwk`.
@@ -55,12 +92,17 @@ pub fn public_path(private: &Path) -> PathBuf {
 /// Writes both halves of a new key, or neither. No file is ever replaced.
 pub fn create(path: &Path, algorithm: Algorithm) -> Result<PrivateKey> {
     let key = PrivateKey::generate(algorithm)?;
-    write_new(path, &key.to_jwk(), 0o600)?;
-    if let Err(error) = write_new(&public_path(path), &key.public().to_jwk(), 0o644) {
+    write_pair(path, &key.to_jwk(), &key.public().to_jwk())?;
+    Ok(key)
+}
+
+fn write_pair(path: &Path, private: &Value, public: &Value) -> Result<()> {
+    write_new(path, private, 0o600)?;
+    if let Err(error) = write_new(&public_path(path), public, 0o644) {
         fs::remove_file(path)?;
         return Err(error);
     }
-    Ok(key)
+    Ok(())
 }
 
 /// An agent's key means nothing until a grant is bound to it, so a missing one can simply be made.

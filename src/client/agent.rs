@@ -11,7 +11,7 @@ use crate::authority::Right;
 use crate::proof::{PrivateKey, PublicKey, jws};
 use crate::protocol::{
     ASSERTION_TYPE, ATTESTATION_TYPE, Ask, AssertionClaims, AttestationClaims, Client, ClientDisplay, Delegation,
-    ErrorCode, GrantRequest, GrantResponse, InteractRequest, OneOrMany, RefOr, TokenRequest,
+    ErrorCode, GrantRequest, GrantResponse, InteractRequest, OneOrMany, RefOr, TokenChallenge, TokenRequest,
 };
 use crate::random;
 
@@ -87,8 +87,34 @@ impl Agent {
         self.request_with(GrantRequest { ask, ..GrantRequest::for_access(access) }).await
     }
 
+    /// Requests the access that a resource server's challenge names, and `more` (§9.1). `resource_server` is the URI
+    /// of the server that you called, such as `https://notes.example`.
+    pub async fn answer(
+        &self,
+        challenge: &TokenChallenge,
+        resource_server: &str,
+        more: Vec<Right>,
+    ) -> Result<Grant, ClientError> {
+        if challenge.as_uri.as_ref().is_some_and(|uri| uri != self.grant_endpoint.as_str()) {
+            return Err(ClientError::Challenge("its `as_uri` is not this agent's grant endpoint"));
+        }
+        if challenge.referrer.as_ref().is_some_and(|referrer| referrer != resource_server) {
+            return Err(ClientError::Challenge("its `referrer` is not the resource server that was called"));
+        }
+        let named = challenge.access.as_deref().and_then(|reference| Right::from_json(&reference.into()).ok());
+        let access: Vec<_> = named.into_iter().chain(more).collect();
+        if access.is_empty() {
+            return Err(ClientError::Challenge("it names no `access`, so say what you need"));
+        }
+        self.start(GrantRequest::interactive(access), challenge.referrer.as_deref()).await
+    }
+
     /// Sends any grant request. If it has no `client`, the agent's key and name are filled in.
-    pub async fn request_with(&self, mut request: GrantRequest) -> Result<Grant, ClientError> {
+    pub async fn request_with(&self, request: GrantRequest) -> Result<Grant, ClientError> {
+        self.start(request, None).await
+    }
+
+    async fn start(&self, mut request: GrantRequest, referrer: Option<&str>) -> Result<Grant, ClientError> {
         request.client.get_or_insert_with(|| {
             RefOr::Value(Client {
                 key: RefOr::Value(self.signer.bound_key().into()),
@@ -96,7 +122,9 @@ impl Agent {
             })
         });
         let sent_at = now();
-        let response = self.signer.request(Method::POST, self.grant_endpoint.clone()).json(&request).fetch().await?;
+        let post = self.signer.request(Method::POST, self.grant_endpoint.clone()).json(&request);
+        let response =
+            referrer.into_iter().fold(post, |post, uri| post.header(http::header::REFERER, uri)).fetch().await?;
         let mut grant = Grant::default();
         grant.begin(request.interact.and_then(|interact| interact.finish), response, sent_at);
         Ok(grant)
@@ -162,7 +190,7 @@ impl Agent {
         Ok(())
     }
 
-    /// Continues with the `interact_ref` and `hash` that the finish callback received (§5.1). Nothing is sent unless
+    /// Continues with the `interact_ref` and `hash` that the redirect or push brought (§5.1). Nothing is sent unless
     /// the hash ties the callback to this very request (§4.2.3).
     pub async fn finish(&self, grant: &mut Grant, interact_ref: &str, hash: &str) -> Result<(), ClientError> {
         let agreed =

@@ -30,6 +30,8 @@ pub enum ClientError {
     InvalidRequest(String),
     #[error("the callback's hash does not belong to this request, so its interact_ref was not used (RFC 9635 §4.2.3)")]
     InteractionHash,
+    #[error("the challenge is not followed: {0} (RFC 9635 §9.1)")]
+    Challenge(&'static str),
     /// The grant or token is in no state for this call.
     #[error("{0}")]
     State(&'static str),

@@ -1,4 +1,4 @@
-//! The resource-server API: introspection (RFC 9767), reserve and settle.
+//! The resource-server API: introspection, sets and derived tokens (RFC 9767), reserve and settle.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::{ClientError, Response, Signer, parse_url};
+use super::{Agent, ClientError, Grant, Response, Signer, parse_url};
 use crate::authority::Right;
 use crate::proof::PrivateKey;
 use crate::protocol::{
-    ActiveToken, DescribeOperations, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH, RefOr,
-    Reserve, ReserveDecision, ResourceDiscovery, ResourceServerKey, Secret, Settle, Settled, Settlement,
-    SettlementState,
+    ActiveToken, DescribeOperations, GrantRequest, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH,
+    RefOr, RegisterSet, RegisteredSet, Reserve, ReserveDecision, ResourceDiscovery, ResourceServerKey, Secret, Settle,
+    Settled, Settlement, SettlementState, TokenFormat,
 };
 
 /// A registered resource server's line to its authorization server. It is cheap to clone.
@@ -92,6 +92,33 @@ impl ResourceServer {
             states.extend(settled.settlements);
         }
         Ok(states)
+    }
+
+    /// Gives the reference that stands for these rights (RFC 9767 §3.4). Tokens that are requested by it come in the
+    /// first of `formats` that can be issued.
+    pub async fn register(&self, access: Vec<Right>, formats: &[TokenFormat]) -> Result<String, ClientError> {
+        let endpoint = self.discover().await?.resource_registration_endpoint;
+        let url = parse_url(&endpoint.ok_or(ClientError::State("the server registers no resource sets"))?)?;
+        let names = formats.iter().map(|format| format.name().to_owned()).collect();
+        let request = RegisterSet {
+            resource_server: self.reference(),
+            access,
+            token_formats_supported: (!formats.is_empty()).then_some(names),
+            token_introspection_required: false,
+        };
+        let set: RegisteredSet = self.0.signer.request(Method::POST, url).json(&request).fetch().await?;
+        Ok(set.resource_reference)
+    }
+
+    /// This server as a client, to wait for, use and cancel the grants that it [derives](Self::derive).
+    pub fn agent(&self) -> Agent {
+        Agent::with_signer(self.grant_endpoint().clone(), self.0.signer.clone()).named(self.id())
+    }
+
+    /// Requests part of the access of a token that this server was shown, to call another server (RFC 9767 §4).
+    pub async fn derive(&self, existing: &str, access: Vec<Right>) -> Result<Grant, ClientError> {
+        let existing_access_token = Some(Secret::new(existing));
+        self.agent().request_with(GrantRequest { existing_access_token, ..GrantRequest::for_access(access) }).await
     }
 
     /// Gives consent pages this server's own words for its operations, in place of any given before.

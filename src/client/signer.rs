@@ -173,6 +173,11 @@ impl Request<'_> {
         self.header(AUTHORIZATION, &format!("GNAP {token}"))
     }
 
+    /// Presents a bearer token, and leaves the request unsigned (RFC 9635 §7.2).
+    pub fn bearer(self, token: &str) -> Self {
+        Self { signer: None, ..self }.header(AUTHORIZATION, &format!("Bearer {token}"))
+    }
+
     /// Sets a header. Of those set here, a signature covers `Authorization` and, by `httpsig`, `Idempotency-Key`.
     pub fn header(mut self, name: HeaderName, value: &str) -> Self {
         match HeaderValue::from_str(value) {

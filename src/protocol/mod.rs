@@ -1,6 +1,7 @@
 //! Wire types and error codes: GNAP (RFC 9635), its resource-server API (RFC 9767), and agnap's extensions.
 
 pub mod audit;
+mod challenge;
 mod delegation;
 mod error;
 mod governance;
@@ -17,6 +18,7 @@ mod shapes;
 mod timestamp;
 mod token_format;
 
+pub use challenge::TokenChallenge;
 pub use delegation::*;
 pub use error::*;
 pub use governance::*;

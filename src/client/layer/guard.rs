@@ -17,7 +17,7 @@ use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
 use crate::client::{ClientError, ResourceServer};
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
-use crate::protocol::{ActiveToken, ErrorCode, Outcome, Reserve, ReserveDecision, Secret};
+use crate::protocol::{ActiveToken, ErrorCode, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -67,8 +67,18 @@ impl Caller {
 impl Guard {
     /// `public_url` is where callers reach this service. Signatures are checked against its origin.
     pub fn new(server: ResourceServer, public_url: PublicUrl) -> Self {
-        // RFC 9635 §9.1
-        let challenge = HeaderValue::try_from(format!("GNAP as_uri=\"{}\"", server.grant_endpoint()))
+        Self::with_challenge(server, public_url, None)
+    }
+
+    /// As [`Self::new`], and tells callers without a token to request `reference`, which must be enough for every call
+    /// that this guard sees (RFC 9635 §9.1). [`ResourceServer::register`] gives one.
+    pub fn offering(server: ResourceServer, public_url: PublicUrl, reference: &str) -> Self {
+        Self::with_challenge(server, public_url, Some(reference.to_owned()))
+    }
+
+    fn with_challenge(server: ResourceServer, public_url: PublicUrl, access: Option<String>) -> Self {
+        let (as_uri, referrer) = (Some(server.grant_endpoint().to_string()), Some(public_url.to_string()));
+        let challenge = HeaderValue::try_from(TokenChallenge { as_uri, referrer, access }.to_string())
             .unwrap_or(HeaderValue::from_static("GNAP"));
         Self(Arc::new(Shared {
             settler: Settler::new(server.clone()),
