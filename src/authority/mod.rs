@@ -12,6 +12,8 @@ pub mod limits;
 mod number;
 mod pattern;
 mod read;
+#[cfg(feature = "server")]
+mod rewrite;
 mod right;
 mod typed;
 mod validity;

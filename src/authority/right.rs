@@ -123,6 +123,12 @@ impl Right {
         }
     }
 
+    /// One right for each action of its description: each operation as an item of its own, or else itself.
+    pub fn actions(&self) -> Vec<Self> {
+        let alone = |item: &Item| item.operations().map(|name| Self::from_item(item.restrict(&[name]))).collect();
+        self.item().map_or_else(|| vec![self.clone()], alone)
+    }
+
     /// Checks the operation, the arguments and the time. Ceilings are the ledger's to check.
     pub fn covers(&self, call: &Call, now: OffsetDateTime) -> Result<(), Denial> {
         match self.item() {

@@ -14,6 +14,8 @@ mod key;
 mod options;
 mod output;
 mod owner;
+mod owner_rules;
+mod owner_timeline;
 mod serve;
 mod session;
 

@@ -15,7 +15,7 @@ use crate::authority::Right;
 use crate::client::Owner;
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, GrantKind, GrantList, GrantQuery, GrantState, GrantView,
-    MAX_DELEGATION_DEPTH, Outcome, Reconcile, ReservationState, Verdict,
+    MAX_DELEGATION_DEPTH, Outcome, Reconcile, ReservationState, Scope, Verdict,
 };
 
 const PAGE_SIZE: usize = 100;
@@ -57,6 +57,13 @@ enum Verb {
     Reconcile(ReconcileCall),
     /// Export the audit log of a grant's tree as JSON Lines
     Audit(Id),
+    /// Show what the agents of a grant's tree did and were refused
+    Timeline(super::owner_timeline::Command),
+    /// End all your grants and requests at once, and suspend your standing rules
+    Stop,
+    /// List, make, edit, suspend, resume and remove your standing rules
+    #[command(subcommand)]
+    Rule(super::owner_rules::Command),
     #[command(flatten)]
     Governance(governance::Verb),
 }
@@ -93,6 +100,9 @@ impl Command {
             }
             Verb::Governance(verb) => verb.run(&owner, format).await,
             Verb::Reconcile(call) => call.run(&owner, format).await,
+            Verb::Timeline(timeline) => timeline.run(&owner, format).await,
+            Verb::Stop => super::owner_rules::stop_everything(&owner, format).await,
+            Verb::Rule(rule) => rule.run(&owner, format).await,
             Verb::Audit(Id { id }) => export_audit(&owner, &id).await,
         }
     }
@@ -106,6 +116,9 @@ struct List {
     /// Only the children and asks of this grant
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
+    /// Only the grants at the top of a tree
+    #[arg(long, conflicts_with = "parent")]
+    tasks: bool,
     /// The most grants to list
     #[arg(long, default_value = "100")]
     limit: std::num::NonZeroUsize,
@@ -117,7 +130,13 @@ impl List {
         loop {
             let limit = Some(PAGE_SIZE.min(self.limit.get() - list.grants.len()));
             let page = owner
-                .grants(&GrantQuery { state: self.state, parent: self.parent.clone(), after: list.next, limit })
+                .grants(&GrantQuery {
+                    state: self.state,
+                    parent: self.parent.clone(),
+                    roots: self.tasks,
+                    after: list.next,
+                    limit,
+                })
                 .await?;
             list.grants.extend(page.grants);
             list.next = page.next;
@@ -134,18 +153,40 @@ impl List {
 }
 
 #[derive(clap::Args)]
-struct Approve {
-    #[command(flatten)]
-    grant: Id,
-    /// The revision that you saw. Without it, a terminal shows the request and asks; a script approves only a first revision
-    #[arg(long)]
-    revision: Option<u64>,
+pub struct DelegationOptions {
     /// How the agent may delegate: at once, with your approval each time, or not at all
     #[arg(long, value_name = "MODE", value_parser = wire_name::<DelegationMode>(&["automatic", "manual", "none"]))]
     delegation: Option<DelegationMode>,
     /// How many levels of sub-agents there may be
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_DELEGATION_DEPTH)))]
     max_depth: Option<u8>,
+}
+
+impl DelegationOptions {
+    /// The policy with what the options change in it, if they change anything.
+    pub fn over(&self, current: DelegationPolicy) -> Option<DelegationPolicy> {
+        (self.delegation.is_some() || self.max_depth.is_some()).then(|| DelegationPolicy {
+            mode: self.delegation.unwrap_or(current.mode),
+            max_depth: self.max_depth.unwrap_or(current.max_depth),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+struct Approve {
+    #[command(flatten)]
+    grant: Id,
+    /// The revision that you saw. Without it, a terminal shows the request and asks; a script approves only a first revision
+    #[arg(long)]
+    revision: Option<u64>,
+    #[command(flatten)]
+    delegation: DelegationOptions,
+    /// End the grant after this long, if it would last longer
+    #[arg(long, value_name = "SECONDS")]
+    lifetime: Option<std::num::NonZeroU32>,
+    /// For an ask: just what it asks, the same folder or repository for the rest of the task, or that as a standing rule
+    #[arg(long, default_value = "once", value_parser = wire_name::<Scope>(&["once", "task", "always"]))]
+    scope: Scope,
     /// The answer to the challenge of a risky request. Without it, a terminal asks
     #[arg(long, value_name = "ANSWER", allow_hyphen_values = true)]
     confirm: Option<String>,
@@ -157,10 +198,8 @@ impl Approve {
     async fn run(self, owner: &Owner, format: Format) -> Result<()> {
         let (id, access) = (&self.grant.id, self.access.optional()?);
         let grant = pending(owner, id).await?;
-        let delegation = (self.delegation.is_some() || self.max_depth.is_some()).then(|| DelegationPolicy {
-            mode: self.delegation.unwrap_or(grant.delegation.mode),
-            max_depth: self.max_depth.unwrap_or(grant.delegation.max_depth),
-        });
+        let delegation = self.delegation.over(grant.delegation);
+        let access = access.or(grant.wider_access.clone().filter(|_| self.scope != Scope::Once));
         let revision = match self.revision {
             Some(revision) => revision,
             None if io::stdin().is_terminal() && io::stderr().is_terminal() => {
@@ -177,6 +216,8 @@ impl Approve {
             access,
             delegation,
             challenge_response: self.confirm,
+            lifetime_seconds: self.lifetime,
+            scope: self.scope,
             ..Decision::new(Verdict::Approve, revision)
         };
         let approved = governance::approve(owner, id, decision).await?;
@@ -299,13 +340,15 @@ fn kind(kind: GrantKind) -> &'static str {
     }
 }
 
-fn details(grant: &GrantView) -> Vec<String> {
-    let DelegationPolicy { mode, max_depth } = grant.delegation;
-    let delegation = match mode {
+pub fn delegation_words(DelegationPolicy { mode, max_depth }: DelegationPolicy) -> String {
+    match mode {
         DelegationMode::Automatic => format!("without asking you, to a depth of {max_depth}"),
         DelegationMode::Manual => format!("with your approval each time, to a depth of {max_depth}"),
         DelegationMode::None => "not allowed".to_owned(),
-    };
+    }
+}
+
+fn details(grant: &GrantView) -> Vec<String> {
     let facts = [
         ("Grant", Some(format!("{} ({})", grant.id, kind(grant.kind)))),
         ("State", Some(format!("{}, revision {}", grant.state, grant.revision))),
@@ -315,7 +358,7 @@ fn details(grant: &GrantView) -> Vec<String> {
         ("Rule", grant.rule.clone()),
         ("Created", Some(grant.created_at.clone())),
         ("Expires", Some(grant.expires_at.clone())),
-        ("Delegation", Some(delegation)),
+        ("Delegation", Some(delegation_words(grant.delegation))),
         ("Challenge", grant.challenge.as_ref().map(|challenge| challenge.prompt.clone())),
     ];
     let mut lines: Vec<_> =
@@ -326,6 +369,10 @@ fn details(grant: &GrantView) -> Vec<String> {
     }
     lines.push(if grant.state == GrantState::Pending { "Asks for:" } else { "Access:" }.to_owned());
     lines.extend(describe::access(&grant.access));
+    if let Some(wider) = &grant.wider_access {
+        lines.push("With --scope task or always:".to_owned());
+        lines.extend(describe::access(wider));
+    }
     lines.extend(describe::usage(grant.usage.as_deref().unwrap_or_default()));
     if let Some(children @ [_, ..]) = grant.children.as_deref() {
         lines.push("Children:".to_owned());
@@ -335,7 +382,7 @@ fn details(grant: &GrantView) -> Vec<String> {
 }
 
 /// An option whose values are spelled as on the wire.
-fn wire_name<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn wire_name<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: DeserializeOwned + Clone + Send + Sync + 'static,
 {

@@ -9,8 +9,9 @@ use url::Url;
 use super::{ClientError, Download, Request, Signer};
 use crate::proof::PrivateKey;
 use crate::protocol::{
-    Decision, FrontEndList, GrantList, GrantQuery, GrantView, IssuedFrontEnd, NewFrontEnd, Reconcile, SettlementState,
-    Threshold, Thresholds, UnknownOutcomes, Verdict,
+    Decision, FrontEndList, GrantList, GrantQuery, GrantView, IssuedFrontEnd, NewFrontEnd, NewRule, Reconcile,
+    RuleChange, RuleList, RuleView, SettlementState, Stopped, Threshold, Thresholds, Timeline, TimelineQuery,
+    UnknownOutcomes, Verdict,
 };
 
 /// A page of 100 modifications of the largest size fits, so that no agent can stop its owner from listing grants.
@@ -31,10 +32,11 @@ impl Owner {
 
     /// One page of the owner's grants, newest first. Its `next` is the `after` of the following page.
     pub async fn grants(&self, query: &GrantQuery) -> Result<GrantList, ClientError> {
-        let GrantQuery { state, parent, after, limit } = query;
+        let GrantQuery { state, parent, roots, after, limit } = query;
         let query = [
             ("state", state.map(|state| state.to_string())),
             ("parent", parent.clone()),
+            ("roots", roots.then(|| "true".to_owned())),
             ("after", after.clone()),
             ("limit", limit.map(|limit| limit.to_string())),
         ];
@@ -103,6 +105,40 @@ impl Owner {
     /// The audit log of the tree that the grant is in, as JSON Lines for [`crate::protocol::audit::Verifier`].
     pub async fn audit(&self, id: &str) -> Result<Download, ClientError> {
         self.request(Method::GET, &["grants", id, "audit"], &[]).timeout(EXPORT_TIMEOUT).download().await
+    }
+
+    /// Part of the audit log of the tree that the grant is in.
+    pub async fn timeline(&self, id: &str, query: &TimelineQuery) -> Result<Timeline, ClientError> {
+        let query = [("after", query.after), ("before", query.before), ("limit", query.limit.map(|n| n as u64))];
+        let query = query.map(|(name, number)| (name, number.map(|number| number.to_string())));
+        self.request(Method::GET, &["grants", id, "timeline"], &query).fetch().await
+    }
+
+    /// Ends all of the owner's grants and requests at once, and suspends their standing rules.
+    pub async fn stop_everything(&self) -> Result<Stopped, ClientError> {
+        self.request(Method::POST, &["stop"], &[]).fetch().await
+    }
+
+    pub async fn rules(&self) -> Result<RuleList, ClientError> {
+        self.request(Method::GET, &["rules"], &[]).fetch().await
+    }
+
+    pub async fn rule(&self, name: &str) -> Result<RuleView, ClientError> {
+        self.request(Method::GET, &["rules", name], &[]).fetch().await
+    }
+
+    pub async fn create_rule(&self, rule: &NewRule) -> Result<RuleView, ClientError> {
+        self.post(&["rules"], rule).fetch().await
+    }
+
+    /// Edits, suspends or resumes a standing rule.
+    pub async fn change_rule(&self, name: &str, change: &RuleChange) -> Result<RuleView, ClientError> {
+        self.request(Method::PATCH, &["rules", name], &[]).json(change).fetch().await
+    }
+
+    /// Removes a standing rule, which ends what it has issued.
+    pub async fn remove_rule(&self, name: &str) -> Result<(), ClientError> {
+        self.request(Method::DELETE, &["rules", name], &[]).send().await?.success().map(drop)
     }
 
     fn post(&self, route: &[&str], content: &impl Serialize) -> Request<'_> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::directory::Epoch;
+use super::directory::{Epoch, RuleItem};
 use super::line::{Line, Path};
 use super::model::{Above, Approval, Node, Offer, Origin, Share, Wanted};
 use super::settings::Settings;
@@ -137,7 +137,8 @@ impl Plan {
                 Place::Beneath { above, offer, epoch: epoch_above, until } => {
                     let validity = offer.as_ref().map(|offer| offer.right.validity()).unwrap_or_default();
                     let right = right.under(validity, &Ceilings::default());
-                    let own_end = ends(&right).or(until.filter(|_| offer.is_some())).unwrap_or(default_end);
+                    let own_end =
+                        ends(&right).or(until.filter(|_| offer.is_some())).or(asker_ends).unwrap_or(default_end);
                     let until = until.iter().copied().chain(source_ends).fold(own_end, Timestamp::min);
                     let shares = offer
                         .iter()
@@ -186,17 +187,23 @@ fn within_held(held: &[(&Node, Right)], right: &Right) -> Option<Place> {
 fn beneath_source(line: &Line, parent: Option<&Line>, right: &Right) -> Result<Place, GnapError> {
     match (&line.grant().origin, parent) {
         (Origin::Child { offers, .. }, Some(parent)) => beneath_assertion(offers, parent, right),
-        (Origin::Root { .. }, _) => {
-            let item = line.rule().and_then(|(_, rule)| rule.items.iter().find(|item| fits(&item.right, right)));
-            Ok(item.map_or(Place::Additional, |item| Place::Beneath {
-                above: Above::Rule(item.fingerprint.clone()),
-                offer: None,
-                epoch: None,
-                until: ends(&item.right),
-            }))
+        (Origin::Root { .. }, _) => Ok(beneath_rule(line, right, |_| true)),
+        // A sub-agent was given less on purpose, so no rule answers for it.
+        (Origin::Ask, Some(asker)) if asker.grant().ancestors.is_empty() => {
+            Ok(beneath_rule(line, right, |item| item.answers_asks))
         }
         _ => Ok(Place::Additional),
     }
+}
+
+fn beneath_rule(line: &Line, right: &Right, applies: fn(&RuleItem) -> bool) -> Place {
+    let mut items = line.rule().into_iter().flat_map(|(_, rule)| &rule.items);
+    items.find(|item| applies(item) && fits(&item.right, right)).map_or(Place::Additional, |item| Place::Beneath {
+        above: Above::Rule(item.fingerprint.clone()),
+        offer: None,
+        epoch: None,
+        until: ends(&item.right),
+    })
 }
 
 fn beneath_assertion(offers: &[Offer], parent: &Line, right: &Right) -> Result<Place, GnapError> {

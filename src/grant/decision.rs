@@ -117,7 +117,8 @@ fn consent(line: &Line, owner: &OwnerRef, pending: &Pending, decision: &Decision
             "no resource server of yours serves `{name}`, so it cannot be approved"
         )));
     }
-    Ok(Consent { wanted, delegation: decision.delegation, epoch })
+    let until = decision.lifetime_seconds.map(|seconds| line.now + time::Duration::seconds(seconds.get().into()));
+    Ok(Consent { wanted, delegation: decision.delegation, epoch, until })
 }
 
 /// Each item that the owner gives goes to the tokens that asked for it, with the limits that they asked for.
@@ -155,6 +156,7 @@ pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) ->
     let was_approved = line.grant().approval.is_some();
     if let Some(consent) = consent {
         Plan::new(line, &consent.wanted)?.apply(line, txn.settings, consent.epoch)?;
+        consent.until.into_iter().for_each(|until| line.end_by(until));
         identity::release(txn, line)?;
     }
     let grant = line.grant_mut();

@@ -14,6 +14,7 @@ use super::txn::{Record, Table};
 use crate::authority::{Ceilings, Right};
 use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::DelegationPolicy;
+pub use crate::protocol::Otherwise;
 
 const MAX_NAME_CHARS: usize = 128;
 
@@ -56,6 +57,8 @@ pub struct Owner {
     pub declared: bool,
     /// Set by [`Directory::revised`].
     pub since: Epoch,
+    /// When the owner last stopped everything. Each tree of an earlier epoch is over.
+    pub stopped_in: Epoch,
 }
 
 /// One owner, and not a later one of the same name.
@@ -134,6 +137,8 @@ pub struct Rule {
     /// If there are any, the client's finish URI must be one of them, to the letter.
     pub finish_uris: Vec<String>,
     pub requests_per_minute: Option<u32>,
+    /// It issues nothing, and its requests wait for the owner. What it has issued stays.
+    pub suspended: bool,
     pub declared: bool,
     /// Set by [`Directory::revised`].
     pub since: Epoch,
@@ -144,24 +149,17 @@ pub struct RuleItem {
     pub right: Right,
     /// Lets a grant see, without comparing rights, that the item above it is unedited.
     pub fingerprint: String,
+    /// The owner once answered an ask with `always`, so a root's ask that fits needs no second answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub answers_asks: bool,
 }
 
 impl From<Right> for RuleItem {
     fn from(right: Right) -> Self {
         let mut fingerprint = digest(serde_json::json!(right).to_string().as_bytes());
         fingerprint.truncate(22);
-        Self { right, fingerprint }
+        Self { right, fingerprint, answers_asks: false }
     }
-}
-
-/// What becomes of a request that does not fit its rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Otherwise {
-    #[default]
-    Ask,
-    Narrow,
-    Deny,
 }
 
 impl std::ops::Deref for Directory {
@@ -181,6 +179,11 @@ impl Directory {
         self.owners.get(&owner.name).is_some_and(|found| found.since == owner.since)
     }
 
+    /// The epoch that a tree needs to outlive this owner's last stop, if there was one.
+    pub fn epoch_after_stop(&self, owner: Option<&OwnerRef>) -> Option<Epoch> {
+        self.owners.get(&owner?.name).map(|owner| owner.stopped_in).filter(|epoch| *epoch > 0)
+    }
+
     /// The rule that names this key, as client or as attestor.
     pub fn rule_for_key(&self, thumbprint: &str) -> Option<(&String, &Rule)> {
         let index = self.rules_by_thumbprint.get_or_init(|| {
@@ -194,6 +197,12 @@ impl Directory {
             self.clients.iter().map(|(id, client)| (client.key.thumbprint().to_owned(), id.clone())).collect()
         });
         self.clients.get(index.get(thumbprint)?)
+    }
+
+    /// The attestor's rule or, if it has none, the client's own.
+    pub fn rule_for_request(&self, client: &PublicKey, attestor: Option<&PublicKey>) -> Option<(&String, &Rule)> {
+        let attested = attestor.and_then(|key| self.rule_for_key(key.thumbprint())).filter(|(_, rule)| rule.attestor);
+        attested.or_else(|| self.rule_for_key(client.thumbprint()).filter(|(_, rule)| !rule.attestor))
     }
 
     /// The resource server that honours this owner's authority of `epoch` over an operation, or over another right.
@@ -216,6 +225,7 @@ impl Directory {
         let epoch = self.epoch + 1;
         for (name, owner) in &mut entries.owners {
             owner.since = self.owners.get(name).map_or(epoch, |old| old.since);
+            owner.stopped_in = owner.stopped_in.max(self.owners.get(name).map_or(0, |old| old.stopped_in));
         }
         for (name, rule) in &mut entries.rules {
             let same = |old: &&Rule| (&old.owner, &old.key, old.attestor) == (&rule.owner, &rule.key, rule.attestor);

@@ -85,20 +85,28 @@ pub fn unknown_parent() -> GnapError {
     refuse("assertion", "its `parent_ref` is not the `delegation_ref` of any grant")
 }
 
-/// Checks an attestation against the attestor keys of the standing rules.
+/// Checks an attestation against the key in its header or, if it has none, the attestors of the standing rules.
+/// A signer that no rule names has shown only that it holds its key.
 pub fn verify_attestation(
     compact: &str,
     directory: &Directory,
     occasion: &Occasion,
 ) -> Result<Verified<AttestationClaims>, GnapError> {
+    #[derive(Deserialize)]
+    struct Introduction {
+        jwk: Option<PublicKey>,
+    }
     let refuse = |why: &dyn std::fmt::Display| refuse("runtime evidence", why);
     let signed = jws::Unverified::parse(compact).map_err(|why| refuse(&why))?;
-    let (payload, signer) = (directory.rules.values())
-        .filter(|rule| rule.attestor && signed.kid().is_none_or(|kid| kid == rule.key.kid()))
-        .find_map(|rule| Some((signed.verify(&rule.key, ATTESTATION_TYPE).ok()?, rule.key.clone())))
-        .ok_or_else(|| {
-            refuse(&format!("it is not a `{ATTESTATION_TYPE}` signed by the attestor of any standing rule"))
-        })?;
+    let (payload, signer) = match signed.header::<Introduction>().map_err(|why| refuse(&why))?.jwk {
+        Some(key) => (signed.verify(&key, ATTESTATION_TYPE).map_err(|why| refuse(&why))?, key),
+        None => (directory.rules.values())
+            .filter(|rule| rule.attestor && signed.kid().is_none_or(|kid| kid == rule.key.kid()))
+            .find_map(|rule| Some((signed.verify(&rule.key, ATTESTATION_TYPE).ok()?, rule.key.clone())))
+            .ok_or_else(|| {
+                refuse(&format!("it is not a `{ATTESTATION_TYPE}` signed by the attestor of any standing rule"))
+            })?,
+    };
     let claims: AttestationClaims = protocol::parse(payload).map_err(|error| refuse(&error.description))?;
     if claims.event != "start" {
         return Err(refuse(&"its `event` must be `start`"));

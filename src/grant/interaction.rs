@@ -194,7 +194,9 @@ fn claim(txn: &mut Txn, line: &mut Line, owner: &OwnerRef, link: &str) -> Result
     if grant.owner.is_some() && open_interaction(line).is_some_and(|interaction| interaction.code_digest.is_none()) {
         return Ok(());
     }
+    let after_stop = line.directory.epoch_after_stop(Some(owner));
     let grant = line.grant_mut();
+    grant.after_stop = grant.after_stop.or(after_stop.filter(|_| grant.owner.is_none()));
     grant.owner = Some(owner.clone());
     if let Some(interaction) = grant.pending.as_mut().and_then(|pending| pending.interaction.as_mut()) {
         interaction.link_digest = Some(digest(link.as_bytes()));

@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::Txn;
-use super::directory::{ResourceServer, Rule};
+use super::directory::{ResourceServer, Rule, RuleItem};
 use super::ids::GrantId;
 use super::line::Path;
 use super::txn::{Lock, Record, Table};
@@ -277,6 +277,23 @@ pub fn usage(txn: &mut Txn, accounts: &[Account], right: &Right, item: usize) ->
         }
     }
     tightest.into_values().collect()
+}
+
+/// What all the tasks of a rule have spent of its ceilings.
+pub fn rule_usage(txn: &mut Txn, name: &str, rule: &Rule) -> Vec<Usage> {
+    let of_item = |(position, item): (usize, &RuleItem)| {
+        let account = Account { holder: Holder::Rule(name), number: 0, ceilings: item.right.ceilings() };
+        usage(txn, &[account], &item.right, position)
+    };
+    rule.items.iter().enumerate().flat_map(of_item).collect()
+}
+
+/// A later rule of this name may be another owner's, and starts from nothing.
+pub fn forget_rule(txn: &mut Txn, name: &str) {
+    let id = Holder::Rule(name).tally_id();
+    if txn.get::<Tally>(&id).is_some() {
+        txn.delete::<Tally>(&id);
+    }
 }
 
 /// Counts a grant request against its rule's own rate, if the rule has one.

@@ -95,6 +95,12 @@ impl Line {
         self.relink();
     }
 
+    /// Ends all that the grant holds by then at the latest.
+    pub fn end_by(&mut self, until: Timestamp) {
+        let nodes = self.grant_mut().approval.iter_mut().flat_map(|approval| &mut approval.nodes);
+        nodes.for_each(|node| node.until = node.until.min(until));
+    }
+
     /// From the root down to the grant itself.
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
         self.levels().map(|level| &*level.grant)
@@ -157,6 +163,10 @@ impl Line {
         }
         if self.grant().owner.as_ref().is_some_and(|owner| !self.directory.has_owner(owner)) {
             return revoked("its owner was removed");
+        }
+        if own.is_none() && self.root_grant().after_stop < self.directory.epoch_after_stop(self.grant().owner.as_ref())
+        {
+            return revoked("its owner stopped everything");
         }
         match self.ancestors.iter().find_map(|level| level.ending(self.now)) {
             Some(Ending { state: GrantState::Expired, .. }) => {
@@ -293,7 +303,7 @@ impl Level {
             .map(|(_, link)| link.is_some());
         let reason = match self.grant.kind() {
             GrantKind::Child if !linked.all(|linked| linked) => "its parent no longer holds what it delegated",
-            GrantKind::Root if !linked.any(|linked| linked) => "its standing rule no longer allows it",
+            GrantKind::Root | GrantKind::Ask if !linked.any(|linked| linked) => "its standing rule no longer allows it",
             _ => return None,
         };
         Some(Ending { state: GrantState::Revoked, reason })

@@ -34,5 +34,6 @@ pub mod token_form;
 pub mod tokens;
 pub mod txn;
 pub mod view;
+pub mod widening;
 
 pub use txn::Txn;

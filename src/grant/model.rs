@@ -10,7 +10,7 @@ use super::rebinding::Rebound;
 use super::token_form::Form;
 use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::{Ceilings, Right};
-use crate::proof::BoundKey;
+use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, Finish, GrantKind, GrantState, OneOrMany, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,6 +28,12 @@ pub struct Grant {
     /// The session that an attestor vouched for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_ref: Option<String>,
+    /// Of a root whose attestor had no rule. A rule that is made for the task names this key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attestor: Option<PublicKey>,
+    /// Of a root: the last time that its owner had stopped everything when it became theirs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_stop: Option<Epoch>,
     /// Missing until somebody signs in through the link or code of an unknown key's request.
     pub owner: Option<OwnerRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -271,6 +277,9 @@ pub struct Consent {
     pub wanted: Wanted,
     pub delegation: Option<DelegationPolicy>,
     pub epoch: Epoch,
+    /// The latest end that the owner allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
 }
 
 /// How a request ended while the client was away.

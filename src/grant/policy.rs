@@ -29,7 +29,11 @@ pub fn rule_on(line: &Line, wanted: &Wanted) -> Result<Ruling, GnapError> {
             DelegationMode::Manual => Ok(Ruling::AskOwner),
             DelegationMode::None => Err(GnapError::request_denied("the owner allows no delegation in this task")),
         },
-        (GrantKind::Root, Some((name, rule))) => under_rule(line, wanted, plan, name, rule),
+        (GrantKind::Root, Some((name, rule))) => under_rule(line, wanted, plan, name, rule)
+            .map(|ruling| if rule.suspended { Ruling::AskOwner } else { ruling }),
+        (GrantKind::Ask, Some((name, rule))) if !rule.suspended && plan.additional().next().is_none() => {
+            Ok(Ruling::Issue { plan, actor: format!("rule:{name}") })
+        }
         _ => Ok(Ruling::AskOwner),
     }
 }

@@ -167,6 +167,8 @@ fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Orig
         key: request.proof.key().clone(),
         display: txn.directory().registered_display(request.proof.key()).unwrap_or(&request.display).clone(),
         runtime_ref: request.attestation.as_ref().map(|attestation| attestation.claims.runtime_ref.clone()),
+        attestor: None,
+        after_stop: None,
         owner,
         created_at: txn.now,
         revision: 0,
@@ -183,16 +185,19 @@ fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Orig
 
 fn new_root(txn: &mut Txn, request: &NewGrant) -> Result<Line, GnapError> {
     let directory = txn.directory();
-    let rule = match &request.attestation {
-        Some(attestation) => {
-            attestation.spend(txn, None)?;
-            directory.rule_for_key(attestation.signer.thumbprint()).filter(|(_, rule)| rule.attestor)
-        }
-        None => directory.rule_for_key(request.proof.key().thumbprint()).filter(|(_, rule)| !rule.attestor),
-    };
+    request.attestation.iter().try_for_each(|attestation| attestation.spend(txn, None))?;
+    let signer = request.attestation.as_ref().map(|attestation| &attestation.signer);
+    let rule = directory.rule_for_request(request.proof.key().key(), signer);
     let owner = rule.and_then(|(_, rule)| directory.owner_named(&rule.owner));
-    let rule = rule.map(|(name, rule)| RuleRef { name: name.clone(), since: rule.since });
-    let grant = blank(txn, request, None, Origin::Root { rule, delegation: None }, owner);
+    let reference = rule.map(|(name, rule)| RuleRef { name: name.clone(), since: rule.since });
+    let mut grant = blank(txn, request, None, Origin::Root { rule: reference, delegation: None }, owner);
+    grant.after_stop = directory.epoch_after_stop(grant.owner.as_ref());
+    match rule {
+        None => grant.attestor = signer.cloned(),
+        // The word of an attestor that nobody knows adds nothing to a key that has a rule of its own.
+        Some((_, rule)) if !rule.attestor => grant.runtime_ref = None,
+        Some(_) => {}
+    }
     txn.put(&grant.id, Tally::default());
     Ok(Line::root(directory, txn.now, Arc::new(grant)))
 }
@@ -249,7 +254,8 @@ fn admit_child(txn: &mut Txn, parent: &Line, request: &NewGrant) -> Result<(), G
         return Err(GnapError::request_denied("a child needs a key of its own, not one of its ancestors'"));
     }
     if parent.root_grant().runtime_ref.is_some() {
-        let by_attestor = |evidence: &&Verified<_>| parent.rule().is_some_and(|(_, rule)| rule.key == evidence.signer);
+        let attestor = parent.root_grant().attestor.as_ref().or(parent.rule().map(|(_, rule)| &rule.key));
+        let by_attestor = |evidence: &&Verified<_>| attestor == Some(&evidence.signer);
         let attestation = request.attestation.as_ref().filter(by_attestor).ok_or_else(|| {
             GnapError::request_denied("every grant in this task needs `runtime_evidence` by its rule's attestor")
         })?;

@@ -13,8 +13,9 @@ impl Directory {
         attestor: Option<&PublicKey>,
         now: Timestamp,
     ) -> Result<Vec<Right>, GnapError> {
-        let rule = self.rule_for_key(attestor.unwrap_or(client).thumbprint());
-        let access: Vec<Right> = (rule.iter().filter(|(_, rule)| rule.attestor == attestor.is_some()))
+        let rule = self.rule_for_request(client, attestor);
+        let access: Vec<Right> = rule
+            .iter()
             .flat_map(|(_, rule)| &rule.items)
             .map(|item| item.right.clone())
             .filter(|right| right.validity().not_after.is_none_or(|end| now < Timestamp::from(end)))

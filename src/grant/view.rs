@@ -1,8 +1,10 @@
 //! A grant as its owner sees it.
 
 use super::Txn;
+use super::allowance::Place;
 use super::ledger;
 use super::line::Line;
+use super::model::Above;
 use crate::authority::Right;
 use crate::protocol::{ClientView, GrantState, GrantView, Usage};
 
@@ -40,6 +42,7 @@ pub fn summary(line: &Line) -> GrantView {
         },
         access,
         approved_access,
+        wider_access: None,
         parent: grant.ancestors.last().map(ToString::to_string),
         root: grant.id.root().to_owned(),
         rule: line.rule().map(|(name, _)| name.to_owned()),
@@ -56,4 +59,21 @@ pub fn usage(txn: &mut Txn, line: &Line) -> Vec<Usage> {
     let paths = line.held();
     let of_item = |(item, path)| ledger::usage(txn, &ledger::accounts(path, None), &path.node().right, item);
     paths.iter().enumerate().flat_map(of_item).collect()
+}
+
+/// A requested item with the limits that it would inherit in its place.
+pub fn with_inherited(line: &Line, right: &Right, place: &Place) -> Right {
+    let above: Vec<Right> = match place {
+        Place::Held { node, .. } => line.path_of(node.reference()).iter().map(|path| path.issued()).collect(),
+        Place::Beneath { above: Above::Parent(node), offer, .. } => {
+            let parent = line.parent().and_then(|parent| Some(parent.path_of(*node)?.issued()));
+            offer.iter().map(|offer| offer.right.clone()).chain(parent).collect()
+        }
+        Place::Beneath { above: Above::Rule(fingerprint), .. } => {
+            let mut items = line.rule().into_iter().flat_map(|(_, rule)| &rule.items);
+            items.find(|item| item.fingerprint == *fingerprint).iter().map(|item| item.right.clone()).collect()
+        }
+        _ => Vec::new(),
+    };
+    above.iter().fold(right.clone(), |right, above| right.under(above.validity(), above.ceilings()))
 }

@@ -108,7 +108,7 @@ impl<'a> Unverified<'a> {
     }
 
     /// Further members of the header.
-    pub(super) fn header<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
+    pub(crate) fn header<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
         serde_json::from_slice(&self.header_json).map_err(|_| JwsError::MalformedHeader)
     }
 

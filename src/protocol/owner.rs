@@ -2,11 +2,12 @@
 //!
 //! | Route | Body | Answer |
 //! |---|---|---|
-//! | `GET grants?state=&parent=&after=&limit=` | | [`GrantList`], newest first |
+//! | `GET grants?state=&parent=&roots=&after=&limit=` | | [`GrantList`], newest first |
 //! | `GET grants/{id}` | | [`GrantView`], with usage and children |
 //! | `POST grants/{id}/decision` | [`Decision`] | [`GrantView`] |
 //! | `DELETE grants/{id}` | | 204 |
 //! | `GET grants/{id}/audit` | | the tree's log as JSON Lines: see [`super::audit`] |
+//! | `GET grants/{id}/timeline?after=&before=&limit=` | | [`Timeline`] |
 //! | `GET reservations?after=` | | [`UnknownOutcomes`] |
 //! | `POST reservations/{id}` | [`Reconcile`] | [`super::SettlementState`] |
 
@@ -53,6 +54,9 @@ pub struct GrantQuery {
     /// Only the children and asks of this grant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
+    /// Only the grants at the top of a tree.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub roots: bool,
     /// The `next` of the page before.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
@@ -81,6 +85,9 @@ pub struct GrantView {
     /// While a modification is pending: what the grant holds meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_access: Option<Vec<Right>>,
+    /// On a single pending ask: what a [`Scope`] other than `once` approves, unless the decision has `access`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wider_access: Option<Vec<Right>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     pub root: String,
@@ -133,11 +140,38 @@ pub struct Decision {
     /// The answer to the grant's `challenge`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub challenge_response: Option<String>,
+    /// The whole grant ends after this long, if it would last longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lifetime_seconds: Option<std::num::NonZeroU32>,
+    /// For an ask.
+    #[serde(default)]
+    pub scope: Scope,
+}
+
+/// How far the approval of an ask reaches.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    /// What was asked for.
+    #[default]
+    Once,
+    /// The same operation in the same folder or repository, for the rest of the task.
+    Task,
+    /// That too, and in later tasks by a standing rule.
+    Always,
 }
 
 impl Decision {
     pub fn new(decision: Verdict, revision: u64) -> Self {
-        Self { decision, revision, access: None, delegation: None, challenge_response: None }
+        Self {
+            decision,
+            revision,
+            access: None,
+            delegation: None,
+            challenge_response: None,
+            lifetime_seconds: None,
+            scope: Scope::Once,
+        }
     }
 }
 
@@ -168,4 +202,24 @@ pub struct ReservationView {
     pub preview: String,
     /// RFC 3339.
     pub reserved_at: String,
+}
+
+/// With neither `after` nor `before`, the latest entries.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TimelineQuery {
+    /// The entries that follow this `seq`.
+    pub after: Option<u64>,
+    /// The entries that lead up to this `seq`.
+    pub before: Option<u64>,
+    /// 100 by default, and 2,000 at most.
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timeline {
+    /// Oldest first.
+    pub entries: Vec<super::audit::Entry>,
+    /// The `seq` of the tree's latest entry.
+    pub length: u64,
 }

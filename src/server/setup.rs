@@ -182,6 +182,7 @@ fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError>
         finish_uris: rule.finish_uris.clone(),
         requests_per_minute: rule.requests_per_minute.map(NonZeroU32::get),
         declared: true,
+        suspended: false,
         since: 0,
     })
 }

@@ -75,7 +75,12 @@ impl Service {
         let mut attestation = None;
         if let Some(evidence) = &request.runtime_evidence {
             let directory = self.directory().await?;
-            attestation = Some(verify_attestation(&evidence.attestation, &directory, &occasion)?);
+            let verified = verify_attestation(&evidence.attestation, &directory, &occasion)?;
+            let has_rule = directory.rule_for_request(key.key(), Some(&verified.signer)).is_some();
+            if !has_rule && matches!(standing, Standing::Root) {
+                self.admit_stranger(signed, peer)?;
+            }
+            attestation = Some(verified);
         } else if matches!(standing, Standing::Root) {
             let is_known = |directory: &crate::grant::directory::Directory| {
                 directory.rule_for_key(key.thumbprint()).is_some()

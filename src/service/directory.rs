@@ -28,7 +28,8 @@ pub fn revise(
     crate::grant::sets::expand_rules(txn, &mut entries);
     let Some(new) = old.revised(entries).map_err(GnapError::invalid_request)?.map(Arc::new) else { return Ok(old) };
     let owner_left = old.owners.keys().any(|name| !new.owners.contains_key(name));
-    if owner_left || old.rules.iter().any(|(name, rule)| new.rules.get(name) != Some(rule)) {
+    let owner_stopped = new.owners.values().any(|owner| owner.stopped_in == new.epoch);
+    if owner_left || owner_stopped || old.rules.iter().any(|(name, rule)| new.rules.get(name) != Some(rule)) {
         txn.get::<ReviewDue>("");
         txn.put("", ReviewDue(new.epoch));
     }
@@ -64,8 +65,12 @@ impl Service {
             entries.owners.extend(owners);
             entries.resource_servers.retain(|_, server| !server.declared);
             entries.resource_servers.extend(declared.resource_servers.clone());
+            let mut rules = declared.rules.clone();
+            for (name, rule) in &mut rules {
+                rule.suspended = entries.rules.get(name).is_some_and(|old| old.suspended && old.owner == rule.owner);
+            }
             entries.rules.retain(|_, rule| !rule.declared && entries.owners.contains_key(&rule.owner));
-            entries.rules.extend(declared.rules.clone());
+            entries.rules.extend(rules);
             entries.clients = declared.clients.clone();
             Ok(())
         };

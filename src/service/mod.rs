@@ -1,6 +1,7 @@
 //! One function for each use case. Pages and APIs all call these.
 
 pub mod accounts;
+pub mod activity;
 mod claimant;
 pub mod client;
 mod derivation;
@@ -13,6 +14,7 @@ mod management;
 pub mod owner;
 mod push;
 pub mod resource;
+pub mod rules;
 mod sets;
 pub mod signing;
 mod throttle;

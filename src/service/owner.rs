@@ -1,11 +1,9 @@
 //! What an owner does with grants: list, look, decide, revoke, reconcile, and export their log.
 
-use std::collections::HashMap;
-
 use url::Url;
 
 use super::Service;
-use super::resource::Catalog;
+use super::rules;
 use crate::authority::Right;
 use crate::grant::allowance::{Place, Plan};
 use crate::grant::decision::{self, load_own, no_such_grant};
@@ -15,12 +13,12 @@ use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::marks::spend_proof;
 use crate::grant::reservation::Reservation;
-use crate::grant::{Txn, challenge, interaction, ledger, settlement, view};
+use crate::grant::{Txn, challenge, interaction, ledger, settlement, view, widening};
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{
-    Decision, ErrorCode, GnapError, GrantList, GrantQuery, GrantView, OperationInfo, Reconcile, ReservationView,
-    SettlementState, UnknownOutcomes, Verdict,
+    Decision, ErrorCode, GnapError, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile,
+    ReservationView, Scope, SettlementState, UnknownOutcomes, Verdict,
 };
 use crate::store::GrantFilter;
 
@@ -48,15 +46,10 @@ pub struct Review {
     pub view: GrantView,
     /// For each item of `view.access`: the grant already holds it, or something wider.
     pub already_held: Vec<bool>,
-    /// By the name of an operation or another right. A name that no server of the owner serves is missing.
-    pub served: HashMap<String, Served>,
+    /// Each item of `view.access` with the limits that it would inherit.
+    pub effective: Vec<Right>,
     /// For `templates/disclosure.html`, which every page with an approve button includes.
     pub disclosure: Disclosure,
-}
-
-pub struct Served {
-    pub resource_server: String,
-    pub info: Option<OperationInfo>,
 }
 
 /// A tree's log up to one checkpoint, to be read a page at a time.
@@ -67,7 +60,7 @@ pub struct AuditExport {
     checkpoint: Option<String>,
 }
 
-fn parse_id(id: &str) -> Result<GrantId, GnapError> {
+pub(super) fn parse_id(id: &str) -> Result<GrantId, GnapError> {
     GrantId::parse(id).ok_or_else(no_such_grant)
 }
 
@@ -109,8 +102,12 @@ impl Service {
             .await
     }
 
-    /// A page may be short while housekeeping catches up with grants that have just ended.
-    pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, GnapError> {
+    /// With the `next` of the page.
+    pub(super) async fn page_of_ids(
+        &self,
+        acting: &ActingOwner,
+        query: &GrantQuery,
+    ) -> Result<(Vec<GrantId>, Option<String>), GnapError> {
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
         let cursor = |after: &String| {
             GrantId::parse(after).ok_or_else(|| GnapError::invalid_request("`after` takes the `next` of a page"))
@@ -120,9 +117,17 @@ impl Service {
             state: query.state,
             parent: query.parent.as_deref().map(parse_id).transpose()?,
             before: query.after.as_ref().map(cursor).transpose()?,
+            is_root: query.roots.then_some(true),
         };
         let mut ids = self.store.grant_ids(&filter, limit + 1).await?;
         let more = ids.drain(limit.min(ids.len())..).count() > 0;
+        let next = ids.last().filter(|_| more).map(GrantId::to_string);
+        Ok((ids, next))
+    }
+
+    /// A page may be short while housekeeping catches up with grants that have just ended.
+    pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, GnapError> {
+        let (ids, next) = self.page_of_ids(acting, query).await?;
         let matching = |txn: &mut Txn| {
             let lines = ids.iter().filter_map(|id| Line::load(txn, id));
             Ok::<Vec<_>, GnapError>(
@@ -130,16 +135,19 @@ impl Service {
             )
         };
         let grants = self.store.read(matching).await?.iter().map(view::summary).collect();
-        Ok(GrantList { grants, next: ids.last().filter(|_| more).map(GrantId::to_string) })
+        Ok(GrantList { grants, next })
     }
 
     pub async fn review(&self, acting: &ActingOwner, id: &str) -> Result<Review, GnapError> {
         let grant = parse_id(id)?;
-        let mut review =
-            self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|line| review(txn, line, acting))).await?;
+        self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|line| review(txn, line, acting))).await
+    }
+
+    /// With its usage and its newest children.
+    pub async fn grant_view(&self, acting: &ActingOwner, id: &str) -> Result<GrantView, GnapError> {
+        let view = self.review(acting, id).await?.view;
         let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
-        review.view.children = Some(self.grants(acting, &children).await?.grants);
-        Ok(review)
+        Ok(GrantView { children: Some(self.grants(acting, &children).await?.grants), ..view })
     }
 
     /// Whether an interaction link still leads to a request. Anybody may ask.
@@ -180,7 +188,12 @@ impl Service {
         let decide = move |txn: &mut Txn, owner: &OwnerRef| {
             let line = load_own(txn, owner, &grant)?;
             let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &line);
-            Ok((decision::decide(txn, owner, &grant, &decision, link.as_deref())?, overruled))
+            let decision = rules::with_scope(&line, &decision)?;
+            let callback = decision::decide(txn, owner, &grant, &decision, link.as_deref())?;
+            if let Some(access) = decision.access.filter(|_| decision.scope == Scope::Always && !overruled) {
+                rules::remember(txn, owner, &grant, &access)?;
+            }
+            Ok((callback, overruled))
         };
         let (callback, overruled) = self.write_as_owner(acting, decide).await?;
         self.announce_change(&id);
@@ -269,28 +282,17 @@ impl Service {
 fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
     let mut view = view::summary(&line);
     view.usage = Some(view::usage(txn, &line));
-    if view.state == crate::protocol::GrantState::Pending {
+    if view.state == GrantState::Pending {
         view.challenge = challenge::posed(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
     }
-    let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
-    let is_held = |right: &Right| {
-        plan.iter()
-            .flat_map(|plan| &plan.items)
-            .any(|(item, place)| matches!(place, Place::Held { .. }) && item == right)
-    };
-    let mut served = HashMap::new();
-    for right in &view.access {
-        for name in right.action_names() {
-            if let Some(id) = line.directory.server_of(acting.name(), line.directory.epoch, name, right.is_operation())
-            {
-                let info = txn
-                    .peek::<Catalog>(id)
-                    .and_then(|catalog| catalog.0.get(name).cloned())
-                    .filter(|_| right.is_operation());
-                served.insert(name.to_owned(), Served { resource_server: id.clone(), info });
-            }
-        }
+    if view.kind == GrantKind::Ask && view.state == GrantState::Pending {
+        view.wider_access = widening::suggested(&view.access).ok();
     }
-    let disclosure = Disclosure::of(txn, &line);
-    Review { disclosure, already_held: view.access.iter().map(is_held).collect(), served, view, line }
+    let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
+    let placed = |right: &Right| match plan.iter().flat_map(|plan| &plan.items).find(|(item, _)| item == right) {
+        Some((_, place)) => (view::with_inherited(&line, right, place), matches!(place, Place::Held { .. })),
+        None => (right.clone(), false),
+    };
+    let (effective, already_held) = view.access.iter().map(placed).unzip();
+    Review { disclosure: Disclosure::of(txn, &line), effective, already_held, view, line }
 }

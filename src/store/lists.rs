@@ -15,6 +15,46 @@ pub struct GrantFilter {
     pub parent: Option<GrantId>,
     /// Only those older than this one.
     pub before: Option<GrantId>,
+    pub is_root: Option<bool>,
+}
+
+impl GrantFilter {
+    /// Filters that together match the same grants, each of them one range of an index.
+    fn ranges(&self) -> Vec<Self> {
+        use GrantState::{Approved, Cancelled, Denied, Expired, Pending, Revoked};
+        match (self.state, self.is_root) {
+            _ if self.owner.is_none() || self.parent.is_some() => vec![self.clone()],
+            (Some(_), None) => [true, false].map(|is_root| Self { is_root: Some(is_root), ..self.clone() }).into(),
+            (None, Some(_)) => [Pending, Approved, Denied, Revoked, Cancelled, Expired]
+                .map(|state| Self { state: Some(state), ..self.clone() })
+                .into(),
+            _ => vec![self.clone()],
+        }
+    }
+
+    fn conditions(&self, values: &mut Vec<Value>) -> String {
+        // A parent's index is the narrower one, so the other columns are then compared in a form that uses none.
+        let (owner, state) =
+            if self.parent.is_some() { ("owner || '' =", "state || '' =") } else { ("owner =", "state =") };
+        let comparisons = [
+            (owner, self.owner.clone()),
+            (state, self.state.map(|state| state.to_string())),
+            ("parent =", self.parent.as_ref().map(GrantId::to_string)),
+            ("id <", self.before.as_ref().map(GrantId::to_string)),
+        ];
+        let mut sql = String::from(match self.is_root {
+            Some(true) => " AND parent IS NULL",
+            Some(false) => " AND parent IS NOT NULL",
+            None => "",
+        });
+        for (comparison, value) in comparisons {
+            if let Some(value) = value {
+                values.push(value.into());
+                sql += &format!(" AND {comparison} ${}", values.len());
+            }
+        }
+        sql
+    }
 }
 
 fn count(number: usize) -> Value {
@@ -29,24 +69,40 @@ impl Store {
 
     /// Newest first.
     pub async fn grant_ids(&self, filter: &GrantFilter, limit: usize) -> Result<Vec<GrantId>, StoreError> {
-        // A parent's index is the narrower one, so the other columns are then compared in a form that uses none.
-        let (owner, state) =
-            if filter.parent.is_some() { ("owner || '' =", "state || '' =") } else { ("owner =", "state =") };
-        let conditions = [
-            (owner, filter.owner.clone()),
-            (state, filter.state.map(|state| state.to_string())),
-            ("parent =", filter.parent.as_ref().map(GrantId::to_string)),
-            ("id <", filter.before.as_ref().map(GrantId::to_string)),
-        ];
-        let mut statement = Statement::new("SELECT id FROM grants WHERE TRUE", [count(limit)]);
-        for (comparison, value) in conditions {
-            if let Some(value) = value {
-                statement.values.push(value.into());
-                statement.sql += &format!(" AND {comparison} ${}", statement.values.len());
+        let mut ids = self.grant_ids_of_each(&filter.ranges(), limit).await?.concat();
+        ids.sort_unstable_by(|a, b| b[..].cmp(&a[..]));
+        ids.truncate(limit);
+        Ok(ids)
+    }
+
+    /// The newest of each filter, in one statement.
+    pub async fn grant_ids_of_each(
+        &self,
+        filters: &[GrantFilter],
+        limit: usize,
+    ) -> Result<Vec<Vec<GrantId>>, StoreError> {
+        let mut found = vec![Vec::new(); filters.len()];
+        if filters.is_empty() {
+            return Ok(found);
+        }
+        let mut values = vec![count(limit)];
+        let select = |(number, filter): (usize, &GrantFilter)| {
+            let conditions = filter.conditions(&mut values);
+            format!(
+                "SELECT CAST({number} AS BIGINT), id FROM \
+                 (SELECT id FROM grants WHERE TRUE{conditions} ORDER BY id DESC LIMIT $1) AS newest"
+            )
+        };
+        let sql = filters.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
+        let mut rows: Vec<(i64, String)> =
+            self.shared.database.connect().await?.fetch(Statement::new(sql, values)).await?;
+        rows.sort_unstable_by(|a, b| b.cmp(a));
+        for (number, id) in rows {
+            if let Some(ids) = found.get_mut(number as usize) {
+                ids.extend(GrantId::parse(&id));
             }
         }
-        statement.sql += " ORDER BY id DESC LIMIT $1";
-        Ok(self.column(statement).await?.iter().filter_map(|id| GrantId::parse(id)).collect())
+        Ok(found)
     }
 
     /// The ids, in order, of the records of one kind that are listed under an owner.

@@ -23,6 +23,10 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/grants/{id}", get(show).delete(revoke))
         .route("/grants/{id}/decision", post(decide))
         .route("/grants/{id}/audit", get(audit))
+        .route("/grants/{id}/timeline", get(timeline))
+        .route("/stop", post(stop_everything))
+        .route("/rules", get(list_rules).post(create_rule))
+        .route("/rules/{name}", get(show_rule).patch(change_rule).delete(remove_rule))
         .route("/reservations", get(unknown_outcomes))
         .route("/reservations/{id}", post(reconcile))
         .route("/threshold", get(thresholds).put(set_threshold))
@@ -61,12 +65,12 @@ async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError
 }
 
 async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
-    Ok(json(&service.review(&call.acting, &id).await?.view))
+    Ok(json(&service.grant_view(&call.acting, &id).await?))
 }
 
 async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
     service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
-    Ok(json(&service.review(&call.acting, &id).await?.view))
+    Ok(json(&service.grant_view(&call.acting, &id).await?))
 }
 
 async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
@@ -75,7 +79,15 @@ async fn revoke(State(service): App, Segments(id): Segments<String>, call: Owner
 }
 
 async fn audit(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
-    let export = service.export_audit(&call.acting, &id).await?;
+    Ok(audit_download(service, &call.acting, &id).await?)
+}
+
+pub(super) async fn audit_download(
+    service: Arc<Service>,
+    acting: &ActingOwner,
+    id: &str,
+) -> Result<Response, GnapError> {
+    let export = service.export_audit(acting, id).await?;
     let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
         Ok::<_, GnapError>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
     });
@@ -117,5 +129,46 @@ async fn revoke_front_end(
     call: OwnerCall,
 ) -> Result<Response, ApiError> {
     service.revoke_front_end(&call.acting, id).await?;
+    Ok(no_content())
+}
+
+async fn timeline(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.timeline(&call.acting, &id, &call.query()?).await?))
+}
+
+async fn stop_everything(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.stop_everything(&call.acting).await?))
+}
+
+async fn list_rules(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.rules(&call.acting).await?))
+}
+
+async fn create_rule(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.create_rule(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn show_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    Ok(json(&service.rule(&call.acting, &name).await?))
+}
+
+async fn change_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    Ok(json(&service.change_rule(&call.acting, &name, protocol::parse(&call.body)?).await?))
+}
+
+async fn remove_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    service.remove_rule(&call.acting, &name).await?;
     Ok(no_content())
 }

@@ -24,8 +24,8 @@ use crate::service::accounts::{SESSION_LIFETIME, SignedIn};
 use crate::service::owner::ActingOwner;
 
 /// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
-const CONTENT_SECURITY_POLICY: &str =
-    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; base-uri 'none'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+     base-uri 'none'; frame-ancestors 'none'";
 
 pub fn routes() -> Router<Arc<Service>> {
     let asset = |media_type: &'static str, content: &'static str| {

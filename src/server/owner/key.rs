@@ -1,4 +1,4 @@
-//! An owner's first page, and the page for the key that signs their API calls.
+//! The page for the key that signs an owner's API calls.
 
 use std::sync::Arc;
 
@@ -9,35 +9,13 @@ use axum::routing::get;
 use serde::Deserialize;
 
 use super::browser::{Frame, Page, Submitted, Visit};
-use super::wording::Row;
 use crate::authority::json;
 use crate::proof::PublicKey;
-use crate::protocol::{GnapError, GrantQuery, GrantState};
+use crate::protocol::GnapError;
 use crate::service::Service;
 
 pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
-        .route("/", get(async |visit: Visit| visit.redirect("/owner")))
-        .route("/owner", get(inbox))
-        .route("/owner/key", get(show_key).post(set_key))
-}
-
-#[derive(Template)]
-#[template(path = "inbox.html")]
-struct InboxPage {
-    frame: Frame,
-    waiting: Vec<Row>,
-    active: Vec<Row>,
-}
-
-async fn rows(visit: &Visit, state: GrantState) -> Result<Vec<Row>, axum::response::Response> {
-    let list = visit.service.grants(visit.owner()?, &GrantQuery { state: Some(state), ..GrantQuery::default() }).await;
-    Ok(list.map_err(|error| visit.failure(&error))?.grants.iter().map(Row::from).collect())
-}
-
-async fn inbox(visit: Visit) -> Page {
-    let (waiting, active) = (rows(&visit, GrantState::Pending).await?, rows(&visit, GrantState::Approved).await?);
-    Ok(visit.render(StatusCode::OK, &InboxPage { frame: visit.frame(), waiting, active }))
+    Router::new().route("/owner/key", get(show_key).post(set_key))
 }
 
 #[derive(Template)]

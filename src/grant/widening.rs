@@ -1,0 +1,124 @@
+//! What an ask becomes when its owner allows it more than once: the same place, with any content.
+//!
+//! The server knows nothing of an argument but its name and value, so these are suggestions, which an owner is shown.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::authority::Right;
+use crate::protocol::GnapError;
+
+/// In an argument's name, these say where a call acts.
+const PLACE_WORDS: &str = "repo repository project bucket container database db table collection channel calendar \
+                           workspace board folder directory dir";
+/// These say with whom, for how much or by what means. Freeing one could turn the call into another kind of act.
+const GUARDED_WORDS: &str = "owner org organization organisation account user username assignee assignees role \
+                             permission permissions scope recipient recipients to cc bcc email phone address from \
+                             source destination target host domain url uri endpoint amount price total cost quantity \
+                             currency command cmd args script code sql query method action branch ref base head force \
+                             recursive visibility private public path paths file filename";
+
+/// How far one argument reaches beyond the value that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reach {
+    Same,
+    Folder,
+    Any,
+}
+
+/// An argument that the ask holds to one value.
+pub struct Pinned {
+    /// Among the arguments of its operation.
+    pub position: usize,
+    pub name: String,
+    /// Those of the absolute path, or list of them, that it holds.
+    pub folders: Vec<String>,
+    is_list: bool,
+    /// It names a repository or the like.
+    pub is_place: bool,
+    pub suggested: Reach,
+}
+
+/// Whether one of these words is part of a name in `snake_case`, `kebab-case` or `camelCase`.
+pub fn name_has(name: &str, words: &str) -> bool {
+    let mut spaced = String::new();
+    for (previous, letter) in " ".chars().chain(name.chars()).zip(name.chars()) {
+        spaced.extend((letter.is_uppercase() && previous.is_lowercase()).then_some(' '));
+        spaced.push(letter.to_ascii_lowercase());
+    }
+    spaced.split(|letter: char| !letter.is_alphanumeric()).any(|part| words.split_whitespace().any(|word| word == part))
+}
+
+/// A last segment with no extension may itself be a folder, so it is not left for its parent. Nor is the root offered.
+fn folder_of(value: &Value) -> Option<String> {
+    let path = value.as_str().filter(|path| path.starts_with('/') && !path.contains(char::is_control))?;
+    let (parent, last) = path.trim_end_matches('/').rsplit_once('/')?;
+    let is_file = last.trim_start_matches('.').contains('.');
+    let folder = if is_file { parent } else { path.trim_end_matches('/') };
+    let is_plain = !folder.is_empty() && path.split('/').all(|segment| ![".", ".."].contains(&segment));
+    is_plain.then(|| folder.to_owned())
+}
+
+fn is_address(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            !text.contains(char::is_whitespace) && (text.contains("://") || text.contains('@') || text.starts_with('/'))
+        }
+        Value::Array(elements) => elements.iter().any(is_address),
+        _ => false,
+    }
+}
+
+/// Of an item with one operation. Content is freed only where a folder or a place still holds the call.
+pub fn pinned_arguments(action: &Right) -> Vec<Pinned> {
+    const CONTENT_WORDS: &str = "content contents text body message comment title description";
+    let pin = |(position, (name, constraint)): (usize, (String, Value))| {
+        let value = constraint.get("exact")?;
+        let paths = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let folders = paths.iter().map(folder_of).collect::<Option<Vec<_>>>();
+        let mut folders = folders.filter(|_| !name_has(&name, CONTENT_WORDS)).unwrap_or_default();
+        folders.sort();
+        folders.dedup();
+        let is_place = name_has(&name, PLACE_WORDS);
+        let suggested = match folders.is_empty() {
+            false => Reach::Folder,
+            true if is_place || name_has(&name, GUARDED_WORDS) || is_address(value) => Reach::Same,
+            true => Reach::Any,
+        };
+        Some(Pinned { position, name, folders, is_list: value.is_array(), is_place, suggested })
+    };
+    let mut pinned: Vec<_> = action.written_arguments().into_iter().enumerate().filter_map(pin).collect();
+    if !pinned.iter().any(|argument| argument.is_place || argument.suggested == Reach::Folder) {
+        pinned.iter_mut().for_each(|argument| argument.suggested = Reach::Same);
+    }
+    pinned
+}
+
+/// `choose` gets the number of the action, counted through all of `access`.
+pub fn widen(access: &[Right], choose: impl Fn(usize, &Pinned) -> Reach) -> Result<Vec<Right>, GnapError> {
+    let mut numbers = 0..;
+    let widen_item = |right: &Right| {
+        let actions: Vec<_> = right.actions().iter().map(pinned_arguments).zip(&mut numbers).collect();
+        let mut constraints = Vec::new();
+        for (operation, (arguments, number)) in right.operations().zip(&actions) {
+            for argument in arguments {
+                let within = json!({"path_in": argument.folders});
+                let constraint = match choose(*number, argument) {
+                    Reach::Same => continue,
+                    Reach::Folder if argument.is_list => json!({"each": within}),
+                    Reach::Folder => within,
+                    Reach::Any => json!({"wildcard": true}),
+                };
+                constraints.push((operation, argument.name.as_str(), constraint));
+            }
+        }
+        right.repeatable()?.with_constraints(constraints)
+    };
+    let widened = access.iter().map(widen_item).collect::<Result<_, _>>();
+    widened.map_err(|error| GnapError::invalid_request(format!("the ask cannot be widened in this way: {error}")))
+}
+
+pub fn suggested(access: &[Right]) -> Result<Vec<Right>, GnapError> {
+    widen(access, |_, argument| argument.suggested)
+}

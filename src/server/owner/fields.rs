@@ -1,0 +1,46 @@
+//! A form whose fields depend on what it shows. A page that refuses one shows it again as it was filled in.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::protocol::GnapError;
+
+/// A ticked box that nobody sees. A browser sends no field for an unticked box, so this one tells a form with every
+/// box unticked from a post that has no boxes at all.
+const BOXES_SENT: &str = "boxes";
+
+#[derive(Default, Deserialize)]
+#[serde(transparent)]
+pub struct Fields(HashMap<String, String>);
+
+impl Fields {
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.0.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    /// Empty if it was not sent.
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", |text| text.trim())
+    }
+
+    /// Every box starts ticked.
+    pub fn is_ticked(&self, name: &str) -> bool {
+        self.0.contains_key(name) || !self.0.contains_key(BOXES_SENT)
+    }
+
+    /// One of the values that a radio button or a list offers.
+    pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, GnapError> {
+        let chosen = Some(self.text(name)).filter(|text| !text.is_empty());
+        let chosen = chosen.map(|text| serde_json::from_value(text.into())).transpose();
+        chosen.map_err(|_| GnapError::invalid_request(format!("`{name}` is not one of the choices")))
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, GnapError> {
+        let typed = Some(self.text(name)).filter(|text| !text.is_empty());
+        let unfit = |_| GnapError::invalid_request(format!("{} takes a whole number", name.replace('_', " ")));
+        typed.map(str::parse).transpose().map_err(unfit)
+    }
+}
