@@ -12,8 +12,6 @@ use crate::files;
 const SERVER_CONFIG: &str = "agnap.toml";
 const GATEWAY_CONFIG: &str = "gateway.toml";
 const LOCAL_DATA: &str = "agnap-data";
-/// A tool's configuration may pass these on, and they are no secret.
-const ORDINARY_VARIABLES: [&str; 9] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TZ", "TMPDIR"];
 
 #[derive(Default)]
 pub struct Secrets {
@@ -144,7 +142,7 @@ impl Secrets {
     /// Goes by the names of settings, so that it covers a new one that is named as the others are.
     fn add_setting(&mut self, folder: &Path, key: &str, value: &Value) {
         let text = match value {
-            Value::Table(_) if matches!(key, "schema" | "access" | "arguments" | "headers") => return,
+            Value::Table(_) if matches!(key, "schema" | "access" | "arguments") => return,
             Value::Table(table) => return table.iter().for_each(|(key, value)| self.add_setting(folder, key, value)),
             Value::Array(values) => return values.iter().for_each(|value| self.add_setting(folder, key, value)),
             Value::String(text) => text,
@@ -152,7 +150,6 @@ impl Secrets {
         };
         let path = folder.join(text);
         match key {
-            "env" if ORDINARY_VARIABLES.contains(&text.as_str()) => {}
             "env" => {
                 self.values.extend(env::var(text));
                 self.variables.insert(text.clone());
@@ -163,7 +160,7 @@ impl Secrets {
                 self.hidden.extend(Some(path.with_extension("").with_extension("jwk")).filter(|key| key.exists()));
                 self.read_only.insert(path);
             }
-            _ if key != "access_file" && ["file", "key"].contains(&key.rsplit('_').next().unwrap_or(key)) => {
+            _ if key == "file" || key == "refresh_token_file" || is_named_as_secret(key) && path.exists() => {
                 self.values.extend(files::read_text(&path).map(|secret| secret.trim().to_owned()));
                 self.replaced.extend((key == "refresh_token_file").then(|| path.clone()));
                 self.hidden.insert(path);
@@ -177,6 +174,10 @@ impl Secrets {
     fn add_private_keys(&mut self, folder: &Path) {
         self.hidden.extend(files_in(folder, |name| name.ends_with(".jwk") && !name.ends_with(".pub.jwk")));
     }
+}
+
+fn is_named_as_secret(setting: &str) -> bool {
+    setting == "key" || setting.ends_with("_key") || setting.ends_with("_file") && setting != "access_file"
 }
 
 fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = PathBuf> {
