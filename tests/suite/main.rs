@@ -14,6 +14,7 @@ mod interop;
 mod keys;
 mod main_job;
 mod proof;
+mod rfc;
 mod server;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -58,19 +58,24 @@ async fn a_client_sends_the_referrer_and_only_to_its_own_server() {
     let mut server = Receiver::start().await;
     let agent = Agent::new(server.uri().parse().unwrap(), new_key());
     let resource = "https://rs.example";
-    let mut challenge = TokenChallenge { as_uri: Some(resource.into()), referrer: Some(resource.into()), access: Some("A".into()) };
+    let mut challenge =
+        TokenChallenge { as_uri: Some(resource.into()), referrer: Some(resource.into()), access: Some("A".into()) };
     assert!(matches!(agent.answer(&challenge, resource, Vec::new()).await, Err(ClientError::Challenge(_))));
 
     challenge.as_uri = Some(server.uri());
     agent.answer(&challenge, resource, parse_access(&json!(["more"])).unwrap()).await.unwrap_err();
     let (_, headers, body) = server.pushes.recv().await.unwrap();
-    assert_eq!((headers["referer"].to_str().unwrap(), &body["access_token"]["access"]), (resource, &json!(["A", "more"])));
+    assert_eq!(
+        (headers["referer"].to_str().unwrap(), &body["access_token"]["access"]),
+        (resource, &json!(["A", "more"]))
+    );
 }
 
 /// 9635-9.1-b
 #[test]
 fn a_challenge_is_read_in_both_spellings_and_among_others() {
-    let expected = TokenChallenge { as_uri: Some("https://as.example/tx?a=b".into()), referrer: None, access: Some("FW".into()) };
+    let expected =
+        TokenChallenge { as_uri: Some("https://as.example/tx?a=b".into()), referrer: None, access: Some("FW".into()) };
     for lines in [
         &["GNAP as_uri=https://as.example/tx?a=b;access=FW"][..],
         &[r#"Basic realm="a, GNAP access=x", gnap AS_URI = "https://as.example/tx?a=b",, access=FW, Bearer access=y"#],

@@ -184,8 +184,7 @@ async fn jose_reads_both_formats() {
     for (world, decrypt_with) in [signing, encrypting] {
         let grant = world.bot_grant(&reading()).await;
         let options = json!({"issuer": world.grant_endpoint(), "audience": "photos", "typ": "agnap-at+jwt"});
-        let input =
-            json!({"token": grant.token(), "jwks": jwks(&world).await, "decryptWith": decrypt_with, "options": options});
+        let input = json!({"token": grant.token(), "jwks": jwks(&world).await, "decryptWith": decrypt_with, "options": options});
         let claims = node("jose.js", "verify", &input)["payload"].take();
         assert_eq!((&claims["access"], claims["sub"] == "alice"), (&reading(), !decrypt_with.is_null()));
     }

@@ -19,7 +19,10 @@ async fn an_agent_learns_who_approved_by_push_and_names_them_next_time() {
     let agent = Agent::new(world.grant_endpoint().parse().unwrap(), new_key());
     let request = GrantRequest {
         subject: Some(SubjectRequest { sub_id_formats: vec!["opaque".into()], ..Default::default() }),
-        interact: Some(InteractRequest { finish: Some(Finish::push(receiver.uri())), ..InteractRequest::starting(&["app"]) }),
+        interact: Some(InteractRequest {
+            finish: Some(Finish::push(receiver.uri())),
+            ..InteractRequest::starting(&["app"])
+        }),
         ..Default::default()
     };
     let mut grant = agent.request_with(request).await.unwrap();
@@ -33,7 +36,13 @@ async fn an_agent_learns_who_approved_by_push_and_names_them_next_time() {
     assert!(!grant.is_pending());
     let [SubjectId::Opaque { id }] = &grant.subject.unwrap().sub_ids[..] else { panic!("one opaque id") };
     let next = GrantRequest::interactive(parse_access(&json!(["read"])).unwrap());
-    assert!(agent.request_with(GrantRequest { user: Some(RefOr::Reference(id.clone())), ..next }).await.unwrap().is_pending());
+    assert!(
+        agent
+            .request_with(GrantRequest { user: Some(RefOr::Reference(id.clone())), ..next })
+            .await
+            .unwrap()
+            .is_pending()
+    );
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -41,10 +50,12 @@ async fn a_resource_server_registers_a_set_and_derives_a_token() {
     let access = json!([photo(&["read"]), "read"]);
     let world = world_with(Database::Sqlite, "may_derive = [\"read\"]\nbearer_tokens = true", &access).await;
     let photos = ResourceServer::new(world.grant_endpoint().parse().unwrap(), "photos".into(), world.key("photos"));
-    let reference = photos.register(parse_access(&json!([access[0]])).unwrap(), &[TokenFormat::JwtSigned]).await.unwrap();
+    let reference =
+        photos.register(parse_access(&json!([access[0]])).unwrap(), &[TokenFormat::JwtSigned]).await.unwrap();
 
     let agent = Agent::new(world.grant_endpoint().parse().unwrap(), world.key("bot"));
-    let token = TokenRequest { flags: vec!["bearer".into()], ..TokenRequest::new(parse_access(&json!([reference])).unwrap()) };
+    let token =
+        TokenRequest { flags: vec!["bearer".into()], ..TokenRequest::new(parse_access(&json!([reference])).unwrap()) };
     let request = GrantRequest { access_token: Some(OneOrMany::One(token)), ..Default::default() };
     let bearer = agent.request_with(request).await.unwrap().tokens.remove(0);
     assert!(bearer.bearer && bearer.value.expose().starts_with("ey"));

@@ -10,7 +10,9 @@ use crate::support::{FormBrowser, Held, World, on_both};
 async fn request(world: &World, key: &PrivateKey, start: &str, mut finish: Value) -> Held {
     finish["hash_method"] = "sha-256".into();
     let subject = json!({"sub_id_formats": ["opaque"], "assertion_formats": ["id_token"]});
-    world.request(key, &json!(["read"]), json!({"subject": subject, "interact": {"start": [start], "finish": finish}})).await
+    world
+        .request(key, &json!(["read"]), json!({"subject": subject, "interact": {"start": [start], "finish": finish}}))
+        .await
 }
 
 async fn assert_complete(world: &World, grant: &Held) {

@@ -94,6 +94,20 @@ on_both! {
         assert_ne!(changed["updated_at"], without["updated_at"]);
     }
 
+    /// 9635-11.6-a
+    async fn an_id_token_is_still_known_after_its_key_is_rotated(database) {
+        let world = World::with_config(database, &parties()).await;
+        let (key, mut alice) = (new_key(), FormBrowser::signed_in(&world, "alice").await);
+        let before = subject_for(&world, &mut alice, &key, everything()).await;
+        assert_eq!(agnap::server::rotate_signing_keys(&world.folder().join("data")).unwrap().len(), 2);
+        let after = subject_for(&world, &mut alice, &key, everything()).await;
+        let kid = |subject: &Value| part(subject["assertions"][0]["value"].as_str().unwrap(), 0)["kid"].take();
+        assert!(kid(&before) != kid(&after) && before["sub_ids"] == after["sub_ids"]);
+        for subject in [before, after] {
+            world.request(&key, &json!(["read"]), by_link(json!({"user": {"assertions": subject["assertions"]}}))).await;
+        }
+    }
+
     /// 9635-1.6.7-a 9635-2.2-e 9635-5.3-a
     async fn a_subject_only_grant_has_no_token_until_it_is_modified(database) {
         let world = World::with_config(database, &parties()).await;
