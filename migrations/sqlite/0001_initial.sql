@@ -14,6 +14,7 @@ CREATE INDEX grants_by_owner ON grants (owner, id);
 CREATE INDEX roots_by_state ON grants (owner, state, id) WHERE parent IS NULL;
 CREATE INDEX descendants_by_state ON grants (owner, state, id) WHERE parent IS NOT NULL;
 CREATE INDEX grants_by_parent ON grants (parent, id) WHERE parent IS NOT NULL;
+CREATE INDEX grants_waiting ON grants (owner, state) WHERE state = 'pending' AND owner IS NOT NULL;
 CREATE INDEX grants_due ON grants (due_at);
 
 CREATE TABLE tallies (

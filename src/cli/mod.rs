@@ -1,5 +1,6 @@
 //! The command line: verbs, their options, and terminal output.
 
+mod accounts;
 mod agent;
 mod audit;
 mod call;
@@ -17,6 +18,7 @@ mod owner;
 mod owner_rules;
 mod owner_timeline;
 mod serve;
+mod servers;
 mod session;
 
 use std::io::{self, IsTerminal};
@@ -52,6 +54,8 @@ enum Verb {
     Agent(agent::Verb),
     /// Act as an owner: see, approve and revoke grants
     Owner(owner::Command),
+    /// Invite, recover and disable owners, with access to the server's database
+    Accounts(accounts::Command),
     /// Act as a resource server: ask what a token allows
     Introspect(introspect::Command),
     /// Make keys
@@ -73,6 +77,7 @@ impl Verb {
             Self::Run(command) => command.run().await,
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
+            Self::Accounts(command) => command.run().await,
             Self::Introspect(command) => command.run().await,
             Self::Key(verb) => verb.run(),
             Self::Audit(verb) => verb.run().await,

@@ -57,6 +57,12 @@ enum Verb {
     Reconcile(ReconcileCall),
     /// Export the audit log of a grant's tree as JSON Lines
     Audit(Id),
+    /// As an administrator: invite, recover and disable owners
+    #[command(subcommand)]
+    Accounts(super::accounts::Verb),
+    /// As an administrator: manage resource servers
+    #[command(subcommand)]
+    Servers(super::servers::Verb),
     /// Show what the agents of a grant's tree did and were refused
     Timeline(super::owner_timeline::Command),
     /// End all your grants and requests at once, and suspend your standing rules
@@ -103,6 +109,8 @@ impl Command {
             Verb::Timeline(timeline) => timeline.run(&owner, format).await,
             Verb::Stop => super::owner_rules::stop_everything(&owner, format).await,
             Verb::Rule(rule) => rule.run(&owner, format).await,
+            Verb::Accounts(verb) => verb.run(super::accounts::Access::Api(&owner), format).await,
+            Verb::Servers(verb) => verb.run(&owner, format).await,
             Verb::Audit(Id { id }) => export_audit(&owner, &id).await,
         }
     }

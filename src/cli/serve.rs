@@ -50,7 +50,7 @@ fn welcome(server: &Server, local_key: Option<&Path>) -> String {
     }
     if let Some(key) = local_key {
         text += &format!(
-            "\nThe resource server `{LOCAL_RESOURCE_SERVER}` serves everything, with the key {}.\n\
+            "\nThe resource server `{LOCAL_RESOURCE_SERVER}` serves everything for the first owner, with the key {}.\n\
              To see an agent ask, in another terminal in this folder:\n\n  \
              agnap agent request --right read\n",
             key.display()

@@ -145,7 +145,7 @@ impl Owner {
         self.request(Method::POST, route, &[]).json(content)
     }
 
-    fn request(&self, method: Method, route: &[&str], query: &[(&str, Option<String>)]) -> Request<'_> {
+    pub(super) fn request(&self, method: Method, route: &[&str], query: &[(&str, Option<String>)]) -> Request<'_> {
         let mut url = self.public_url.clone();
         // A URL that takes no path is not an HTTP one, and is refused when the request is sent.
         if let Ok(mut path) = url.path_segments_mut() {

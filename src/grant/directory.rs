@@ -3,7 +3,7 @@
 //! Each change starts a new epoch. An entry remembers the epoch since which it has stood, and a grant the epoch in
 //! which it was approved. So taking an entry away ends what rested on it at once, and putting it back revives nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
@@ -13,10 +13,13 @@ use super::token_form::TokenOptions;
 use super::txn::{Record, Table};
 use crate::authority::{Ceilings, Right};
 use crate::proof::{BoundKey, PublicKey, digest};
-use crate::protocol::DelegationPolicy;
 pub use crate::protocol::Otherwise;
+use crate::protocol::{DelegationPolicy, Timestamp};
 
 const MAX_NAME_CHARS: usize = 128;
+/// RFC 5321 §4.5.3.1.3.
+const MAX_EMAIL_BYTES: usize = 254;
+pub const GROUP_PREFIX: &str = "group:";
 
 pub type Epoch = u64;
 
@@ -47,7 +50,6 @@ impl Record for Directory {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     /// Set by the operator, an administrator or the sign-in provider, never by the owner.
-    #[serde(default)]
     pub email: Option<String>,
     /// Signs owner API calls.
     pub key: Option<PublicKey>,
@@ -55,10 +57,42 @@ pub struct Owner {
     pub key_declared: bool,
     /// Stands in the configuration file, and goes when it leaves that file.
     pub declared: bool,
-    /// Set by [`Directory::revised`].
+    pub admin: bool,
+    pub disabled: bool,
+    /// Set for an owner who signs in through the OpenID Connect provider.
+    pub upstream: Option<Upstream>,
+    /// Rules of the configuration file that ended when the owner was disabled, and that no start brings back.
+    pub ended_rules: BTreeSet<String>,
+    /// Set by [`Directory::revised`], once.
+    pub created: Epoch,
+    /// Set by [`Directory::revised`], and anew when the owner is disabled or enabled.
     pub since: Epoch,
     /// When the owner last stopped everything. Each tree of an earlier epoch is over.
     pub stopped_in: Epoch,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upstream {
+    pub issuer: String,
+    pub subject: String,
+    /// As of the latest sign-in.
+    pub groups: Vec<String>,
+    /// When housekeeping clears the groups, unless a sign-in confirms them first.
+    pub groups_until: Timestamp,
+}
+
+impl Owner {
+    pub fn groups(&self) -> &[String] {
+        self.upstream.as_ref().map_or(&[], |upstream| &upstream.groups)
+    }
+
+    /// Whether a list of names, `group:…` and `*` takes in this owner.
+    pub fn is_among(&self, name: &str, list: &[String]) -> bool {
+        let is_member = |group: &str| self.groups().iter().any(|own| own == group);
+        let takes_in =
+            |entry: &String| entry == "*" || entry.strip_prefix(GROUP_PREFIX).map_or(entry == name, is_member);
+        !self.disabled && list.iter().any(takes_in)
+    }
 }
 
 /// One owner, and not a later one of the same name.
@@ -80,7 +114,7 @@ pub struct ResourceServer {
     /// The same key with its format and proof method. Without it: a JWK, and `httpsig`.
     #[serde(default)]
     pub proved_as: Option<BoundKey>,
-    /// Names, or `*` for every owner.
+    /// Names, `group:…`, or `*` for every owner.
     pub owners: Vec<String>,
     pub reserves: bool,
     pub ceilings: Ceilings,
@@ -89,6 +123,8 @@ pub struct ResourceServer {
     #[serde(default)]
     pub tokens: TokenOptions,
     pub declared: bool,
+    /// It is `local`, whose `owners` an administrator sets although it is declared.
+    pub built_in: bool,
     /// Since when each owner has been listed. Set by [`Directory::revised`].
     pub seats: BTreeMap<String, Epoch>,
 }
@@ -172,7 +208,10 @@ impl std::ops::Deref for Directory {
 
 impl Directory {
     pub fn owner_named(&self, name: &str) -> Option<OwnerRef> {
-        self.owners.get(name).map(|owner| OwnerRef { name: name.to_owned(), since: owner.since })
+        self.owners
+            .get(name)
+            .filter(|owner| !owner.disabled)
+            .map(|owner| OwnerRef { name: name.to_owned(), since: owner.since })
     }
 
     pub fn has_owner(&self, owner: &OwnerRef) -> bool {
@@ -224,18 +263,21 @@ impl Directory {
     pub fn revised(&self, mut entries: Entries) -> Result<Option<Self>, String> {
         let epoch = self.epoch + 1;
         for (name, owner) in &mut entries.owners {
-            owner.since = self.owners.get(name).map_or(epoch, |old| old.since);
-            owner.stopped_in = owner.stopped_in.max(self.owners.get(name).map_or(0, |old| old.stopped_in));
+            let old = self.owners.get(name);
+            owner.created = old.map_or(epoch, |old| old.created);
+            owner.since = old.filter(|old| old.disabled == owner.disabled).map_or(epoch, |old| old.since);
+            owner.stopped_in = owner.stopped_in.max(old.map_or(0, |old| old.stopped_in));
         }
+        entries.drop_ended_rules();
         for (name, rule) in &mut entries.rules {
             let same = |old: &&Rule| (&old.owner, &old.key, old.attestor) == (&rule.owner, &rule.key, rule.attestor);
             rule.since = self.rules.get(name).filter(same).map_or(epoch, |old| old.since);
         }
         for (id, server) in &mut entries.resource_servers {
             let seated_since = |name| self.resource_servers.get(id).and_then(|old| old.seats.get(name)).copied();
-            server.seats = (entries.owners.keys())
-                .filter(|name| server.owners.iter().any(|listed| listed == *name || listed == "*"))
-                .map(|name| (name.clone(), seated_since(name).unwrap_or(epoch)))
+            server.seats = (entries.owners.iter())
+                .filter(|(name, owner)| owner.is_among(name, &server.owners))
+                .map(|(name, _)| (name.clone(), seated_since(name).unwrap_or(epoch)))
                 .collect();
         }
         entries.validate()?;
@@ -252,12 +294,49 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
             "the name of {kind} takes 1 to {MAX_NAME_CHARS} letters, digits and . _ - @ +, not {name:?}"
         ));
     }
+    // A URL's path cannot hold `.` or `..`.
+    if name.chars().all(|c| c == '.') {
+        return Err(format!("the name of {kind} needs more than dots"));
+    }
     Ok(())
 }
 
+/// One bare address, with nothing that would mean more than that in a header.
+pub fn check_email(address: &str) -> Result<(), String> {
+    let is_word =
+        |word: &str, marks: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || marks.contains(c));
+    let is_plain = |part: &str, marks| part.split('.').all(|word| is_word(word, marks));
+    let parts = address.split_once('@').filter(|_| address.len() <= MAX_EMAIL_BYTES);
+    match parts.is_some_and(|(local, domain)| is_plain(local, "!#$%&'*+-/=?^_`{|}~") && is_plain(domain, "-")) {
+        true => Ok(()),
+        false => Err(format!("{address:?} is not an e-mail address such as alice@example.com")),
+    }
+}
+
 impl Entries {
+    /// The first owner is an administrator, and is whom `local` serves.
+    pub fn add_owner(&mut self, name: &str, mut owner: Owner) {
+        if self.owners.is_empty() {
+            owner.admin = true;
+            let built_in = self.resource_servers.values_mut().filter(|server| server.built_in);
+            built_in.for_each(|server| server.owners = vec![name.to_owned()]);
+        }
+        self.owners.insert(name.to_owned(), owner);
+    }
+
+    fn drop_ended_rules(&mut self) {
+        self.rules.retain(|name, rule| {
+            let Some(owner) = self.owners.get_mut(&rule.owner) else { return true };
+            if owner.disabled && rule.declared {
+                owner.ended_rules.insert(name.clone());
+            }
+            !(owner.disabled || rule.declared && owner.ended_rules.contains(name))
+        });
+    }
+
     fn validate(&self) -> Result<(), String> {
         self.owners.keys().try_for_each(|name| check_name("an owner", name))?;
+        self.owners.values().filter_map(|owner| owner.email.as_deref()).try_for_each(check_email)?;
         self.resource_servers.keys().try_for_each(|id| check_name("a resource server", id))?;
         self.rules.keys().try_for_each(|name| check_name("a rule", name))?;
         if let Some((name, rule)) = self.rules.iter().find(|(_, rule)| !self.owners.contains_key(&rule.owner)) {

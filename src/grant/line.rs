@@ -162,7 +162,7 @@ impl Line {
             return own;
         }
         if self.grant().owner.as_ref().is_some_and(|owner| !self.directory.has_owner(owner)) {
-            return revoked("its owner was removed");
+            return revoked("its owner was removed or disabled");
         }
         if own.is_none() && self.root_grant().after_stop < self.directory.epoch_after_stop(self.grant().owner.as_ref())
         {

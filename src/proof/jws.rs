@@ -103,7 +103,7 @@ impl<'a> Unverified<'a> {
         self.payload
     }
 
-    pub(super) fn alg(&self) -> &str {
+    pub(crate) fn alg(&self) -> &str {
         &self.header.alg
     }
 
@@ -125,6 +125,16 @@ impl<'a> Unverified<'a> {
 
     /// The payload, if `key` signed it with its own algorithm as a JWS of type `typ`.
     pub fn verify(&self, key: &PublicKey, typ: &str) -> Result<&[u8], JwsError> {
+        self.verify_as(key, Some(typ))
+    }
+
+    /// For an ID token, which has no `typ` of its own.
+    #[cfg(feature = "server")]
+    pub(crate) fn verify_any_type(&self, key: &PublicKey) -> Result<&[u8], JwsError> {
+        self.verify_as(key, None)
+    }
+
+    fn verify_as(&self, key: &PublicKey, typ: Option<&str>) -> Result<&[u8], JwsError> {
         let header = &self.header;
         if header.crit {
             return Err(JwsError::Critical);
@@ -132,7 +142,7 @@ impl<'a> Unverified<'a> {
         if header.alg.parse() != Ok(key.algorithm()) {
             return Err(JwsError::WrongAlgorithm { expected: key.algorithm(), found: excerpt(&header.alg) });
         }
-        if !self.has_type(typ) {
+        if let Some(typ) = typ.filter(|typ| !self.has_type(typ)) {
             return Err(JwsError::WrongType { expected: typ.to_owned() });
         }
         if !key.verifies(self.signed.as_bytes(), &self.signature) {

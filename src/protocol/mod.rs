@@ -1,5 +1,6 @@
 //! Wire types and error codes: GNAP (RFC 9635), its resource-server API (RFC 9767), and agnap's extensions.
 
+mod admin;
 pub mod audit;
 mod challenge;
 mod delegation;
@@ -19,6 +20,7 @@ mod shapes;
 mod timestamp;
 mod token_format;
 
+pub use admin::*;
 pub use challenge::TokenChallenge;
 pub use delegation::*;
 pub use error::*;

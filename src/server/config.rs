@@ -9,6 +9,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::StartError;
+use super::integrations::{EmailConfig, OidcConfig, WebhookConfig};
 use super::keys::ClientConfig;
 use crate::authority::{Ceilings, Right};
 use crate::files;
@@ -58,6 +59,10 @@ pub struct Config {
     pub(super) clients: Vec<ClientConfig>,
     #[serde(rename = "rule")]
     pub(super) rules: Vec<RuleConfig>,
+    pub(super) oidc: Option<OidcConfig>,
+    #[serde(rename = "webhook")]
+    pub(super) webhooks: Vec<WebhookConfig>,
+    pub(super) email: Option<EmailConfig>,
     /// The folder of the file, which its relative paths start from. `None` without a file.
     #[serde(skip)]
     pub(super) folder: Option<PathBuf>,
@@ -68,6 +73,8 @@ pub struct Config {
 pub(super) struct OwnerConfig {
     pub name: String,
     pub email: Option<String>,
+    #[serde(default)]
+    pub admin: bool,
     pub password_file: Option<PathBuf>,
     pub key: Option<PathBuf>,
 }
@@ -140,6 +147,9 @@ impl Default for Config {
             resource_servers: Vec::new(),
             clients: Vec::new(),
             rules: Vec::new(),
+            oidc: None,
+            webhooks: Vec::new(),
+            email: None,
             folder: None,
         }
     }

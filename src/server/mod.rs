@@ -3,7 +3,9 @@
 mod client;
 mod config;
 mod http;
+mod integrations;
 mod keys;
+mod operator;
 mod owner;
 mod resource;
 mod setup;
@@ -19,6 +21,7 @@ use tokio::net::TcpListener;
 
 pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
 use self::http::ApiError;
+pub use self::operator::Operator;
 pub use crate::clock::Clock;
 use crate::files::FileError;
 use crate::listen::Transport;
@@ -94,6 +97,7 @@ impl Server {
         let keeping = service.clone();
         let mut housekeeping = tokio::task::JoinSet::new();
         housekeeping.spawn(async move { keeping.keep_house().await });
+        housekeeping.spawn(service.clone().keep_owners_told());
         housekeeping.spawn(service.clone().deliver_pushes());
         let served = transport.serve(listener, router(service.clone()), shutdown).await;
         housekeeping.shutdown().await;
@@ -107,9 +111,10 @@ impl Server {
 pub struct Housekeeper(Arc<Service>);
 
 impl Housekeeper {
-    /// Writes down every expiry and end that is due, and deletes what is past retention.
+    /// Writes down every expiry and end that is due, deletes what is past retention, and sends notifications.
     pub async fn catch_up(&self) -> Result<(), GnapError> {
-        self.0.catch_up().await
+        self.0.catch_up().await?;
+        self.0.tell_owners().await
     }
 }
 

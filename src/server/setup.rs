@@ -11,7 +11,7 @@ use time::Duration;
 use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, RuleConfig};
 use super::{Clock, StartError};
 use crate::files::{self, FileError};
-use crate::grant::directory::{Directory, Entries, Owner, Patterns, ResourceServer, Rule};
+use crate::grant::directory::{Directory, Entries, GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
 use crate::grant::settings::Settings;
 use crate::grant::token_form::TokenOptions;
 use crate::outbound::Outbound;
@@ -25,9 +25,25 @@ use crate::store::{Location, Store};
 const DATABASE_FILE: &str = "agnap.sqlite";
 
 pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) -> Result<Service, StartError> {
+    open(config, address, clock, false).await
+}
+
+/// For a command that runs beside the server. It applies the file only to a database that no server has used yet.
+pub async fn open_beside_server(config: &Config, clock: Clock) -> Result<Service, StartError> {
+    if config.folder.is_none() && matches!(location(config)?, Location::Sqlite(path) if !path.exists()) {
+        return Err(StartError::Config(format!(
+            "there is no database in {}: run this where `agnap serve` runs, or name the server's file with --config",
+            config.data_dir.display()
+        )));
+    }
+    open(config, config.listen, clock, true).await
+}
+
+async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
     let settings = Arc::new(settings(config, address)?);
     let mut entries = declared_entries(config)?;
     let passwords = declared_passwords(config)?;
+    let (provider, channels) = (config.provider()?, config.channels()?);
     let location = location(config)?;
     files::create_private_dir(&config.data_dir)?;
     let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
@@ -42,16 +58,20 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
     let store = Store::open(&location, settings.clone(), clock.clone())
         .await
         .map_err(|error| StartError::Database(error.to_string()))?;
-    let service = Service::new(settings, clock, store, signing_keys, Outbound::new(&config.outbound_allow));
+    let mut service = Service::new(settings, clock, store, signing_keys, Outbound::new(&config.outbound_allow));
+    (service.provider, service.channels) = (provider, channels);
     let failed = |error: GnapError| match error.code {
         ErrorCode::InvalidRequest => StartError::Config(error.description),
         _ => StartError::Database(error.description),
     };
+    if beside_server && service.directory().await.map_err(failed)?.epoch > 0 {
+        return Ok(service);
+    }
     let directory = service.declare(entries).await.map_err(failed)?;
     service.publish_signing_key().await.map_err(failed)?;
     for (name, password) in passwords {
-        if let Some(owner) = directory.owner_named(name) {
-            service.declare_password(&owner, password).await.map_err(failed)?;
+        if let Some(owner) = directory.owners.get(name) {
+            service.declare_password(name, owner, password).await.map_err(failed)?;
         }
     }
     warn_of_loose_ends(&directory);
@@ -102,7 +122,8 @@ fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
     Ok(ResourceServer {
         key: key_in(&data_dir.join(LOCAL_KEY_FILE), Algorithm::Ed25519)?.public().clone(),
         proved_as: None,
-        owners: all(),
+        owners: Vec::new(),
+        built_in: true,
         reserves: true,
         ceilings: Default::default(),
         operations: Patterns(all()),
@@ -131,7 +152,8 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
     for owner in &config.owners {
         let key = owner.key.as_deref().map(read_key).transpose()?;
         let email = owner.email.clone();
-        let entry = Owner { email, key_declared: key.is_some(), key, declared: true, ..Owner::default() };
+        let entry =
+            Owner { email, admin: owner.admin, key_declared: key.is_some(), key, declared: true, ..Owner::default() };
         insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
     }
     for server in &config.resource_servers {
@@ -140,6 +162,7 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
             key: key.key().clone(),
             proved_as: Some(key),
             owners: server.owners.clone(),
+            built_in: false,
             reserves: server.reserves,
             ceilings: server.ceilings.clone(),
             operations: Patterns(server.operations.clone()),
@@ -188,16 +211,7 @@ fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError>
 }
 
 fn declared_passwords(config: &Config) -> Result<Vec<(&str, Option<Secret>)>, FileError> {
-    let read = |path: &Path| {
-        let path = config.resolve(path);
-        // A password field cannot hold a line break, so one in the file is an editor's.
-        match files::read_text(&path)?.trim_matches(['\r', '\n']) {
-            password if password.is_empty() || password.contains('\n') => {
-                Err(FileError::new(&path, "it must hold one line: the password"))
-            }
-            password => Ok(Secret::new(password)),
-        }
-    };
+    let read = |path| config.read_secret(path);
     config
         .owners
         .iter()
@@ -206,8 +220,16 @@ fn declared_passwords(config: &Config) -> Result<Vec<(&str, Option<Secret>)>, Fi
 }
 
 fn warn_of_loose_ends(directory: &Directory) {
+    for (name, owner) in &directory.owners {
+        for rule in &owner.ended_rules {
+            tracing::warn!(
+                "rule `{rule}` ended when `{name}` was disabled: take it out of the file, or rename it to renew it"
+            );
+        }
+    }
     for (id, server) in &directory.resource_servers {
-        for name in server.owners.iter().filter(|name| *name != "*" && !directory.owners.contains_key(*name)) {
+        let names = server.owners.iter().filter(|name| *name != "*" && !name.starts_with(GROUP_PREFIX));
+        for name in names.filter(|name| !directory.owners.contains_key(*name)) {
             tracing::warn!("resource server `{id}` lists `{name}`, who is not an owner yet");
         }
     }

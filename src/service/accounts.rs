@@ -1,6 +1,4 @@
-//! Owners' passwords and sessions, and making the first owner.
-
-use std::net::IpAddr;
+//! Owners' credentials: passwords, API keys, and the one-time links that let a new owner choose a password.
 
 use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
@@ -11,82 +9,116 @@ use time::Duration;
 use super::Service;
 use super::directory::revise;
 use super::owner::ActingOwner;
+use super::sessions::{Browser, Method, SignedIn, end_other_sessions, open_session};
 use super::throttle::{PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, network_of};
 use crate::grant::Txn;
-use crate::grant::directory::{Owner, OwnerRef, check_name};
+use crate::grant::directory::{Owner, check_name};
 use crate::grant::marks::{Mark, mark_id};
-use crate::grant::txn::{Columns, Record, Table};
+use crate::grant::txn::{Record, Table};
 use crate::proof::{PublicKey, digest};
-use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
+use crate::protocol::{ErrorCode, GnapError, Invitation, Secret, Timestamp};
 
 pub const MIN_PASSWORD_CHARS: usize = 10;
-pub const SESSION_LIFETIME: Duration = Duration::hours(12);
 const SETUP_LINK_LIFETIME: Duration = Duration::days(1);
+const INVITATION_LIFETIME: Duration = Duration::days(3);
 
-/// By [`OwnerRef::column`].
-#[derive(Serialize, Deserialize)]
-struct Password {
+/// What an owner signs in with.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Account {
+    pub(super) password: Option<Password>,
+    pub passkeys: Vec<Passkey>,
+    /// The digest of the one link that may still set a password.
+    invitation: Option<String>,
+    /// A session lasts only while this is what it was at the sign-in.
+    pub(super) generation: u64,
+}
+
+impl Record for Account {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "account/";
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Password {
     /// Argon2id, as a PHC string.
     hash: String,
     /// It came from a `password_file`, and goes when that setting does.
     declared: bool,
 }
 
-impl Record for Password {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "password/";
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Passkey {
+    /// The digest of its credential id.
+    pub id: String,
+    pub label: String,
+    pub added_at: Timestamp,
+    /// The public key and the counter, as JSON.
+    pub(super) credential: String,
 }
 
-/// By the digest of its cookie.
-#[derive(Serialize, Deserialize)]
-struct Session {
-    owner: OwnerRef,
-    /// The digest of the password's hash, so that a new password ends the session.
-    credential: String,
-    origin_key_digest: Option<String>,
-    expires_at: Timestamp,
-}
-
-impl Record for Session {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "session/";
-
-    fn columns(&self) -> Columns {
-        Columns { owner: Some(self.owner.column()), due_at: Some(self.expires_at), ..Columns::default() }
+impl Account {
+    /// It outlasts a spell of being disabled, but not its owner's removal.
+    pub(super) fn id(name: &str, owner: &Owner) -> String {
+        format!("{name}/{}", owner.created)
     }
+
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    pub fn password_is_declared(&self) -> bool {
+        self.password.as_ref().is_some_and(|password| password.declared)
+    }
+
+    /// Forgets all that somebody who broke in may have added, and ends every session.
+    pub(super) fn reset(&mut self) {
+        let password = self.password.take().filter(|password| password.declared);
+        *self = Self { password, generation: self.generation + 1, ..Self::default() };
+    }
+
+    /// A link for this owner, in place of any earlier one.
+    pub(super) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
+        let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
+        txn.put(&mark_id("invitation", "", &link), Mark { holder: name.to_owned(), until });
+        self.invitation = Some(digest(link.as_bytes()));
+        Invitation {
+            name: name.to_owned(),
+            link: Some(Secret::new(txn.settings.public_url.join(&format!("/join/{link}")))),
+            expires_at: Some(until.to_string()),
+        }
+    }
+
+    fn check_password_is_editable(&self) -> Result<(), GnapError> {
+        match self.password_is_declared() {
+            true => Err(conflict("Your password is set in the server's configuration file.")),
+            false => Ok(()),
+        }
+    }
+}
+
+pub(super) fn conflict(description: impl std::fmt::Display) -> GnapError {
+    GnapError::new(ErrorCode::Conflict, description)
+}
+
+pub(super) fn edit_account<T>(
+    txn: &mut Txn,
+    id: &str,
+    edit: impl FnOnce(&mut Txn, &mut Account) -> Result<T, GnapError>,
+) -> Result<T, GnapError> {
+    let mut account = Account::clone(&txn.get(id).unwrap_or_default());
+    let result = edit(txn, &mut account)?;
+    txn.put(id, account);
+    Ok(result)
 }
 
 /// What a sign-in form holds.
 pub struct Credentials {
     pub name: String,
     pub password: Secret,
-    /// A secret that the browser keeps for our origin alone. Browsers send cookies to every port of a host, so any
-    /// program on the server's machine can get the cookie by showing the owner a link, but not this.
-    pub origin_key: Option<String>,
 }
 
-pub struct SignedIn {
-    pub acting: ActingOwner,
-    origin_key_digest: Option<String>,
-}
-
-impl SignedIn {
-    /// Whether a form came from the browser that signed in. One without JavaScript has only its cookie to show.
-    pub fn accepts(&self, origin_key: Option<&str>) -> bool {
-        self.origin_key_digest.is_none() || self.origin_key_digest == origin_key.map(|key| digest(key.as_bytes()))
-    }
-}
-
-fn open_session(txn: &mut Txn, owner: OwnerRef, password_hash: &str, origin_key: Option<&str>) -> Secret {
-    let cookie = txn.seed.text("session");
-    let session = Session {
-        owner,
-        credential: digest(password_hash.as_bytes()),
-        origin_key_digest: origin_key.map(|key| digest(key.as_bytes())),
-        expires_at: txn.now + SESSION_LIFETIME,
-    };
-    txn.put(&digest(cookie.as_bytes()), session);
-    Secret::new(cookie)
+fn wrong_password() -> GnapError {
+    GnapError::new(ErrorCode::InvalidOwner, "The name or the password is wrong.")
 }
 
 fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), GnapError> {
@@ -99,6 +131,18 @@ fn dead_setup_link() -> GnapError {
         ErrorCode::NotFound,
         "This set-up link was already used, or has expired. A server with no owner prints a new one when it starts.",
     )
+}
+
+/// The name and the account id of the owner whom a link invites.
+fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), GnapError> {
+    let mut find = || {
+        let mark = txn.peek::<Mark>(&mark_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
+        let id = Account::id(&mark.holder, txn.directory().owners.get(&mark.holder).filter(|owner| !owner.disabled)?);
+        let is_latest = txn.get::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
+        is_latest.then(|| (mark.holder.clone(), id))
+    };
+    let dead = "This link was already used, has expired or was replaced. Ask an administrator for a new one.";
+    find().ok_or_else(|| GnapError::new(ErrorCode::NotFound, dead))
 }
 
 impl Service {
@@ -116,6 +160,14 @@ impl Service {
             .await
     }
 
+    async fn chosen_password(&self, password: Secret) -> Result<Password, GnapError> {
+        if password.expose().chars().count() < MIN_PASSWORD_CHARS {
+            let description = format!("The password needs at least {MIN_PASSWORD_CHARS} characters.");
+            return Err(GnapError::invalid_request(description));
+        }
+        Ok(Password { hash: self.hash_password(password).await?, declared: false })
+    }
+
     /// Takes as long without a hash as with one, so that the time does not tell which names exist.
     async fn password_matches(&self, password: Secret, hash: Option<String>) -> Result<bool, GnapError> {
         let Some(hash) = hash else { return self.hash_password(password).await.map(|_| false) };
@@ -130,78 +182,107 @@ impl Service {
     }
 
     /// Makes an owner's password that of the configuration file, if it names one.
-    pub async fn declare_password(&self, owner: &OwnerRef, password: Option<Secret>) -> Result<(), GnapError> {
-        let id = owner.column();
-        let stored = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Password>(&id))).await?;
-        let hash = match (password, stored) {
-            (None, Some(stored)) if stored.declared => None,
-            (None, _) => return Ok(()),
+    pub async fn declare_password(&self, name: &str, owner: &Owner, password: Option<Secret>) -> Result<(), GnapError> {
+        let id = Account::id(name, owner);
+        let account = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Account>(&id))).await?.unwrap_or_default();
+        let password = match (password, account.password.as_ref().filter(|stored| stored.declared)) {
+            (None, None) => return Ok(()),
+            (None, Some(_)) => None,
             (Some(password), Some(stored))
                 if self.password_matches(password.clone(), Some(stored.hash.clone())).await? =>
             {
                 return Ok(());
             }
-            (Some(password), _) => Some(self.hash_password(password).await?),
+            (Some(password), _) => Some(Password { hash: self.hash_password(password).await?, declared: true }),
         };
         self.store
             .write(move |txn| {
-                match &hash {
-                    Some(hash) => txn.put(&id, Password { hash: hash.clone(), declared: true }),
-                    None => txn.delete::<Password>(&id),
-                }
-                Ok(())
+                edit_account(txn, &id, |_, account| {
+                    (account.password, account.invitation) = (password.clone(), None);
+                    account.generation += 1;
+                    Ok(())
+                })
             })
             .await
     }
 
     /// Gives the cookie of a new session.
-    pub async fn sign_in(&self, credentials: Credentials, peer: IpAddr) -> Result<Secret, GnapError> {
-        let Credentials { name, password, origin_key } = credentials;
-        let (network, known_as) = (network_of(peer), digest(name.as_bytes()));
+    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Secret, GnapError> {
+        let Credentials { name, password } = credentials;
+        let (network, known_as) = (network_of(browser.peer), digest(name.as_bytes()));
         let buckets = [
             (PASSWORDS_FOR_NAME_FROM_ADDRESS, format!("{known_as} {network}")),
             (PASSWORDS_FROM_ADDRESS, network),
             (PASSWORDS_FOR_NAME, known_as),
         ];
         self.throttles.take(&buckets, 1, self.clock.now())?;
-        let account = |txn: &mut Txn| {
-            let owner = txn.directory().owner_named(&name)?;
-            Some((txn.peek::<Password>(&owner.column())?.hash.clone(), owner))
+        let stored_hash = |txn: &mut Txn, name: &str| {
+            let id = Account::id(name, txn.directory().owners.get(name)?);
+            Some(txn.get::<Account>(&id)?.password.as_ref()?.hash.clone())
         };
-        let account = self.store.read(|txn| Ok::<_, GnapError>(account(txn))).await?;
-        let matches = self.password_matches(password, account.as_ref().map(|(hash, _)| hash.clone())).await?;
-        let (hash, owner) = (account.filter(|_| matches))
-            .ok_or_else(|| GnapError::new(ErrorCode::InvalidOwner, "The name or the password is wrong."))?;
+        let hash = self.store.read(|txn| Ok::<_, GnapError>(stored_hash(txn, &name))).await?;
+        if !self.password_matches(password, hash.clone()).await? {
+            return Err(wrong_password());
+        }
         self.throttles.forgive(&buckets);
-        self.store.write(move |txn| Ok(open_session(txn, owner.clone(), &hash, origin_key.as_deref()))).await
-    }
-
-    pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, GnapError> {
-        let id = digest(cookie.as_bytes());
-        let find = |txn: &mut Txn| {
-            let directory = txn.directory();
-            let session = txn.peek::<Session>(&id).filter(|session| txn.now < session.expires_at)?;
-            let password = txn.peek::<Password>(&session.owner.column())?;
-            (directory.has_owner(&session.owner) && digest(password.hash.as_bytes()) == session.credential).then(|| {
-                SignedIn {
-                    acting: ActingOwner { owner: session.owner.clone(), proof: None },
-                    origin_key_digest: session.origin_key_digest.clone(),
-                }
-            })
-        };
-        self.store.read(|txn| Ok(find(txn))).await
-    }
-
-    pub async fn sign_out(&self, cookie: &str) -> Result<(), GnapError> {
-        let id = digest(cookie.as_bytes());
         self.store
-            .write(move |txn| {
-                if txn.get::<Session>(&id).is_some() {
-                    txn.delete::<Session>(&id);
-                }
-                Ok(())
+            .write(move |txn| match stored_hash(txn, &name) == hash {
+                true => open_session(txn, &name, Method::Password, &browser),
+                false => Err(wrong_password()),
             })
             .await
+    }
+
+    pub async fn account(&self, session: &SignedIn) -> Result<Account, GnapError> {
+        self.store.read(|txn| Ok(Account::clone(&txn.peek(&session.account).unwrap_or_default()))).await
+    }
+
+    /// Changes the password or the passkeys of an owner who signed in a moment ago.
+    pub(super) async fn change_credentials(
+        &self,
+        session: &SignedIn,
+        edit: impl Fn(&mut Txn, &mut Account) -> Result<(), GnapError> + Send + 'static,
+    ) -> Result<(), GnapError> {
+        session.check_has_own_credentials()?;
+        let session = session.clone();
+        self.store
+            .write(move |txn| {
+                session.check_is_live(txn)?;
+                edit_account(txn, &session.account, |txn, account| {
+                    edit(txn, account)?;
+                    match account.has_password() || !account.passkeys.is_empty() {
+                        true => Ok(()),
+                        false => Err(conflict("That is your only way to sign in. Add another first.")),
+                    }
+                })
+            })
+            .await
+    }
+
+    /// Sets or removes the password, and ends the owner's other sessions.
+    pub async fn set_password(&self, session: &SignedIn, password: Option<Secret>) -> Result<(), GnapError> {
+        session.check_has_own_credentials()?;
+        let password = match password {
+            Some(password) => Some(self.chosen_password(password).await?),
+            None => None,
+        };
+        let own = session.clone();
+        self.change_credentials(session, move |txn, account| {
+            account.check_password_is_editable()?;
+            account.password.clone_from(&password);
+            end_other_sessions(txn, account, &own);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Also ends the sessions that it opened.
+    pub async fn remove_passkey(&self, session: &SignedIn, id: String) -> Result<(), GnapError> {
+        self.change_credentials(session, move |_, account| {
+            account.passkeys.retain(|passkey| passkey.id != id);
+            Ok(())
+        })
+        .await
     }
 
     /// While there is no owner: a new one-time link that makes the first.
@@ -225,43 +306,70 @@ impl Service {
     }
 
     /// Gives the cookie of the new owner's session.
-    pub async fn create_first_owner(&self, link: String, credentials: Credentials) -> Result<Secret, GnapError> {
-        let Credentials { name, password, origin_key } = credentials;
+    pub async fn create_first_owner(
+        &self,
+        link: String,
+        credentials: Credentials,
+        browser: Browser,
+    ) -> Result<Secret, GnapError> {
+        let Credentials { name, password } = credentials;
         self.check_setup_link(&link).await?;
         check_name("an owner", &name).map_err(GnapError::invalid_request)?;
-        if password.expose().chars().count() < MIN_PASSWORD_CHARS {
-            return Err(GnapError::invalid_request(format!(
-                "The password needs at least {MIN_PASSWORD_CHARS} characters."
-            )));
-        }
-        let hash = self.hash_password(password).await?;
+        let password = self.chosen_password(password).await?;
         self.store
             .write(move |txn| {
                 let directory = revise(txn, |entries| {
                     let first = entries.owners.is_empty();
-                    entries.owners.insert(name.clone(), Owner::default());
+                    entries.add_owner(&name, Owner::default());
                     if first { Ok(()) } else { Err(dead_setup_link()) }
                 })?;
-                let owner = directory.owner_named(&name).ok_or_else(dead_setup_link)?;
+                let owner = directory.owners.get(&name).ok_or_else(dead_setup_link)?;
                 txn.delete::<Mark>(&mark_id("setup", "", &link));
-                txn.put(&owner.column(), Password { hash: hash.clone(), declared: false });
-                Ok(open_session(txn, owner, &hash, origin_key.as_deref()))
+                txn.put(&Account::id(&name, owner), Account { password: Some(password.clone()), ..Account::default() });
+                open_session(txn, &name, Method::Password, &browser)
+            })
+            .await
+    }
+
+    /// The name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
+    pub async fn check_invitation(&self, link: &str) -> Result<String, GnapError> {
+        Ok(self.store.read(|txn| invited(txn, link)).await?.0)
+    }
+
+    /// Gives the cookie of the invited owner's session.
+    pub async fn accept_invitation(
+        &self,
+        link: String,
+        password: Secret,
+        browser: Browser,
+    ) -> Result<Secret, GnapError> {
+        self.check_invitation(&link).await?;
+        let password = self.chosen_password(password).await?;
+        self.store
+            .write(move |txn| {
+                let (name, id) = invited(txn, &link)?;
+                edit_account(txn, &id, |_, account| {
+                    (account.password, account.invitation) = (Some(password.clone()), None);
+                    Ok(())
+                })?;
+                open_session(txn, &name, Method::Password, &browser)
             })
             .await
     }
 
     /// Sets or removes the key that signs this owner's API calls.
-    pub async fn set_owner_key(&self, acting: &ActingOwner, key: Option<PublicKey>) -> Result<(), GnapError> {
+    pub async fn set_owner_key(&self, session: &SignedIn, key: Option<PublicKey>) -> Result<(), GnapError> {
+        let acting: &ActingOwner = if key.is_some() { session.recent()? } else { &session.acting };
+        let session = session.clone();
         self.write_as_owner(acting, move |txn, owner| {
+            session.check_is_live(txn)?;
             revise(txn, |entries| {
                 match entries.owners.get_mut(&owner.name).filter(|entry| entry.since == owner.since) {
                     Some(entry) if !entry.key_declared => {
                         entry.key.clone_from(&key);
                         Ok(())
                     }
-                    _ => {
-                        Err(GnapError::new(ErrorCode::Conflict, "Your key is set in the server's configuration file."))
-                    }
+                    _ => Err(conflict("Your key is set in the server's configuration file.")),
                 }
             })
             .map(drop)

@@ -27,7 +27,8 @@ pub fn revise(
     edit(&mut entries)?;
     crate::grant::sets::expand_rules(txn, &mut entries);
     let Some(new) = old.revised(entries).map_err(GnapError::invalid_request)?.map(Arc::new) else { return Ok(old) };
-    let owner_left = old.owners.keys().any(|name| !new.owners.contains_key(name));
+    let owner_left =
+        old.owners.iter().any(|(name, owner)| new.owners.get(name).is_none_or(|now| now.since != owner.since));
     let owner_stopped = new.owners.values().any(|owner| owner.stopped_in == new.epoch);
     if owner_left || owner_stopped || old.rules.iter().any(|(name, rule)| new.rules.get(name) != Some(rule)) {
         txn.get::<ReviewDue>("");
@@ -58,13 +59,27 @@ impl Service {
         let replace = move |entries: &mut Entries| {
             let mut owners = declared.owners.clone();
             for (name, owner) in &mut owners {
-                let earlier = entries.owners.get(name).filter(|earlier| !earlier.key_declared);
-                owner.key = owner.key.take().or_else(|| earlier?.key.clone());
+                let Some(earlier) = entries.owners.get(name) else { continue };
+                if earlier.upstream.is_some() {
+                    return Err(GnapError::invalid_request(format!(
+                        "[[owner]] `{name}` is the name of somebody who signs in through the provider: \
+                         choose another, or first run `agnap accounts remove {name}`"
+                    )));
+                }
+                owner.key = owner.key.take().or_else(|| earlier.key.clone().filter(|_| !earlier.key_declared));
+                owner.disabled = earlier.disabled;
+                let still_declared = earlier.ended_rules.iter().filter(|rule| declared.rules.contains_key(*rule));
+                owner.ended_rules = still_declared.cloned().collect();
+            }
+            let mut servers = declared.resource_servers.clone();
+            for (id, server) in servers.iter_mut().filter(|(_, server)| server.built_in) {
+                let earlier = entries.resource_servers.get(id).filter(|earlier| earlier.built_in);
+                server.owners = earlier.map(|earlier| earlier.owners.clone()).unwrap_or_default();
             }
             entries.owners.retain(|_, owner| !owner.declared);
             entries.owners.extend(owners);
             entries.resource_servers.retain(|_, server| !server.declared);
-            entries.resource_servers.extend(declared.resource_servers.clone());
+            entries.resource_servers.extend(servers);
             let mut rules = declared.rules.clone();
             for (name, rule) in &mut rules {
                 rule.suspended = entries.rules.get(name).is_some_and(|old| old.suspended && old.owner == rule.owner);

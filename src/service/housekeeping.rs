@@ -30,6 +30,7 @@ impl Service {
     /// Does all that is due now.
     pub async fn catch_up(&self) -> Result<(), GnapError> {
         self.throttles.forget_full(self.clock.now());
+        self.drop_lapsed_groups().await?;
         self.reload_signing_key().await?;
         loop {
             let now = self.clock.now();

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod activity;
+pub mod admin;
 mod claimant;
 pub mod client;
 mod derivation;
@@ -11,12 +12,17 @@ pub mod housekeeping;
 mod identity;
 mod jwt;
 mod management;
+pub mod notify;
 pub mod owner;
+#[cfg(feature = "passkeys")]
+pub mod passkeys;
 mod push;
 pub mod resource;
 pub mod rules;
+pub mod sessions;
 mod sets;
 pub mod signing;
+pub mod sso;
 mod throttle;
 mod wakeups;
 
@@ -43,6 +49,8 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub store: Store,
+    pub provider: Option<sso::Provider>,
+    pub channels: Vec<notify::Channel>,
     outbound: Outbound,
     signing_keys: SigningKeys,
     instance_seal: OnceCell<claimant::InstanceSeal>,
@@ -68,6 +76,8 @@ impl Service {
             settings,
             clock,
             store,
+            provider: None,
+            channels: Vec::new(),
             outbound,
             signing_keys,
             instance_seal: OnceCell::new(),
@@ -83,6 +93,11 @@ impl Service {
     /// Answers every long poll now, so that a shutdown need not wait for them.
     pub fn release_long_polls(&self) {
         self.wakeups.close();
+    }
+
+    #[cfg(not(feature = "passkeys"))]
+    pub fn offers_passkeys(&self) -> bool {
+        false
     }
 
     fn verify(&self, request: &SignedRequest, key: &BoundKey, code: ErrorCode) -> Result<VerifiedKey, GnapError> {

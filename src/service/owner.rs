@@ -26,7 +26,7 @@ const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 500;
 const AUDIT_PAGE: usize = 2000;
 
-/// An owner who has shown a credential. Only this module and `accounts` make one.
+/// An owner who has shown a credential. Only this module and `sessions` make one.
 #[derive(Clone)]
 pub struct ActingOwner {
     pub(super) owner: OwnerRef,
@@ -70,7 +70,7 @@ impl Service {
         let (directory, key_ids) = (self.directory().await?, signed.key_ids());
         let mut refusal =
             GnapError::new(ErrorCode::InvalidOwner, "sign the request with an owner's key (RFC 9635 §7.3.1)");
-        for (name, owner) in &directory.owners {
+        for (name, owner) in directory.owners.iter().filter(|(_, owner)| !owner.disabled) {
             let Some(key) = owner.key.as_ref().filter(|key| key_ids.iter().any(|id| id == key.kid())) else { continue };
             match self.verify(signed, &BoundKey::httpsig(key.clone()), ErrorCode::InvalidOwner) {
                 Ok(proof) => {
@@ -97,6 +97,9 @@ impl Service {
         self.store
             .write(move |txn| {
                 proof.iter().try_for_each(|proof| spend_proof(txn, proof, ErrorCode::InvalidOwner))?;
+                if !txn.directory().has_owner(&owner) {
+                    return Err(GnapError::new(ErrorCode::InvalidOwner, "your account was removed or disabled"));
+                }
                 decide(txn, &owner)
             })
             .await

@@ -26,6 +26,8 @@ pub const PASSWORDS_FROM_ADDRESS: Limit =
     Limit { what: "wrong passwords from your address", burst: 50, refill: Duration::seconds(5) };
 pub const PASSWORDS_FOR_NAME: Limit =
     Limit { what: "wrong passwords for this name", burst: 100, refill: Duration::seconds(5) };
+pub const SIGN_INS_FROM_ADDRESS: Limit =
+    Limit { what: "sign-ins begun from your address", burst: 200, refill: Duration::milliseconds(500) };
 pub const USER_CODES: Limit = Limit { what: "wrong codes", burst: 8, refill: Duration::seconds(30) };
 
 pub type Bucket = (Limit, String);

@@ -105,6 +105,12 @@ impl Store {
         Ok(found)
     }
 
+    /// The owner columns of the grants that are stored as pending.
+    pub async fn owners_with_waiting_requests(&self) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT DISTINCT owner FROM grants WHERE state = 'pending' AND owner IS NOT NULL";
+        self.column(Statement::new(sql, [])).await
+    }
+
     /// The ids, in order, of the records of one kind that are listed under an owner.
     pub async fn owned<R: Record>(&self, owner: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
         let sql = format!("SELECT id FROM {} WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3", table_name(R::TABLE));

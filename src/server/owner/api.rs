@@ -35,10 +35,10 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 /// A request that an owner's key has signed.
-struct OwnerCall {
-    acting: ActingOwner,
+pub(super) struct OwnerCall {
+    pub acting: ActingOwner,
     uri: axum::http::Uri,
-    body: Bytes,
+    pub body: Bytes,
 }
 
 impl FromRequest<Arc<Service>> for OwnerCall {

@@ -20,8 +20,8 @@ use crate::protocol::{GnapError, Secret};
 use crate::public_url::PublicUrl;
 use crate::server::http::{MAX_BODY_BYTES, peer_of, status_of};
 use crate::service::Service;
-use crate::service::accounts::{SESSION_LIFETIME, SignedIn};
 use crate::service::owner::ActingOwner;
+use crate::service::sessions::{Browser, SESSION_LIFETIME, SignedIn};
 
 /// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -45,6 +45,7 @@ pub struct Frame {
     /// The public URL's path.
     pub base: String,
     pub owner: Option<String>,
+    pub is_admin: bool,
     pub csrf: String,
 }
 
@@ -107,6 +108,7 @@ impl Visit {
         Frame {
             base: self.service.settings.public_url.path().to_owned(),
             owner: self.session.as_ref().map(|session| session.acting.name().to_owned()),
+            is_admin: self.session.as_ref().is_some_and(|session| session.is_admin),
             csrf: digest(format!("csrf {}", self.cookie.expose()).as_bytes()),
         }
     }
@@ -117,7 +119,11 @@ impl Visit {
 
     /// The signed-in owner, or else a way to sign in and come back to this page.
     pub fn owner(&self) -> Result<&ActingOwner, Response> {
-        self.session.as_ref().map(|session| &session.acting).ok_or_else(|| {
+        self.session().map(|session| &session.acting)
+    }
+
+    pub fn session(&self) -> Result<&SignedIn, Response> {
+        self.session.as_ref().ok_or_else(|| {
             let next: String = url::form_urlencoded::byte_serialize(self.route.as_bytes()).collect();
             self.redirect(&format!("/sign-in?next={next}"))
         })
@@ -186,7 +192,19 @@ fn protect(headers: &mut HeaderMap) {
 pub struct Submitted<T> {
     pub visit: Visit,
     pub fields: T,
-    pub origin_key: Option<String>,
+    origin_key: Option<String>,
+    user_agent: String,
+}
+
+impl<T> Submitted<T> {
+    pub fn browser(&self) -> Browser {
+        Browser {
+            cookie: self.visit.cookie.clone(),
+            origin_key: self.origin_key.clone(),
+            peer: self.visit.peer,
+            user_agent: self.user_agent.clone(),
+        }
+    }
 }
 
 /// The hidden fields of every form.
@@ -219,13 +237,15 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
             let text = "This form is stale, or came from another site. Go back, reload the page and try again.";
             return Err(visit.refusal(StatusCode::FORBIDDEN, text));
         }
-        let signs_in_or_out = ["/sign-in", "/sign-out"].contains(&visit.route.as_str());
+        let signs_in_or_out = ["/sign-in", "/sign-out", "/join/"].iter().any(|start| visit.route.starts_with(start));
         if !signs_in_or_out && visit.session.as_ref().is_some_and(|session| !session.accepts(origin_key.as_deref())) {
             let text = "This browser is not the one that signed in. Sign out, and sign in again.";
             return Err(visit.refusal(StatusCode::FORBIDDEN, text));
         }
         let fields =
             serde_urlencoded::from_bytes(&body).map_err(|error| visit.failure(&GnapError::invalid_request(error)))?;
-        Ok(Self { visit, fields, origin_key })
+        let user_agent =
+            parts.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Self { visit, fields, origin_key, user_agent: user_agent.to_owned() })
     }
 }

@@ -1,14 +1,18 @@
 //! The routes that owners call: a signed API, and pages.
 
+mod account;
 mod actions;
+mod admin;
+mod admin_api;
 mod api;
 mod ask;
 mod browser;
 mod consent;
 mod fields;
-mod key;
 mod knobs;
 mod lists;
+#[cfg(feature = "passkeys")]
+mod passkeys;
 mod rules;
 mod sign_in;
 mod task;
@@ -25,10 +29,12 @@ pub fn routes(base: &str) -> Router<Arc<Service>> {
     let pages = browser::routes()
         .merge(sign_in::routes())
         .merge(consent::routes())
-        .merge(key::routes())
         .merge(lists::routes())
         .merge(task::routes())
         .merge(rules::routes());
-    let routes = pages.nest("/owner/api", api::routes());
+    let pages = pages.merge(account::routes()).merge(admin::routes());
+    #[cfg(feature = "passkeys")]
+    let pages = pages.merge(passkeys::routes());
+    let routes = pages.nest("/owner/api", api::routes().merge(admin_api::routes()));
     if base.is_empty() { routes } else { Router::new().nest(base, routes) }
 }
