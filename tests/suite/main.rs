@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[allow(unexpected_cfgs)]
+mod accounts;
 mod agent;
 mod authority;
 mod cli;
