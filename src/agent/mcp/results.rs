@@ -41,8 +41,8 @@ pub(super) fn result(operation: Option<&OperationListing>, answer: Result<Done, 
 }
 
 /// What an MCP tool behind the gateway answered.
-fn from_tool(_operation: Option<&OperationListing>, result: Option<&Value>) -> Option<CallToolResult> {
-    CallToolResult::deserialize(result.filter(|it| it["content"].is_array())?).ok()
+fn from_tool(operation: Option<&OperationListing>, result: Option<&Value>) -> Option<CallToolResult> {
+    CallToolResult::deserialize(result.filter(|_| operation.is_some_and(|it| it.mcp))?).ok()
 }
 
 fn from_json(result: Value) -> CallToolResult {

@@ -141,8 +141,8 @@ impl Session {
                 let mut state = self.state.lock();
                 (state.root.take(), std::mem::take(&mut state.petitions))
             };
-            petitions.iter().for_each(|petition| petition.abandon());
             let pending_root = petitions.iter().find(|petition| petition.is_pending_root());
+            petitions.iter().for_each(|petition| petition.abandon());
             let grant = root.map(|root| root.grant()).or(pending_root.map(|petition| petition.grant()));
             match grant.zip(self.client.get()) {
                 Some((grant, client)) => client.agent().cancel(&grant).await,
