@@ -314,9 +314,14 @@ pub fn check_email(address: &str) -> Result<(), String> {
 }
 
 impl Entries {
+    /// The provider's users do not count, or one who came early would leave the server with no administrator.
+    pub fn awaits_first_owner(&self) -> bool {
+        self.owners.values().all(|owner| owner.upstream.is_some() && !owner.admin)
+    }
+
     /// The first owner is an administrator, and is whom `local` serves.
     pub fn add_owner(&mut self, name: &str, mut owner: Owner) {
-        if self.owners.is_empty() {
+        if self.awaits_first_owner() {
             owner.admin = true;
             let built_in = self.resource_servers.values_mut().filter(|server| server.built_in);
             built_in.for_each(|server| server.owners = vec![name.to_owned()]);

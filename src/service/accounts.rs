@@ -123,7 +123,7 @@ fn wrong_password() -> GnapError {
 
 fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), GnapError> {
     let live = txn.peek::<Mark>(&mark_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
-    if live && txn.directory().owners.is_empty() { Ok(()) } else { Err(dead_setup_link()) }
+    if live && txn.directory().awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
 }
 
 fn dead_setup_link() -> GnapError {
@@ -289,7 +289,7 @@ impl Service {
     pub async fn new_setup_link(&self) -> Result<Option<String>, GnapError> {
         self.store
             .write(|txn| {
-                Ok(txn.directory().owners.is_empty().then(|| {
+                Ok(txn.directory().awaits_first_owner().then(|| {
                     let link = txn.seed.text("setup");
                     txn.put(
                         &mark_id("setup", "", &link),
@@ -319,9 +319,14 @@ impl Service {
         self.store
             .write(move |txn| {
                 let directory = revise(txn, |entries| {
-                    let first = entries.owners.is_empty();
+                    if !entries.awaits_first_owner() {
+                        return Err(dead_setup_link());
+                    }
+                    if entries.owners.contains_key(&name) {
+                        return Err(conflict("Somebody who signs in through the provider has that name."));
+                    }
                     entries.add_owner(&name, Owner::default());
-                    if first { Ok(()) } else { Err(dead_setup_link()) }
+                    Ok(())
                 })?;
                 let owner = directory.owners.get(&name).ok_or_else(dead_setup_link)?;
                 txn.delete::<Mark>(&mark_id("setup", "", &link));

@@ -102,7 +102,9 @@ fn check_listed(entries: &Entries, owners: &[String]) -> Result<(), GnapError> {
     let is_known =
         |name: &&String| *name == "*" || name.starts_with(GROUP_PREFIX) || entries.owners.contains_key(*name);
     match owners.iter().find(|name| !is_known(name)) {
-        Some(name) => Err(GnapError::invalid_request(format!("{name:?} is not an owner's name, `group:…` or `*`"))),
+        Some(name) => Err(GnapError::invalid_request(format!(
+            "{name:?} is not an owner's name, a group such as group:staff, or *"
+        ))),
         None => Ok(()),
     }
 }

@@ -28,7 +28,8 @@
 
   const markCurrentPage = () => {
     const links = [...document.querySelectorAll("a")].filter((link) => link.closest("header nav"));
-    const above = links.filter((link) => `${location.pathname}/`.startsWith(`${link.pathname}/`));
+    const section = document.querySelector("[data-section]")?.getAttribute("data-section") ?? location.pathname;
+    const above = links.filter((link) => `${section}/`.startsWith(`${link.pathname}/`));
     const [nearest] = above.sort((a, b) => b.pathname.length - a.pathname.length);
     nearest?.setAttribute("aria-current", nearest.pathname === location.pathname ? "page" : "true");
   };

@@ -138,6 +138,16 @@ async fn an_owner_signs_in_through_oidc_provider() {
 
     browser.open(&format!("{}/sign-in/oidc/callback?error=access_denied", world.url)).await;
     browser.wait_for_text("did not sign you in").await;
+
+    // Without its script, the page between the provider and the session waits for a click.
+    browser.devtools("Network.enable", json!({})).await;
+    browser.devtools("Network.setCacheDisabled", json!({"cacheDisabled": true})).await;
+    browser.devtools("Network.setBlockedURLs", json!({"urls": ["*/sign-in.js"]})).await;
+    browser.click("[value=provider]").await;
+    browser.wait_for_text("has sent you back").await;
+    browser.inspect("sign-in-returned").await;
+    browser.submit("#returned button").await;
+    assert!(browser.url().await.ends_with("/owner"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

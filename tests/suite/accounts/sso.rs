@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use agnap::proof::{PrivateKey, digest, jws};
+use agnap::server::{Clock, Config, Server};
 use axum::routing::{get, post as on_post};
 use axum::{Form, Json, Router};
 use http::Method;
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{add_key, as_admin, is_signed_in, parties, post, refusal, serve, set_disabled};
-use crate::support::{Database, FormBrowser, WebPage, World, new_key, on_both};
+use crate::support::{Database, FormBrowser, PASSWORD, WebPage, World, new_key, on_both};
 
 struct Provider {
     issuer: String,
@@ -212,4 +213,23 @@ async fn a_wrong_id_token_signs_nobody_in() {
     let (mut browser, status) = provider.sign_in(&world, &long_ago).await;
     assert_eq!((status, add_key(&world, &mut browser, "carol").await), (303, 403));
     assert!(post(&mut browser, "/sign-in/oidc", &[]).await.reply.header("location").unwrap().contains("max_age="));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_providers_user_who_comes_first_is_not_the_first_owner() {
+    let (provider, mut world) = (Provider::start().await, World::stopped(Database::Sqlite).await);
+    let file = world.write_config(&format!("[oidc]\nissuer = \"{}\"\nclient_id = \"agnap\"", provider.issuer));
+    world.start().await.unwrap();
+    let (mut early, _) = provider.sign_in(&world, &carol(&[])).await;
+    assert_eq!(early.open("/owner/admin/owners").await.reply.status, 403);
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let next_start = Server::open(Config::load(&file).unwrap(), listener, Clock::system()).await.unwrap();
+    let mut browser = FormBrowser::new(&world);
+    for (name, status) in [("carol", 409), ("first", 303)] {
+        let page =
+            post(&mut browser, next_start.setup_link().unwrap(), &[("username", name), ("password", PASSWORD)]).await;
+        assert_eq!(page.reply.status, status);
+    }
+    assert_eq!(browser.open("/owner/admin/owners").await.reply.status, 200);
 }
