@@ -1,6 +1,7 @@
 // The npm package jose, as a client or a resource server that reads the server's JWTs.
 // usage: node jose.js generate|encrypt|verify, with JSON on standard input and output.
 
+import process from "node:process";
 import { json } from "node:stream/consumers";
 import * as jose from "jose";
 
