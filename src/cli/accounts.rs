@@ -1,23 +1,20 @@
 //! Managing owners: `agnap accounts` with the database, and `agnap owner accounts` with an administrator's key.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use serde_json::json;
 
+use super::options::ConfigOption;
 use super::output::{Format, table};
-use super::serve::LOCAL_DATA_DIR;
 use crate::client::Owner;
 use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView};
-use crate::server::{Config, Operator};
+use crate::server::Operator;
 
 #[derive(clap::Args)]
 pub struct Command {
     #[command(subcommand)]
     verb: Verb,
-    /// The server's configuration file. Without one: the server whose data is in ./agnap-data
-    #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    config: ConfigOption,
     #[command(flatten)]
     format: Format,
 }
@@ -58,8 +55,7 @@ pub enum Verb {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let config = self.config.as_deref().map_or_else(|| Ok(Config::local(LOCAL_DATA_DIR)), Config::load)?;
-        let operator = Operator::open(&config.with_environment()?).await?;
+        let operator = Operator::open(&self.config.load()?).await?;
         let outcome = self.verb.run(Access::Database(&operator), self.format).await;
         operator.close().await;
         outcome

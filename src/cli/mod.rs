@@ -3,6 +3,7 @@
 mod accounts;
 mod agent;
 mod audit;
+mod backup;
 mod call;
 mod demo;
 mod describe;
@@ -56,6 +57,10 @@ enum Verb {
     Owner(owner::Command),
     /// Invite, recover and disable owners, with access to the server's database
     Accounts(accounts::Command),
+    /// Copy the server's database to a file, while it runs
+    Backup(backup::Backup),
+    /// Fill an empty database from a backup
+    Restore(backup::Restore),
     /// Act as a resource server: ask what a token allows
     Introspect(introspect::Command),
     /// Make keys
@@ -78,6 +83,8 @@ impl Verb {
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
             Self::Accounts(command) => command.run().await,
+            Self::Backup(command) => command.run().await,
+            Self::Restore(command) => command.run().await,
             Self::Introspect(command) => command.run().await,
             Self::Key(verb) => verb.run(),
             Self::Audit(verb) => verb.run().await,

@@ -1,11 +1,15 @@
 //! Options that several verbs share.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, bail};
 use url::Url;
 
+use super::serve::LOCAL_DATA_DIR;
 use crate::authority::{Right, json, parse_access};
 use crate::files;
 use crate::public_url::PublicUrl;
+use crate::server::Config;
 
 pub const DEFAULT_SERVER: &str = "http://localhost:4400";
 
@@ -50,5 +54,22 @@ impl AccessOptions {
             Some(rights) => Ok(rights),
             None => bail!("say what access is wanted, with --access FILE or --right NAME"),
         }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigOption {
+    /// The server's configuration file. Without one: the server whose data is in ./agnap-data
+    #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+}
+
+impl ConfigOption {
+    pub fn load(&self) -> Result<Config> {
+        Ok(self
+            .config
+            .as_deref()
+            .map_or_else(|| Ok(Config::local(LOCAL_DATA_DIR)), Config::load)?
+            .with_environment()?)
     }
 }

@@ -7,7 +7,7 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
 use super::Txn;
-use super::directory::{ResourceServer, Rule, RuleItem};
+use super::directory::{Directory, ResourceServer, Rule, RuleItem};
 use super::ids::GrantId;
 use super::line::Path;
 use super::txn::{Lock, Record, Table};
@@ -311,4 +311,23 @@ pub fn count_request(txn: &mut Txn, name: &str, rule: &Rule) -> Result<(), GnapE
     tally.counters.insert(COUNTER.to_owned(), Counter(window, made + Decimal::ONE));
     txn.put(&id, tally);
     Ok(())
+}
+
+/// Counts every ceiling of a rule or a resource server as reached, in its current window.
+pub fn exhaust_shared(txn: &mut Txn, directory: &Directory) {
+    let rules = directory
+        .rules
+        .iter()
+        .flat_map(|(name, rule)| rule.items.iter().map(|item| (Holder::Rule(name), item.right.ceilings())));
+    let servers = directory.resource_servers.iter().map(|(id, server)| (Holder::ResourceServer(id), &server.ceilings));
+    for (holder, ceilings) in rules.chain(servers).filter(|(_, ceilings)| !ceilings.is_empty()) {
+        let id = holder.tally_id();
+        let mut tally = txn.get::<Tally>(&id).map(Arc::unwrap_or_clone).unwrap_or_default();
+        for ceiling in ceilings.iter() {
+            let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
+            let Counter(window, used) = tally.counter(&meter.counter_name(0), &meter);
+            tally.counters.insert(meter.counter_name(0), Counter(window, used.max(ceiling.limit())));
+        }
+        txn.put(&id, tally);
+    }
 }

@@ -52,5 +52,9 @@ pub fn spend_proof(txn: &mut Txn, proof: &VerifiedKey, code: ErrorCode) -> Resul
     if proof.replay_ids().iter().all(|id| spend(txn, &id.to_string(), until)) {
         return Ok(());
     }
-    Err(GnapError::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`"))
+    Err(replayed(code))
+}
+
+pub fn replayed(code: ErrorCode) -> GnapError {
+    GnapError::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`")
 }

@@ -11,14 +11,15 @@ use super::ids::GrantId;
 use super::introspection::{Caller, Presented};
 use super::ledger::{self, Charge, Holder, Shortfall};
 use super::line::{Line, Path};
-use super::marks::{Mark, mark_id};
+use super::marks::{Mark, mark_id, replayed};
 use super::settlement::UnknownCall;
 use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::{Call, Right};
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{
-    CallDenial, DenialCode, GnapError, MAX_OPAQUE_ID_CHARS, ReservationState, Reserve, ReserveDecision, Timestamp,
+    CallDenial, DenialCode, ErrorCode, GnapError, MAX_OPAQUE_ID_CHARS, ReservationState, Reserve, ReserveDecision,
+    Timestamp,
 };
 
 /// How long a `proof_id` is remembered: far longer than a resource server should accept a signature.
@@ -31,6 +32,8 @@ const MAX_OPERATION_BYTES: usize = 256;
 pub struct Reservation {
     /// Of all that the resource server sent, to tell a retry from another use of the id.
     content_digest: String,
+    /// The replay ids of the signed request that made it.
+    made_by: Vec<String>,
     pub state: ReservationState,
     pub due_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -158,7 +161,11 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     }
     let paths = attempt.token.paths(line.as_ref(), server).map_err(|why| deny(DenialCode::InvalidToken, why));
 
+    let made_by: Vec<_> = caller.proof.replay_ids().iter().map(ToString::to_string).collect();
     if let Some(earlier) = earlier {
+        if earlier.made_by.iter().any(|id| made_by.contains(id)) {
+            return Err(replayed(ErrorCode::InvalidResourceServer));
+        }
         if earlier.content_digest != attempt.content_digest {
             return Err(GnapError::invalid_request(
                 "this `reservation` id was used for another call: choose a new one",
@@ -185,13 +192,14 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     let (reservation, decision, event, detail) = match outcome {
         Ok(call) => {
             let (state, due_at) = (ReservationState::Reserved, Some(txn.now + txn.settings.reservation_timeout));
-            let reservation = Reservation { content_digest, state, due_at, denial: None, call: Some(call) };
+            let reservation = Reservation { content_digest, made_by, state, due_at, denial: None, call: Some(call) };
             let decision = reservation.allowed();
             (reservation, decision, Event::Reservation, attempt.audit_detail("allowed"))
         }
         Err(denial) => {
             let (state, due_at) = (ReservationState::Denied, Some(txn.now + PROOF_MEMORY));
-            let reservation = Reservation { content_digest, state, due_at, denial: Some(denial.clone()), call: None };
+            let reservation =
+                Reservation { content_digest, made_by, state, due_at, denial: Some(denial.clone()), call: None };
             let detail = attempt.audit_detail(&denial.code.to_string());
             (reservation, ReserveDecision::Deny(denial), Event::Denial, detail)
         }

@@ -1,5 +1,6 @@
 //! The authorization server: its configuration, and its routes by caller.
 
+mod backup;
 mod client;
 mod config;
 mod http;
@@ -12,6 +13,7 @@ mod setup;
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -19,6 +21,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use tokio::net::TcpListener;
 
+pub use self::backup::{back_up, restore};
 pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
 use self::http::ApiError;
 pub use self::operator::Operator;
@@ -29,6 +32,7 @@ use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 pub use crate::service::signing::rotate_signing_keys;
+pub use crate::store::BackupSummary;
 
 type App = State<Arc<Service>>;
 
@@ -50,6 +54,7 @@ pub struct Server {
     listener: TcpListener,
     transport: Transport,
     address: SocketAddr,
+    data_dir: PathBuf,
     setup_link: Option<String>,
 }
 
@@ -66,7 +71,7 @@ impl Server {
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
         let transport = config.transport(&service.settings.public_url)?;
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
-        Ok(Self { service, listener, transport, address, setup_link })
+        Ok(Self { service, listener, transport, address, data_dir: config.data_dir, setup_link })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -88,7 +93,7 @@ impl Server {
 
     /// Serves until `shutdown` completes, then finishes the requests in flight.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-        let Self { service, listener, transport, .. } = self;
+        let Self { service, listener, transport, data_dir, .. } = self;
         let stopping = service.clone();
         let shutdown = async move {
             shutdown.await;
@@ -99,8 +104,13 @@ impl Server {
         housekeeping.spawn(async move { keeping.keep_house().await });
         housekeeping.spawn(service.clone().keep_owners_told());
         housekeeping.spawn(service.clone().deliver_pushes());
+        let (watching, witness) = (service.clone(), data_dir.clone());
+        housekeeping.spawn(async move { watching.keep_pulse(&witness).await });
         let served = transport.serve(listener, router(service.clone()), shutdown).await;
         housekeeping.shutdown().await;
+        if let Err(error) = service.take_pulse(&data_dir).await {
+            tracing::warn!(%error, "the database's age could not be noted");
+        }
         service.store.close().await;
         served
     }

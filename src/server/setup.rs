@@ -30,35 +30,43 @@ pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) ->
 
 /// For a command that runs beside the server. It applies the file only to a database that no server has used yet.
 pub async fn open_beside_server(config: &Config, clock: Clock) -> Result<Service, StartError> {
-    if config.folder.is_none() && matches!(location(config)?, Location::Sqlite(path) if !path.exists()) {
+    if config.folder.is_none() {
+        require_database(config)?;
+    }
+    open(config, config.listen, clock, true).await
+}
+
+pub fn require_database(config: &Config) -> Result<(), StartError> {
+    if matches!(location(config)?, Location::Sqlite(path) if !path.exists()) {
         return Err(StartError::Config(format!(
             "there is no database in {}: run this where `agnap serve` runs, or name the server's file with --config",
             config.data_dir.display()
         )));
     }
-    open(config, config.listen, clock, true).await
+    Ok(())
 }
 
-async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
-    let settings = Arc::new(settings(config, address)?);
-    let mut entries = declared_entries(config)?;
-    let passwords = declared_passwords(config)?;
-    let (provider, channels) = (config.provider()?, config.channels()?);
-    let location = location(config)?;
+pub async fn open_store(config: &Config, address: SocketAddr, clock: Clock) -> Result<Store, StartError> {
+    let (settings, location) = (Arc::new(settings(config, address)?), location(config)?);
     files::create_private_dir(&config.data_dir)?;
-    let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
-    if config.folder.is_none() {
-        entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);
-    }
     if let Location::Sqlite(path) = &location {
         // SQLite gives its journal the mode of the database file.
         files::create_private_once(path, b"")?;
     }
+    Store::open(&location, settings, clock).await.map_err(|error| StartError::Database(error.to_string()))
+}
 
-    let store = Store::open(&location, settings.clone(), clock.clone())
-        .await
-        .map_err(|error| StartError::Database(error.to_string()))?;
-    let mut service = Service::new(settings, clock, store, signing_keys, Outbound::new(&config.outbound_allow));
+async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
+    let mut entries = declared_entries(config)?;
+    let passwords = declared_passwords(config)?;
+    let (provider, channels) = (config.provider()?, config.channels()?);
+    let store = open_store(config, address, clock.clone()).await?;
+    let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
+    if config.folder.is_none() {
+        entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);
+    }
+
+    let mut service = Service::new(store.settings(), clock, store, signing_keys, Outbound::new(&config.outbound_allow));
     (service.provider, service.channels) = (provider, channels);
     let failed = |error: GnapError| match error.code {
         ErrorCode::InvalidRequest => StartError::Config(error.description),
@@ -68,6 +76,7 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
         return Ok(service);
     }
     let directory = service.declare(entries).await.map_err(failed)?;
+    service.take_pulse(&config.data_dir).await.map_err(failed)?;
     service.publish_signing_key().await.map_err(failed)?;
     for (name, password) in passwords {
         if let Some(owner) = directory.owners.get(name) {

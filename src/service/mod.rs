@@ -18,6 +18,7 @@ pub mod owner;
 pub mod passkeys;
 mod push;
 pub mod resource;
+pub mod rollback;
 pub mod rules;
 pub mod sessions;
 mod sets;

@@ -83,9 +83,11 @@ impl Service {
 
     pub async fn reserve(&self, signed: &SignedRequest<'_>) -> Result<ReserveDecision, GnapError> {
         let (caller, request) = self.authenticate::<Reserve>(signed).await?;
+        // The reservation's own record is what refuses a replay on other instances, which saves writing a mark.
+        self.admit_read(&caller.proof, REFUSED)?;
         let attempt = Arc::new(Attempt::try_from(request)?);
         let queued = attempt.clone();
-        let decision = self.write_as(caller, 1, move |txn, caller| reservation::reserve(txn, caller, &queued)).await?;
+        let decision = self.store.write(move |txn| reservation::reserve(txn, &caller, &queued)).await?;
         Ok(attempt.with_required_access(decision, self.clock.now()))
     }
 

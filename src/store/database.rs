@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sqlx::error::BoxDynError;
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgPool, PgPoolOptions, PgRow};
@@ -21,6 +22,8 @@ const MIGRATIONS: [(i64, &str, &str); 1] = [(
     include_str!("../../migrations/sqlite/0001_initial.sql"),
     include_str!("../../migrations/postgres/0001_initial.sql"),
 )];
+
+pub const SCHEMA_VERSION: i64 = MIGRATIONS[MIGRATIONS.len() - 1].0;
 
 /// The writer and the reader each hold one. Lists share the rest.
 const CONNECTIONS: u32 = 6;
@@ -77,6 +80,14 @@ impl Statement {
     pub fn new(sql: impl Into<String>, values: impl Into<Vec<Value>>) -> Self {
         Self { sql: sql.into(), values: values.into() }
     }
+}
+
+/// `before <rows> after`, where the rows are `cells` in order, `width` to a row.
+pub struct Insert {
+    pub before: String,
+    pub width: usize,
+    pub cells: Vec<Value>,
+    pub after: String,
 }
 
 impl Database {
@@ -203,43 +214,25 @@ impl Connection {
         Ok(())
     }
 
-    /// Runs `before <rows> after`, where the rows are `cells` in order, `width` to a row.
-    pub async fn insert_rows(
-        &mut self,
-        before: &str,
-        width: usize,
-        cells: Vec<Value>,
-        after: &str,
-    ) -> Result<(), StoreError> {
+    pub async fn insert(&mut self, inserts: Vec<Insert>) -> Result<(), StoreError> {
         /// SQLite keeps a prepared statement for each number of rows up to this.
         const ROWS_PER_STATEMENT: usize = 32;
 
-        let mut cells = cells.into_iter().peekable();
-        let Self::Postgres(connection) = self else {
+        if let Self::Postgres(connection) = self {
+            if !inserts.is_empty() {
+                let (sql, arguments) = as_arrays(inserts).map_err(sqlx::Error::Encode)?;
+                sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut **connection).await?;
+            }
+            return Ok(());
+        }
+        for Insert { before, width, cells, after } in inserts {
+            let (row, mut cells) = (format!("({})", vec!["?"; width].join(",")), cells.into_iter().peekable());
             while cells.peek().is_some() {
                 let values: Vec<_> = cells.by_ref().take(width * ROWS_PER_STATEMENT).collect();
-                let row = format!("({})", vec!["?"; width].join(","));
                 let rows = vec![row.as_str(); values.len() / width].join(",");
                 self.execute(Statement::new(format!("{before} VALUES {rows} {after}"), values)).await?;
             }
-            return Ok(());
-        };
-        // PostgreSQL takes an array for each column, so one statement serves any number of rows.
-        let mut columns = vec![(Vec::new(), Vec::new()); width];
-        for (cell, column) in cells.zip((0..width).cycle()) {
-            match cell {
-                Value::Text(text) => columns[column].0.push(text),
-                Value::Integer(integer) => columns[column].1.push(integer),
-            }
         }
-        let mut arguments = PgArguments::default();
-        for (texts, integers) in columns {
-            if integers.is_empty() { arguments.add(texts) } else { arguments.add(integers) }
-                .map_err(sqlx::Error::Encode)?;
-        }
-        let arrays = (1..=width).map(|position| format!("${position}")).collect::<Vec<_>>().join(",");
-        let sql = AssertSqlSafe(format!("{before} SELECT * FROM unnest({arrays}) {after}"));
-        sqlx::query_with(sql, arguments).execute(&mut **connection).await?;
         Ok(())
     }
 
@@ -253,4 +246,25 @@ impl Connection {
             tracing::debug!(%error, "a failed connection did not close cleanly");
         }
     }
+}
+
+/// PostgreSQL takes an array for each column, so one statement serves any number of rows and tables.
+fn as_arrays(inserts: Vec<Insert>) -> Result<(String, PgArguments), BoxDynError> {
+    let (mut parts, mut arguments) = (Vec::new(), PgArguments::default());
+    for Insert { before, width, cells, after } in inserts {
+        let mut columns = vec![(Vec::new(), Vec::new()); width];
+        for (cell, column) in cells.into_iter().zip((0..width).cycle()) {
+            match cell {
+                Value::Text(text) => columns[column].0.push(text),
+                Value::Integer(integer) => columns[column].1.push(integer),
+            }
+        }
+        let mut arrays = Vec::new();
+        for (texts, integers) in columns {
+            if integers.is_empty() { arguments.add(texts) } else { arguments.add(integers) }?;
+            arrays.push(format!("${}", arguments.len()));
+        }
+        parts.push(format!("part{} AS ({before} SELECT * FROM unnest({}) {after})", parts.len(), arrays.join(",")));
+    }
+    Ok((format!("WITH {} SELECT", parts.join(", ")), arguments))
 }

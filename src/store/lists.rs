@@ -143,6 +143,15 @@ impl Store {
         Ok(self.writer.execute(Statement::new(sql, [now.millis().into(), count(limit)])).await? > 0)
     }
 
+    /// Deletes every registry record whose id has this prefix.
+    pub async fn delete_kind(&self, prefix: &str) -> Result<(), StoreError> {
+        let sql = "DELETE FROM registry WHERE id >= $1 AND id < $2";
+        self.writer
+            .execute(Statement::new(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]))
+            .await
+            .map(drop)
+    }
+
     /// Deletes up to `limit` of a tree's oldest entries. Says whether more may be left.
     pub async fn delete_audit(&self, root: &str, limit: usize) -> Result<bool, StoreError> {
         let sql = "DELETE FROM audit WHERE root = $1 AND seq < (SELECT min(seq) FROM audit WHERE root = $1) + $2";

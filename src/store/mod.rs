@@ -4,6 +4,7 @@
 //! that a batch of decisions read, and they run again only if a guess was wrong. So the cache saves parsing and round
 //! trips, and never decides anything: each answer rests on rows read after its request arrived.
 
+mod backup;
 mod cache;
 mod database;
 mod debts;
@@ -15,6 +16,7 @@ mod writer;
 use std::any::Any;
 use std::sync::Arc;
 
+pub use backup::{BackupError, BackupSummary};
 pub use database::Location;
 pub use lists::GrantFilter;
 
@@ -90,6 +92,10 @@ impl Store {
             writer: writer::Writer::spawn(shared.clone()),
             shared,
         })
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.shared.settings.clone()
     }
 
     /// A record as this instance last saw it. It may be stale, so it serves only as a hint.

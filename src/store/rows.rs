@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::StoreError;
 use super::cache::{Cache, Stored, stamp_of};
-use super::database::{Connection, Statement, Value};
+use super::database::{Connection, Insert, Statement, Value};
 use crate::grant::txn::{Changes, Columns, Decode, Key, Table};
 
 const TABLES: [Table; 5] = [Table::Marks, Table::Reservations, Table::Grants, Table::Tallies, Table::Registry];
@@ -120,6 +120,7 @@ pub async fn correct(
 /// Writes changes. They go into the cache at once: should the commit fail, their new stamp will match no row.
 pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes) -> Result<(), StoreError> {
     let stamp = i64::from_le_bytes(crate::random::bytes()) | 1;
+    let mut inserts = Vec::new();
     for table in TABLES {
         let (name, columns) = layout(table);
         let (mut cells, mut deleted) = (Vec::new(), Vec::new());
@@ -141,11 +142,10 @@ pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes)
         }
         if !cells.is_empty() {
             let names = || ["stamp", "doc"].into_iter().chain(columns.iter().map(|column| column.name()));
-            let insert = format!("INSERT INTO {name} (id, {})", names().collect::<Vec<_>>().join(", "));
+            let before = format!("INSERT INTO {name} (id, {})", names().collect::<Vec<_>>().join(", "));
             let updates = names().map(|column| format!("{column} = excluded.{column}")).collect::<Vec<_>>().join(", ");
-            connection
-                .insert_rows(&insert, 3 + columns.len(), cells, &format!("ON CONFLICT (id) DO UPDATE SET {updates}"))
-                .await?;
+            let after = format!("ON CONFLICT (id) DO UPDATE SET {updates}");
+            inserts.push(Insert { before, width: 3 + columns.len(), cells, after });
         }
         if !deleted.is_empty() {
             let sql = format!("DELETE FROM {name} WHERE id IN (SELECT key FROM {})", members_of(connection, 1));
@@ -155,7 +155,8 @@ pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes)
     if !changes.audit.is_empty() {
         let cells =
             changes.audit.into_iter().flat_map(|row| [row.root.into(), row.seq.cast_signed().into(), row.line.into()]);
-        connection.insert_rows("INSERT INTO audit (root, seq, line)", 3, cells.collect(), "").await?;
+        let before = "INSERT INTO audit (root, seq, line)".into();
+        inserts.push(Insert { before, width: 3, cells: cells.collect(), after: String::new() });
     }
-    Ok(())
+    connection.insert(inserts).await
 }

@@ -93,7 +93,10 @@ async fn without_a_configuration_a_link_makes_the_first_owner() {
 
     for file in std::fs::read_dir(folder.path().join("agnap-data")).unwrap().map(Result::unwrap) {
         let name = file.file_name().into_string().unwrap();
-        assert!(name.starts_with("agnap.sqlite") || ["local.jwk", "signing.jwk"].contains(&name.as_str()), "{name}");
+        assert!(
+            name.starts_with("agnap.sqlite") || ["local.jwk", "pulse.json", "signing.jwk"].contains(&name.as_str()),
+            "{name}"
+        );
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{name}");
     }
 }

@@ -1,5 +1,6 @@
 //! The server over HTTP, on both databases. Doc comments name the requirements and promises that a test shows.
 
+mod backup;
 mod bad_input;
 mod configuration;
 mod continuation;

@@ -24,10 +24,14 @@ impl World {
         }
     }
 
-    /// Every stored row, as text.
+    /// Every stored row as text, but for the one that time alone changes.
     pub async fn dump(&self) -> Vec<String> {
         let select = |table| {
-            if table == "audit" { "SELECT line FROM audit".into() } else { format!("SELECT id || doc FROM {table}") }
+            if table == "audit" {
+                "SELECT line FROM audit".into()
+            } else {
+                format!("SELECT id || doc FROM {table} WHERE id <> 'pulse'")
+            }
         };
         self.sql(&format!("{} ORDER BY 1", TABLES.map(select).join(" UNION ALL "))).await
     }

@@ -71,6 +71,20 @@ on_both! {
         }
     }
 
+    /// Promise 2.
+    async fn a_signed_reserve_request_works_once_anywhere(database) {
+        let world = World::with_rule(database, &list(None)).await;
+        let agent = world.bot_grant(&list(None)).await;
+        let with_nonce = world.as_server("tools", "reserve", body(&agent, json!({})));
+        let other = world.as_server("tools", "reserve", body(&agent, json!({"operation": "issues.close"}))).body;
+        let without_nonce = world.draft(Method::POST, "/gnap/reserve").bytes(other).signed_with_nonce(&world.key("tools"), None);
+        for draft in [with_nonce, without_nonce] {
+            draft.send().await.ok();
+            draft.send().await.refused("invalid_resource_server");
+            draft.to(world.add_instance().await).send().await.refused("invalid_resource_server");
+        }
+    }
+
     async fn a_reservation_is_settled_once_and_only_by_its_server(database) {
         let world = World::with_rule(database, &list(None)).await;
         let agent = world.bot_grant(&list(Some(2))).await;

@@ -1,0 +1,35 @@
+//! Backing up a server's database, and restoring it.
+
+use std::io::{BufRead, Write};
+
+use super::{Clock, Config, StartError, setup};
+use crate::grant::txn::Record;
+use crate::service::rollback::Pulse;
+use crate::store::{BackupError, BackupSummary};
+
+fn failed(error: BackupError) -> StartError {
+    StartError::Database(error.to_string())
+}
+
+/// Writes one consistent copy, beside any number of running servers.
+pub async fn back_up(config: &Config, out: &mut (impl Write + Send)) -> Result<BackupSummary, StartError> {
+    setup::require_database(config)?;
+    let (clock, store) = (Clock::system(), setup::open_store(config, config.listen, Clock::system()).await?);
+    let summary = store.back_up(out, clock.now()).await;
+    store.close().await;
+    summary.map_err(failed)
+}
+
+/// Fills an empty database. Unless `nothing_lost`, the server's next start ends all that may have been revoked or
+/// spent since the backup was taken.
+pub async fn restore(
+    config: &Config,
+    backup: impl BufRead + Send,
+    nothing_lost: bool,
+) -> Result<BackupSummary, StartError> {
+    let store = setup::open_store(config, config.listen, Clock::system()).await?;
+    let pulse = serde_json::json!(Pulse::new(crate::random::id(), !nothing_lost)).to_string();
+    let summary = store.restore(backup, (Pulse::PREFIX, &pulse)).await;
+    store.close().await;
+    summary.map_err(failed)
+}

@@ -1,0 +1,194 @@
+//! A copy of every row, as JSON Lines that either database can take back.
+//!
+//! The first line is a [`Header`], the last a [`Trailer`], and each line between them a [`Row`].
+
+use std::io::{self, BufRead, Write};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+use super::database::{Connection, Insert, SCHEMA_VERSION, Statement, Value};
+use super::{Store, StoreError};
+use crate::proof::base64url;
+use crate::protocol::Timestamp;
+
+const PAGE: usize = 500;
+
+/// Each table with its columns in the order of a [`Row`]'s members. A table has no column where the name is empty.
+const TABLES: [(&str, [&str; 7]); 6] = [
+    ("registry", ["id", "stamp", "doc", "owner", "", "", "due_at"]),
+    ("grants", ["id", "stamp", "doc", "owner", "parent", "state", "due_at"]),
+    ("tallies", ["id", "stamp", "doc", "", "", "", ""]),
+    ("reservations", ["id", "stamp", "doc", "owner", "", "", "due_at"]),
+    ("marks", ["id", "stamp", "doc", "", "", "", "due_at"]),
+    ("audit", ["root", "seq", "line", "", "", "", ""]),
+];
+
+#[derive(Debug, thiserror::Error)]
+pub enum BackupError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    File(#[from] io::Error),
+    #[error("this is not a whole agnap backup: {0}")]
+    Damaged(String),
+    #[error(
+        "the backup has schema {0}, and this release has {SCHEMA_VERSION}: restore it with the release that made it"
+    )]
+    OtherSchema(i64),
+    #[error("the database is not empty, and a restore replaces nothing: give it a new `data_dir` or `database`")]
+    NotEmpty,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    agnap_backup: i64,
+    taken_at: String,
+}
+
+type Cells = (String, i64, String, Option<String>, Option<String>, Option<String>, Option<i64>);
+
+#[derive(Serialize, Deserialize)]
+struct Row(String, Cells);
+
+#[derive(Serialize, Deserialize, PartialEq)]
+struct Trailer {
+    rows: u64,
+    sha256: String,
+}
+
+pub struct BackupSummary {
+    pub rows: u64,
+    /// RFC 3339.
+    pub taken_at: String,
+}
+
+struct Checksum(u64, Context);
+
+impl Checksum {
+    fn add(&mut self, line: &str) {
+        self.0 += 1;
+        self.1.update(line.as_bytes());
+    }
+
+    fn trailer(self) -> Trailer {
+        Trailer { rows: self.0, sha256: base64url(self.1.finish().as_ref()) }
+    }
+}
+
+fn line_of(value: &impl Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string(value)?)
+}
+
+impl Store {
+    /// Reads one snapshot, and holds up no writer.
+    pub async fn back_up(&self, out: &mut (impl Write + Send), now: Timestamp) -> Result<BackupSummary, BackupError> {
+        let mut connection = self.shared.database.connect().await?;
+        let taken_at = now.to_string();
+        writeln!(out, "{}", line_of(&Header { agnap_backup: SCHEMA_VERSION, taken_at: taken_at.clone() })?)?;
+        let trailer = copy_out(&mut connection, out).await;
+        connection.discard().await;
+        let trailer = trailer?;
+        writeln!(out, "{}", line_of(&trailer)?)?;
+        Ok(BackupSummary { rows: trailer.rows, taken_at })
+    }
+
+    /// Fills an empty database, in one transaction. `replacement` is the id of a registry record and the JSON that it
+    /// gets in place of the backup's.
+    pub async fn restore(
+        &self,
+        backup: impl BufRead + Send,
+        replacement: (&str, &str),
+    ) -> Result<BackupSummary, BackupError> {
+        let mut connection = self.shared.database.connect().await?;
+        let restored = copy_in(&mut connection, backup, replacement).await;
+        connection.discard().await;
+        restored
+    }
+}
+
+async fn copy_out(connection: &mut Connection, out: &mut (impl Write + Send)) -> Result<Trailer, BackupError> {
+    let begin = if connection.is_sqlite() { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
+    connection.script(begin.into()).await?;
+    let mut checksum = Checksum(0, Context::new(&SHA256));
+    for (table, columns) in TABLES {
+        let absent = ["", "", "", "TEXT", "TEXT", "TEXT", "BIGINT"].map(|kind| format!("CAST(NULL AS {kind})"));
+        let selected: Vec<_> = columns
+            .iter()
+            .zip(&absent)
+            .map(|(name, null)| if name.is_empty() { null.as_str() } else { name })
+            .collect();
+        let (order, after) =
+            if table == "audit" { ("root, seq", "(root, seq) > ($1, $2)") } else { ("id", "id > $1 AND $2 = $2") };
+        let sql = format!("SELECT {} FROM {table} WHERE {after} ORDER BY {order} LIMIT {PAGE}", selected.join(", "));
+        let mut last = Some((String::new(), 0));
+        while let Some((id, number)) = last {
+            let page: Vec<Cells> = connection.fetch(Statement::new(&sql, [id.into(), number.into()])).await?;
+            last = page.last().map(|cells| (cells.0.clone(), cells.1));
+            for cells in page {
+                let line = line_of(&Row(table.to_owned(), cells))?;
+                checksum.add(&line);
+                writeln!(out, "{line}")?;
+            }
+        }
+    }
+    Ok(checksum.trailer())
+}
+
+async fn copy_in(
+    connection: &mut Connection,
+    backup: impl BufRead + Send,
+    replacement: (&str, &str),
+) -> Result<BackupSummary, BackupError> {
+    let damaged = |why: &str| BackupError::Damaged(why.to_owned());
+    let mut lines = backup.lines();
+    let header: Header = (lines.next().transpose()?.and_then(|line| serde_json::from_str(&line).ok()))
+        .ok_or_else(|| damaged("its first line is not a backup's"))?;
+    if header.agnap_backup != SCHEMA_VERSION {
+        return Err(BackupError::OtherSchema(header.agnap_backup));
+    }
+    connection.script("BEGIN".into()).await?;
+    if !connection.fetch::<(String,)>(Statement::new("SELECT id FROM registry LIMIT 1", [])).await?.is_empty() {
+        return Err(BackupError::NotEmpty);
+    }
+
+    let (mut checksum, mut page) = (Checksum(0, Context::new(&SHA256)), Vec::new());
+    let trailer: Trailer = loop {
+        let line = lines.next().transpose()?.ok_or_else(|| damaged("it is cut off"))?;
+        let Ok(row) = serde_json::from_str::<Row>(&line) else {
+            break serde_json::from_str(&line)
+                .map_err(|_| damaged(&format!("line {} is unreadable", checksum.0 + 2)))?;
+        };
+        checksum.add(&line);
+        if (row.0.as_str(), row.1.0.as_str()) != ("registry", replacement.0) {
+            page.push(row);
+        }
+        if page.len() == PAGE {
+            insert(connection, std::mem::take(&mut page)).await?;
+        }
+    };
+    if checksum.trailer() != trailer {
+        return Err(damaged("its rows do not match its checksum"));
+    }
+    page.push(Row("registry".into(), (replacement.0.into(), 1, replacement.1.into(), None, None, None, None)));
+    insert(connection, page).await?;
+    connection.script("COMMIT".into()).await?;
+    Ok(BackupSummary { rows: trailer.rows, taken_at: header.taken_at })
+}
+
+async fn insert(connection: &mut Connection, mut rows: Vec<Row>) -> Result<(), StoreError> {
+    for (table, columns) in TABLES {
+        let mut cells = Vec::new();
+        for Row(_, (id, number, doc, owner, parent, state, due_at)) in rows.extract_if(.., |row| row.0 == table) {
+            let (texts, due_at) = ([owner, parent, state].map(Value::Text), Value::Integer(due_at));
+            let values = [id.into(), number.into(), doc.into()].into_iter().chain(texts).chain([due_at]);
+            cells.extend(values.zip(columns).filter(|(_, name)| !name.is_empty()).map(|(value, _)| value));
+        }
+        let names: Vec<_> = columns.into_iter().filter(|name| !name.is_empty()).collect();
+        if !cells.is_empty() {
+            let before = format!("INSERT INTO {table} ({})", names.join(", "));
+            connection.insert(vec![Insert { before, width: names.len(), cells, after: String::new() }]).await?;
+        }
+    }
+    Ok(())
+}
