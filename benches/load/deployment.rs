@@ -66,6 +66,9 @@ impl Deployment {
         let write_key = |name: &str, key: &PrivateKey| {
             fs::write(folder.path().join(format!("{name}.pub.jwk")), serde_json::to_vec(key.public())?)
         };
+        let attestor = new_key()?;
+        fs::write(folder.path().join("attestor.jwk"), attestor.to_jwk().to_string())?;
+        write_key("attestor", &attestor)?;
         write_key("owner", &owner)?;
         write_key("tools", &resource_server)?;
         fs::write(folder.path().join("access.json"), grants::access().to_string())?;
@@ -89,6 +92,12 @@ impl Deployment {
             owners = ["owner"]
             reserves = true
             operations = ["{OPERATION}"]
+
+            [[rule]]
+            name = "sessions"
+            owner = "owner"
+            attestor = "attestor.pub.jwk"
+            access_file = "access.json"
             "#
         );
         for (number, client) in clients.iter().enumerate() {

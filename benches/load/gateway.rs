@@ -37,6 +37,23 @@ pub async fn measure_governed(deployment: &Deployment, load: Load) -> Result<Mea
 }
 
 async fn start(deployment: &Deployment, service: SocketAddr) -> Result<Process> {
+    let connector = format!(
+        r#"
+        [[http]]
+        base_url = "http://{service}"
+        credential = {{ header = "Authorization", prefix = "Bearer ", env = "SERVICE_TOKEN" }}
+
+        [http.operations."{OPERATION}"]
+        method = "POST"
+        path = "{SERVICE_PATH}"
+        body = ["repository", "issue", "body"]
+        schema = {{ type = "object", required = ["repository", "issue", "body"] }}
+        "#
+    );
+    start_with(deployment, &connector).await
+}
+
+pub async fn start_with(deployment: &Deployment, connector: &str) -> Result<Process> {
     let (folder, address, grant_endpoint) = (deployment.folder.path(), free_address()?, deployment.grant.url());
     agnap::files::write_private(&folder.join("tools.jwk"), deployment.resource_server.to_jwk().to_string().as_bytes())?;
     let config = format!(
@@ -49,15 +66,7 @@ async fn start(deployment: &Deployment, service: SocketAddr) -> Result<Process> 
         id = "{RESOURCE_SERVER}"
         key = "tools.jwk"
 
-        [[http]]
-        base_url = "http://{service}"
-        credential = {{ header = "Authorization", prefix = "Bearer ", env = "SERVICE_TOKEN" }}
-
-        [http.operations."{OPERATION}"]
-        method = "POST"
-        path = "{SERVICE_PATH}"
-        body = ["repository", "issue", "body"]
-        schema = {{ type = "object", required = ["repository", "issue", "body"] }}
+        {connector}
         "#
     );
     let mut command = agnap("gateway", folder, &config)?;

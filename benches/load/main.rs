@@ -6,6 +6,7 @@ mod deployment;
 mod gateway;
 mod generator;
 mod grants;
+mod mcp;
 mod measure;
 mod options;
 mod peer;
@@ -35,6 +36,8 @@ fn main() -> Result<ExitCode> {
     let options = Options::parse();
     if let Some(address) = options.serve_bare {
         bare::serve(address)?;
+    } else if options.serve_mcp {
+        mcp::serve()?;
     } else if options.list {
         scenarios::all().iter().for_each(|scenario| println!("{}", scenario.name));
     } else if options.bench {

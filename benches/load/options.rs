@@ -31,6 +31,8 @@ pub struct Options {
     pub bench: bool,
     #[arg(long, hide = true)]
     pub serve_bare: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    pub serve_mcp: bool,
 }
 
 /// How hard and how long to load a server.

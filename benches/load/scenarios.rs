@@ -9,7 +9,7 @@ use crate::measure::Measurement;
 use crate::options::{Load, Options};
 use crate::peer::{self, PeerWork};
 use crate::report::Report;
-use crate::{bare, gateway, revoke, stored};
+use crate::{bare, gateway, mcp, revoke, stored};
 
 /// How many times more grants the larger `stored` database holds than the smaller.
 const STORED_GROWTH: usize = 100;
@@ -24,6 +24,7 @@ enum Work {
     Peer(PeerWork),
     Floor,
     DirectCall(Concurrency),
+    DirectToolCall,
     Server(Database, ServerWork),
     /// With another proof method than `httpsig`.
     Proving(Database, ServerWork, ProofMethod),
@@ -38,6 +39,7 @@ enum ServerWork {
     ReserveAndSettle { trees: usize },
     Reserve { depth: usize },
     GovernedCall(Concurrency),
+    ToolCall,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +56,7 @@ pub fn all() -> Vec<Scenario> {
         ("floor", Work::Floor),
         ("direct/call", Work::DirectCall(Concurrency::Full)),
         ("direct/call-serial", Work::DirectCall(Concurrency::Serial)),
+        ("direct/mcp-call", Work::DirectToolCall),
     ];
     let mut scenarios = Vec::from(without_agnap.map(|(name, work)| Scenario { name: name.to_owned(), work }));
     for (prefix, database) in [("sqlite", Database::Sqlite), ("postgres", Database::Postgres)] {
@@ -67,6 +70,7 @@ pub fn all() -> Vec<Scenario> {
             ("reserve-depth-8", server(ServerWork::Reserve { depth: 8 })),
             ("gateway-call", server(ServerWork::GovernedCall(Concurrency::Full))),
             ("gateway-call-serial", server(ServerWork::GovernedCall(Concurrency::Serial))),
+            ("mcp-call", server(ServerWork::ToolCall)),
             ("revoke", Work::Revoke(database)),
             ("stored", Work::Stored(database)),
         ];
@@ -112,9 +116,9 @@ impl Scenario {
         match self.work {
             Work::Peer(work) => Some(work),
             Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => Some(PeerWork::Token),
-            Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial)) => None,
+            Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial) | ServerWork::ToolCall) => None,
             Work::Floor | Work::Server(..) | Work::Proving(..) => Some(PeerWork::Introspection),
-            Work::DirectCall(_) | Work::Revoke(_) | Work::Stored(_) => None,
+            Work::DirectCall(_) | Work::DirectToolCall | Work::Revoke(_) | Work::Stored(_) => None,
         }
     }
 
@@ -126,6 +130,7 @@ impl Scenario {
                 report.set_baseline(work, measurement.rate);
                 measurement
             }
+            Work::DirectToolCall => mcp::measure_direct(load)?,
             Work::Floor => bare::measure_floor(load).await?,
             Work::DirectCall(concurrency) => gateway::measure_direct(concurrency.of(load)).await?,
             Work::Server(database, work) => work.measure(&Deployment::start(database).await?, load).await?,
@@ -159,6 +164,7 @@ impl ServerWork {
                 server.measure_reserve_and_settle(&server.roots(trees, &capped_access()).await?, load).await
             }
             Self::Reserve { depth } => server.measure_reserve_at_depth(depth, load).await,
+            Self::ToolCall => mcp::measure_governed(server, load).await,
             Self::GovernedCall(concurrency) => gateway::measure_governed(server, concurrency.of(load)).await,
         }
     }

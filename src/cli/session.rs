@@ -204,8 +204,7 @@ impl Run {
         secrets.add_local()?;
         secrets.hide(&self.options.attestor_path()?)?;
         settings_folder().filter(|folder| folder.exists()).map(|folder| secrets.hide(&folder)).transpose()?;
-        // The next run requests what this file says.
-        self.options.access.as_deref().filter(|it| it.is_file()).map(|it| secrets.keep_read_only(it)).transpose()?;
+        self.options.access.as_deref().filter(|it| it.is_file()).map(|it| secrets.add_task(it)).transpose()?;
         if is_loopback(&gateway) && !secrets.has_config() && !self.unconfined {
             remark("The gateway's configuration was not found. If this user can read it, name it with --config.");
         }

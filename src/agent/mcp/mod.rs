@@ -16,6 +16,7 @@ use rmcp::model::{
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(super) use self::names::ToolNames;
@@ -30,6 +31,7 @@ use crate::proof::sha256;
 const PATIENCE: Duration = Duration::from_secs(25);
 const RELIST_WHILE_EMPTY: Duration = Duration::from_secs(2);
 const RELIST: Duration = Duration::from_secs(60);
+const INPUT_BUFFER_BYTES: usize = 64 << 10;
 const ELICITATION: &str = "approval";
 const INSTRUCTIONS: &str = "These tools run under a grant from the user, who approves in a browser what it does not \
     cover. Before a task of several calls, use agnap_request_access once for all that it needs. When a result says \
@@ -37,7 +39,14 @@ const INSTRUCTIONS: &str = "These tools run under a grant from the user, who app
 
 /// Serves one client on standard input and output, until it hangs up.
 pub async fn serve_stdio(provider: Provider) -> Result<(), Stop> {
-    match Front::new(provider).serve(rmcp::transport::stdio()).await {
+    let (front, (mut passed, input)) = (Front::new(provider), tokio::io::duplex(INPUT_BUFFER_BYTES));
+    let hung_up = front.hung_up.clone();
+    // At the end of its input rmcp waits for open requests, and a subscription would hold up the cancellation.
+    tokio::spawn(async move {
+        drop(tokio::io::copy(&mut tokio::io::stdin(), &mut passed).await);
+        hung_up.send_replace(true);
+    });
+    match front.serve((input, tokio::io::stdout())).await {
         Ok(running) => running.waiting().await.map(drop).map_err(Stop::unavailable),
         Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(Stop::invalid(error)),
@@ -51,11 +60,12 @@ pub(super) struct Front {
     /// The approval links that the client has had, each with its call. The first answer is at once, so that the user
     /// sees the link.
     shown: Arc<Mutex<HashSet<[u8; 32]>>>,
+    hung_up: watch::Sender<bool>,
 }
 
 impl Front {
     pub fn new(provider: Provider) -> Self {
-        Self { provider, tools: Arc::default(), shown: Arc::default() }
+        Self { provider, tools: Arc::default(), shown: Arc::default(), hung_up: watch::Sender::default() }
     }
 
     async fn list(&self) -> Result<Arc<ToolNames>, Stop> {
@@ -191,9 +201,14 @@ impl ServerHandler for Front {
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        while context.request_context().ct.run_until_cancelled(self.tools_changed()).await.is_some() {
+        let mut hung_up = self.hung_up.subscribe();
+        loop {
+            tokio::select! {
+                () = self.tools_changed() => {}
+                () = context.cancelled() => return Ok(()),
+                _ = hung_up.wait_for(|hung_up| *hung_up) => return Ok(()),
+            }
             drop(context.sink().notify_tool_list_changed().await);
         }
-        Ok(())
     }
 }

@@ -95,9 +95,13 @@ impl Sandbox {
         plan.shared = shared.filter_map(|path| path.canonicalize().ok()).collect();
         plan.protect(secrets)?;
 
-        if !may_mount
-            || plan.try_out().inspect_err(|error| tracing::debug!(%error, "mounts are not to be had")).is_err()
-        {
+        let mut mounting = plan.clone();
+        mounting.by_mounts.read_only.extend(secrets.task.iter().map(|task| resolve(task).0));
+        mounting.by_mounts.prune();
+        let log = |error: &anyhow::Error| tracing::debug!(%error, "mounts are not to be had");
+        if may_mount && mounting.try_out().inspect_err(log).is_ok() {
+            plan = mounting;
+        } else {
             plan.by_landlock.append(std::mem::take(&mut plan.by_mounts));
             plan.by_landlock.prune();
             plan.try_out().context("the command cannot be confined here (--unconfined runs it all the same)")?;

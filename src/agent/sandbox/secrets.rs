@@ -12,6 +12,17 @@ use crate::files;
 const SERVER_CONFIG: &str = "agnap.toml";
 const GATEWAY_CONFIG: &str = "gateway.toml";
 const LOCAL_DATA: &str = "agnap-data";
+/// Under the home folder. With the owner's sign-in cookie, a command could approve its own requests.
+const BROWSER_PROFILES: [&str; 8] = [
+    ".mozilla",
+    ".config/mozilla",
+    ".config/chromium",
+    ".config/google-chrome",
+    ".config/microsoft-edge",
+    ".config/BraveSoftware",
+    "snap/firefox",
+    "snap/chromium",
+];
 
 #[derive(Default)]
 pub struct Secrets {
@@ -21,6 +32,8 @@ pub struct Secrets {
     pub(super) replaced: BTreeSet<PathBuf>,
     /// No secret, but they decide what the gateway runs or the server allows.
     pub(super) read_only: BTreeSet<PathBuf>,
+    /// Read-only where mounts can make it so. It is not worth closing the working folder for.
+    pub(super) task: Option<PathBuf>,
     /// Folders of configuration, to hide whole where the command can do without them.
     pub(super) folders: BTreeSet<PathBuf>,
     pub(super) variables: BTreeSet<String>,
@@ -59,8 +72,9 @@ impl Secrets {
         Ok(())
     }
 
-    pub fn keep_read_only(&mut self, path: &Path) -> Result<()> {
-        self.read_only.insert(std::path::absolute(path)?);
+    /// The session's access file, which the next run will request again.
+    pub fn add_task(&mut self, path: &Path) -> Result<()> {
+        self.task = Some(std::path::absolute(path)?);
         Ok(())
     }
 
@@ -70,6 +84,8 @@ impl Secrets {
         let environment = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
         let start = Start { folder: env::current_dir()?, arguments: Vec::new(), environment };
         self.add_private_keys(&start.folder);
+        let profiles = env::home_dir().into_iter().flat_map(|home| BROWSER_PROFILES.map(|name| home.join(name)));
+        self.hidden.extend(profiles.filter(|folder| folder.exists()));
         self.add_start(&start)
     }
 

@@ -17,6 +17,9 @@ use super::{mounts, rules};
 
 /// Followed by the plan and the command. With no command, it only tries the plan.
 pub(super) const STAGE_ARGUMENT: &str = "--confine";
+/// A filter sees calls of the x32 ABI as x86-64's, under these numbers.
+const X32_IOCTL: i64 = 0x4000_0000 | 514;
+const X32_PRLIMIT: i64 = 0x4000_0000 | 302;
 
 /// Does nothing unless this process was started as the stage. It must run before any thread is: only a process with
 /// one thread can enter a user namespace.
@@ -60,10 +63,14 @@ fn filter_calls() -> Result<()> {
     let typing =
         [libc::TIOCSTI, libc::TIOCLINUX].map(|request| Ok(SeccompRule::new(vec![is(1, request.try_into()?)?])?));
     let limiting = SeccompRule::new(vec![is_set(0, SeccompCmpArgLen::Dword)?, is_set(2, SeccompCmpArgLen::Qword)?])?;
-    let refused = BTreeMap::from([
-        (libc::SYS_ioctl.into(), typing.into_iter().collect::<Result<_>>()?),
-        (libc::SYS_prlimit64.into(), vec![limiting]),
+    let typing: Vec<_> = typing.into_iter().collect::<Result<_>>()?;
+    let mut refused = BTreeMap::from([
+        (libc::SYS_ioctl.into(), typing.clone()),
+        (libc::SYS_prlimit64.into(), vec![limiting.clone()]),
     ]);
+    if cfg!(target_arch = "x86_64") {
+        refused.extend([(X32_IOCTL, typing), (X32_PRLIMIT, vec![limiting])]);
+    }
     let refuse = SeccompAction::Errno(libc::EPERM.unsigned_abs());
     let filter = SeccompFilter::new(refused, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?;
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)

@@ -7,3 +7,4 @@ mod run;
 mod sandbox;
 mod session;
 mod stage;
+mod whole_chain;
