@@ -19,6 +19,7 @@ use crate::measure::Target;
 use crate::process::{Process, READY_PATH, free_address};
 use crate::request::{Endpoint, Expected};
 
+pub const OWNER_PASSWORD: &str = "only for this benchmark";
 pub const RESOURCE_SERVER: &str = "tools";
 
 #[derive(Clone, Copy)]
@@ -71,6 +72,7 @@ impl Deployment {
         write_key("attestor", &attestor)?;
         write_key("owner", &owner)?;
         write_key("tools", &resource_server)?;
+        fs::write(folder.path().join("owner.password"), OWNER_PASSWORD)?;
         fs::write(folder.path().join("access.json"), grants::access().to_string())?;
         let mut config = format!(
             r#"
@@ -84,6 +86,7 @@ impl Deployment {
             [[owner]]
             name = "owner"
             key = "owner.pub.jwk"
+            password_file = "owner.password"
 
             [[resource_server]]
             id = "{RESOURCE_SERVER}"

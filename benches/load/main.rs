@@ -9,6 +9,7 @@ mod grants;
 mod mcp;
 mod measure;
 mod options;
+mod pages;
 mod peer;
 mod process;
 mod report;

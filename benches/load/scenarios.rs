@@ -9,7 +9,7 @@ use crate::measure::Measurement;
 use crate::options::{Load, Options};
 use crate::peer::{self, PeerWork};
 use crate::report::Report;
-use crate::{bare, gateway, mcp, revoke, stored};
+use crate::{bare, gateway, mcp, pages, revoke, stored};
 
 /// How many times more grants the larger `stored` database holds than the smaller.
 const STORED_GROWTH: usize = 100;
@@ -30,6 +30,7 @@ enum Work {
     Proving(Database, ServerWork, ProofMethod),
     Revoke(Database),
     Stored(Database),
+    Pages(Database),
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +73,7 @@ pub fn all() -> Vec<Scenario> {
             ("gateway-call-serial", server(ServerWork::GovernedCall(Concurrency::Serial))),
             ("mcp-call", server(ServerWork::ToolCall)),
             ("revoke", Work::Revoke(database)),
+            ("pages", Work::Pages(database)),
             ("stored", Work::Stored(database)),
         ];
         scenarios.extend(with_agnap.map(|(name, work)| Scenario { name: format!("{prefix}/{name}"), work }));
@@ -118,7 +120,7 @@ impl Scenario {
             Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => Some(PeerWork::Token),
             Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial) | ServerWork::ToolCall) => None,
             Work::Floor | Work::Server(..) | Work::Proving(..) => Some(PeerWork::Introspection),
-            Work::DirectCall(_) | Work::DirectToolCall | Work::Revoke(_) | Work::Stored(_) => None,
+            Work::DirectCall(_) | Work::DirectToolCall | Work::Revoke(_) | Work::Stored(_) | Work::Pages(_) => None,
         }
     }
 
@@ -140,6 +142,13 @@ impl Scenario {
             Work::Revoke(database) => {
                 let revocation = revoke::measure(&Deployment::start(database).await?, options.tree_grants).await?;
                 report.add_revocation(&self.name, revocation);
+                return Ok(());
+            }
+            Work::Pages(database) => {
+                let (deployment, load) = (Deployment::start(database).await?, Concurrency::Serial.of(load));
+                for (page, measurement) in pages::measure(&deployment, options.page_grants, load).await? {
+                    report.add(&format!("{}/{page}", self.name), None, measurement);
+                }
                 return Ok(());
             }
             Work::Stored(database) => {
