@@ -233,7 +233,11 @@ fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Lin
         _ => return Err(unknown_asker()),
     };
     ledger::update_tree(txn, &above.id, |tree| tree.descendants += 1);
-    let grant = blank(txn, request, Some(above), origin, above.owner.clone());
+    let mut grant = blank(txn, request, Some(above), origin, above.owner.clone());
+    // An ask is the same agent, which may not pass for another.
+    if grant.kind() == GrantKind::Ask {
+        grant.display = above.display.clone();
+    }
     Ok(parent.extended(Arc::new(grant)))
 }
 

@@ -77,13 +77,14 @@ pub fn pinned_arguments(action: &Right) -> Vec<Pinned> {
         let value = constraint.get("exact")?;
         let paths = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let folders = paths.iter().map(folder_of).collect::<Option<Vec<_>>>();
-        let mut folders = folders.filter(|_| !name_has(&name, CONTENT_WORDS)).unwrap_or_default();
+        let is_content = name_has(&name, CONTENT_WORDS);
+        let mut folders = folders.filter(|_| !is_content).unwrap_or_default();
         folders.sort();
         folders.dedup();
         let is_place = name_has(&name, PLACE_WORDS);
         let suggested = match folders.is_empty() {
             false => Reach::Folder,
-            true if is_place || name_has(&name, GUARDED_WORDS) || is_address(value) => Reach::Same,
+            true if is_place || name_has(&name, GUARDED_WORDS) || !is_content && is_address(value) => Reach::Same,
             true => Reach::Any,
         };
         Some(Pinned { position, name, folders, is_list: value.is_array(), is_place, suggested })

@@ -206,20 +206,25 @@ impl Actions {
     /// What deserves a second look, among the actions that are new and can change things.
     pub fn cautions(&self) -> Vec<String> {
         let effects = || self.all.iter().filter(|action| !action.read_only && action.change != Some(Change::Held));
-        let open = effects().filter(|action| action.arguments.iter().any(|argument| argument.unconstrained)).count();
-        let unlimited = effects().filter(|action| !action.gaps.is_empty()).count();
-        let say = |(count, one, many)| format!("{} {}", counted(count, "action"), if count == 1 { one } else { many });
+        let open = effects().filter(|action| action.arguments.iter().any(|argument| argument.unconstrained)).collect();
+        let unlimited = effects().filter(|action| !action.gaps.is_empty()).collect();
+        let say = |(actions, one, many): (Vec<&Action>, &str, &str)| match actions.as_slice() {
+            [] => None,
+            [only] => Some(format!("“{}” {one}", only.title)),
+            _ => Some(format!("{} {many}", counted(actions.len(), "action"))),
+        };
         let cautions = [
-            (open, "leaves a value to the agent", "leave values to the agent"),
+            (open, "leaves a value entirely to the agent", "leave values entirely to the agent"),
             (unlimited, "has no limit on how often or how much", "have no limit on how often or how much"),
         ];
-        cautions.into_iter().filter(|(count, ..)| *count > 0).map(say).collect()
+        cautions.into_iter().filter_map(say).collect()
     }
 
     /// `access` less what the form takes from it, or `None` if that is nothing. A refusal is also noted on its action.
     pub fn tightened(&mut self, access: &[Right], fields: &Fields) -> Result<Option<Vec<Right>>, GnapError> {
         for action in self.all.iter_mut().filter(|action| action.is_kept(fields)) {
-            let refusal = |knob: &Knob| Some(format!("{}: {}.", knob.label, knob.read(&action.right, fields).err()?));
+            let refusal =
+                |knob: &Knob| Some(format!("Under “{}”, {}.", knob.label, knob.read(&action.right, fields).err()?));
             action.error = action.knobs.iter().find_map(refusal).map(|error| visible(&error).into_owned());
         }
         if let Some(action) = self.all.iter().find(|action| action.error.is_some()) {

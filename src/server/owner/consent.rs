@@ -91,6 +91,9 @@ impl Term {
             words: match task_ends {
                 _ if last != otherwise => "As requested".into(),
                 Some(_) => "Until the task ends".into(),
+                None if review.already_held.contains(&true) => {
+                    format!("{} for what is new", wording::span(default_lifetime))
+                }
                 None => wording::span(default_lifetime),
             },
             shorter: shorter.rev().map(|time| (time.whole_seconds().to_string(), wording::span(time))).collect(),
