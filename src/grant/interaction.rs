@@ -1,5 +1,7 @@
 //! Bringing an owner to a request: links, user codes and the finish callback (RFC 9635 §2.5, §3.3, §4).
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use time::Duration;
 use url::Url;
 
@@ -41,6 +43,7 @@ const BROWSER_SCHEMES: [&str; 13] = [
 pub struct Offered {
     modes: StartModes,
     finish: Option<Finish>,
+    dialect_endpoint: Option<String>,
 }
 
 impl Offered {
@@ -53,9 +56,13 @@ impl Offered {
             user_code: request.offers("user_code"),
             user_code_uri: request.offers("user_code_uri"),
         };
-        let offered = Self { modes, finish };
+        let offered = Self { modes, finish, dialect_endpoint: None };
         // A push needs no start mode: it also tells of a decision from the inbox.
         Ok(Some(offered).filter(|offered| offered.can_start() || offered.finish.as_ref().is_some_and(Finish::is_push)))
+    }
+
+    pub fn made_at(self, dialect_endpoint: Option<String>) -> Self {
+        Self { dialect_endpoint, ..self }
     }
 
     /// Whether the client can send an owner to us.
@@ -69,6 +76,7 @@ impl Offered {
         Some(Self {
             modes: interaction.modes,
             finish: interaction.finish.as_ref().map(|finish| finish.request.clone()),
+            dialect_endpoint: None,
         })
     }
 
@@ -93,8 +101,11 @@ impl Offered {
             modes: self.modes,
             link_digest: self.modes.has_link().then(|| digest(link(seed, grant).as_bytes())),
             code_digest: code,
-            finish: (self.finish.clone())
-                .map(|request| Callback { request, server_nonce: txn.seed.text("finish nonce") }),
+            finish: (self.finish.clone()).map(|request| Callback {
+                request,
+                server_nonce: txn.seed.text("finish nonce"),
+                dialect_endpoint: self.dialect_endpoint.clone(),
+            }),
         })
     }
 }
@@ -231,7 +242,12 @@ pub fn enter_code(txn: &mut Txn, owner: &OwnerRef, typed: &str) -> Result<String
 impl Callback {
     /// Where the browser goes after a decision (RFC 9635 §4.2.1). The client's own query is kept.
     pub fn uri(&self, interact_ref: &str, grant_endpoint: &str) -> Option<Url> {
-        let hash = self.request.interaction_hash(&self.server_nonce, interact_ref, grant_endpoint);
+        let hash = match &self.dialect_endpoint {
+            None => self.request.interaction_hash(&self.server_nonce, interact_ref, grant_endpoint),
+            Some(endpoint) => {
+                STANDARD.encode(self.request.interaction_digest(&self.server_nonce, interact_ref, endpoint))
+            }
+        };
         let mut uri = Url::parse(&self.request.uri).ok()?;
         uri.query_pairs_mut().append_pair("hash", &hash).append_pair("interact_ref", interact_ref);
         Some(uri)

@@ -263,6 +263,9 @@ pub struct StartModes {
 pub struct Callback {
     pub request: Finish,
     pub server_nonce: String,
+    /// The Open Payments endpoint, if the request was made there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialect_endpoint: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,12 +19,14 @@ pub struct SignedRequest<'a> {
     pub attached: Option<&'a [u8]>,
     /// The client certificate whose key the caller proved in the TLS handshake.
     pub certificate: Option<&'a Certificate>,
+    /// Whether an HTTP signature may lack its `tag`, which RFC 9635 §7.3.1 forbids and Open Payments needs.
+    pub tag_optional: bool,
 }
 
 impl<'a> SignedRequest<'a> {
     /// A request with no client certificate, whose body is its content.
     pub fn new(method: &'a Method, target_uri: &'a str, headers: &'a HeaderMap, body: &'a [u8]) -> Self {
-        Self { method, target_uri, headers, body, attached: None, certificate: None }
+        Self { method, target_uri, headers, body, attached: None, certificate: None, tag_optional: false }
     }
 
     /// Checks that the holder of `key` made this very request within `max_skew` of `now`.
@@ -79,7 +81,7 @@ impl<'a> SignedRequest<'a> {
 
     /// The `kid`s of the keys that claim to have signed, for choosing which keys to try. They prove nothing.
     pub fn key_ids(&self) -> Vec<String> {
-        httpsig::key_ids(self.headers)
+        httpsig::key_ids(self)
     }
 
     /// The token in `Authorization: GNAP …` (RFC 9635 §7.2), or `None` without that header.

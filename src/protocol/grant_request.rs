@@ -142,6 +142,10 @@ impl Finish {
 
     /// The hash that ties a callback to its request (RFC 9635 §4.2.3).
     pub fn interaction_hash(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> String {
+        crate::proof::base64url(&self.interaction_digest(server_nonce, interact_ref, grant_endpoint))
+    }
+
+    pub(crate) fn interaction_digest(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> Vec<u8> {
         use aws_lc_rs::digest;
         let algorithm = match self.hash_method {
             HashMethod::Sha256 => &digest::SHA256,
@@ -152,7 +156,7 @@ impl Finish {
             HashMethod::Sha3_512 => &digest::SHA3_512,
         };
         let base = [&self.nonce, server_nonce, interact_ref, grant_endpoint].join("\n");
-        crate::proof::base64url(digest::digest(algorithm, base.as_bytes()).as_ref())
+        digest::digest(algorithm, base.as_bytes()).as_ref().to_vec()
     }
 }
 

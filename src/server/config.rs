@@ -47,6 +47,8 @@ pub struct Config {
     pub(super) retention_days: NonZeroU32,
     /// Private addresses that a client may have the server call.
     pub(super) outbound_allow: Vec<AllowedTarget>,
+    /// Whether to serve a second grant endpoint, for Open Payments clients.
+    pub(super) open_payments: bool,
     /// The `kid`s of earlier signing keys that must no longer be trusted.
     pub(super) withdrawn_signing_keys: Vec<String>,
     /// What no owner approves without answering a challenge.
@@ -141,6 +143,7 @@ impl Default for Config {
             clock_skew_seconds: positive(120),
             retention_days: positive(30),
             outbound_allow: Vec::new(),
+            open_payments: false,
             withdrawn_signing_keys: Vec::new(),
             challenge: Threshold::default(),
             owners: Vec::new(),

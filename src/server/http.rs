@@ -36,6 +36,7 @@ impl Signed {
             body: &self.body,
             attached: self.attached.as_deref(),
             certificate: self.parts.extensions.get(),
+            tag_optional: false,
         }
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod http;
 mod integrations;
 mod keys;
+mod open_payments;
 mod operator;
 mod owner;
 mod resource;
@@ -56,6 +57,7 @@ pub struct Server {
     address: SocketAddr,
     data_dir: PathBuf,
     setup_link: Option<String>,
+    open_payments: bool,
 }
 
 impl Server {
@@ -71,7 +73,15 @@ impl Server {
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
         let transport = config.transport(&service.settings.public_url)?;
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
-        Ok(Self { service, listener, transport, address, data_dir: config.data_dir, setup_link })
+        Ok(Self {
+            service,
+            listener,
+            transport,
+            address,
+            data_dir: config.data_dir,
+            setup_link,
+            open_payments: config.open_payments,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -93,7 +103,7 @@ impl Server {
 
     /// Serves until `shutdown` completes, then finishes the requests in flight.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-        let Self { service, listener, transport, data_dir, .. } = self;
+        let Self { service, listener, transport, data_dir, open_payments, .. } = self;
         let stopping = service.clone();
         let shutdown = async move {
             shutdown.await;
@@ -106,7 +116,7 @@ impl Server {
         housekeeping.spawn(service.clone().deliver_pushes());
         let (watching, witness) = (service.clone(), data_dir.clone());
         housekeeping.spawn(async move { watching.keep_pulse(&witness).await });
-        let served = transport.serve(listener, router(service.clone()), shutdown).await;
+        let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         housekeeping.shutdown().await;
         if let Err(error) = service.take_pulse(&data_dir).await {
             tracing::warn!(%error, "the database's age could not be noted");
@@ -128,12 +138,13 @@ impl Housekeeper {
     }
 }
 
-fn router(service: Arc<Service>) -> Router {
+fn router(service: Arc<Service>, open_payments: bool) -> Router {
     let base = service.settings.public_url.path();
     Router::new()
         .route("/health/live", get(async || Json(serde_json::json!({"status": "live"}))))
         .route("/health/ready", get(ready))
         .merge(client::routes(base))
+        .merge(if open_payments { open_payments::routes(&service) } else { Router::new() })
         .merge(resource::routes(base))
         .merge(owner::routes(base))
         .method_not_allowed_fallback(http::wrong_method)

@@ -1,13 +1,10 @@
 //! From what a request says of its sender to a key: values, references and instance ids (RFC 9635 §2.3, §3.5, §7.1).
 
-use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
-use crate::grant::pseudonym::Pseudonyms;
-use crate::proof::{BoundKey, SignedRequest, StatedKey, base64url};
+use super::seal::{Seal, cannot_seal};
+use crate::proof::{BoundKey, SignedRequest, StatedKey};
 use crate::protocol::{Client, ClientDisplay, ErrorCode, GnapError, RefOr};
 
 /// No registered id has a `~`.
@@ -18,27 +15,6 @@ const INSTANCE_PREFIX: &str = "agnap~";
 pub(super) struct Claimant {
     pub key: BoundKey,
     pub display: ClientDisplay,
-}
-
-/// An instance id is its client's key and display, encrypted. So issuing one writes nothing, and none is ever swept.
-pub(super) struct InstanceSeal(LessSafeKey);
-
-impl InstanceSeal {
-    /// With one nonce, GCM-SIV gives away only that two ids are equal (RFC 8452 §9), which is what an id is for.
-    fn nonce() -> Nonce {
-        Nonce::assume_unique_for_key([0; NONCE_LEN])
-    }
-
-    fn seal(&self, claimant: &Claimant) -> Option<String> {
-        let mut bytes = serde_json::to_vec(claimant).ok()?;
-        self.0.seal_in_place_append_tag(Self::nonce(), Aad::empty(), &mut bytes).ok()?;
-        Some([INSTANCE_PREFIX, &base64url(&bytes)].concat())
-    }
-
-    fn open(&self, sealed: &str) -> Option<Claimant> {
-        let mut bytes = URL_SAFE_NO_PAD.decode(sealed).ok()?;
-        serde_json::from_slice(self.0.open_in_place(Self::nonce(), Aad::empty(), &mut bytes).ok()?).ok()
-    }
 }
 
 impl Service {
@@ -81,7 +57,9 @@ impl Service {
 
     async fn dereference(&self, id: &str, member: &str, code: ErrorCode) -> Result<Claimant, GnapError> {
         let found = match id.strip_prefix(INSTANCE_PREFIX) {
-            Some(sealed) => self.instance_seal().await?.open(sealed),
+            Some(sealed) => {
+                self.instance_seal().await?.open(sealed, "").and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            }
             None => (self.directory().await?.clients.get(id))
                 .map(|client| Claimant { key: client.key.clone(), display: ClientDisplay::default() }),
         };
@@ -93,21 +71,15 @@ impl Service {
         })
     }
 
-    /// RFC 9635 §3.5. The same key and display always give the same id.
+    /// RFC 9635 §3.5. An id is its client's key and display, sealed. So issuing one writes nothing, and none is ever swept.
     pub(super) async fn instance_id(&self, claimant: &Claimant) -> Result<String, GnapError> {
-        self.instance_seal().await?.seal(claimant).ok_or_else(cannot_seal)
+        let seal = self.instance_seal().await?;
+        let sealed =
+            serde_json::to_vec(claimant).ok().and_then(|bytes| seal.close(bytes, "")).ok_or_else(cannot_seal)?;
+        Ok([INSTANCE_PREFIX, &sealed].concat())
     }
 
-    async fn instance_seal(&self) -> Result<&InstanceSeal, GnapError> {
-        let load = || async {
-            let secret = self.store.read(Pseudonyms::load).await?.key_for("instance ids");
-            let key = UnboundKey::new(&AES_256_GCM_SIV, &secret).map_err(|_| cannot_seal())?;
-            Ok(InstanceSeal(LessSafeKey::new(key)))
-        };
-        self.instance_seal.get_or_try_init(load).await
+    async fn instance_seal(&self) -> Result<&Seal, GnapError> {
+        self.instance_seal.get_or_try_init(|| Seal::load(&self.store, "instance ids")).await
     }
-}
-
-fn cannot_seal() -> GnapError {
-    GnapError::new(ErrorCode::TemporarilyUnavailable, "the cryptography library failed to make an instance id")
 }

@@ -42,7 +42,17 @@ pub enum Continuing {
 impl Service {
     /// RFC 9635 §2. The access rights, which can be costly to read, are read only once the key is proved and admitted.
     pub async fn request_grant(&self, signed: &SignedRequest<'_>, peer: IpAddr) -> Reply {
-        let mut message = Message::parse(signed.body)?;
+        self.open_grant(signed, peer, Message::parse(signed.body)?, None).await
+    }
+
+    /// `message` is the request's content, or what the endpoint of a dialect has made of it.
+    pub(super) async fn open_grant(
+        &self,
+        signed: &SignedRequest<'_>,
+        peer: IpAddr,
+        mut message: Message,
+        dialect_endpoint: Option<String>,
+    ) -> Reply {
         let access_token = message.split_off("access_token");
         let mut request: GrantRequest = message.read()?;
         self.name_deriving_server(&mut request).await?;
@@ -107,6 +117,7 @@ impl Service {
             None => return Err(GnapError::invalid_request("`access_token` is missing").into()),
         };
         let offered = request.interact.as_ref().map(|interact| self.offered(interact)).transpose()?.flatten();
+        let offered = offered.map(|offered| offered.made_at(dialect_endpoint));
         let inquiry = self.inquiry(&request, key.thumbprint()).await?;
         let by_value = matches!(request.client, Some(RefOr::Value(Client { key: RefOr::Value(_), .. })));
         let instance_id = match standing {
@@ -118,7 +129,7 @@ impl Service {
         Ok(GrantResponse { instance_id, ..response })
     }
 
-    fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
+    pub(super) fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
         if signed.body.len() > MAX_UNKNOWN_KEY_BYTES {
             let limit = MAX_UNKNOWN_KEY_BYTES >> 10;
             return Err(GnapError::too_large(format!(
@@ -156,6 +167,17 @@ impl Service {
         continuing: Continuing,
     ) -> Reply {
         let token = required_token(signed, ErrorCode::InvalidContinuation, "continue.access_token")?;
+        self.continue_with(signed, peer, id, token, continuing).await
+    }
+
+    pub(super) async fn continue_with(
+        &self,
+        signed: &SignedRequest<'_>,
+        peer: IpAddr,
+        id: &str,
+        token: &str,
+        continuing: Continuing,
+    ) -> Reply {
         let no_grant = || invalid_continuation("there is no such grant");
         let id = GrantId::parse(id).ok_or_else(no_grant)?;
         let grant = self.grant(&id).await?.ok_or_else(no_grant)?;

@@ -13,6 +13,7 @@ mod identity;
 mod jwt;
 mod management;
 pub mod notify;
+pub mod open_payments;
 pub mod owner;
 #[cfg(feature = "passkeys")]
 pub mod passkeys;
@@ -20,6 +21,7 @@ mod push;
 pub mod resource;
 pub mod rollback;
 pub mod rules;
+mod seal;
 pub mod sessions;
 mod sets;
 pub mod signing;
@@ -54,7 +56,7 @@ pub struct Service {
     pub channels: Vec<notify::Channel>,
     outbound: Outbound,
     signing_keys: SigningKeys,
-    instance_seal: OnceCell<claimant::InstanceSeal>,
+    instance_seal: OnceCell<seal::Seal>,
     replays: ReplayMemory,
     throttles: Throttles,
     password_checks: Semaphore,

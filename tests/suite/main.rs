@@ -8,6 +8,7 @@ mod agent;
 mod authority;
 mod cli;
 mod client;
+mod clients;
 mod console;
 mod demo;
 mod examples;

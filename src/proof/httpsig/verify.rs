@@ -51,11 +51,15 @@ fn relevance(error: &ProofError) -> u8 {
     }
 }
 
-pub fn key_ids(headers: &HeaderMap) -> Vec<String> {
+fn is_tagged(request: &SignedRequest<'_>, parameters: &Parameters, tag: &str) -> bool {
+    text(parameters, "tag") == Some(tag) || request.tag_optional && !parameters.contains_key("tag")
+}
+
+pub fn key_ids(request: &SignedRequest<'_>) -> Vec<String> {
     let mut ids = Vec::new();
-    for input in inputs(headers).unwrap_or_default().values() {
+    for input in inputs(request.headers).unwrap_or_default().values() {
         if let ListEntry::InnerList(list) = input
-            && text(&list.params, "tag") == Some(TAG)
+            && is_tagged(request, &list.params, TAG)
             && let Some(id) = text(&list.params, "keyid")
             && !ids.iter().any(|known| known == id)
         {
@@ -147,7 +151,7 @@ impl<'a> Rules<'a> {
     }
 
     fn check_signer(&self, parameters: &Parameters) -> Result<(), ProofError> {
-        if text(parameters, "tag") != Some(if self.succeeds.is_some() { ROTATION_TAG } else { TAG }) {
+        if !is_tagged(self.request, parameters, if self.succeeds.is_some() { ROTATION_TAG } else { TAG }) {
             return Err(ProofError::WrongTag);
         }
         let keyid = text(parameters, "keyid");

@@ -73,7 +73,7 @@ impl Service {
     /// Gives the provider's page that the browser goes to. With `wants_fresh`, an old session there will not do.
     pub async fn begin_sso(&self, browser: &Browser, next: String, wants_fresh: bool) -> Result<Url, GnapError> {
         let exchange = self.exchange()?;
-        let verifier = crate::random::id() + &crate::random::id();
+        let verifier = [crate::random::id(), crate::random::id()].concat();
         let attempt = Attempt { nonce: crate::random::id(), verifier, wants_fresh, next };
         let state = self.begin_ceremony(CEREMONY, browser, &attempt).await?;
         Ok(exchange.authorization_url(exchange.discover().await.map_err(provider_failed)?, &attempt, &state))

@@ -1,0 +1,37 @@
+//! Values that a client carries for us, and can neither read nor forge.
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+
+use crate::grant::pseudonym::Pseudonyms;
+use crate::proof::{base64url, from_base64url};
+use crate::protocol::{ErrorCode, GnapError};
+use crate::store::Store;
+
+pub(super) struct Seal(LessSafeKey);
+
+impl Seal {
+    /// Every instance gets the same key for a purpose.
+    pub async fn load(store: &Store, purpose: &str) -> Result<Self, GnapError> {
+        let secret = store.read(Pseudonyms::load).await?.key_for(purpose);
+        Ok(Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &secret).map_err(|_| cannot_seal())?)))
+    }
+
+    /// With one nonce, GCM-SIV gives away only that two values are equal (RFC 8452 §9).
+    fn nonce() -> Nonce {
+        Nonce::assume_unique_for_key([0; NONCE_LEN])
+    }
+
+    /// The result opens only with the same `tie`.
+    pub fn close(&self, mut bytes: Vec<u8>, tie: &str) -> Option<String> {
+        self.0.seal_in_place_append_tag(Self::nonce(), Aad::from(tie), &mut bytes).ok()?;
+        Some(base64url(&bytes))
+    }
+
+    pub fn open(&self, sealed: &str, tie: &str) -> Option<Vec<u8>> {
+        Some(self.0.open_in_place(Self::nonce(), Aad::from(tie), &mut from_base64url(sealed)?).ok()?.to_vec())
+    }
+}
+
+pub(super) fn cannot_seal() -> GnapError {
+    GnapError::new(ErrorCode::TemporarilyUnavailable, "the cryptography library failed to seal a value")
+}
