@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
+use super::import::{Import, usual_sources};
 use super::key;
-use super::output::Format;
+use super::output::{Format, shell_words};
 use crate::proof::Algorithm;
 
 const SERVER_FILE: &str = "agnap.toml";
@@ -20,6 +21,12 @@ pub struct Command {
     /// Where the files go; made if it is missing
     #[arg(default_value = ".")]
     folder: PathBuf,
+    /// Import the servers of this MCP configuration, also into a gateway that is already there; each is started once
+    #[arg(long, visible_alias = "import", value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// Accept the proposed read-only marks without asking
+    #[arg(long, short, requires = "from")]
+    yes: bool,
     /// The server's port
     #[arg(long, default_value_t = 4400, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
@@ -31,32 +38,65 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         if self.port == self.gateway_port {
             bail!("the server and the gateway need a port each");
         }
         let folder = self.folder.strip_prefix(".").unwrap_or(&self.folder);
-        let [server, gateway, private_key, public_key] = write_pair(folder, self.port, self.gateway_port)?;
-        let data = json!({"server": server, "gateway": gateway, "private_key": private_key, "public_key": public_key});
-        let [server, gateway, private_key] = [&server, &gateway, &private_key].map(|path| path.display());
-        let lines = [
-            format!("Wrote {server}, {gateway} and the gateway's key, {private_key}."),
-            format!("Add a service to the end of {gateway}, then start both:"),
-            format!("  agnap serve --config {server} --gateway {gateway}"),
-        ];
+        let [server, gateway, private_key, public_key] = pair_paths(folder);
+        let import = self.from.as_deref().map(|from| Import::plan(from, &gateway)).transpose()?;
+        let mut lines = Vec::new();
+        if import.is_none() || !gateway.exists() {
+            write_pair(folder, self.port, self.gateway_port)?;
+            let [server, gateway, key] = [&server, &gateway, &private_key].map(|path| path.display());
+            lines.push(format!("Wrote {server}, {gateway} and the gateway's key, {key}."));
+        }
+        let start = ["agnap", "serve", "--config", &server.to_string_lossy(), "--gateway", &gateway.to_string_lossy()]
+            .map(str::to_owned);
+        let start = shell_words(start);
+        let report = match import {
+            Some(import) => Some(import.write(&gateway, self.yes).await?),
+            None => None,
+        };
+        match &report {
+            Some(report) => lines.extend(report.lines(&gateway, &start)),
+            None => {
+                lines.extend([
+                    format!("Add a service to the end of {}, then start both:", gateway.display()),
+                    format!("  {start}"),
+                ]);
+                for source in usual_sources() {
+                    let command = shell_words([
+                        "agnap",
+                        "init",
+                        &self.folder.to_string_lossy(),
+                        "--from",
+                        &source.path.to_string_lossy(),
+                    ]);
+                    lines.push(format!("To import the MCP servers that you have: {command}"));
+                }
+            }
+        }
+        let data = json!({
+            "server": server, "gateway": gateway, "private_key": private_key, "public_key": public_key, "import": report,
+        });
         self.format.print(&data, lines)
     }
 }
 
+fn pair_paths(folder: &Path) -> [PathBuf; 4] {
+    let [server, gateway, key] = [SERVER_FILE, GATEWAY_FILE, KEY_FILE].map(|name| folder.join(name));
+    [server, gateway, key.clone(), key::public_path(&key)]
+}
+
 /// Returns the server's and the gateway's configuration, and the private and public key. No file is ever replaced.
 pub fn write_pair(folder: &Path, port: u16, gateway_port: u16) -> Result<[PathBuf; 4]> {
-    let [server, gateway, key] = [SERVER_FILE, GATEWAY_FILE, KEY_FILE].map(|name| folder.join(name));
-    let paths = [server, gateway, key.clone(), key::public_path(&key)];
+    let paths = pair_paths(folder);
     if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
         bail!("{} exists, so nothing was written; give another folder, as in `agnap init FOLDER`", taken.display());
     }
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    key::create(&key, Algorithm::Ed25519)?;
+    key::create(&folder.join(KEY_FILE), Algorithm::Ed25519)?;
     let texts = [server_config(port), gateway_config(port, gateway_port)];
     for (path, text) in paths.iter().zip(texts) {
         let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
@@ -105,6 +145,14 @@ key = "{KEY_FILE}"
 # method = "POST"
 # path = "/repos/{{owner}}/{{repo}}/issues/{{issue}}/comments"
 # body = ["body"]
+#
+# One [[mcp]] for each MCP server, such as:
+#
+# [[mcp]]
+# name = "files"
+# command = ["npx", "-y", "@modelcontextprotocol/server-filesystem", "/srv/notes"]
+# inherit_env = ["PATH", "HOME"]
+# read_only = ["read_text_file", "list_directory"]
 "#
     )
 }

@@ -1,5 +1,6 @@
 //! The command line: verbs, their options, and terminal output.
 
+mod access;
 mod accounts;
 mod agent;
 mod audit;
@@ -7,9 +8,11 @@ mod backup;
 mod call;
 mod demo;
 mod describe;
+mod doctor;
 mod gateway;
 mod governance;
 mod grant_file;
+mod import;
 mod init;
 mod introspect;
 mod key;
@@ -21,11 +24,12 @@ mod owner_timeline;
 mod serve;
 mod servers;
 mod session;
+mod tools;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 /// Give an AI agent a grant, not a credential.
@@ -63,6 +67,18 @@ enum Verb {
     Restore(backup::Restore),
     /// Act as a resource server: ask what a token allows
     Introspect(introspect::Command),
+    /// Write access files
+    #[command(subcommand)]
+    Access(access::Verb),
+    /// See and accept changes to the tools of a gateway's MCP servers
+    Tools(tools::Command),
+    /// Check configuration files
+    #[command(subcommand)]
+    Config(doctor::ConfigVerb),
+    /// Find out why something does not work, and which secrets this user can read
+    Doctor(doctor::Options),
+    /// Print a script that completes agnap's verbs and options in a shell
+    Completions { shell: clap_complete::Shell },
     /// Make keys
     #[command(subcommand)]
     Key(key::Verb),
@@ -76,7 +92,16 @@ impl Verb {
         match self {
             Self::Serve(command) => command.run().await,
             Self::Demo(command) => command.run().await,
-            Self::Init(command) => command.run(),
+            Self::Init(command) => command.run().await,
+            Self::Access(verb) => verb.run().await,
+            Self::Tools(command) => command.run().await,
+            Self::Config(verb) => verb.run(),
+            Self::Doctor(options) => options.doctor().await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "agnap", &mut script);
+                output::bytes(&script)
+            }
             Self::Gateway(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Run(command) => command.run().await,
@@ -117,7 +142,8 @@ async fn run_verb() -> ExitCode {
 }
 
 fn log_to_stderr() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,agnap=info"));
+    // rmcp quotes URLs and answers, which may hold a credential.
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,agnap=info,rmcp=off"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

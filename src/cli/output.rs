@@ -1,7 +1,7 @@
 //! Writing to a terminal. Data goes to stdout and remarks to stderr, and no line can hide or move text.
 
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use serde::Serialize;
@@ -58,6 +58,28 @@ pub fn json(data: &impl Serialize) -> Result<()> {
 pub fn remark(text: impl Display) {
     // With stderr gone there is nobody to tell.
     let _ = writeln!(io::stderr(), "{}", visible(&text.to_string()));
+}
+
+/// The answer of the person at the terminal, if there is one.
+pub fn ask(question: &str) -> Result<Option<bool>> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(None);
+    }
+    write!(io::stderr(), "{} [y/N] ", visible(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+}
+
+/// Words as a shell must be given them.
+pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@".contains(c))
+        && !word.is_empty()
+    {
+        true => word.to_owned(),
+        false => shlex::try_quote(word).unwrap_or_default().into_owned(),
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
 pub fn report(error: &anyhow::Error) {

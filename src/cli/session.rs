@@ -58,7 +58,7 @@ impl Options {
     }
 }
 
-fn settings_folder() -> Option<PathBuf> {
+pub fn settings_folder() -> Option<PathBuf> {
     let named = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     Some(named.or_else(|| Some(env::home_dir()?.join(".config")))?.join("agnap"))
 }

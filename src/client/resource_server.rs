@@ -51,6 +51,10 @@ impl ResourceServer {
         &self.0.grant_endpoint
     }
 
+    pub fn signer(&self) -> &Signer {
+        &self.0.signer
+    }
+
     pub fn id(&self) -> &str {
         &self.0.id
     }

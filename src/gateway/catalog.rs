@@ -25,6 +25,7 @@ pub(super) type Entries = BTreeMap<String, Arc<Entry>>;
 
 pub(super) struct Catalog {
     fixed: Arc<Entries>,
+    pub services: Vec<url::Url>,
     /// Their operations change while the gateway runs, and `changed` is told.
     pub mcp: Vec<mcp::Server>,
     pub changed: Arc<Notify>,
@@ -44,6 +45,7 @@ impl Catalog {
         file: &Path,
     ) -> Result<Self, ConfigError> {
         let changed = Arc::default();
+        let services = http.iter().map(|service| service.base_url.clone()).collect();
         let mcp = mcp::load_all(mcp, &mut policies, file, &changed)?;
         let (folder, mut fixed) = (file.parent().unwrap_or(Path::new("")), Entries::new());
         for (index, connector) in http.into_iter().enumerate() {
@@ -61,7 +63,7 @@ impl Catalog {
             }
         }
         refuse_stray_policies(policies.keys())?;
-        Ok(Self { fixed: Arc::new(fixed), mcp, changed })
+        Ok(Self { fixed: Arc::new(fixed), services, mcp, changed })
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<Entry>, Refusal> {

@@ -103,6 +103,26 @@ impl Gateway {
         try_join_all(self.catalog.mcp.iter().map(mcp::Server::first_sight)).await.map(drop).map_err(io::Error::other)
     }
 
+    pub(crate) fn authorization_server(&self) -> &ResourceServer {
+        &self.server
+    }
+
+    pub(crate) fn mcp_servers(&self) -> &[mcp::Server] {
+        &self.catalog.mcp
+    }
+
+    /// The `base_url` of each `[[http]]`.
+    pub(crate) fn services(&self) -> &[url::Url] {
+        &self.catalog.services
+    }
+
+    /// Every operation, for a gateway that is not going to serve.
+    pub(crate) async fn survey(&self) -> io::Result<Vec<crate::client::call::OperationListing>> {
+        let discovered = self.discover().await;
+        join_all(self.catalog.mcp.iter().map(mcp::Server::close)).await;
+        discovered.map(|()| self.catalog.listing_of(|_| true))
+    }
+
     /// Tells the authorization server the operations' titles and which only read. [`Self::serve`] keeps doing so.
     pub async fn announce(&self) -> Result<(), ClientError> {
         self.server.describe_operations(&self.catalog.announcement()).await

@@ -18,6 +18,7 @@ use crate::outbound::Outbound;
 use crate::proof::Algorithm;
 use crate::proof::jwe::EncryptionKey;
 use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::public_url::PublicUrl;
 use crate::service::Service;
 use crate::service::signing::{SigningKeys, key_in};
 use crate::store::{Location, Store};
@@ -85,6 +86,16 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
     }
     warn_of_loose_ends(&directory);
     Ok(service)
+}
+
+impl Config {
+    /// The public URL, the resource servers and the database. Reads every file that is named, and writes none.
+    pub(crate) fn outline(&self) -> Result<(PublicUrl, BTreeMap<String, ResourceServer>, Location), StartError> {
+        let public_url = settings(self, self.listen)?.public_url;
+        self.transport(&public_url)?;
+        declared_passwords(self)?;
+        Ok((public_url, declared_entries(self)?.resource_servers, location(self)?))
+    }
 }
 
 fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError> {

@@ -9,6 +9,7 @@ mod cache;
 mod database;
 mod debts;
 mod lists;
+mod probe;
 mod reader;
 mod rows;
 mod writer;

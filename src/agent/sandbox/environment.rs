@@ -30,7 +30,7 @@ impl Secrets {
     }
 }
 
-fn looks_like_credential(name: &str, value: &str) -> bool {
+pub fn looks_like_credential(name: &str, value: &str) -> bool {
     let name = name.to_ascii_uppercase();
     // GIT_CONFIG_KEY_0 names a setting, and git fails without it.
     let has_word = name.split('_').any(|word| CREDENTIAL_WORDS.contains(&word)) && !name.starts_with("GIT_CONFIG_KEY_");

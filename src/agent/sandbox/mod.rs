@@ -15,6 +15,7 @@ mod secrets;
 #[cfg(target_os = "linux")]
 mod stage;
 
+pub use self::environment::looks_like_credential;
 #[cfg(target_os = "linux")]
 pub use self::plan::Sandbox;
 pub use self::secrets::Secrets;

@@ -112,6 +112,14 @@ impl Secrets {
         Ok(())
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.hidden.iter().map(PathBuf::as_path)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(String::as_str)
+    }
+
     pub fn has_config(&self) -> bool {
         !self.configs.is_empty()
     }

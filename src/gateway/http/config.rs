@@ -26,7 +26,7 @@ const DEFAULT_MAX_RESPONSE_BYTES: usize = 4 << 20;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(in crate::gateway) struct HttpConfig {
-    base_url: Url,
+    pub base_url: Url,
     credential: Option<CredentialConfig>,
     /// By owner.
     #[serde(default)]

@@ -56,9 +56,10 @@ impl Program {
     }
 
     /// The child may have no `PATH` of its own, so the search is done here.
-    fn find(&self) -> Result<PathBuf, String> {
+    pub fn find(&self) -> Result<PathBuf, String> {
         if self.name.contains(std::path::is_separator) {
-            return Ok(self.cwd.join(&self.name));
+            let path = self.cwd.join(&self.name);
+            return if path.is_file() { Ok(path) } else { Err(format!("there is no program at {}", path.display())) };
         }
         let search = self.env.get("PATH").cloned().or_else(|| std::env::var_os("PATH")).unwrap_or_default();
         let mut candidates = std::env::split_paths(&search).map(|folder| self.cwd.join(folder).join(&self.name));

@@ -72,8 +72,11 @@ impl Link {
         Self { name, limits, route, scrubber: Arc::new(scrubber), state: Mutex::default() }
     }
 
-    pub fn is_process(&self) -> bool {
-        matches!(self.route, Route::Stdio(_))
+    pub fn program(&self) -> Option<&Program> {
+        match &self.route {
+            Route::Stdio(program) => Some(program),
+            Route::Http { .. } => None,
+        }
     }
 
     fn credential(&self) -> Option<&Credential> {
@@ -90,7 +93,7 @@ impl Link {
             return Ok((connection, tools));
         }
         // The server may have been replaced, by one that speaks the other revision.
-        if !self.is_process() {
+        if self.program().is_none() {
             self.state.lock().await.open.take_if(|(open, _)| Arc::ptr_eq(open, &connection));
         }
         let connection = self.connection().await?;
@@ -169,7 +172,7 @@ impl Link {
             }
             Err(failure) => {
                 let cause = self.clean(failure, credential.as_deref()).await.description;
-                if !self.is_process() {
+                if self.program().is_none() {
                     // Asking a URL costs little, and a call should work as soon as its server is back.
                     state.pause = Duration::ZERO;
                 }

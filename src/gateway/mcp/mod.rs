@@ -24,14 +24,14 @@ use self::paths::Disk;
 pub(crate) use self::pins::{Definition, Definitions};
 use self::pins::{Pins, Stamp};
 use self::places::Places;
-use self::places::names_a_path;
+pub(crate) use self::places::{names_a_path, words};
 use self::tool::{McpTool, argument_names};
 use super::catalog::{Entries, Entry, check_name, refuse_stray_policies};
-use super::config::{ConfigError, Within};
+use super::config::{Config, ConfigError, Within};
 use super::connector::Operation;
 use super::policy::{Policy, PolicyConfig};
 use super::schema::{Fragment, Schema};
-use crate::files::FileError;
+use crate::files::{self, FileError};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
@@ -70,6 +70,12 @@ pub(super) fn load_all(
         servers.push(Server::load(config, policies, file, Arc::clone(changed))?);
     }
     Ok(servers)
+}
+
+/// The MCP servers of a gateway's configuration, without the rest of it.
+pub(crate) fn read_servers(file: &Path) -> Result<Vec<Server>, FileError> {
+    let Config { mcp, .. } = files::read_toml(file)?;
+    load_all(mcp, &mut BTreeMap::new(), file, &Arc::default()).map_err(|cause| FileError::new(file, cause))
 }
 
 impl Server {
@@ -115,14 +121,14 @@ impl Server {
         served.stamp = self.pins.stamp();
         let pinned = self.pins.read()?.remove(self.name());
         if let Some(tools) = pinned.as_ref().filter(|_| pinned != served.pinned) {
-            served.entries = Arc::new(self.build(tools)?);
+            served.entries = Arc::new(self.build(tools, served.pinned.is_none())?);
             served.pinned = pinned;
             self.changed.notify_one();
         }
         Ok(())
     }
 
-    fn build(&self, tools: &Definitions) -> Result<Entries, ConfigError> {
+    fn build(&self, tools: &Definitions, is_first: bool) -> Result<Entries, ConfigError> {
         let mut entries = Entries::new();
         for (tool, definition) in tools {
             let name = format!("{}.{tool}", self.name());
@@ -132,7 +138,10 @@ impl Server {
                 Err(error) => tracing::warn!(operation = name, "the tool is left out: {error}"),
             }
         }
-        refuse_stray_policies(self.policies.keys().filter(|name| !entries.contains_key(*name)))?;
+        // Only at the start: a running gateway must still follow the removal of a tool that has a policy.
+        if is_first {
+            refuse_stray_policies(self.policies.keys().filter(|name| !entries.contains_key(*name)))?;
+        }
         for tool in self.read_only.iter().filter(|tool| !tools.contains_key(*tool)) {
             tracing::warn!(server = self.name(), tool, "`read_only` names a tool that is not pinned");
         }
@@ -156,21 +165,45 @@ impl Server {
         self.served.lock().pinned.clone()
     }
 
-    /// Asks the server for its tools, starting it if need be. The error is for the operator.
-    pub async fn offered(&self) -> Result<Arc<Definitions>, String> {
-        Ok(self.link.ready().await?.1)
+    pub fn is_read_only(&self, tool: &str) -> bool {
+        self.read_only.contains(tool)
+    }
+
+    /// Passes for a URL.
+    pub fn find_program(&self) -> Result<(), String> {
+        self.link.program().map_or(Ok(()), |program| program.find().map(drop))
+    }
+
+    /// Starts the server, asks it for its tools, and ends it. The error is for the operator.
+    pub async fn look(&self) -> Result<Arc<Definitions>, String> {
+        let ready = self.link.ready().await;
+        self.close().await;
+        Ok(ready?.1)
+    }
+
+    /// Pins each tool's new definition, or its absence.
+    pub fn accept(&self, changes: impl Iterator<Item = (String, Option<Definition>)>) -> Result<(), FileError> {
+        self.pins.update(|pins| {
+            let tools = pins.entry(self.name().to_owned()).or_default();
+            for (name, definition) in changes {
+                match definition {
+                    Some(definition) => tools.insert(name, definition),
+                    None => tools.remove(&name),
+                };
+            }
+        })
     }
 
     /// Pins these tools, unless another process has been first.
-    fn pin_first(&self, tools: &Definitions) -> Result<(), FileError> {
+    pub fn pin_first(&self, tools: &Definitions) -> Result<(), FileError> {
         self.pins.update(|pins| _ = pins.entry(self.name().to_owned()).or_insert_with(|| tools.clone()))
     }
 
     /// Reaches the server, and pins its tools if this is the first sight of them. The outer error needs the operator,
     /// and the inner may pass.
     async fn meet(&self) -> Result<Result<(), String>, ConfigError> {
-        let offered = match self.offered().await {
-            Ok(offered) => offered,
+        let offered = match self.link.ready().await {
+            Ok((_, offered)) => offered,
             Err(cause) => return Ok(Err(cause)),
         };
         match self.pinned() {
@@ -203,7 +236,7 @@ impl Server {
             self.entries();
             let cause = match is_met {
                 false => self.meet().await.unwrap_or_else(|error| Err(error.to_string())).err(),
-                true if self.link.is_process() => self.link.connection().await.err(),
+                true if self.link.program().is_some() => self.link.connection().await.err(),
                 true => None,
             };
             if let Some(cause) = cause.as_ref().filter(|_| cause != last_cause) {

@@ -32,6 +32,10 @@ impl Definition {
         Self { canonical: json::canonical(&written), written }
     }
 
+    pub fn as_json(&self) -> &Value {
+        &self.written
+    }
+
     pub fn text(&self, member: &str) -> Option<String> {
         self.written.get(member)?.as_str().map(str::to_owned)
     }
