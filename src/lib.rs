@@ -29,10 +29,8 @@ mod grant;
 #[allow(dead_code, unused_imports)]
 mod outbound;
 #[cfg(feature = "server")]
-#[allow(unexpected_cfgs)]
 pub mod server;
 #[cfg(feature = "server")]
-#[allow(unexpected_cfgs)]
 mod service;
 #[cfg(feature = "server")]
 mod store;
