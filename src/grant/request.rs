@@ -374,22 +374,7 @@ pub fn hand_out_continuation(txn: &Txn, line: &mut Line, seed: &Seed) -> Continu
 /// RFC 9635 §3. `started` is the seed of a request that this very call made.
 pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, started: Option<&Seed>) -> Answer {
     let grant = line.grant();
-    let receipt = match (&grant.origin, grant.ancestors.last(), &issued) {
-        (Origin::Child { assertion_jti: Some(assertion_jti), .. }, Some(parent), Some(_)) => {
-            Some(Box::new(ReceiptClaims {
-                receipt_id: format!("{}-{}", grant.id, grant.revision),
-                root_ref: grant.id.root().to_owned(),
-                parent_ref: parent.to_string(),
-                child_ref: grant.id.to_string(),
-                child_key_thumbprint: grant.key.thumbprint().to_owned(),
-                assertion_jti: assertion_jti.clone(),
-                access: line.held().iter().map(|path| path.issued()).collect(),
-                depth: grant.ancestors.len(),
-                iat: txn.now.seconds(),
-            }))
-        }
-        _ => None,
-    };
+    let receipt = issued.as_ref().and_then(|_| receipt(line)).map(Box::new);
     let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| !pending.needs_link());
     let subject = identity::subject(txn, grant);
     let response = GrantResponse {
@@ -403,4 +388,21 @@ pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, st
         instance_id: None,
     };
     Answer::Response { response: Box::new(response), receipt }
+}
+
+/// What the server signs of a child that was delegated by an assertion.
+pub fn receipt(line: &Line) -> Option<ReceiptClaims> {
+    let grant = line.grant();
+    let Origin::Child { assertion_jti: Some(assertion_jti), .. } = &grant.origin else { return None };
+    Some(ReceiptClaims {
+        receipt_id: format!("{}-{}", grant.id, grant.revision),
+        root_ref: grant.id.root().to_owned(),
+        parent_ref: grant.ancestors.last()?.to_string(),
+        child_ref: grant.id.to_string(),
+        child_key_thumbprint: grant.key.thumbprint().to_owned(),
+        assertion_jti: assertion_jti.clone(),
+        access: line.held().iter().map(|path| path.issued()).collect(),
+        depth: grant.ancestors.len(),
+        iat: line.now.seconds(),
+    })
 }

@@ -212,6 +212,7 @@ impl Service {
                 Ok(())
             })?;
             let owner = directory.owners.get(&name).ok_or_else(|| not_found("owner", &name))?;
+            super::governance::revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
             edit_account(txn, &Account::id(&name, owner), |txn, account| {
                 account.reset();
                 Ok(match account.has_password() || owner.upstream.is_some() {

@@ -182,7 +182,7 @@ impl Service {
         let id = GrantId::parse(id).ok_or_else(no_grant)?;
         let grant = self.grant(&id).await?.ok_or_else(no_grant)?;
         match_token(&grant, token)?;
-        let proof = self.verify(signed, &grant.key, ErrorCode::InvalidClient)?;
+        let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, ErrorCode::InvalidClient)).await?;
         if grant.owner.is_none() && !signed.body.is_empty() {
             self.admit_stranger(signed, peer)?;
         }
@@ -200,7 +200,8 @@ impl Service {
         };
         let changes_grant = !matches!(step, Step::Poll);
         let call = Continued { grant: id, proof, token: Secret::new(token), content_digest: digest(signed.body), step };
-        let answer = self.store.write(move |txn| continuation::continue_grant(txn, &call)).await?;
+        let answer = self.store.write(move |txn| continuation::continue_grant(txn, &call)).await;
+        let answer = self.count_failed_proof(&grant.id, answer).await?;
         if changes_grant {
             self.announce_change(&grant.id);
         }

@@ -62,6 +62,13 @@ fn live_front_ends(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEnd> {
     all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
 }
 
+/// For an owner whose credentials may be in other hands.
+pub(super) fn revoke_front_ends(txn: &mut Txn, owner: &OwnerRef) {
+    if txn.get::<FrontEnds>(&owner.column()).is_some() {
+        txn.delete::<FrontEnds>(&owner.column());
+    }
+}
+
 /// A token is `agnap_ui.<its owner's name>.<a secret>`.
 fn owner_of_token(token: &str) -> Option<String> {
     let (name, _) = token.strip_prefix(TOKEN_PREFIX)?.strip_prefix("ui.")?.split_once('.')?;
@@ -135,7 +142,6 @@ impl Service {
     }
 
     /// Only the AG-UI endpoint asks this, so a token can neither make another nor change a threshold.
-    #[allow(dead_code)]
     pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, GnapError> {
         let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
         let find = |txn: &mut Txn| {

@@ -23,10 +23,7 @@ impl Service {
         let message = (!signed.body.is_empty()).then(|| Message::parse(signed.body)).transpose()?;
         let token = match message.filter(|message| message.has("key")) {
             Some(message) => self.rebind_token(signed, managed, &message).await?,
-            None => {
-                let proof = self.verify(signed, &managed.key, ErrorCode::InvalidClient)?;
-                self.store.write(move |txn| managed.run(txn, &proof, ErrorCode::InvalidClient, tokens::rotate)).await?
-            }
+            None => self.manage_token(signed, managed, tokens::rotate).await?,
         };
         self.sign_jwts(GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() }).await
     }
@@ -58,8 +55,21 @@ impl Service {
     /// RFC 9635 §6.2.
     pub async fn revoke_token(&self, signed: &SignedRequest<'_>, id: &str, number: &str) -> Result<(), GnapError> {
         let managed = self.managed_token(signed, id, number, ErrorCode::InvalidRequest).await?;
-        let proof = self.verify(signed, &managed.key, ErrorCode::InvalidClient)?;
-        self.store.write(move |txn| managed.run(txn, &proof, ErrorCode::InvalidClient, tokens::revoke)).await
+        self.manage_token(signed, managed, tokens::revoke).await
+    }
+
+    async fn manage_token<T: Send + 'static>(
+        &self,
+        signed: &SignedRequest<'_>,
+        managed: ManagedToken,
+        act: fn(&mut Txn, &mut Line, u32, &str) -> Result<T, GnapError>,
+    ) -> Result<T, GnapError> {
+        let (grant, is_held) = (managed.grant.clone(), managed.is_held);
+        let outcome = match self.verify(signed, &managed.key, ErrorCode::InvalidClient) {
+            Ok(proof) => self.store.write(move |txn| managed.run(txn, &proof, ErrorCode::InvalidClient, act)).await,
+            Err(error) => Err(error),
+        };
+        if is_held { self.count_failed_proof(&grant, outcome).await } else { outcome }
     }
 
     async fn managed_token(
@@ -73,10 +83,13 @@ impl Service {
         let (grant, number) = GrantId::parse(id).zip(number.parse().ok()).ok_or_else(|| no_such_token(code))?;
         let key_of_token = |txn: &mut Txn| {
             let found = txn.peek::<Grant>(&grant).filter(|grant| grant.approval.is_some());
-            found.map(|grant| managing_key(txn, &grant, number)).ok_or_else(|| no_such_token(code))
+            let found = found.ok_or_else(|| no_such_token(code))?;
+            let presented = crate::proof::digest(management.expose().as_bytes());
+            let is_held = found.tokens.iter().any(|token| token.management_digest == presented);
+            Ok::<_, GnapError>((managing_key(txn, &found, number), is_held))
         };
-        let key = self.store.read(key_of_token).await?;
-        Ok(ManagedToken { grant, number, key, management, code })
+        let (key, is_held) = self.store.read(key_of_token).await?;
+        Ok(ManagedToken { grant, number, key, management, is_held, code })
     }
 }
 
@@ -85,6 +98,8 @@ struct ManagedToken {
     number: u32,
     key: BoundKey,
     management: Secret,
+    /// The caller has a management token of this grant, with or without its key.
+    is_held: bool,
     code: ErrorCode,
 }
 

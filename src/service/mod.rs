@@ -6,6 +6,7 @@ pub mod admin;
 mod claimant;
 pub mod client;
 mod derivation;
+pub mod desk;
 pub mod directory;
 pub mod governance;
 pub mod housekeeping;

@@ -253,7 +253,7 @@ impl Service {
     }
 
     /// Signs a checkpoint of the log of this grant's tree as it now stands.
-    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
         let id = parse_id(id)?;
         let tree =
             self.store.read(|txn| load_own(txn, &acting.owner, &id).map(|_| ledger::tree_tally(txn, &id))).await?;
@@ -264,11 +264,16 @@ impl Service {
             head: tree.head.unwrap_or_default(),
             iat: self.clock.now().seconds(),
         };
-        let line = serde_json::json!(CheckpointLine { checkpoint: self.sign(CHECKPOINT_TYPE, &checkpoint)? });
+        self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
+    }
+
+    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+        let (checkpoint, signed) = self.checkpoint(acting, id).await?;
+        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
         Ok(AuditExport {
             root: checkpoint.root_ref,
             sent: 0,
-            entries: tree.entries,
+            entries: checkpoint.entries,
             checkpoint: Some(format!("{line}\n")),
         })
     }

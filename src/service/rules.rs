@@ -131,7 +131,7 @@ fn create(txn: &mut Txn, owner: &OwnerRef, new: &NewRule) -> Result<RuleView, Gn
     store_rule(txn, &new.name, rule)
 }
 
-fn change(txn: &mut Txn, owner: &OwnerRef, name: &str, change: &RuleChange) -> Result<RuleView, GnapError> {
+pub(super) fn change(txn: &mut Txn, owner: &OwnerRef, name: &str, change: &RuleChange) -> Result<RuleView, GnapError> {
     let directory = locked_directory(txn);
     let old = own_rule(&directory, owner, name)?;
     if change.revision.as_ref().is_some_and(|revision| *revision != revision_of(old)) {

@@ -5,6 +5,7 @@
 #[allow(unexpected_cfgs)]
 mod accounts;
 mod agent;
+mod agui;
 mod authority;
 mod cli;
 mod client;

@@ -4,6 +4,7 @@ mod account;
 mod actions;
 mod admin;
 mod admin_api;
+mod agui;
 mod api;
 mod ask;
 mod browser;
@@ -35,6 +36,6 @@ pub fn routes(base: &str) -> Router<Arc<Service>> {
     let pages = pages.merge(account::routes()).merge(admin::routes());
     #[cfg(feature = "passkeys")]
     let pages = pages.merge(passkeys::routes());
-    let routes = pages.nest("/owner/api", api::routes().merge(admin_api::routes()));
+    let routes = pages.merge(agui::routes()).nest("/owner/api", api::routes().merge(admin_api::routes()));
     if base.is_empty() { routes } else { Router::new().nest(base, routes) }
 }

@@ -1,0 +1,347 @@
+//! ACAP, consent: a request is a policy that its owner accepts, narrows or rejects, and calls then adhere to it or not.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn, conflict};
+use super::pace;
+use super::policy::{CLOSED_WORLD, DELEGATION};
+use super::situation::Situation;
+use super::wire::{self, Event, compact};
+use crate::authority::Right;
+use crate::grant::allowance::why_wider;
+use crate::grant::ledger;
+use crate::proof::base64url;
+use crate::protocol::audit::{self, Entry};
+use crate::protocol::{
+    Decision, DelegationPolicy, DenialCode, ErrorCode, GnapError, GrantKind, GrantState, MAX_DELEGATION_DEPTH,
+    Timestamp, Verdict,
+};
+
+pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
+const CONSENTS_KEPT: usize = 64;
+
+static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    Schema::new(json!({
+        "type": "object",
+        "properties": {
+            "decision": {"enum": ["accepted", "rejected", "conditional"]},
+            "policy_hash": {"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"},
+            "disputed_claim_ids": {
+                "description": "With conditional: the permissions that are refused.",
+                "type": "array", "items": {"type": "string"}, "minItems": 1,
+            },
+            "access": {
+                "description": "With conditional: narrower GNAP access rights, in place of those requested.",
+                "type": "array", "minItems": 1,
+            },
+            "delegation": {
+                "description": "For a root grant: how its agent may delegate.",
+                "type": "object",
+                "properties": {
+                    "mode": {"enum": ["automatic", "manual", "none"]},
+                    "max_depth": {"type": "integer", "minimum": 0, "maximum": MAX_DELEGATION_DEPTH},
+                },
+                "required": ["mode"],
+                "additionalProperties": false,
+            },
+        },
+        "required": ["decision", "policy_hash"],
+        "additionalProperties": false,
+    }))
+});
+
+/// One revision of a request, as it was shown.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Consent {
+    revision: u64,
+    policy_version: String,
+    policy_hash: String,
+    permissions: Vec<Permission>,
+    is_ask: bool,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Permission {
+    claim_id: String,
+    item: usize,
+    name: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Stance {
+    Accepted,
+    Rejected,
+    Conditional,
+}
+
+#[derive(Deserialize)]
+struct Payload {
+    decision: Stance,
+    policy_hash: String,
+    disputed_claim_ids: Option<BTreeSet<String>>,
+    delegation: Option<DelegationPolicy>,
+}
+
+/// The owner's answer, ready to apply.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    stance: Stance,
+    disputed: BTreeSet<String>,
+    access: Option<Vec<Right>>,
+    delegation: Option<DelegationPolicy>,
+    /// Of the consent interrupt, which is also that of an ask's tool call.
+    interrupt: String,
+}
+
+/// A ConsentRecord of the thread, and how long the tree's log was when it was made.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Given {
+    record_id: String,
+    seq: u64,
+    granted: bool,
+}
+
+pub fn state(situation: &Situation) -> Option<Value> {
+    let policy = situation.policy.as_ref()?;
+    Some(json!({
+        "type": "PolicyDocument", "policy_version": policy.version, "policy_hash": policy.hash,
+        "document": policy.document,
+    }))
+}
+
+pub fn awaited(situation: &Situation) -> Option<Consent> {
+    let (pending, policy) =
+        situation.pending().filter(|pending| !pending.needs_link()).zip(situation.policy.as_ref())?;
+    let permissions = policy.actions.iter().map(|action| Permission {
+        claim_id: action.claim_id.clone(),
+        item: action.item,
+        name: action.name.clone(),
+    });
+    Some(Consent {
+        revision: situation.review.view.revision,
+        policy_version: policy.version.clone(),
+        policy_hash: policy.hash.clone(),
+        permissions: permissions.collect(),
+        is_ask: situation.review.view.kind == GrantKind::Ask,
+        expires_at: pending.expires_at,
+    })
+}
+
+pub fn due(situation: &Situation) -> Option<Subject> {
+    awaited(situation).map(Subject::Consent)
+}
+
+impl Question for Consent {
+    fn uri(&self) -> &'static str {
+        URI
+    }
+
+    fn schema(&self) -> &'static Schema {
+        &SCHEMA
+    }
+
+    fn expires_at(&self, _now: Timestamp) -> Timestamp {
+        self.expires_at
+    }
+
+    fn stands(&self, situation: &Situation, _thread: &Thread) -> bool {
+        awaited(situation).as_ref() == Some(self)
+    }
+
+    fn ask(&self, _interrupt: &Interrupt, situation: &Situation) -> Asking {
+        let actions =
+            situation.policy.iter().flat_map(|policy| &policy.actions).map(|action| match &action.terms[..] {
+                [] => format!("- {}", action.title),
+                terms => format!("- {}: {}", action.title, terms.join("; ")),
+            });
+        let delegation = situation.policy.iter().filter(|_| !self.is_ask).map(|policy| policy.delegation.clone());
+        let lines =
+            [situation.headline() + ":"].into_iter().chain(actions).chain(delegation).chain(situation.cautions());
+        let call = self.permissions.first().filter(|_| self.is_ask);
+        Asking {
+            reason: if call.is_some() { "tool_call" } else { "confirmation" },
+            message: lines.collect::<Vec<_>>().join("\n"),
+            record: "ConsentRecord",
+            governance: json!({"policy_version": self.policy_version, "policy_hash": self.policy_hash}),
+            tool_call: call.map(|first| (first.name.clone(), json!({"access": situation.review.view.access}))),
+        }
+    }
+
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+        let choice = self.choice(turn, reply)?;
+        match self.conclude(turn, &choice, None) {
+            Err(error) if error.code == ErrorCode::ChallengeRequired => {
+                pace::hold(turn, self, choice, error.description)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn abandon(&self, turn: &mut Turn) {
+        if self.requested(turn).is_ok() {
+            turn.desk.note(turn.grant, "abandoned", format!("revision {} stays pending", self.revision));
+        }
+    }
+}
+
+impl Consent {
+    fn requested(&self, turn: &mut Turn) -> Result<Vec<Right>, GnapError> {
+        let line = turn.desk.line(turn.grant)?;
+        match (line.state(), line.grant().undecided()) {
+            (GrantState::Pending, Some(pending)) if line.grant().revision == self.revision => {
+                Ok(pending.wanted.items().cloned().collect())
+            }
+            (GrantState::Pending, _) => Err(conflict("the request has changed: cancel this interrupt, and run again")),
+            (state, _) => Err(conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt"))),
+        }
+    }
+
+    fn choice(&self, turn: &mut Turn, reply: &Reply) -> Result<Choice, GnapError> {
+        let Payload { decision: stance, policy_hash, disputed_claim_ids, delegation } = reply.read()?;
+        if policy_hash != self.policy_hash {
+            return Err(conflict("`policy_hash` is not that of the policy which this interrupt is about"));
+        }
+        let requested = self.requested(turn)?;
+        let (disputed, access) = match (stance, disputed_claim_ids, &reply.access) {
+            (Stance::Accepted, None, None) => (BTreeSet::new(), None),
+            (Stance::Rejected, None, None) => (self.claims_outside(&[]), None),
+            (Stance::Conditional, Some(disputed), None) => {
+                let kept = self.without(&requested, &disputed)?;
+                (disputed, Some(kept))
+            }
+            (Stance::Conditional, None, Some(access)) => {
+                // The decision itself lets an owner give more than an ask, but a record speaks only of its policy.
+                let is_wider = |right: &&Right| requested.iter().all(|item| item.contains(right).is_err());
+                if let Some(right) = access.iter().filter(|_| self.is_ask).find(is_wider) {
+                    let why = why_wider(right, &requested);
+                    return Err(GnapError::invalid_request(format!("`access` is wider than the request: {why}")));
+                }
+                (self.claims_outside(access), Some(access.clone()))
+            }
+            _ => {
+                let description =
+                    "`conditional` takes one of `disputed_claim_ids` and `access`, and no other decision does";
+                return Err(GnapError::invalid_request(description));
+            }
+        };
+        let interrupt = turn.answering.as_ref().map(|interrupt| interrupt.id.clone()).unwrap_or_default();
+        Ok(Choice { stance, disputed, access, delegation, interrupt })
+    }
+
+    /// The permissions whose operation `access` does not name at all.
+    fn claims_outside(&self, access: &[Right]) -> BTreeSet<String> {
+        let given: BTreeSet<_> = access.iter().flat_map(Right::action_names).collect();
+        let outside = self.permissions.iter().filter(|permission| !given.contains(permission.name.as_str()));
+        outside.map(|permission| permission.claim_id.clone()).collect()
+    }
+
+    fn without(&self, requested: &[Right], disputed: &BTreeSet<String>) -> Result<Vec<Right>, GnapError> {
+        if let Some(id) = disputed.iter().find(|id| self.permissions.iter().all(|known| known.claim_id != **id)) {
+            return Err(GnapError::invalid_request(format!(
+                "`{id}` is not the `claim_id` of a permission in this policy"
+            )));
+        }
+        let kept = self.permissions.iter().filter(|permission| !disputed.contains(&permission.claim_id));
+        let kept: BTreeSet<_> = kept.map(|permission| (permission.item, permission.name.as_str())).collect();
+        let rest = requested.iter().enumerate().filter_map(|(item, right)| match right.is_operation() {
+            true => right.restrict(|operation| kept.contains(&(item, operation))),
+            false => kept.contains(&(item, right.name())).then(|| right.clone()),
+        });
+        Ok(rest.collect())
+    }
+
+    /// Decides the grant, and makes the ConsentRecord.
+    pub fn conclude(&self, turn: &mut Turn, choice: &Choice, response: Option<String>) -> Result<(), GnapError> {
+        let granted = choice.stance != Stance::Rejected;
+        let decision = Decision {
+            access: choice.access.clone(),
+            delegation: choice.delegation,
+            challenge_response: response,
+            ..Decision::new(if granted { Verdict::Approve } else { Verdict::Deny }, self.revision)
+        };
+        turn.desk.decide(turn.grant, &decision)?;
+
+        let line = turn.desk.line(turn.grant)?;
+        let (grant, record_id) = (line.grant(), wire::uuid(turn.now(), &choice.interrupt));
+        let claim_ids: BTreeSet<_> = self.permissions.iter().map(|permission| permission.claim_id.as_str()).collect();
+        let parsed_claims = claim_ids.into_iter().chain([DELEGATION, CLOSED_WORLD]).map(|id| {
+            let disputed = choice.disputed.contains(id);
+            let reason = disputed.then_some("The owner refused it.");
+            compact(json!({"claim_id": id, "understood": true, "disputed": disputed, "dispute_reason": reason}))
+        });
+        let in_force = granted && grant.pending.is_none();
+        let record = json!({
+            "record_id": record_id,
+            "prev_record_id": turn.thread.consents.last().map(|given| &given.record_id),
+            "caller_agent_id": format!("did:jwk:{}", base64url(json!(grant.key.key()).to_string().as_bytes())),
+            "callee_agent_id": turn.desk.txn.settings.grant_endpoint(),
+            "principal_id": turn.desk.owner.name,
+            "policy_version": self.policy_version,
+            "policy_hash": self.policy_hash,
+            "parsed_claims": parsed_claims.collect::<Vec<_>>(),
+            "decision": choice.stance,
+            "accepted_at": turn.now().to_string(),
+            "valid_until": if in_force { grant.expires_at().to_string() } else { "on_version_bump".to_owned() },
+            "access": choice.access,
+            "delegation": choice.delegation,
+        });
+        turn.emit(wire::record(URI, "ConsentRecord", record));
+        if self.is_ask {
+            turn.emit(wire::tool_result(&choice.interrupt, if granted { "Allowed." } else { "Refused." }));
+        }
+        let seq = ledger::tree_tally(turn.desk.txn, turn.grant).entries;
+        let consents = &mut turn.thread.consents;
+        consents.push(Given { record_id, seq, granted });
+        consents.drain(..consents.len().saturating_sub(CONSENTS_KEPT));
+        Ok(())
+    }
+}
+
+/// The gateway's decisions, and each ask, from the tree's log.
+pub fn adherence(situation: &Situation, thread: &Thread) -> Vec<Event> {
+    situation.log.iter().filter_map(|entry| adherence_event(situation, thread, entry)).collect()
+}
+
+fn adherence_event(situation: &Situation, thread: &Thread, entry: &Entry) -> Option<Event> {
+    let (grant, detail) = (situation.review.line.grant(), &entry.detail);
+    let (decision, reasoning) = match entry.event {
+        audit::Event::Reservation => ("permit", "The grant covers this call, and has room for it.".to_owned()),
+        audit::Event::Denial => ("deny", format!("The call was refused: {}.", detail.what)),
+        audit::Event::Request if detail.what == "ask" => ("escalate", "The agent asks the owner for it.".to_owned()),
+        _ => return None,
+    };
+    let is_uncovered = decision == "escalate" || detail.what == DenialCode::InsufficientAccess.to_string();
+    let mut actions = situation.policy.iter().flat_map(|policy| &policy.actions);
+    let permission = actions.find(|action| !is_uncovered && Some(&action.name) == detail.operation.as_ref());
+    let (claim_id, clause) = match permission {
+        Some(action) => (action.claim_id.as_str(), format!("access[{}]", action.item)),
+        // An approved ask, or an earlier revision, covers what the present policy does not name.
+        None if decision == "permit" => ("other-grant", entry.grant.clone()),
+        None => (CLOSED_WORLD, CLOSED_WORLD.to_owned()),
+    };
+    let consent = thread.consents.iter().rfind(|given| given.granted && given.seq < entry.seq);
+    let at = OffsetDateTime::parse(&entry.at, &Rfc3339).ok()?.into();
+    let event = json!({
+        "event_id": wire::uuid(at, &format!("{} {}", grant.id.root(), entry.seq)),
+        "consent_record_id": consent.map_or_else(|| wire::uuid(grant.created_at, &grant.id), |given| given.record_id.clone()),
+        "action": detail.operation.as_deref().unwrap_or("ask"),
+        "clause_evaluated": clause,
+        "claim_id": claim_id,
+        "decision": decision,
+        "reasoning": reasoning,
+        "timestamp": entry.at,
+        "context": compact(json!({
+            "grant": entry.grant, "seq": entry.seq.to_string(), "code": detail.what, "reservation": detail.reservation,
+            "preview": detail.preview,
+        })),
+    });
+    Some(wire::record(URI, "AdherenceEvent", event))
+}
