@@ -97,7 +97,7 @@ pub struct Choice {
     disputed: BTreeSet<String>,
     access: Option<Vec<Right>>,
     delegation: Option<DelegationPolicy>,
-    /// Of the consent interrupt, which is also that of an ask's tool call.
+    /// The id of the consent interrupt, from which the record's is made.
     interrupt: String,
 }
 
@@ -294,9 +294,6 @@ impl Consent {
             "delegation": choice.delegation,
         });
         turn.emit(wire::record(URI, "ConsentRecord", record));
-        if self.is_ask {
-            turn.emit(wire::tool_result(&choice.interrupt, if granted { "Allowed." } else { "Refused." }));
-        }
         let seq = ledger::tree_tally(turn.desk.txn, turn.grant).entries;
         let consents = &mut turn.thread.consents;
         consents.push(Given { record_id, seq, granted });

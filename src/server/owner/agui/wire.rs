@@ -170,13 +170,6 @@ pub fn tool_call(id: &str, name: &str, arguments: &Value) -> [Event; 3] {
     .map(Event)
 }
 
-pub fn tool_result(id: &str, content: &str) -> Event {
-    let message = format!("{id}.result");
-    Event(
-        json!({"type": "TOOL_CALL_RESULT", "messageId": message, "toolCallId": id, "role": "tool", "content": content}),
-    )
-}
-
 pub fn run_finished(input: &Input, interrupts: Vec<Value>) -> Event {
     let outcome = match interrupts.is_empty() {
         true => json!({"type": "success"}),
