@@ -2,7 +2,6 @@
 
 #![allow(clippy::unwrap_used)]
 
-#[allow(unexpected_cfgs)]
 mod accounts;
 mod agent;
 mod agui;
