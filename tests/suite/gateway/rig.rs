@@ -237,7 +237,8 @@ impl Rig {
         let config = self.configure(&self.world.grant_endpoint(), port.address(), "", connectors);
         let mut command = agnap(self.world.folder(), &["gateway", "--config", config.to_str().unwrap()]);
         let mut process = command.env("GITHUB_TOKEN", CREDENTIAL).spawn().unwrap();
-        remark(&mut process, "The gateway serves").await;
+        // With an MCP server that is slow to start, it may have no operations yet.
+        remark(&mut process, "The gateway ").await;
         (process, TestGateway { config, ..TestGateway::at(port.address()) })
     }
 
