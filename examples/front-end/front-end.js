@@ -19,6 +19,7 @@ const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id
  * @param {Tag} tag
  * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
  * @param {(Node | string)[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
  */
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
