@@ -6,7 +6,12 @@ import sys
 
 from kiota_gnap_auth.errors import GnapError
 from kiota_gnap_auth.gnap_grant_manager import GnapGrantManager
-from kiota_gnap_auth.types import AccessRight, ClientKeyConfig, InteractionConfig, InteractionFinish
+from kiota_gnap_auth.types import (
+    AccessRight,
+    ClientKeyConfig,
+    InteractionConfig,
+    InteractionFinish,
+)
 
 
 def tell(**event):

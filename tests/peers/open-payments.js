@@ -1,5 +1,6 @@
 // One call of the Open Payments SDK, with its response validation on: JSON in, JSON out.
 import { createPrivateKey } from "node:crypto";
+import process from "node:process";
 import { json } from "node:stream/consumers";
 import { createAuthenticatedClient, OpenPaymentsClientError } from "@interledger/open-payments";
 
