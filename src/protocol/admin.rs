@@ -1,12 +1,13 @@
 //! The administrators' part of the owner API.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
 use crate::authority::Ceilings;
 use crate::proof::PublicKey;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OwnerView {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,12 +23,12 @@ pub struct OwnerView {
     pub resource_servers: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OwnerList {
     pub owners: Vec<OwnerView>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewOwner {
     pub name: String,
@@ -38,7 +39,7 @@ pub struct NewOwner {
 }
 
 /// What is left out stays as it is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OwnerChange {
     /// Empty to remove the address.
@@ -51,7 +52,7 @@ pub struct OwnerChange {
     pub disabled: Option<bool>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
     pub name: String,
     /// Lets the owner choose a password, once. Missing if a provider or a `password_file` signs them in.
@@ -62,7 +63,7 @@ pub struct Invitation {
 }
 
 /// A `[[resource_server]]` table, with its key inline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResourceServerSettings {
     pub key: PublicKey,
@@ -77,14 +78,14 @@ pub struct ResourceServerSettings {
     pub rights: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceServerView {
     pub id: String,
     pub settings: ResourceServerSettings,
     pub editable: Editable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Editable {
     All,
@@ -94,13 +95,13 @@ pub enum Editable {
     Nothing,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceServerList {
     pub resource_servers: Vec<ResourceServerView>,
 }
 
 /// Who may grant access to a resource server: names, `group:…`, or `*`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ServedOwners {
     pub owners: Vec<String>,

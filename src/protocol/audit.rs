@@ -3,6 +3,7 @@
 //! An export is JSON Lines: one [`Entry`] a line, then one [`CheckpointLine`]. Each entry holds the SHA-256 of the
 //! line before it, and the signed checkpoint holds that of the last.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Jwks;
@@ -10,7 +11,7 @@ use crate::proof::{digest, jws};
 
 pub const CHECKPOINT_TYPE: &str = "agnap-checkpoint+jwt";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     /// Counts from 1.
     pub seq: u64,
@@ -25,7 +26,7 @@ pub struct Entry {
     pub detail: Detail,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Event {
     Request,
@@ -37,7 +38,7 @@ pub enum Event {
     Settlement,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     /// One word for what was asked or what came of it, such as `modification`, `approved` or `ceiling_reached`.
     pub what: String,
@@ -57,7 +58,7 @@ pub struct Detail {
     pub digest: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointLine {
     /// A compact JWS of a [`Checkpoint`].

@@ -1,5 +1,6 @@
 //! The signed statements behind a child grant, and the policy that governs a tree.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
@@ -61,12 +62,12 @@ pub struct ReceiptClaims {
 }
 
 /// The server's signing keys, for receipts and audit checkpoints.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Jwks {
     pub keys: Vec<PublicKey>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DelegationMode {
     /// A contained child is issued at once.
@@ -78,7 +79,7 @@ pub enum DelegationMode {
 }
 
 /// Set for a whole tree by its owner or its standing rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DelegationPolicy {
     pub mode: DelegationMode,

@@ -1,5 +1,6 @@
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Continue;
@@ -8,7 +9,7 @@ use super::Continue;
 const MAX_DESCRIPTION_BYTES: usize = 1500;
 
 /// RFC 9635 §3.6, RFC 9767 §3.5, and the codes of the owner API.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     InvalidRequest,
@@ -39,6 +40,7 @@ pub enum ErrorCode {
     /// The server could not answer, and the request may be sent again.
     TemporarilyUnavailable,
     #[serde(other)]
+    #[schemars(skip)]
     Unrecognized,
 }
 
@@ -49,7 +51,7 @@ impl fmt::Display for ErrorCode {
 }
 
 /// The object form of an error (RFC 9635 §3.6).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{code}: {description}")]
 pub struct GnapError {
     pub code: ErrorCode,
@@ -81,7 +83,7 @@ impl GnapError {
 }
 
 /// The body of a refusal. With `continue`, the grant goes on (RFC 9635 §3.6).
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorResponse {
     pub error: GnapError,
     #[serde(rename = "continue", default, skip_serializing_if = "Option::is_none")]

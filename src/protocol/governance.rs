@@ -10,12 +10,13 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
 
 /// What is risky enough that its owner must answer a [`Challenge`] to approve it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Threshold {
     /// Names of operations or other rights. One that ends in `*` stands for all that start the same way.
@@ -25,19 +26,19 @@ pub struct Threshold {
 }
 
 /// Both apply.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Thresholds {
     pub owner: Threshold,
     pub operator: Threshold,
 }
 
 /// A check of attention, not of identity: the prompt holds its own answer.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Challenge {
     pub prompt: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewFrontEnd {
     pub name: String,
@@ -46,7 +47,7 @@ pub struct NewFrontEnd {
     pub days: Option<u16>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FrontEndView {
     pub id: String,
     pub name: String,
@@ -55,14 +56,14 @@ pub struct FrontEndView {
     pub expires_at: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IssuedFrontEnd {
     pub front_end: FrontEndView,
     /// Shown this once.
     pub token: Secret,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FrontEndList {
     pub front_ends: Vec<FrontEndView>,
 }

@@ -1,5 +1,6 @@
 //! What a client sends (RFC 9635 §2, §5). Unregistered members are ignored (Appendix D), except inside access rights.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
@@ -8,7 +9,7 @@ use crate::authority::Right;
 use crate::proof::StatedKey;
 
 /// A grant request (RFC 9635 §2) or, without `client`, a modification (§5.3).
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GrantRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<RefOr<Client>>,
@@ -38,7 +39,7 @@ pub struct GrantRequest {
 }
 
 /// RFC 9635 §2.3.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Client {
     pub key: RefOr<StatedKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,7 +47,7 @@ pub struct Client {
 }
 
 /// What a client says of itself. None of it is verified (RFC 9635 §2.3.2).
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClientDisplay {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -55,7 +56,7 @@ pub struct ClientDisplay {
 }
 
 /// RFC 9635 §2.1.1.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRequest {
     #[serde(deserialize_with = "access::required")]
     pub access: Vec<Right>,
@@ -72,7 +73,7 @@ impl TokenRequest {
 }
 
 /// RFC 9635 §2.5.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractRequest {
     pub start: Vec<RefOr<StartMode>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -82,7 +83,7 @@ pub struct InteractRequest {
 }
 
 /// RFC 9635 §2.5.3.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractHints {
     /// The pages exist only in English, which every list falls back to.
     #[serde(default)]
@@ -103,13 +104,13 @@ impl InteractRequest {
 }
 
 /// The object form of a start mode (RFC 9635 §2.5.1).
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StartMode {
     pub mode: String,
 }
 
 /// RFC 9635 §2.5.2.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finish {
     pub method: String,
     pub uri: String,
@@ -161,7 +162,7 @@ impl Finish {
 }
 
 /// Names from the IANA Named Information registry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum HashMethod {
     #[default]
     #[serde(rename = "sha-256")]
@@ -179,14 +180,14 @@ pub enum HashMethod {
 }
 
 /// Makes the request one for a child grant.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Delegation {
     /// A compact JWS of [`super::AssertionClaims`], by the parent grant's key.
     pub assertion: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuntimeEvidence {
     /// A compact JWS of [`super::AttestationClaims`], by a rule's attestor key.
@@ -194,7 +195,7 @@ pub struct RuntimeEvidence {
 }
 
 /// Makes the request one for an addition to a running task.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Ask {
     /// The `delegation_ref` of the asker's grant.

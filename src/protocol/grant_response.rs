@@ -1,5 +1,6 @@
 //! What the server answers a client (RFC 9635 §3, §6, §9).
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{OneOrMany, Secret, Subject};
@@ -7,7 +8,7 @@ use crate::authority::Right;
 use crate::proof::BoundKey;
 
 /// RFC 9635 §3. A token rotation (§6.1) answers with `access_token` alone.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GrantResponse {
     #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
     pub continuation: Option<Continue>,
@@ -32,7 +33,7 @@ pub struct GrantResponse {
 }
 
 /// RFC 9635 §3.1.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Continue {
     pub uri: String,
     pub access_token: TokenValue,
@@ -46,13 +47,13 @@ fn default_wait() -> u32 {
 }
 
 /// A continuation or management token.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenValue {
     pub value: Secret,
 }
 
 /// RFC 9635 §3.2.1.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AccessToken {
     pub value: Secret,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,14 +73,14 @@ pub struct AccessToken {
     pub(crate) envelope: Option<Box<super::Envelope>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Manage {
     pub uri: String,
     pub access_token: TokenValue,
 }
 
 /// RFC 9635 §3.3.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<String>,
@@ -96,14 +97,14 @@ pub struct InteractResponse {
     pub expires_in: Option<i64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UserCodeUri {
     pub code: String,
     pub uri: String,
 }
 
 /// The answer to `OPTIONS` on the grant endpoint (RFC 9635 §9).
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Discovery {
     pub grant_request_endpoint: String,

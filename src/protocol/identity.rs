@@ -1,5 +1,6 @@
 //! Who the owner is: what a client believes, asks and is told (RFC 9635 §2.2, §2.4, §3.4).
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const SUB_ID_FORMATS: [&str; 3] = ["opaque", "iss_sub", "email"];
@@ -8,7 +9,7 @@ pub const ID_TOKEN_FORMAT: &str = "id_token";
 pub const ID_TOKEN_TYPE: &str = "JWT";
 
 /// A subject identifier (RFC 9493).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "format", rename_all = "snake_case")]
 pub enum SubjectId {
     /// Differs for each client key. It also serves as a `user` reference.
@@ -23,17 +24,18 @@ pub enum SubjectId {
         email: String,
     },
     #[serde(other)]
+    #[schemars(skip)]
     Unrecognized,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IdentityAssertion {
     pub format: String,
     pub value: String,
 }
 
 /// The end user whom a client expects (RFC 9635 §2.4). It proves nothing.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct User {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -43,7 +45,7 @@ pub struct User {
 }
 
 /// RFC 9635 §2.2.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SubjectRequest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -56,7 +58,7 @@ pub struct SubjectRequest {
 }
 
 /// RFC 9635 §3.4.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Subject {
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -15,7 +16,7 @@ pub const MAX_OPAQUE_ID_CHARS: usize = 128;
 /// The most settlements in one request.
 pub const MAX_SETTLEMENTS: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Reserve {
     pub resource_server: RefOr<ResourceServerKey>,
@@ -31,7 +32,7 @@ pub struct Reserve {
     pub arguments: Map<String, Value>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "decision", rename_all = "lowercase")]
 pub enum ReserveDecision {
     Allow {
@@ -42,7 +43,7 @@ pub enum ReserveDecision {
     Deny(CallDenial),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallDenial {
     pub code: DenialCode,
     pub description: String,
@@ -54,7 +55,7 @@ pub struct CallDenial {
     pub state: Option<ReservationState>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DenialCode {
     InvalidToken,
@@ -69,7 +70,7 @@ impl fmt::Display for DenialCode {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReservationState {
     Reserved,
@@ -88,14 +89,14 @@ impl fmt::Display for ReservationState {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settle {
     pub resource_server: RefOr<ResourceServerKey>,
     pub settlements: Vec<Settlement>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settlement {
     pub reservation: String,
@@ -105,7 +106,7 @@ pub struct Settlement {
     pub totals: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Used,
@@ -113,19 +114,19 @@ pub enum Outcome {
     Unknown,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Settled {
     pub settlements: Vec<SettlementState>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SettlementState {
     pub reservation: String,
     pub state: ReservationState,
 }
 
 /// How much of one ceiling is spent. Amounts are decimal strings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// The position, in the `access` beside it, of the item that the ceiling binds.
     pub item: usize,
@@ -135,7 +136,10 @@ pub struct Usage {
     pub per: Option<Window>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub currency: Option<String>,
+    #[schemars(with = "String")]
     pub limit: Decimal,
+    #[schemars(with = "String")]
     pub used: Decimal,
+    #[schemars(with = "String")]
     pub left: Decimal,
 }

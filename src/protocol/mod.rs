@@ -15,6 +15,7 @@ mod owner;
 mod resource;
 mod resource_set;
 mod rules;
+mod schema;
 mod secret;
 mod shapes;
 mod timestamp;

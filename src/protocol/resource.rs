@@ -1,5 +1,6 @@
 //! Discovery and introspection for resource servers (RFC 9767 §3).
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
@@ -11,7 +12,7 @@ use crate::proof::{BoundKey, StatedKey};
 pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
 
 /// RFC 9767 §3.1, and the endpoints that agnap adds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceDiscovery {
     pub grant_request_endpoint: String,
     pub introspection_endpoint: String,
@@ -29,13 +30,13 @@ pub struct ResourceDiscovery {
 }
 
 /// A resource server that names itself by its key (RFC 9767 §3.2).
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceServerKey {
     pub key: RefOr<StatedKey>,
 }
 
 /// RFC 9767 §3.3. Unknown members are refused, since a token may not be called active on a request half understood.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Introspect {
     pub resource_server: RefOr<ResourceServerKey>,
@@ -47,7 +48,7 @@ pub struct Introspect {
 }
 
 /// The answer for a token that is active. For any other, the answer is `{"active": false}`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ActiveToken {
     pub active: bool,
     /// The token's rights that the asking resource server serves.
@@ -70,14 +71,14 @@ pub struct ActiveToken {
 }
 
 /// A resource server's own words for its operations, for consent pages. It replaces what the server said before.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DescribeOperations {
     pub resource_server: RefOr<ResourceServerKey>,
     pub operations: Vec<OperationInfo>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OperationInfo {
     pub name: String,

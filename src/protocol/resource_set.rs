@@ -1,12 +1,13 @@
 //! Registering a set of rights under one reference (RFC 9767 §3.4).
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
 use super::{RefOr, ResourceServerKey};
 use crate::authority::Right;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RegisterSet {
     pub resource_server: RefOr<ResourceServerKey>,
     #[serde(deserialize_with = "access::required")]
@@ -19,7 +20,7 @@ pub struct RegisterSet {
     pub token_introspection_required: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RegisteredSet {
     /// A string right that stands for the set.
     pub resource_reference: String,

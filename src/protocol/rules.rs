@@ -9,6 +9,7 @@
 //! | `DELETE rules/{name}` | | 204 |
 //! | `POST stop` | | [`Stopped`] |
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
@@ -17,7 +18,7 @@ use crate::authority::Right;
 use crate::proof::PublicKey;
 
 /// What becomes of a request that does not fit its rule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Otherwise {
     #[default]
@@ -26,7 +27,7 @@ pub enum Otherwise {
     Deny,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRule {
     pub name: String,
@@ -46,7 +47,7 @@ pub struct NewRule {
 }
 
 /// What is left out stays as it is. A rule of the configuration file takes only `suspended`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleChange {
     /// If given, the change is refused unless the rule's access is still that of this revision.
@@ -71,7 +72,7 @@ impl RuleChange {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RuleView {
     pub name: String,
     /// Changes whenever `access` does.
@@ -93,12 +94,12 @@ pub struct RuleView {
     pub usage: Vec<Usage>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RuleList {
     pub rules: Vec<RuleView>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Stopped {
     /// All of the owner's rules, which stay suspended until each is resumed.
     pub suspended_rules: Vec<String>,
