@@ -18,6 +18,9 @@ pub mod protocol;
 pub mod files;
 #[cfg(any(feature = "gateway", feature = "server"))]
 pub mod listen;
+#[cfg(any(feature = "client", feature = "server"))]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+mod operation;
 pub mod public_url;
 pub mod random;
 

@@ -12,6 +12,7 @@ use super::constraint::{Fields, PathArgument};
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
 use super::json;
 use super::limits::{MAX_OPERATION_NAME, MAX_OPERATIONS, MAX_WORK, Work};
+use super::pattern::Pattern;
 use super::read::{self, Budget, Parsed};
 use super::right::Call;
 use super::validity::{Validity, WrittenValidity};
@@ -37,6 +38,7 @@ struct Operations(BTreeMap<String, Arc<Operation>>);
 struct Operation {
     written: Value,
     arguments: Fields,
+    patterns: Vec<Arc<Pattern>>,
 }
 
 impl PartialEq for Operation {
@@ -72,7 +74,8 @@ impl Operations {
         let read_one = |(operation, written): (&String, &Value)| {
             let arguments = check_operation_name(operation).and_then(|()| Fields::read(written, budget));
             let arguments = arguments.map_err(|error| error.in_member(operation))?;
-            Ok((operation.clone(), Arc::new(Operation { written: written.clone(), arguments })))
+            let patterns = std::mem::take(&mut budget.used_patterns);
+            Ok((operation.clone(), Arc::new(Operation { written: written.clone(), arguments, patterns })))
         };
         members.iter().map(read_one).collect::<Parsed<_>>().map(Self)
     }
@@ -140,6 +143,11 @@ impl Item {
 
     pub(super) fn operations(&self) -> impl ExactSizeIterator<Item = &str> {
         self.operations.0.keys().map(String::as_str)
+    }
+
+    #[cfg_attr(not(feature = "server"), allow(dead_code))]
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &Arc<Pattern>> {
+        self.operations.0.values().flat_map(|operation| &operation.patterns)
     }
 
     pub(super) fn names_operation(&self, operation: &str) -> bool {

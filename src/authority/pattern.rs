@@ -35,6 +35,7 @@ impl Pattern {
     pub(super) fn read(source: &str, from_globs: bool, budget: &mut Budget) -> Parsed<Arc<Self>> {
         let key = (source.to_owned(), from_globs);
         if let Some(known) = budget.patterns.get(&key) {
+            budget.used_patterns.push(Arc::clone(known));
             return Ok(Arc::clone(known));
         }
         let invalid =
@@ -49,6 +50,7 @@ impl Pattern {
         // Anchoring the tree and not the text leaves nothing for `|` or a `(?x)` comment to escape.
         let whole = Hir::concat(vec![Hir::look(Look::Start), hir, Hir::look(Look::End)]);
         let pattern = Arc::new(Self { whole, measure, engine: OnceLock::new() });
+        budget.used_patterns.push(Arc::clone(&pattern));
         budget.patterns.insert(key, Arc::clone(&pattern));
         Ok(pattern)
     }
@@ -67,6 +69,13 @@ impl Pattern {
             work.give_up();
         }
         engine.as_ref().map(|engine| engine.is_match(text))
+    }
+
+    /// An estimate of its memory once it is compiled, with one thread's cache of states full.
+    #[cfg(feature = "server")]
+    pub(super) fn bytes_in_use(&self) -> usize {
+        const BYTES_PER_UNIT: usize = 128;
+        CACHE_BYTES + (ENGINE_SIZE + self.measure.size) as usize * BYTES_PER_UNIT
     }
 
     pub(super) fn max_characters(&self) -> Option<u64> {

@@ -20,6 +20,8 @@ pub(super) struct Budget {
     pub(super) pattern_size: u64,
     /// Patterns by source and by whether they came from globs. A repeated one is shared, and free.
     pub(super) patterns: HashMap<(String, bool), Arc<Pattern>>,
+    /// Those of the operation that is being read.
+    pub(super) used_patterns: Vec<Arc<Pattern>>,
 }
 
 pub(super) fn object(value: &Value) -> Parsed<&Map<String, Value>> {

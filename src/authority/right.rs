@@ -184,6 +184,14 @@ impl Right {
         self.item().map(|item| item.path_arguments(operation)).unwrap_or_default()
     }
 
+    /// The memory that the regexes and globs of these rights can come to hold. A shared one counts once.
+    #[cfg(feature = "server")]
+    pub(crate) fn pattern_bytes<'a>(rights: impl Iterator<Item = &'a Self>) -> usize {
+        let mut seen = std::collections::BTreeSet::new();
+        let patterns = rights.filter_map(Self::item).flat_map(Item::patterns);
+        patterns.filter(|pattern| seen.insert(Arc::as_ptr(pattern))).map(|pattern| pattern.bytes_in_use()).sum()
+    }
+
     pub fn describe(&self) -> Description {
         let action = match &self.0 {
             Form::Operations(item) => return item.describe(),
@@ -221,5 +229,24 @@ impl Serialize for Right {
 impl<'de> Deserialize<'de> for Right {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::from_json(&strict::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(all(test, feature = "server"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_distinct_pattern_weighs_once() {
+        let weight = |first: Value, second: Value| {
+            let item = json!({"type": item::TYPE, "operations": {"a": {"x": first}, "b": {"x": second}}});
+            let right = Right::from_json(&item).expect("the item is valid");
+            let last = right.restrict(|name| name == "b");
+            (Right::pattern_bytes([&right, &right].into_iter()), Right::pattern_bytes(last.iter()))
+        };
+        assert_eq!(weight(json!({"exact": "a"}), json!({"exact": "b"})), (0, 0));
+        let (one, last) = weight(json!({"regex": "a+"}), json!({"regex": "a+"}));
+        assert!(one > 100_000 && last == one);
+        assert_eq!(weight(json!({"regex": "a+"}), json!({"regex": "b+"})), (2 * one, one));
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use super::output::remark;
+use super::process::announce;
 use crate::gateway::Gateway;
 use crate::listen::shutdown_signal;
 use crate::server::Server;
@@ -58,9 +58,9 @@ impl Bound {
     async fn serve(self) -> Result<()> {
         let url = self.gateway.public_url();
         match self.gateway.operations().count() {
-            0 => remark(format!("The gateway at {url} has no operations yet. Add a service to its configuration.")),
-            1 => remark(format!("The gateway serves 1 operation at {url}")),
-            count => remark(format!("The gateway serves {count} operations at {url}")),
+            0 => announce(format!("The gateway at {url} has no operations yet. Add a service to its configuration.")),
+            1 => announce(format!("The gateway serves 1 operation at {url}")),
+            count => announce(format!("The gateway serves {count} operations at {url}")),
         }
         self.gateway.serve(self.listener, shutdown_signal()).await.context("the gateway stopped")
     }

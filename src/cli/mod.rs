@@ -21,16 +21,15 @@ mod output;
 mod owner;
 mod owner_rules;
 mod owner_timeline;
+mod process;
 mod serve;
 mod servers;
 mod session;
 mod tools;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
 /// Give an AI agent a grant, not a credential.
 #[derive(Parser)]
@@ -129,8 +128,14 @@ pub fn main() -> ExitCode {
 #[tokio::main]
 async fn run_verb() -> ExitCode {
     let cli = Cli::parse();
-    log_to_stderr();
-    match cli.verb.run().await {
+    let run = async {
+        process::log_to_stderr()?;
+        if matches!(cli.verb, Verb::Serve(_) | Verb::Gateway(_)) {
+            process::allow_many_connections();
+        }
+        cli.verb.run().await
+    };
+    match run.await {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has all that it wants.
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
@@ -139,14 +144,4 @@ async fn run_verb() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn log_to_stderr() {
-    // rmcp quotes URLs and answers, which may hold a credential.
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,agnap=info,rmcp=off"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .init();
 }

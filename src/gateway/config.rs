@@ -12,7 +12,7 @@ use super::mcp::McpConfig;
 use super::policy::PolicyConfig;
 use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
-use crate::listen::{Network, PublicUrl, Timeouts, TlsConfig};
+use crate::listen::{Limits, Network, PublicUrl, Timeouts, TlsConfig};
 use crate::proof::{Certificate, ProofMethod};
 use crate::public_url::is_loopback;
 
@@ -31,6 +31,9 @@ pub(super) struct Config {
     pub client_cert_header: bool,
     #[serde(default)]
     pub timeouts: Timeouts,
+    #[serde(default)]
+    pub limits: Limits,
+    pub metrics_listen: Option<SocketAddr>,
     pub authorization_server: ServerConfig,
     #[serde(default)]
     pub http: Vec<HttpConfig>,

@@ -19,14 +19,15 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 
 use self::catalog::Catalog;
 use self::config::Config;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};
-use crate::listen::{Proxies, PublicUrl, Transport};
+use crate::listen::{Operation, Proxies, PublicUrl, Transport};
 
 const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
@@ -44,7 +45,7 @@ pub struct Gateway {
     server: ResourceServer,
     guard: Guard,
     catalog: Catalog,
-    /// Each call holds a receiver while it runs.
+    /// Each call holds a receiver while it runs, and gives up if anything is sent.
     running: watch::Sender<()>,
 }
 
@@ -59,6 +60,8 @@ impl Gateway {
             trusted_proxies,
             client_cert_header,
             timeouts,
+            limits,
+            metrics_listen,
             authorization_server,
             http,
             mcp,
@@ -66,8 +69,11 @@ impl Gateway {
         } = files::read_toml(path)?;
         let folder = path.parent().unwrap_or(Path::new(""));
         let proxies = Proxies { trusted: trusted_proxies, client_cert_header };
-        let transport = Transport::load(&public_url, tls.as_ref(), proxies, timeouts, folder)
+        let mut transport = Transport::load(&public_url, tls.as_ref(), proxies, timeouts, folder)
             .map_err(|cause| FileError::new(path, cause))?;
+        let urgent_paths = vec!["/health/".to_owned()];
+        transport.operation =
+            Operation { service: Some("agnap-gateway"), limits, urgent_paths, metrics_listen, gauges: None };
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
         let catalog = Catalog::load(http, mcp, policy, path).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
@@ -140,12 +146,22 @@ impl Gateway {
         let mut watchers = tokio::task::JoinSet::new();
         let watched = Arc::clone(&gateway);
         watchers.spawn(async move { join_all(watched.catalog.mcp.iter().map(mcp::Server::watch)).await });
+        let (stopping, stopping_since) = oneshot::channel();
+        let shutdown = async move {
+            shutdown.await;
+            _ = stopping.send(Instant::now());
+        };
         let served = tokio::select! {
             served = gateway.transport.clone().serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
             never = gateway.keep_announcing() => match never {},
         };
         // A call whose agent hung up is still running, though no connection waits for it.
-        gateway.running.closed().await;
+        let since = stopping_since.await.unwrap_or_else(|_| Instant::now());
+        if timeout_at(since + gateway.transport.timeouts.shutdown(), gateway.running.closed()).await.is_err() {
+            let calls = gateway.running.receiver_count();
+            tracing::warn!(calls, "calls were cut off, and their outcomes are unknown until they are reconciled");
+            gateway.running.send_replace(());
+        }
         watchers.shutdown().await;
         tokio::join!(
             gateway.guard.flush(SETTLE_PATIENCE),

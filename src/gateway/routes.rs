@@ -21,6 +21,7 @@ use super::connector::Prepared;
 use crate::authority::Call;
 use crate::client::call::{CallResult, Operations, PublicCatalog};
 use crate::client::layer::{Caller, Effect, Refusal, RefusalCode, read_body, read_call};
+use crate::operation::context;
 use crate::protocol::Outcome;
 
 pub(super) fn router(gateway: Arc<Gateway>) -> Router {
@@ -64,12 +65,15 @@ async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response
     let (request, body) = request.into_parts();
     let result = async {
         let body = read_body(body).await?;
-        let (gateway, running) = (Arc::clone(&gateway), gateway.running.subscribe());
+        let (gateway, mut running) = (Arc::clone(&gateway), gateway.running.subscribe());
         // In a task of its own, so that an agent that hangs up cancels neither the call nor its settlement.
-        let task = tokio::spawn(async move {
-            let _running = running;
-            gateway.run(request, body).await
-        });
+        let task = tokio::spawn(context::carry(async move {
+            tokio::select! {
+                biased;
+                result = gateway.run(request, body) => result,
+                _ = running.changed() => Err(Refusal::operation_failed(Effect::Unknown, "the gateway is stopping")),
+            }
+        }));
         task.await.unwrap_or_else(|_| Err(Refusal::operation_failed(Effect::Unknown, "the gateway failed")))
     };
     gateway.answer(result.await.map(|result| CallResult { result }))

@@ -111,6 +111,7 @@ impl Line {
     }
 
     pub fn save(&mut self, txn: &mut Txn) {
+        super::undecided::recount(txn, self);
         let (now, retention) = (self.now, txn.settings.retention);
         let grant = self.grant_mut();
         grant.due_at = match grant.end {

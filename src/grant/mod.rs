@@ -33,6 +33,7 @@ mod standing;
 pub mod token_form;
 pub mod tokens;
 pub mod txn;
+mod undecided;
 pub mod view;
 pub mod widening;
 

@@ -46,6 +46,9 @@ pub struct Grant {
     /// The first request or, beside an approval, a modification.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+    /// Its request is among those counted as waiting for the owner.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counted_undecided: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<Notice>,
     pub tokens: Vec<Token>,
@@ -371,5 +374,13 @@ impl Record for Grant {
 
     fn lock(id: &str) -> Lock {
         Lock::tree(id)
+    }
+
+    fn hidden_bytes(&self) -> usize {
+        let offers = if let Origin::Child { offers, .. } = &self.origin { offers.as_slice() } else { &[] };
+        let consent = self.pending.iter().filter_map(|pending| pending.unredeemed.as_ref()?.consent.as_ref());
+        let wanted = self.pending.iter().map(|pending| &pending.wanted).chain(consent.map(|consent| &consent.wanted));
+        let held = self.nodes().iter().map(|node| &node.right).chain(offers.iter().map(|offer| &offer.right));
+        Right::pattern_bytes(held.chain(wanted.flat_map(Wanted::items)))
     }
 }

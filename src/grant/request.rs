@@ -175,6 +175,7 @@ fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Orig
         continuation: Continuation::default(),
         approval: None,
         pending: None,
+        counted_undecided: false,
         notice: None,
         tokens: Vec::new(),
         end: None,
@@ -348,6 +349,7 @@ pub fn consider(
     if expires_at <= txn.now {
         return Err(GnapError::request_denied("the validity of the requested access is over"));
     }
+    super::undecided::check_room(txn, line)?;
     let interaction = offered.map(|offered| offered.start(txn, line.grant(), seed)).transpose()?;
     let wanted = wanted.unwrap_or_else(|| wish.wanted.clone());
     line.grant_mut().pending = Some(Pending { wanted, expires_at, interaction, unredeemed: None });

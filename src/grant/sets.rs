@@ -31,6 +31,10 @@ struct ResourceSet {
 impl Record for ResourceSet {
     const TABLE: Table = Table::Registry;
     const PREFIX: &'static str = "set/";
+
+    fn hidden_bytes(&self) -> usize {
+        Right::pattern_bytes(self.access.iter())
+    }
 }
 
 /// How many sets a resource server has registered.

@@ -22,6 +22,10 @@ pub struct Settings {
     pub clock_skew: Duration,
     /// How long ended grants, their audit logs and settled reservations are kept.
     pub retention: Duration,
+    /// How many requests of children and asks may wait for the owner in one tree.
+    pub undecided_per_task: u32,
+    /// How many requests may wait for the owner in all the trees of one rule.
+    pub undecided_per_rule: u32,
     /// What no owner approves without a challenge.
     pub threshold: Threshold,
 }

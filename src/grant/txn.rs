@@ -72,7 +72,7 @@ pub trait Record: Serialize + DeserializeOwned + Send + Sync + 'static {
         Lock::new(Self::TABLE, id)
     }
 
-    /// Memory that the record holds beyond what its JSON suggests.
+    /// The most memory that the record can come to hold beyond what its JSON suggests.
     fn hidden_bytes(&self) -> usize {
         0
     }

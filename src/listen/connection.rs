@@ -1,11 +1,9 @@
 //! One connection, from its handshake to its end.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::ConnectInfo;
 use http::Request;
 use hyper::body::Incoming;
@@ -15,42 +13,42 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tower::ServiceExt;
 
-use super::Transport;
-use super::timeouts::{Activity, RequestBody, ResponseBody};
+use super::timeouts::Activity;
+use super::{Phase, Serving, exchange};
+use crate::operation::load::Seat;
 use crate::proof::Certificate;
 
 pub(super) async fn serve(
-    transport: Arc<Transport>,
-    router: Router,
+    serving: Arc<Serving>,
+    seat: Seat,
     stream: TcpStream,
     peer: SocketAddr,
-    mut stopping: watch::Receiver<()>,
+    mut stopping: watch::Receiver<Phase>,
 ) {
     if let Err(error) = stream.set_nodelay(true) {
         tracing::debug!(%error, "could not set TCP_NODELAY");
     }
-    let Some(tls) = &transport.tls else {
-        return Connection { transport, router, peer, certificate: None }.serve(stream, stopping).await;
+    let Some(tls) = &serving.transport.tls else {
+        return Connection { serving, seat, peer, certificate: None }.serve(stream, stopping).await;
     };
     // Boxed, so that a plain connection's task does not hold room for the state of TLS.
-    let handshake = Box::pin(timeout(transport.timeouts.handshake(), tls.accept(stream)));
+    let handshake = Box::pin(timeout(serving.transport.timeouts.handshake(), tls.accept(stream)));
     let stream = tokio::select! {
         shaken = handshake => match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(stream) => Box::new(stream),
             Err(error) => return tracing::debug!(%error, %peer, "the TLS handshake failed"),
         },
-        _ = stopping.changed() => return,
+        () = Phase::Finishing.reached(&mut stopping) => return,
     };
     let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = presented.and_then(|der| super::tls::usable(der));
-    Connection { transport, router, peer, certificate }.serve(stream, stopping).await;
+    Connection { serving, seat, peer, certificate }.serve(stream, stopping).await;
 }
 
 struct Connection {
-    transport: Arc<Transport>,
-    router: Router,
+    serving: Arc<Serving>,
+    seat: Seat,
     peer: SocketAddr,
     certificate: Option<Certificate>,
 }
@@ -59,15 +57,14 @@ impl Connection {
     async fn serve(
         self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        mut stopping: watch::Receiver<()>,
+        mut stopping: watch::Receiver<Phase>,
     ) {
-        let timeouts = self.transport.timeouts;
+        let timeouts = self.serving.transport.timeouts;
         let activity = Activity::new(&timeouts);
         let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
             let busy = activity.begin();
             self.identify(&mut request);
-            let answer = self.router.clone().oneshot(request.map(|body| RequestBody::new(body, &timeouts)));
-            async move { Ok::<_, Infallible>(answer.await?.map(|body| ResponseBody::new(body, busy))) }
+            exchange::answer(self.serving.clone(), &self.seat, request, busy)
         });
         let builder = Builder::new(TokioExecutor::new());
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
@@ -75,19 +72,20 @@ impl Connection {
             biased;
             _ = &mut connection => return,
             () = activity.lapsed() => {}
-            _ = stopping.changed() => {}
+            () = Phase::Finishing.reached(&mut stopping) => {}
         }
         // HTTP/2 says GOAWAY, and what is in flight may finish. A peer that does not let it is cut off.
         connection.as_mut().graceful_shutdown();
         activity.wind_down(&timeouts);
         tokio::select! {
             _ = connection => {}
+            () = Phase::Cut.reached(&mut stopping) => {}
             () = activity.lapsed() => {}
         }
     }
 
     fn identify(&self, request: &mut Request<Incoming>) {
-        let proxies = &self.transport.proxies;
+        let proxies = &self.serving.transport.proxies;
         // A proxy's own certificate says nothing of the callers that it passes on.
         let (address, certificate) = match proxies.trusts(self.peer.ip()) {
             true => (proxies.caller(self.peer, request.headers()), proxies.certificate(request.headers())),

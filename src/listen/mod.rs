@@ -4,11 +4,16 @@
 //! [`Certificate`](crate::proof::Certificate). Behind a trusted proxy both are the proxy's word.
 
 mod connection;
+mod exchange;
+mod metrics;
+mod observer;
 mod proxy;
 mod timeouts;
 mod tls;
+mod traces;
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,12 +21,19 @@ use std::sync::Arc;
 use axum::Router;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use self::metrics::Gauges;
+use self::observer::Observer;
+#[cfg(feature = "cli")]
+pub(crate) use self::observer::REQUEST_LOG;
 pub use self::proxy::{Network, Proxies};
 pub use self::timeouts::{LateBody, Timeouts};
 pub use self::tls::TlsConfig;
 use crate::files::FileError;
+pub(crate) use crate::operation::load::Limits;
+use crate::operation::load::Load;
 pub use crate::public_url::PublicUrl;
 
 /// How connections are taken. The default is plain HTTP with no proxy.
@@ -29,7 +41,42 @@ pub use crate::public_url::PublicUrl;
 pub struct Transport {
     tls: Option<TlsAcceptor>,
     proxies: Proxies,
-    timeouts: Timeouts,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) operation: Operation,
+}
+
+/// How a server or a gateway is protected and watched.
+#[derive(Clone, Default)]
+pub(crate) struct Operation {
+    /// Its name in traces. Without one, there is no trace and no log of requests.
+    pub service: Option<&'static str>,
+    pub limits: Limits,
+    /// Requests whose paths start with one of these are shed last.
+    pub urgent_paths: Vec<String>,
+    pub metrics_listen: Option<SocketAddr>,
+    pub gauges: Option<Gauges>,
+}
+
+/// What the connections of one listener share.
+struct Serving {
+    transport: Transport,
+    router: Router,
+    observer: Option<Arc<Observer>>,
+    /// Each connection holds a receiver.
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Phase {
+    Open,
+    Finishing,
+    Cut,
+}
+
+impl Phase {
+    async fn reached(self, phase: &mut watch::Receiver<Self>) {
+        _ = phase.wait_for(|now| *now >= self).await;
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,30 +104,49 @@ impl Transport {
         if tls.is_some() && !public_url.is_https() {
             return Err(TransportError::PlainUrl);
         }
-        Ok(Self { tls: tls.map(|tls| tls.acceptor(folder)).transpose()?, proxies, timeouts })
+        Ok(Self {
+            tls: tls.map(|tls| tls.acceptor(folder)).transpose()?,
+            proxies,
+            timeouts,
+            operation: Operation::default(),
+        })
     }
 
-    /// Serves until `shutdown` completes, then lets requests in flight finish.
+    /// Serves until `shutdown` completes, then gives requests in flight [`Timeouts::shutdown_seconds`] to finish.
     pub async fn serve(
         self,
         mut listener: TcpListener,
         router: Router,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
+        let load = Arc::new(Load::new(self.operation.limits));
+        let observer = Observer::start(&self.operation, &load).await?;
+        if self.operation.service.is_some() {
+            tracing::debug!(address = %listener.local_addr()?, "listening");
+        }
+        let router = if observer.is_some() { Observer::noting_routes(router) } else { router };
         // Until it is given its state, a router builds each handler anew for each request.
-        let (transport, router) = (Arc::new(self), router.with_state(()));
-        let (stopping, mut shutdown) = (watch::Sender::new(()), pin!(shutdown));
+        let (router, phase) = (router.with_state(()), watch::Sender::new(Phase::Open));
+        let (serving, mut shutdown) = (Arc::new(Serving { transport: self, router, observer, phase }), pin!(shutdown));
         loop {
             // axum's `accept` rides out errors such as a lack of file descriptors.
             let (stream, peer) = tokio::select! {
                 accepted = axum::serve::Listener::accept(&mut listener) => accepted,
                 () = &mut shutdown => break,
             };
-            tokio::spawn(connection::serve(transport.clone(), router.clone(), stream, peer, stopping.subscribe()));
+            if let Some(seat) = load.connect() {
+                tokio::spawn(connection::serve(serving.clone(), seat, stream, peer, serving.phase.subscribe()));
+            }
         }
         drop(listener);
-        stopping.send_replace(());
-        stopping.closed().await;
+        serving.phase.send_replace(Phase::Finishing);
+        if timeout(serving.transport.timeouts.shutdown(), serving.phase.closed()).await.is_err() {
+            tracing::warn!("`shutdown_seconds` are over, so the requests that are left are cut off");
+            serving.phase.send_replace(Phase::Cut);
+        }
+        if let Some(observer) = &serving.observer {
+            observer.flush().await;
+        }
         Ok(())
     }
 }

@@ -17,6 +17,8 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
+use crate::operation::context::Context as RequestContext;
+
 /// The `[timeouts]` table.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,6 +30,8 @@ pub struct Timeouts {
     pub body_seconds: NonZeroU32,
     /// For the peer to take what it was sent, and to send the headers of its next request.
     pub idle_seconds: NonZeroU32,
+    /// For requests and calls in flight to finish, once the process is told to stop.
+    pub shutdown_seconds: NonZeroU32,
 }
 
 impl Default for Timeouts {
@@ -39,11 +43,17 @@ impl Default for Timeouts {
             body_seconds: positive(30),
             // Longer than clients and proxies commonly keep a connection, so that they close first and lose no request.
             idle_seconds: positive(120),
+            // Longer than a gateway waits for a service by default, since a call that is cut off has an unknown outcome.
+            shutdown_seconds: positive(60),
         }
     }
 }
 
 impl Timeouts {
+    pub(crate) fn shutdown(&self) -> Duration {
+        seconds(self.shutdown_seconds)
+    }
+
     pub(super) fn handshake(&self) -> Duration {
         seconds(self.handshake_seconds)
     }
@@ -173,13 +183,14 @@ impl LateBody {
 pub(super) struct RequestBody {
     body: Incoming,
     limit: NonZeroU32,
+    request: Arc<RequestContext>,
     /// Set when the body is first found wanting.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl RequestBody {
-    pub fn new(body: Incoming, timeouts: &Timeouts) -> Self {
-        Self { body, limit: timeouts.body_seconds, timer: None }
+    pub fn new(body: Incoming, timeouts: &Timeouts, request: Arc<RequestContext>) -> Self {
+        Self { body, limit: timeouts.body_seconds, request, timer: None }
     }
 }
 
@@ -189,7 +200,11 @@ impl Body for RequestBody {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
-            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
+            return Poll::Ready(frame.map(|frame| {
+                let frame = frame?;
+                self.request.slot.receive(frame.data_ref().map_or(0, Bytes::len))?;
+                Ok(frame)
+            }));
         }
         let limit = self.limit;
         ready!(self.timer.get_or_insert_with(|| Box::pin(sleep(seconds(limit)))).as_mut().poll(cx));

@@ -14,7 +14,7 @@ use super::keys::ClientConfig;
 use crate::authority::{Ceilings, Right};
 use crate::files;
 use crate::grant::directory::Otherwise;
-use crate::listen::{Network, Timeouts, TlsConfig};
+use crate::listen::{Limits, Network, Timeouts, TlsConfig};
 use crate::outbound::AllowedTarget;
 use crate::proof::ProofMethod;
 use crate::protocol::{DelegationPolicy, Secret, Threshold, TokenFormat};
@@ -38,6 +38,10 @@ pub struct Config {
     pub(super) trusted_proxies: Vec<Network>,
     pub(super) client_cert_header: bool,
     pub(super) timeouts: Timeouts,
+    pub(super) limits: Limits,
+    pub(super) metrics_listen: Option<SocketAddr>,
+    pub(super) undecided_per_task: NonZeroU32,
+    pub(super) undecided_per_rule: NonZeroU32,
     pub(super) poll_wait_seconds: NonZeroU32,
     pub(super) token_lifetime_seconds: NonZeroU32,
     pub(super) request_lifetime_seconds: NonZeroU32,
@@ -135,6 +139,10 @@ impl Default for Config {
             trusted_proxies: Vec::new(),
             client_cert_header: false,
             timeouts: Timeouts::default(),
+            limits: Limits::default(),
+            metrics_listen: None,
+            undecided_per_task: positive(200),
+            undecided_per_rule: positive(1000),
             poll_wait_seconds: positive(5),
             token_lifetime_seconds: positive(600),
             request_lifetime_seconds: positive(3600),
@@ -173,6 +181,7 @@ impl Config {
     /// Lets a variable such as `AGNAP_PUBLIC_URL` override each scalar.
     pub fn with_environment(mut self) -> Result<Self, StartError> {
         self.listen = variable("AGNAP_LISTEN")?.unwrap_or(self.listen);
+        self.metrics_listen = variable("AGNAP_METRICS_LISTEN")?.or(self.metrics_listen);
         self.public_url = variable("AGNAP_PUBLIC_URL")?.or(self.public_url);
         self.data_dir = variable("AGNAP_DATA_DIR")?.unwrap_or(self.data_dir);
         self.database = variable::<String>("AGNAP_DATABASE")?.map(Secret::new).or(self.database);
@@ -184,6 +193,8 @@ impl Config {
             ("AGNAP_GRANT_LIFETIME_SECONDS", &mut self.grant_lifetime_seconds),
             ("AGNAP_RESERVATION_TIMEOUT_SECONDS", &mut self.reservation_timeout_seconds),
             ("AGNAP_CLOCK_SKEW_SECONDS", &mut self.clock_skew_seconds),
+            ("AGNAP_UNDECIDED_PER_TASK", &mut self.undecided_per_task),
+            ("AGNAP_UNDECIDED_PER_RULE", &mut self.undecided_per_rule),
             ("AGNAP_RETENTION_DAYS", &mut self.retention_days),
         ] {
             *number = variable(name)?.unwrap_or(*number);

@@ -16,6 +16,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::routing::get;
@@ -28,12 +29,15 @@ use self::http::ApiError;
 pub use self::operator::Operator;
 pub use crate::clock::Clock;
 use crate::files::FileError;
-use crate::listen::Transport;
+use crate::listen::{Operation, Transport};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 pub use crate::service::signing::rotate_signing_keys;
 pub use crate::store::BackupSummary;
+
+/// At shutdown, how long the database gets once the last request has ended.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
 
 type App = State<Arc<Service>>;
 
@@ -71,7 +75,8 @@ impl Server {
     pub async fn open(config: Config, listener: TcpListener, clock: Clock) -> Result<Self, StartError> {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
-        let transport = config.transport(&service.settings.public_url)?;
+        let mut transport = config.transport(&service.settings.public_url)?;
+        transport.operation = operation(&config, service.clone());
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
         Ok(Self {
             service,
@@ -118,10 +123,15 @@ impl Server {
         housekeeping.spawn(async move { watching.keep_pulse(&witness).await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         housekeeping.shutdown().await;
-        if let Err(error) = service.take_pulse(&data_dir).await {
-            tracing::warn!(%error, "the database's age could not be noted");
+        let close = async {
+            if let Err(error) = service.take_pulse(&data_dir).await {
+                tracing::warn!(%error, "the database's age could not be noted");
+            }
+            service.store.close().await;
+        };
+        if tokio::time::timeout(CLOSE_PATIENCE, close).await.is_err() {
+            tracing::warn!("the database did not close in time; all that was acknowledged is stored");
         }
-        service.store.close().await;
         served
     }
 }
@@ -135,6 +145,27 @@ impl Housekeeper {
     pub async fn catch_up(&self) -> Result<(), GnapError> {
         self.0.catch_up().await?;
         self.0.tell_owners().await
+    }
+}
+
+fn operation(config: &Config, service: Arc<Service>) -> Operation {
+    let base = service.settings.public_url.path();
+    // All that an owner needs in order to revoke, and settlements, without which calls become unknown.
+    let urgent = ["/owner", "/sign-in", "/assets/", "/gnap/settle"].map(|route| format!("{base}{route}"));
+    let gauges = move || {
+        let (reads, writes) = service.store.waiting();
+        vec![
+            ("held_polls", "Long polls that wait for an owner.", service.held_polls.count()),
+            ("queued_reads", "Look-ups that wait for the database.", reads),
+            ("queued_writes", "Decisions that wait for the database.", writes),
+        ]
+    };
+    Operation {
+        service: Some("agnap-server"),
+        limits: config.limits,
+        urgent_paths: urgent.into_iter().chain(["/health/".to_owned()]).collect(),
+        metrics_listen: config.metrics_listen,
+        gauges: Some(Arc::new(gauges)),
     }
 }
 

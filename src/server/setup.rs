@@ -117,6 +117,8 @@ fn settings(config: &Config, address: SocketAddr) -> Result<Settings, StartError
         reservation_timeout: seconds(config.reservation_timeout_seconds),
         clock_skew: seconds(config.clock_skew_seconds),
         retention: Duration::days(config.retention_days.get().into()),
+        undecided_per_task: config.undecided_per_task.get(),
+        undecided_per_rule: config.undecided_per_rule.get(),
         threshold: config.challenge.clone(),
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::Service;
-use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, network_of};
+use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, UNKNOWN_POLLS, UNKNOWN_POLLS_FROM_ADDRESS, network_of};
 use crate::grant::Txn;
 use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
 use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
@@ -182,17 +182,26 @@ impl Service {
         let id = GrantId::parse(id).ok_or_else(no_grant)?;
         let grant = self.grant(&id).await?.ok_or_else(no_grant)?;
         match_token(&grant, token)?;
-        let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, ErrorCode::InvalidClient)).await?;
-        if grant.owner.is_none() && !signed.body.is_empty() {
+        let is_stranger =
+            grant.owner.is_none() && self.directory().await?.client_for_key(grant.key.thumbprint()).is_none();
+        if is_stranger && signed.body.is_empty() {
+            let buckets = [(UNKNOWN_POLLS_FROM_ADDRESS, network_of(peer)), (UNKNOWN_POLLS, String::new())];
+            self.throttles.take(&buckets, 1, self.clock.now())?;
+        } else if is_stranger {
             self.admit_stranger(signed, peer)?;
         }
+        // After the rate limits, since even a failure takes a turn at the writer.
+        let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, ErrorCode::InvalidClient)).await?;
 
         let step = match continuing {
             Continuing::Cancel => Step::Cancel,
             Continuing::Modify => self.modification(signed.body, &grant).await?,
             Continuing::Post { hold } => {
                 let step = poll_or_redemption(signed.body)?;
-                if let (Step::Poll, Some(hold)) = (&step, hold) {
+                // With no room it is answered at once, as any poll is: a wait is only a preference.
+                if let (Step::Poll, Some(hold)) = (&step, hold)
+                    && let Some(_held) = self.held_polls.hold(&id, is_stranger)
+                {
                     self.hold_poll(&id, hold.min(MAX_LONG_POLL)).await?;
                 }
                 step

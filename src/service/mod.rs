@@ -9,6 +9,7 @@ mod derivation;
 pub mod desk;
 pub mod directory;
 pub mod governance;
+mod held_polls;
 pub mod housekeeping;
 mod identity;
 mod jwt;
@@ -40,6 +41,7 @@ use crate::outbound::Outbound;
 use crate::proof::{BoundKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::store::Store;
+use held_polls::HeldPolls;
 use signing::SigningKeys;
 use throttle::Throttles;
 use wakeups::Wakeups;
@@ -55,6 +57,7 @@ pub struct Service {
     pub store: Store,
     pub provider: Option<sso::Provider>,
     pub channels: Vec<notify::Channel>,
+    pub held_polls: HeldPolls,
     outbound: Outbound,
     signing_keys: SigningKeys,
     instance_seal: OnceCell<seal::Seal>,
@@ -82,6 +85,7 @@ impl Service {
             store,
             provider: None,
             channels: Vec::new(),
+            held_polls: HeldPolls::default(),
             outbound,
             signing_keys,
             instance_seal: OnceCell::new(),

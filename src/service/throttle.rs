@@ -20,6 +20,10 @@ pub const UNKNOWN_KEYS_FROM_ADDRESS: Limit =
     Limit { what: "requests by unknown keys from your address", burst: 600, refill: Duration::milliseconds(100) };
 pub const UNKNOWN_KEYS: Limit =
     Limit { what: "requests by unknown keys", burst: 3000, refill: Duration::milliseconds(20) };
+pub const UNKNOWN_POLLS_FROM_ADDRESS: Limit =
+    Limit { what: "polls by unknown keys from your address", burst: 3000, refill: Duration::milliseconds(5) };
+pub const UNKNOWN_POLLS: Limit =
+    Limit { what: "polls by unknown keys", burst: 10_000, refill: Duration::milliseconds(1) };
 pub const PASSWORDS_FOR_NAME_FROM_ADDRESS: Limit =
     Limit { what: "wrong passwords", burst: 8, refill: Duration::seconds(30) };
 pub const PASSWORDS_FROM_ADDRESS: Limit =

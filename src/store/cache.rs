@@ -9,6 +9,8 @@ use crate::grant::txn::{AnyRecord, Key, Table};
 const CAPACITY_BYTES: u64 = 32 << 20;
 /// Parsed JSON takes about this many times its text.
 const EXPANSION: usize = 4;
+/// An ordinary pattern uses a small part of what it could, so the worst case has this many times the capacity.
+const HIDDEN_ALLOWANCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Stored {
@@ -19,7 +21,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn new(stamp: i64, record: Arc<dyn AnyRecord>, json_len: usize) -> Self {
-        Self { stamp, weight: (256 + EXPANSION * json_len + record.extra_weight()) as u64, record }
+        Self { stamp, weight: (256 + EXPANSION * json_len + record.extra_weight() / HIDDEN_ALLOWANCE) as u64, record }
     }
 }
 

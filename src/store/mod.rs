@@ -10,6 +10,7 @@ mod database;
 mod debts;
 mod lists;
 mod probe;
+mod queue;
 mod reader;
 mod rows;
 mod writer;
@@ -44,6 +45,8 @@ pub enum StoreError {
     Panic,
     #[error("the store has stopped")]
     Stopped,
+    #[error("too many requests wait for the database: try again shortly")]
+    Overloaded,
 }
 
 impl From<sqlx::Error> for StoreError {
@@ -55,6 +58,9 @@ impl From<sqlx::Error> for StoreError {
 /// The one place where a private cause becomes a wire error.
 impl From<StoreError> for GnapError {
     fn from(error: StoreError) -> Self {
+        if matches!(error, StoreError::Overloaded) {
+            return Self::new(ErrorCode::TemporarilyUnavailable, error);
+        }
         tracing::error!(%error, "a request failed in the store");
         Self::new(
             ErrorCode::TemporarilyUnavailable,
@@ -131,6 +137,11 @@ impl Store {
         E: From<StoreError> + Send + 'static,
     {
         self.writer.decide(weight, Seed::new(crate::random::bytes()), decision).await?
+    }
+
+    /// How many look-ups and how many decisions are queued.
+    pub fn waiting(&self) -> (usize, usize) {
+        (self.reader.waiting(), self.writer.waiting())
     }
 
     /// Waits for the writes that are under way, and closes the connections.

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::cache::{Cache, stamp_of};
 use super::database::Connection;
+use super::queue::Queue;
 use super::rows::{self, Guess};
 use super::{Shared, StoreError};
 use crate::authority::limits::sharing_work;
@@ -29,7 +30,7 @@ struct Check {
     reply: oneshot::Sender<Result<Arc<Guesses>, StoreError>>,
 }
 
-pub struct Reader(mpsc::UnboundedSender<Message>);
+pub struct Reader(Queue<Message>);
 
 /// What one question has read.
 struct Notes<'a> {
@@ -54,7 +55,7 @@ impl Source for Notes<'_> {
 
 impl Reader {
     pub fn spawn(shared: Arc<Shared>) -> Self {
-        let (sender, receiver) = mpsc::unbounded_channel();
+        let (sender, receiver) = Queue::new();
         tokio::spawn(serve(shared, receiver));
         Self(sender)
     }
@@ -69,9 +70,7 @@ impl Reader {
                 return Ok(answer);
             }
             let (reply, truth) = oneshot::channel();
-            self.0
-                .send(Message::Check(Check { guesses: notes.unchecked.clone(), reply }))
-                .map_err(|_| StoreError::Stopped)?;
+            self.0.push(Message::Check(Check { guesses: notes.unchecked.clone(), reply }))?;
             let truth = truth.await.map_err(|_| StoreError::Stopped)??;
             let holds = |(key, guess): (Key, Guess)| {
                 truth.get(&key).is_some_and(|truth| stamp_of(truth.stored.as_ref()) == stamp_of(guess.stored.as_ref()))
@@ -84,13 +83,15 @@ impl Reader {
     }
 
     pub async fn stop(&self) {
-        if self.0.send(Message::Stop).is_ok() {
-            self.0.closed().await;
-        }
+        self.0.finish_with(Message::Stop).await;
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.waiting()
     }
 }
 
-async fn serve(shared: Arc<Shared>, mut queue: mpsc::UnboundedReceiver<Message>) {
+async fn serve(shared: Arc<Shared>, mut queue: mpsc::Receiver<Message>) {
     let (mut connection, mut messages) = (None, Vec::new());
     while queue.recv_many(&mut messages, MAX_BATCH).await > 0 {
         let mut batch = Vec::with_capacity(messages.len());

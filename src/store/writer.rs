@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::cache::Cache;
 use super::database::{Connection, Statement};
 use super::debts::Debts;
+use super::queue::Queue;
 use super::rows::{self, Guess};
 use super::{Shared, StoreError};
 use crate::authority::limits::sharing_work;
@@ -55,11 +56,11 @@ enum Message {
     Stop,
 }
 
-pub struct Writer(mpsc::UnboundedSender<Message>);
+pub struct Writer(Queue<Message>);
 
 impl Writer {
     pub fn spawn(shared: Arc<Shared>) -> Self {
-        let (sender, receiver) = mpsc::unbounded_channel();
+        let (sender, receiver) = Queue::new();
         tokio::spawn(Committer { shared, connection: None, debts: Debts::default() }.serve(receiver));
         Self(sender)
     }
@@ -85,14 +86,16 @@ impl Writer {
         message: impl FnOnce(oneshot::Sender<Result<T, StoreError>>) -> Message,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        self.0.send(message(reply)).map_err(|_| StoreError::Stopped)?;
+        self.0.push(message(reply))?;
         answer.await.map_err(|_| StoreError::Stopped)?
     }
 
     pub async fn stop(&self) {
-        if self.0.send(Message::Stop).is_ok() {
-            self.0.closed().await;
-        }
+        self.0.finish_with(Message::Stop).await;
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.0.waiting()
     }
 }
 
@@ -110,7 +113,7 @@ enum Failure {
 }
 
 impl Committer {
-    async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Message>) {
+    async fn serve(mut self, mut queue: mpsc::Receiver<Message>) {
         while let Some(first) = queue.recv().await {
             let (mut jobs, mut weight, mut next) = (Vec::new(), 0, Some(first));
             while let Some(Message::Decide(job_weight, job)) = next {

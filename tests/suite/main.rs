@@ -16,6 +16,8 @@ mod gateway;
 mod interop;
 mod keys;
 mod main_job;
+#[cfg(unix)]
+mod operation;
 mod proof;
 mod rfc;
 mod server;

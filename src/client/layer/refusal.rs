@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub enum RefusalCode {
     OperationFailed,
     /// The authorization server could not be asked, and nothing ran.
     IntrospectionFailed,
+    /// The resource server is overloaded, and nothing ran.
+    TemporarilyUnavailable,
     #[serde(other)]
     Unrecognized,
 }
@@ -118,7 +120,7 @@ impl Refusal {
             RefusalCode::UnknownOperation | RefusalCode::NotFound => StatusCode::NOT_FOUND,
             RefusalCode::DuplicateCall => StatusCode::CONFLICT,
             RefusalCode::OperationFailed => StatusCode::BAD_GATEWAY,
-            RefusalCode::IntrospectionFailed => StatusCode::SERVICE_UNAVAILABLE,
+            RefusalCode::IntrospectionFailed | RefusalCode::TemporarilyUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         })
     }
 
@@ -135,6 +137,9 @@ impl Refusal {
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
         if self.status() == StatusCode::UNAUTHORIZED {
             headers.insert(WWW_AUTHENTICATE, challenge.clone());
+        }
+        if self.status() == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
     }

@@ -1,0 +1,175 @@
+//! Counting what a listener holds, so that overload is refused before it exhausts memory.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+
+/// So much of each body is not counted, so that large requests cannot crowd out ordinary ones.
+const FREE_BODY_BYTES: usize = 16 << 10;
+/// Connections past the limit that are still told why, and may carry urgent requests.
+const SPARE_CONNECTIONS: usize = 1024;
+
+/// The `[limits]` table.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub connections: NonZeroUsize,
+    /// Those that have no answer yet, held polls included.
+    pub requests: NonZeroUsize,
+    /// The bodies of those requests, together.
+    pub body_mib: NonZeroUsize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let positive = |number| NonZeroUsize::new(number).unwrap_or(NonZeroUsize::MIN);
+        Self { connections: positive(16_384), requests: positive(8192), body_mib: positive(256) }
+    }
+}
+
+/// How late a request is shed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Ordinary,
+    /// It may end authority or settle a call.
+    Urgent,
+    /// Urgent, and with no body to wait for. Slow senders cannot fill this lane.
+    UrgentAndWhole,
+}
+
+impl Lane {
+    fn share_of(self, limit: usize) -> usize {
+        limit.saturating_add(limit.div_ceil(4).saturating_mul(self as usize))
+    }
+}
+
+/// The limit that a request met.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Overload {
+    #[error("too many connections are open")]
+    Connections,
+    #[error("too many requests are in flight")]
+    Requests,
+    #[error("too much content is being received")]
+    Bodies,
+}
+
+impl Overload {
+    /// With their keys under `[limits]`.
+    pub const ALL: [(Self, &str); 3] =
+        [(Self::Connections, "connections"), (Self::Requests, "requests"), (Self::Bodies, "body_mib")];
+}
+
+#[derive(Default)]
+pub struct Load {
+    limits: Limits,
+    pub connections: AtomicUsize,
+    pub requests: AtomicUsize,
+    pub body_bytes: AtomicUsize,
+    shed: [AtomicU64; 3],
+}
+
+impl Load {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
+    /// `None` if there is no room even to refuse it.
+    pub fn connect(self: &Arc<Self>) -> Option<Seat> {
+        let (others, limit) = (self.connections.fetch_add(1, Relaxed), self.limits.connections.get());
+        let seat = Seat { load: self.clone(), is_spare: others >= limit };
+        if others < limit.saturating_add(SPARE_CONNECTIONS) {
+            return Some(seat);
+        }
+        self.shed_counter(Overload::Connections).fetch_add(1, Relaxed);
+        None
+    }
+
+    pub fn shed_counter(&self, overload: Overload) -> &AtomicU64 {
+        let [connections, requests, bodies] = &self.shed;
+        match overload {
+            Overload::Connections => connections,
+            Overload::Requests => requests,
+            Overload::Bodies => bodies,
+        }
+    }
+}
+
+/// One open connection.
+pub struct Seat {
+    load: Arc<Load>,
+    is_spare: bool,
+}
+
+impl Seat {
+    /// Whether it came past the limit, and there is still no room for it.
+    pub fn is_surplus(&self) -> bool {
+        self.is_spare && self.load.connections.load(Relaxed) > self.load.limits.connections.get()
+    }
+
+    pub fn begin(&self, lane: Lane) -> Slot {
+        let others = self.load.requests.fetch_add(1, Relaxed);
+        let slot = Slot { load: self.load.clone(), lane, received: AtomicUsize::new(0), shed: OnceLock::new() };
+        if lane == Lane::Ordinary && self.is_surplus() {
+            slot.shed(Overload::Connections);
+        } else if others >= lane.share_of(self.load.limits.requests.get()) {
+            slot.shed(Overload::Requests);
+        }
+        slot
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.load.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+/// One request in flight.
+pub struct Slot {
+    load: Arc<Load>,
+    pub lane: Lane,
+    received: AtomicUsize,
+    shed: OnceLock<Overload>,
+}
+
+impl Slot {
+    /// Why the request must be refused, if it must.
+    pub fn overload(&self) -> Option<Overload> {
+        self.shed.get().copied()
+    }
+
+    /// Bytes count as they arrive, so that a stated length alone takes nobody's room.
+    pub fn receive(&self, bytes: usize) -> Result<(), Overload> {
+        let before = self.received.fetch_add(bytes, Relaxed);
+        let more = counted(before + bytes) - counted(before);
+        let limit = self.lane.share_of(self.load.limits.body_mib.get().saturating_mul(1 << 20));
+        if more > 0 && self.load.body_bytes.fetch_add(more, Relaxed) + more > limit {
+            self.shed(Overload::Bodies);
+            return Err(Overload::Bodies);
+        }
+        Ok(())
+    }
+
+    fn shed(&self, overload: Overload) {
+        if self.shed.set(overload).is_ok() {
+            self.load.shed_counter(overload).fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn counted(bytes: usize) -> usize {
+    bytes.saturating_sub(FREE_BODY_BYTES)
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.load.requests.fetch_sub(1, Relaxed);
+        if let bytes @ 1.. = counted(*self.received.get_mut()) {
+            self.load.body_bytes.fetch_sub(bytes, Relaxed);
+        }
+    }
+}

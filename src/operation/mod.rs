@@ -1,0 +1,5 @@
+//! What every layer may know of the request that it serves, and of the load on its listener.
+
+pub mod context;
+pub mod load;
+pub mod trace_parent;
