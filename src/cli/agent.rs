@@ -207,7 +207,10 @@ impl Waiting {
 fn announce(grant: &Grant) {
     let Some(interact) = grant.interact() else { return };
     match grant.link() {
-        Some(link) => remark(format!("To approve, the owner opens {link}")),
+        Some(link) => {
+            remark(format!("To approve, the owner opens {link}"));
+            super::qr::show(link);
+        }
         None => remark("The request is in the owner's inbox."),
     }
     if let Some(user_code) = &interact.user_code_uri {

@@ -22,6 +22,7 @@ mod owner;
 mod owner_rules;
 mod owner_timeline;
 mod process;
+mod qr;
 mod serve;
 mod servers;
 mod session;
