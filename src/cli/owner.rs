@@ -376,7 +376,7 @@ fn details(grant: &GrantView) -> Vec<String> {
         lines.extend(describe::access(approved));
     }
     lines.push(if grant.state == GrantState::Pending { "Asks for:" } else { "Access:" }.to_owned());
-    lines.extend(describe::access(&grant.access));
+    lines.extend(describe::access(grant.effective_access.as_ref().unwrap_or(&grant.access)));
     if let Some(wider) = &grant.wider_access {
         lines.push("With --scope task or always:".to_owned());
         lines.extend(describe::access(wider));

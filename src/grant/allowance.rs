@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::directory::{Epoch, RuleItem};
 use super::line::{Line, Path};
-use super::model::{Above, Approval, Node, Offer, Origin, Share, Wanted};
+use super::model::{Above, Approval, Consent, Node, Offer, Origin, Share, Wanted};
 use super::settings::Settings;
 use crate::authority::{Ceilings, Right};
 use crate::protocol::{GnapError, OneOrMany, Timestamp};
@@ -19,6 +19,8 @@ pub struct Plan {
     /// Each distinct item that is requested.
     pub items: Vec<(Right, Place)>,
     pub wanted: Wanted,
+    /// What the owner was shown as new.
+    shown: Vec<Right>,
 }
 
 #[derive(Clone)]
@@ -29,6 +31,18 @@ pub enum Place {
     Beneath { above: Above, offer: Option<Offer>, epoch: Option<Epoch>, until: Option<Timestamp> },
     /// Only the owner can give it.
     Additional,
+}
+
+impl Place {
+    /// Whether this is more than the grant holds and its rule allows.
+    fn is_new(&self) -> bool {
+        matches!(self, Self::Additional | Self::Beneath { offer: Some(_), .. })
+    }
+}
+
+/// The position of the item that `right` is, or else of the first that contains it.
+fn source_among(items: &[Right], right: &Right) -> Option<usize> {
+    items.iter().position(|item| item == right).or_else(|| items.iter().position(|item| fits(item, right)))
 }
 
 fn fits(above: &Right, right: &Right) -> bool {
@@ -87,7 +101,47 @@ impl Plan {
                 items.push((right.clone(), place));
             }
         }
-        Ok(Self { items, wanted: wanted.clone() })
+        Ok(Self { items, wanted: wanted.clone(), shown: Vec::new() })
+    }
+
+    /// An item that was shown with the limits of something above it may have lost that since, by expiry or with its
+    /// rule. It is then left out, and does not become new without them.
+    pub fn consented(line: &Line, consent: &Consent) -> Result<Self, GnapError> {
+        let plan = Self::new(line, &consent.wanted)?;
+        if plan.items.is_empty() {
+            return Ok(plan);
+        }
+        let confined = |right: &Right| match plan.is_new(right) {
+            true => {
+                let shown = consent.new_items.get(source_among(&consent.new_items, right)?)?;
+                Some(right.under(shown.validity(), shown.ceilings()))
+            }
+            false => Some(right.clone()),
+        };
+        let wanted =
+            (consent.wanted.with_items(|items| items.iter().filter_map(confined).collect())).ok_or_else(|| {
+                GnapError::request_denied("what the request rested on has ended, so it must be made again")
+            })?;
+        Ok(Self { shown: consent.new_items.clone(), ..Self::new(line, &wanted)? })
+    }
+
+    fn is_new(&self, right: &Right) -> bool {
+        self.items.iter().any(|(item, place)| place.is_new() && item == right)
+    }
+
+    pub fn new_positions(&self) -> Vec<usize> {
+        self.wanted.items().enumerate().filter(|(_, right)| self.is_new(right)).map(|(position, _)| position).collect()
+    }
+
+    /// For each item that the owner cut into several, the one budget that the parts share.
+    fn shared_by_parts(&self, line: &mut Line) -> HashMap<usize, Share> {
+        let mut parts = vec![0; self.shown.len()];
+        self.additional().filter_map(|right| source_among(&self.shown, right)).for_each(|source| parts[source] += 1);
+        let cut = self.shown.iter().enumerate().filter(|(source, _)| parts[*source] > 1);
+        cut.map(|(source, item)| {
+            (source, Share { number: line.grant_mut().next_number(), ceilings: item.ceilings().clone() })
+        })
+        .collect()
     }
 
     pub fn additional(&self) -> impl Iterator<Item = &Right> {
@@ -114,6 +168,7 @@ impl Plan {
             }
         }
 
+        let shared = self.shared_by_parts(line);
         let mut nodes = BTreeMap::new();
         let mut numbers = Vec::with_capacity(self.items.len());
         for (right, place) in &self.items {
@@ -150,7 +205,9 @@ impl Plan {
                 }
                 Place::Additional => {
                     let until = ends(right).into_iter().chain(asker_ends).min().unwrap_or(default_end);
-                    fresh(right.clone(), Above::Owner, epoch, until)
+                    let shares =
+                        source_among(&self.shown, right).and_then(|source| shared.get(&source)).into_iter().cloned();
+                    Node { shares: shares.collect(), ..fresh(right.clone(), Above::Owner, epoch, until) }
                 }
             };
             numbers.push(node.number);

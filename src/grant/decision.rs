@@ -118,7 +118,11 @@ fn consent(line: &Line, owner: &OwnerRef, pending: &Pending, decision: &Decision
         )));
     }
     let until = decision.lifetime_seconds.map(|seconds| line.now + time::Duration::seconds(seconds.get().into()));
-    Ok(Consent { wanted, delegation: decision.delegation, epoch, until })
+    let requested: Vec<_> = pending.wanted.items().collect();
+    let written = wanted.items().filter(|right| kind == GrantKind::Ask && !requested.contains(right));
+    let shown = pending.new_items.iter().filter_map(|position| requested.get(*position).copied());
+    let new_items = shown.chain(written).cloned().collect();
+    Ok(Consent { wanted, new_items, delegation: decision.delegation, epoch, until })
 }
 
 /// Each item that the owner gives goes to the tokens that asked for it, with the limits that they asked for.
@@ -155,7 +159,7 @@ fn answer_to_ask(requested: &Wanted, given: &[Right]) -> Result<Option<Wanted>, 
 pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) -> Result<(), GnapError> {
     let was_approved = line.grant().approval.is_some();
     if let Some(consent) = consent {
-        Plan::new(line, &consent.wanted)?.apply(line, txn.settings, consent.epoch)?;
+        Plan::consented(line, consent)?.apply(line, txn.settings, consent.epoch)?;
         consent.until.into_iter().for_each(|until| line.end_by(until));
         identity::release(txn, line)?;
     }

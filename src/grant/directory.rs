@@ -21,6 +21,8 @@ const MAX_NAME_CHARS: usize = 128;
 const MAX_EMAIL_BYTES: usize = 254;
 pub const GROUP_PREFIX: &str = "group:";
 
+const MAX_NARROWINGS: usize = 32;
+
 pub type Epoch = u64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct Entries {
 pub struct Directory {
     pub epoch: Epoch,
     entries: Entries,
+    /// For each rule, what it allowed after each of its latest edits that took something away.
+    narrowings: BTreeMap<String, Vec<(Epoch, Vec<Right>)>>,
     #[serde(skip)]
     rules_by_thumbprint: OnceLock<HashMap<String, String>>,
     #[serde(skip)]
@@ -283,7 +287,32 @@ impl Directory {
         entries.validate()?;
         // Keys compare by their material alone, so a new `kid` shows only in the stored form.
         let changed = serde_json::json!(entries) != serde_json::json!(self.entries);
-        Ok(changed.then(|| Self { epoch, entries, ..Self::default() }))
+        Ok(changed.then(|| Self {
+            epoch,
+            narrowings: self.narrowings_with(&entries, epoch),
+            entries,
+            ..Self::default()
+        }))
+    }
+
+    fn narrowings_with(&self, next: &Entries, epoch: Epoch) -> BTreeMap<String, Vec<(Epoch, Vec<Right>)>> {
+        let of_rule = |(name, rule): (&String, &Rule)| {
+            let old = self.rules.get(name).filter(|old| old.since == rule.since)?;
+            let mut narrowings = self.narrowings.get(name).cloned().unwrap_or_default();
+            let is_kept = |old: &RuleItem| rule.items.iter().any(|item| item == old || item.right.permits(&old.right));
+            if !old.items.iter().all(is_kept) {
+                narrowings.push((epoch, rule.items.iter().map(|item| item.right.clone()).collect()));
+            }
+            narrowings.drain(..narrowings.len().saturating_sub(MAX_NARROWINGS));
+            (!narrowings.is_empty()).then(|| (name.clone(), narrowings))
+        };
+        next.rules.iter().filter_map(of_rule).collect()
+    }
+
+    /// Whether no edit of this rule since `epoch` took the right away, even for a while.
+    pub fn has_kept(&self, rule: &str, epoch: Epoch, right: &Right) -> bool {
+        let mut later = self.narrowings.get(rule).into_iter().flatten().filter(|(since, _)| *since > epoch);
+        later.all(|(_, allowed)| allowed.iter().any(|item| item.permits(right)))
     }
 }
 

@@ -103,7 +103,7 @@ pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Resul
     }
     let in_force = |right: &&Right| right.validity().includes(line.now.date_time());
     let holds = |needed: &Right| access.iter().filter(in_force).any(|right| right.contains(needed).is_ok());
-    let active = !access.is_empty()
+    let active = access.iter().any(|right| in_force(&right))
         && request.access.iter().flatten().all(holds)
         && request.proof.as_ref().is_none_or(|proof| !token.form.bearer && proof == token.key(grant).method());
     Ok(active.then(|| ActiveToken {

@@ -11,7 +11,7 @@ use super::directory::{Directory, ResourceServer, Rule, RuleItem};
 use super::ids::GrantId;
 use super::line::Path;
 use super::txn::{Lock, Record, Table};
-use crate::authority::{Call, Ceiling, Ceilings, Denial, Right, Window, add_exactly};
+use crate::authority::{Call, Ceiling, Ceilings, Right, Window, add_exactly};
 use crate::protocol::{ErrorCode, GnapError, Timestamp, Usage};
 
 /// The counters of one grant, rule or resource server.
@@ -36,6 +36,21 @@ pub struct TreeTally {
     pub unknown: u64,
     #[serde(default, skip_serializing_if = "Posture::is_clean")]
     pub posture: Posture,
+    /// How many reservations are unsettled, by the second of their deadline.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unsettled: BTreeMap<i64, u64>,
+}
+
+impl TreeTally {
+    pub fn count_unsettled(&mut self, deadline: Timestamp, change: i64) {
+        let count = self.unsettled.entry(deadline.seconds()).or_default();
+        *count = count.saturating_add_signed(change);
+        self.unsettled.retain(|_, count| *count > 0);
+    }
+
+    pub fn may_have_overdue(&self, now: Timestamp) -> bool {
+        self.unsettled.first_key_value().is_some_and(|(deadline, _)| *deadline <= now.seconds())
+    }
 }
 
 /// Signs that something in a tree misbehaves. They are shown to its owner, and decide nothing.
@@ -171,7 +186,7 @@ pub struct Charge {
 
 pub enum Shortfall<'a> {
     /// The call does not say, in a form that can be counted, how much it spends.
-    Uncountable(Denial),
+    Uncountable(String),
     Full {
         holder: Holder<'a>,
         ceiling: &'a Ceiling,
@@ -180,12 +195,26 @@ pub enum Shortfall<'a> {
     },
 }
 
+/// A sum holds 28 digits. One finer amount would leave no room for anybody's larger ones.
+fn countable_places(ceiling: &Ceiling) -> u32 {
+    const MAX_PLACES: u32 = 18;
+    let whole_digits = ceiling.limit().trunc().mantissa().checked_ilog10().map_or(0, |power| power + 1);
+    MAX_PLACES.max(ceiling.limit().scale()).min(Decimal::MAX_SCALE.saturating_sub(whole_digits))
+}
+
 /// Charges a call to every account, or to none.
 pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Result<Charge, Shortfall<'a>> {
     // A node counts all that is counted on its path, and its calls in any case: a later narrowing keeps its usage.
     let mut meters = vec![Meter::new(&call.operation, false, None, txn.now, Decimal::ONE)];
     for ceiling in accounts.iter().flat_map(|account| account.ceilings.on(&call.operation)) {
-        let cost = ceiling.cost(call).map_err(Shortfall::Uncountable)?;
+        let cost = ceiling.cost(call).map_err(|denial| Shortfall::Uncountable(denial.to_string()))?;
+        let places = countable_places(ceiling);
+        if cost.normalize().scale() > places {
+            return Err(Shortfall::Uncountable(format!(
+                "`{}` is counted to {places} decimal places at most",
+                ceiling.key()
+            )));
+        }
         if !meters.iter().any(|meter| meter.measures(ceiling)) {
             meters.push(Meter::of(ceiling, txn.now, cost));
         }

@@ -243,7 +243,8 @@ impl Line {
             Above::Successor(number) => grant.position_of(*number).map(Link::Successor),
             // An edited rule's new ceilings and validity bind the node from above, so they are no reason to end it.
             Above::Rule(fingerprint) => {
-                let items = &self.rule()?.1.items;
+                let (_, Rule { items, .. }) =
+                    self.rule().filter(|(name, _)| self.directory.has_kept(name, node.epoch, &node.right))?;
                 (items.iter().position(|item| item.fingerprint == *fingerprint))
                     .or_else(|| items.iter().position(|item| item.right.permits(&node.right)))
                     .map(Link::Rule)
@@ -318,7 +319,8 @@ impl<'a> Path<'a> {
     }
 
     pub fn until(&self) -> Timestamp {
-        self.nodes.iter().map(|(_, node)| node.until).fold(self.node().until, Timestamp::min)
+        let rule_ends = self.rule.and_then(|(_, item)| item.validity().not_after).map(Timestamp::from);
+        self.nodes.iter().map(|(_, node)| node.until).chain(rule_ends).fold(self.node().until, Timestamp::min)
     }
 
     /// The rights above the bottom node.

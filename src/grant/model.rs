@@ -217,6 +217,8 @@ pub struct LastCall {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pending {
     pub wanted: Wanted,
+    /// The positions, among the wanted items, of those that only the owner could give when they were requested.
+    pub new_items: Vec<usize>,
     pub expires_at: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interaction: Option<Interaction>,
@@ -281,6 +283,8 @@ pub struct Unredeemed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Consent {
     pub wanted: Wanted,
+    /// What the owner was shown as new, or wrote in answer to an ask.
+    pub new_items: Vec<Right>,
     pub delegation: Option<DelegationPolicy>,
     pub epoch: Epoch,
     /// The latest end that the owner allows.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Txn;
-use super::allowance::place_offers;
+use super::allowance::{Plan, place_offers};
 use super::audit::{self, Excerpt, detail};
 use super::derivation::{Derivation, not_active};
 use super::directory::OwnerRef;
@@ -352,7 +352,8 @@ pub fn consider(
     super::undecided::check_room(txn, line)?;
     let interaction = offered.map(|offered| offered.start(txn, line.grant(), seed)).transpose()?;
     let wanted = wanted.unwrap_or_else(|| wish.wanted.clone());
-    line.grant_mut().pending = Some(Pending { wanted, expires_at, interaction, unredeemed: None });
+    let new_items = Plan::new(line, &wanted)?.new_positions();
+    line.grant_mut().pending = Some(Pending { wanted, new_items, expires_at, interaction, unredeemed: None });
     Ok(None)
 }
 

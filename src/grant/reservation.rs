@@ -148,6 +148,12 @@ fn duplicate(description: &str, state: ReservationState) -> CallDenial {
     CallDenial { state: Some(state), ..deny(DenialCode::DuplicateCall, description) }
 }
 
+/// Whether a call in the token's tree may have become unknown, and is not yet written down as such. It could be this
+/// call's twin.
+pub fn waits_on_overdue(txn: &mut Txn, attempt: &Attempt) -> bool {
+    attempt.token.grant.as_ref().is_some_and(|grant| ledger::tree_tally(txn, grant).may_have_overdue(txn.now))
+}
+
 pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<ReserveDecision, GnapError> {
     let directory = txn.directory();
     let server = caller.entry(&directory)?;
@@ -191,7 +197,9 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     let content_digest = attempt.content_digest.clone();
     let (reservation, decision, event, detail) = match outcome {
         Ok(call) => {
-            let (state, due_at) = (ReservationState::Reserved, Some(txn.now + txn.settings.reservation_timeout));
+            let deadline = txn.now + txn.settings.reservation_timeout;
+            ledger::update_tree(txn, &call.grant, |tree| tree.count_unsettled(deadline, 1));
+            let (state, due_at) = (ReservationState::Reserved, Some(deadline));
             let reservation = Reservation { content_digest, made_by, state, due_at, denial: None, call: Some(call) };
             let decision = reservation.allowed();
             (reservation, decision, Event::Reservation, attempt.audit_detail("allowed"))
@@ -280,7 +288,7 @@ fn charge_first_covering(
         }
         match ledger::charge(txn, &ledger::accounts(path, Some(server)), call) {
             Ok(charge) => return Ok(charge),
-            Err(Shortfall::Uncountable(denial)) => _ = uncovered.get_or_insert(denial.to_string()),
+            Err(Shortfall::Uncountable(description)) => _ = uncovered.get_or_insert(description),
             Err(Shortfall::Full { holder, ceiling, used, cost }) => {
                 let whose = match holder {
                     Holder::Grant(id) if *id == grant => "this grant".to_owned(),

@@ -63,6 +63,9 @@ fn parse_totals(settlement: &Settlement) -> Result<Totals, GnapError> {
         return Err(GnapError::invalid_request("`totals` goes only with the outcome `used`"));
     }
     let parse = |(key, text): (&String, &String)| match parse_decimal(text) {
+        _ if !key.contains('.') => {
+            Err(GnapError::invalid_request(format!("`{key}` in `totals` must be `operation.argument`")))
+        }
         Some(amount) if amount >= Decimal::ZERO => Ok((key.clone(), amount)),
         _ => Err(GnapError::invalid_request(format!("the total of `{key}` must be a decimal that is not negative"))),
     };
@@ -147,6 +150,9 @@ fn conclude(
         return Err(GnapError::invalid_request(description));
     }
     call.charge.credit(txn, |meter| add_exactly(meter.cost, -spent(meter)).unwrap_or_default());
+    if let (Reserved, Some(deadline)) = (before, reservation.due_at) {
+        ledger::update_tree(txn, &call.grant, |tree| tree.count_unsettled(deadline, -1));
+    }
     if state == Unknown || before == Unknown {
         count_unknown(txn, call, if state == Unknown { 1 } else { -1 });
     }

@@ -42,6 +42,8 @@ pub fn summary(line: &Line) -> GrantView {
         },
         access,
         approved_access,
+        effective_access: None,
+        already_held: None,
         wider_access: None,
         parent: grant.ancestors.last().map(ToString::to_string),
         root: grant.id.root().to_owned(),

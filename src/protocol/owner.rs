@@ -86,6 +86,12 @@ pub struct GrantView {
     /// While a modification is pending: what the grant holds meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_access: Option<Vec<Right>>,
+    /// On a single pending grant only: each item of `access` with the limits that it would inherit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effective_access: Option<Vec<Right>>,
+    /// Beside that, for each item: the grant holds it already, and it gets no new budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub already_held: Option<Vec<bool>>,
     /// On a single pending ask: what a [`Scope`] other than `once` approves, unless the decision has `access`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wider_access: Option<Vec<Right>>,

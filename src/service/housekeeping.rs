@@ -46,7 +46,7 @@ impl Service {
         }
     }
 
-    async fn review_due_reservations(&self) -> Result<bool, GnapError> {
+    pub(super) async fn review_due_reservations(&self) -> Result<bool, GnapError> {
         let ids = self.store.due(Table::Reservations, self.clock.now(), STEP).await?;
         if ids.is_empty() {
             return Ok(false);

@@ -301,6 +301,9 @@ fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
         Some((_, place)) => (view::with_inherited(&line, right, place), matches!(place, Place::Held { .. })),
         None => (right.clone(), false),
     };
-    let (effective, already_held) = view.access.iter().map(placed).unzip();
+    let (effective, already_held): (Vec<_>, Vec<_>) = view.access.iter().map(placed).unzip();
+    if view.state == GrantState::Pending {
+        (view.effective_access, view.already_held) = (Some(effective.clone()), Some(already_held.clone()));
+    }
     Review { disclosure: Disclosure::of(txn, &line), effective, already_held, view, line }
 }

@@ -85,10 +85,20 @@ impl Service {
         let (caller, request) = self.authenticate::<Reserve>(signed).await?;
         // The reservation's own record is what refuses a replay on other instances, which saves writing a mark.
         self.admit_read(&caller.proof, REFUSED)?;
-        let attempt = Arc::new(Attempt::try_from(request)?);
-        let queued = attempt.clone();
-        let decision = self.store.write(move |txn| reservation::reserve(txn, &caller, &queued)).await?;
-        Ok(attempt.with_required_access(decision, self.clock.now()))
+        let call = Arc::new((caller, Attempt::try_from(request)?));
+        let (first, second) = (call.clone(), call.clone());
+        let unless_overdue = move |txn: &mut Txn| match reservation::waits_on_overdue(txn, &first.1) {
+            true => Ok(None),
+            false => reservation::reserve(txn, &first.0, &first.1).map(Some),
+        };
+        let decision = match self.store.write(unless_overdue).await? {
+            Some(decision) => decision,
+            None => {
+                while self.review_due_reservations().await? {}
+                self.store.write(move |txn| reservation::reserve(txn, &second.0, &second.1)).await?
+            }
+        };
+        Ok(call.1.with_required_access(decision, self.clock.now()))
     }
 
     pub async fn settle(&self, signed: &SignedRequest<'_>) -> Result<Settled, GnapError> {

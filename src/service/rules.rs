@@ -123,6 +123,7 @@ fn blank_rule(directory: &Directory, owner: &OwnerRef, new: &NewRule) -> Result<
 }
 
 fn create(txn: &mut Txn, owner: &OwnerRef, new: &NewRule) -> Result<RuleView, GnapError> {
+    crate::grant::directory::check_name("a rule", &new.name).map_err(GnapError::invalid_request)?;
     let directory = locked_directory(txn);
     let mut rule = blank_rule(&directory, owner, new)?;
     check_served(&directory, owner, &new.access)?;

@@ -91,4 +91,15 @@ on_both! {
         let revoked = world.as_owner("alice", http::Method::GET, "/grants?state=revoked", None).await.ok();
         assert_eq!(revoked["grants"][0]["id"], writer.id());
     }
+
+    async fn editing_a_rule_back_revives_nothing(database) {
+        let both = json!(["read", "write"]);
+        let mut world = World::with_rule(database, &both).await;
+        let (reader, wide) = (world.bot_grant(&read()).await, world.bot_grant(&both).await);
+        for access in [read(), both.clone()] {
+            world.reconfigure(&format!("{}{}", World::PARTIES, World::rule(&access))).await;
+            assert!(world.is_active(reader.token()).await && !world.is_active(wide.token()).await);
+        }
+        assert!(world.is_active(world.bot_grant(&both).await.token()).await);
+    }
 }

@@ -28,7 +28,7 @@ on_both! {
         let access = payments(json!({"total": "0.30", "currency": "USD"}));
         let world = World::with_rule(database, &access).await;
         let agent = world.bot_grant(&access).await;
-        for amount in [json!("-1"), json!("1e-3"), json!("many"), json!(null), json!([1])] {
+        for amount in [json!("-1"), json!("1e-3"), json!("many"), json!(null), json!([1]), json!("0.000000000000000000000000001")] {
             assert_eq!(outcome(&pay(&world, &agent, amount).await), "insufficient_access");
         }
         assert_eq!(world.reserve(agent.token(), "payment.create", json!({"currency": "USD"})).await["code"], "insufficient_access");
@@ -118,6 +118,7 @@ on_both! {
         let child = world.bot_grant(&access).await.delegate(&world, &list(None)).await;
         for expected in ["insufficient_access", "allow", "invalid_token"] {
             assert_eq!(call(&world, &child, "a").await, expected);
+            assert_eq!(world.is_active(child.token()).await, expected == "allow");
             world.advance(100);
         }
         assert!(world.grant_request(&world.key("bot"), &access, json!({})).send().await.refused("request_denied").contains("validity"));

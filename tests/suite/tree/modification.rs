@@ -79,6 +79,37 @@ on_both! {
         assert_eq!(exhaust(&world, &child, "a").await, 0);
     }
 
+    /// Promise 4. The owner was shown it as held, with its ceiling.
+    async fn an_item_that_expires_while_a_modification_waits_does_not_come_back_unlimited(database) {
+        let world = World::with_rule(database, &json!(["read"])).await;
+        let mut brief = list(Some(1)).as_array().unwrap()[0].clone();
+        brief["validity"] = json!({"not_after": agnap::protocol::Timestamp::from(world.now() + time::Duration::seconds(60)).to_string()});
+        let mut root = world.bot_grant(&json!(["read", brief])).await;
+        root.modify(&world, &json!(["read", list(None)[0], "write"])).await.ok();
+        let view = world.view(root.id()).await;
+        assert_eq!((&view["already_held"], &view["effective_access"][1]["ceilings"]), (&json!([true, true, false]), &brief["ceilings"]));
+        world.advance(60);
+        world.approve(root.id()).await;
+        assert_eq!(root.poll(&world).await.ok()["access_token"]["access"], json!(["read", "write"]));
+    }
+
+    /// Promise 4.
+    async fn an_item_whose_rule_goes_while_it_waits_does_not_lose_the_rules_ceiling(database) {
+        let mut world = World::with_rule(database, &list(Some(1))).await;
+        let mut root = world.request(&world.key("bot"), &json!([list(None)[0], "write"]), json!({})).await;
+        world.reconfigure(World::PARTIES).await;
+        root.approve_if_pending(&world).await;
+        assert_eq!(root.response["access_token"]["access"], json!(["write"]));
+    }
+
+    async fn the_parts_that_an_owner_cuts_from_an_item_share_its_ceiling(database) {
+        let world = World::with_rule(database, &json!(["read"])).await;
+        let mut root = world.request(&world.key("bot"), &list(Some(3)), json!({})).await;
+        world.decide(root.id(), json!({"decision": "approve", "access": [list_in("a", Some(2))[0], list_in("b", None)[0]]})).await.ok();
+        root.poll(&world).await.ok();
+        assert_eq!((exhaust(&world, &root, "a").await, exhaust(&world, &root, "b").await), (2, 1));
+    }
+
     async fn narrowing_cannot_lengthen_a_grant(database) {
         let world = World::with_rule(database, &json!(["read"])).await;
         let mut root = world.bot_grant(&list(None)).await;

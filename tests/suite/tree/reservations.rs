@@ -132,6 +132,15 @@ on_both! {
         assert!(is_duplicate_of(&reserve(&world, &keyed(&root)).await, "used"));
     }
 
+    /// Promise 8, without waiting for housekeeping.
+    async fn a_call_that_has_just_become_overdue_blocks_its_twin(database) {
+        let world = World::with_rule(database, &list(None)).await;
+        let agent = world.bot_grant(&list(None)).await;
+        assert_eq!(call(&world, &agent, "a").await, "allow");
+        world.advance(120);
+        assert_eq!([call(&world, &agent, "a").await, call(&world, &agent, "b").await], ["duplicate_call", "allow"]);
+    }
+
     /// Promise 8.
     async fn an_unknown_outcome_stays_counted_and_blocks_its_twin_until_it_is_reconciled(database) {
         let world = World::with_rule(database, &list(None)).await;
