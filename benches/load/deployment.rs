@@ -49,6 +49,15 @@ impl Deployment {
     }
 
     pub async fn proving(database: Database, proof: ProofMethod) -> Result<Self> {
+        Self::with(database, proof, |_| Ok(String::new())).await
+    }
+
+    /// `more` writes any files into the folder, and gives tables to add to the configuration.
+    pub async fn with(
+        database: Database,
+        proof: ProofMethod,
+        more: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Self> {
         let proxy_lines = match proof {
             ProofMethod::Mtls => "trusted_proxies = ['127.0.0.1']\nclient_cert_header = true",
             _ => "",
@@ -94,7 +103,7 @@ impl Deployment {
             proof = "{proof}"
             owners = ["owner"]
             reserves = true
-            operations = ["{OPERATION}"]
+            operations = ["{OPERATION}", "large.*"]
 
             [[rule]]
             name = "sessions"
@@ -114,10 +123,11 @@ impl Deployment {
                 client = "client-{number}.pub.jwk"
                 access_file = "access.json"
                 otherwise = "deny"
-                delegation = {{ mode = "automatic", max_depth = 8 }}
+                delegation = {{ mode = "automatic", max_depth = 32 }}
                 "#
             )?;
         }
+        config.push_str(&more(folder.path())?);
         let server = Process::start(&mut agnap("serve", folder.path(), &config)?, address, READY_PATH).await?;
 
         let discovery = Endpoint::new(Method::GET, address, RESOURCE_DISCOVERY_PATH);

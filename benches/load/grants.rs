@@ -96,7 +96,11 @@ impl Deployment {
         .await
     }
 
-    async fn obtain<T>(&self, sources: &[&T], ask: impl Fn(&T) -> Result<(PrivateKey, Request)>) -> Result<Vec<Grant>> {
+    pub async fn obtain<T>(
+        &self,
+        sources: &[&T],
+        ask: impl Fn(&T) -> Result<(PrivateKey, Request)>,
+    ) -> Result<Vec<Grant>> {
         let mut grants = Vec::with_capacity(sources.len());
         for batch in sources.chunks(SET_UP_BATCH) {
             let (keys, requests): (Vec<_>, Vec<_>) = batch.iter().map(|source| ask(source)).collect::<Result<_>>()?;

@@ -3,9 +3,11 @@
 mod bare;
 mod connection;
 mod deployment;
+mod formats;
 mod gateway;
 mod generator;
 mod grants;
+mod large;
 mod mcp;
 mod measure;
 mod options;

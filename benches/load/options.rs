@@ -29,6 +29,9 @@ pub struct Options {
     /// How many grants the `pages` scenarios store. A tenth of them are one tree.
     #[arg(long, default_value_t = 100_000, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(300..))]
     pub page_grants: usize,
+    /// The length of the longer audit log in `large`
+    #[arg(long, default_value_t = 1_000_000)]
+    pub audit_entries: usize,
     /// `cargo bench` passes this, and `cargo test --all-targets` does not.
     #[arg(long, hide = true)]
     pub bench: bool,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::large::Timing;
 use crate::measure::Measurement;
 use crate::options::Options;
 use crate::peer::PeerWork;
@@ -20,6 +21,7 @@ pub struct Report {
     baselines: Vec<(PeerWork, f64)>,
     rows: Vec<Row>,
     revocations: Vec<(String, Revocation)>,
+    timings: Vec<(String, Timing)>,
 }
 
 struct Row {
@@ -40,7 +42,7 @@ impl Report {
             if cfg!(debug_assertions) { "UNOPTIMISED" } else { "optimised" },
             options.seconds,
         );
-        Ok(Self { conditions, baselines: Vec::new(), rows: Vec::new(), revocations: Vec::new() })
+        Ok(Self { conditions, baselines: Vec::new(), rows: Vec::new(), revocations: Vec::new(), timings: Vec::new() })
     }
 
     pub fn set_baseline(&mut self, work: PeerWork, rate: f64) {
@@ -55,6 +57,11 @@ impl Report {
 
     pub fn add_revocation(&mut self, name: &str, revocation: Revocation) {
         self.revocations.push((name.to_owned(), revocation));
+    }
+
+    pub fn add_timings(&mut self, name: &str, mut timings: Vec<Timing>) {
+        timings.sort_by_key(|timing| timing.work);
+        self.timings.extend(timings.into_iter().map(|timing| (name.to_owned(), timing)));
     }
 
     /// Each of the two is a number of grants and the rates with that many stored.
@@ -92,6 +99,12 @@ impl fmt::Display for Report {
                  that takes the request.\nA reserve-settle row counts reservations, and includes the cost of \
                  settling them {SETTLEMENT_BATCH} at a time."
             )?;
+        }
+        if !self.timings.is_empty() {
+            writeln!(out, "\n| Scenario | Work | Size | ms |\n|---|---|--:|--:|")?;
+        }
+        for (name, Timing { work, size, took }) in &self.timings {
+            writeln!(out, "| {name} | {work} | {size} | {:.1} |", milliseconds(*took))?;
         }
         if !self.revocations.is_empty() {
             writeln!(out, "\n| Scenario | Grants | First denial ms | Acknowledged ms |\n|---|--:|--:|--:|")?;

@@ -13,6 +13,7 @@ use time::OffsetDateTime;
 use crate::connection::Answer;
 
 pub struct Request {
+    pub address: SocketAddr,
     pub bytes: Vec<u8>,
     pub expected: Expected,
     /// False for a settlement, which is part of the cost of the reservations that it settles.
@@ -78,7 +79,7 @@ impl Endpoint {
         bytes.extend(b"\r\n");
         bytes.extend(body);
         bytes.shrink_to_fit();
-        Ok(Request { bytes, expected, counted: true })
+        Ok(Request { address: *address, bytes, expected, counted: true })
     }
 
     /// Signed with a fresh nonce, so no two are alike.

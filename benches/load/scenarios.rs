@@ -9,7 +9,7 @@ use crate::measure::Measurement;
 use crate::options::{Load, Options};
 use crate::peer::{self, PeerWork};
 use crate::report::Report;
-use crate::{bare, gateway, mcp, pages, revoke, stored};
+use crate::{bare, formats, gateway, large, mcp, pages, revoke, stored};
 
 /// How many times more grants the larger `stored` database holds than the smaller.
 const STORED_GROWTH: usize = 100;
@@ -31,6 +31,8 @@ enum Work {
     Revoke(Database),
     Stored(Database),
     Pages(Database),
+    Format(Database, &'static str),
+    Large(Database),
 }
 
 #[derive(Clone, Copy)]
@@ -74,9 +76,16 @@ pub fn all() -> Vec<Scenario> {
             ("mcp-call", server(ServerWork::ToolCall)),
             ("revoke", Work::Revoke(database)),
             ("pages", Work::Pages(database)),
+            ("large", Work::Large(database)),
             ("stored", Work::Stored(database)),
         ];
         scenarios.extend(with_agnap.map(|(name, work)| Scenario { name: format!("{prefix}/{name}"), work }));
+        scenarios.extend(
+            formats::FORMATS.map(|format| Scenario {
+                name: format!("{prefix}/token-{format}"),
+                work: Work::Format(database, format),
+            }),
+        );
         for proof in [ProofMethod::Jwsd, ProofMethod::Jws, ProofMethod::Mtls] {
             scenarios.extend([("introspect", ServerWork::Introspect), ("grant", ServerWork::Grant)].map(
                 |(name, work)| Scenario {
@@ -111,16 +120,29 @@ pub fn select(filters: &[String]) -> Result<Vec<Scenario>> {
 
 impl Scenario {
     fn matches(&self, filter: &str) -> bool {
-        self.name.contains(filter) && (!matches!(self.work, Work::Stored(_)) || filter.contains("stored"))
+        // These take minutes, so they run only when they are named.
+        let is_named = match self.work {
+            Work::Stored(_) => filter.contains("stored"),
+            Work::Large(_) => filter.contains("large"),
+            _ => true,
+        };
+        self.name.contains(filter) && is_named
     }
 
     fn baseline(&self) -> Option<PeerWork> {
         match self.work {
             Work::Peer(work) => Some(work),
-            Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => Some(PeerWork::Token),
+            Work::Format(..) | Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => {
+                Some(PeerWork::Token)
+            }
             Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial) | ServerWork::ToolCall) => None,
             Work::Floor | Work::Server(..) | Work::Proving(..) => Some(PeerWork::Introspection),
-            Work::DirectCall(_) | Work::DirectToolCall | Work::Revoke(_) | Work::Stored(_) | Work::Pages(_) => None,
+            Work::DirectCall(_)
+            | Work::DirectToolCall
+            | Work::Revoke(_)
+            | Work::Stored(_)
+            | Work::Pages(_)
+            | Work::Large(_) => None,
         }
     }
 
@@ -138,6 +160,11 @@ impl Scenario {
             Work::Server(database, work) => work.measure(&Deployment::start(database).await?, load).await?,
             Work::Proving(database, work, proof) => {
                 work.measure(&Deployment::proving(database, proof).await?, load).await?
+            }
+            Work::Format(database, format) => formats::measure(database, format, load).await?,
+            Work::Large(database) => {
+                report.add_timings(&self.name, large::measure(database, options.audit_entries).await?);
+                return Ok(());
             }
             Work::Revoke(database) => {
                 let revocation = revoke::measure(&Deployment::start(database).await?, options.tree_grants).await?;

@@ -60,14 +60,14 @@ impl Deployment {
         self.as_resource_server(&self.reservation, body, Expected::once(r#""decision":"allow""#))
     }
 
-    fn settle(&self, ids: &[String]) -> Result<Request> {
+    pub fn settle(&self, ids: &[String]) -> Result<Request> {
         let settlements: Vec<_> = ids.iter().map(|id| json!({"reservation": id, "outcome": "used"})).collect();
         let all_used = Expected { fragment: r#""state":"used""#, times: ids.len() };
         let request = self.as_resource_server(&self.settlement, json!({"settlements": settlements}), all_used)?;
         Ok(Request { counted: false, ..request })
     }
 
-    fn as_resource_server(&self, endpoint: &Endpoint, mut body: Value, expected: Expected) -> Result<Request> {
+    pub fn as_resource_server(&self, endpoint: &Endpoint, mut body: Value, expected: Expected) -> Result<Request> {
         body["resource_server"] = RESOURCE_SERVER.into();
         endpoint.signed(&self.resource_server, None, Some(&body), expected)
     }
