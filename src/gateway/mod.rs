@@ -24,6 +24,8 @@ use tokio::time::{Instant, timeout_at};
 
 use self::catalog::Catalog;
 use self::config::Config;
+#[cfg(fuzzing)]
+pub use self::http::path::expand_path;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};

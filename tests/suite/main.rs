@@ -10,12 +10,15 @@ mod cli;
 mod client;
 mod clients;
 mod console;
+mod containers;
 mod demo;
 mod examples;
+mod faults;
 mod gateway;
 mod interop;
 mod keys;
 mod main_job;
+mod manual;
 #[cfg(unix)]
 mod operation;
 mod proof;

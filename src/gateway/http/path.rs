@@ -108,3 +108,10 @@ fn is_dot_segment(segment: &[u8]) -> bool {
     let name = segment.split(|byte| b";?#".contains(byte)).next().unwrap_or_default();
     matches!(name.trim_ascii(), b"." | b"..")
 }
+
+/// For `fuzz/`: the path that a template gives when each of its arguments has this value.
+#[cfg(fuzzing)]
+pub fn expand_path(template: &str, value: &str) -> Option<String> {
+    let mut path = String::new();
+    PathTemplate::parse(template).ok()?.expand(&mut path, |_| Ok(value.into())).ok().map(|()| path)
+}

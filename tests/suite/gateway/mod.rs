@@ -7,6 +7,6 @@ mod credentials;
 mod layer;
 mod openapi;
 mod outcomes;
-mod recorder;
+pub mod recorder;
 mod relay;
 pub mod rig;

@@ -63,12 +63,16 @@ impl Draft {
     }
 
     pub async fn send(&self) -> Reply {
+        self.try_send().await.unwrap()
+    }
+
+    pub async fn try_send(&self) -> reqwest::Result<Reply> {
         let target = self.url.parse::<Uri>().unwrap().path_and_query().unwrap().clone();
         let request = HTTP.request(self.method.clone(), format!("http://{}{target}", self.address));
-        let response = request.headers(self.headers.clone()).body(self.body.clone()).send().await.unwrap();
+        let response = request.headers(self.headers.clone()).body(self.body.clone()).send().await?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        let text = response.text().await.unwrap();
-        Reply { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text }
+        let text = response.text().await?;
+        Ok(Reply { status, headers, json: serde_json::from_str(&text).unwrap_or_default(), text })
     }
 }
 
