@@ -170,7 +170,8 @@ impl OpenPayments {
         let management = open_token(self.seal().await?, &at.sealed, value).ok_or_else(unknown)?;
         let id = GrantId::parse(&at.grant).ok_or_else(unknown)?;
         let grant = self.service.store.read(|txn| txn.peek::<Grant>(&id).ok_or_else(unknown)).await?;
-        let proof = self.service.verify(&untagged(signed), &grant.key, ErrorCode::InvalidClient)?;
+        let proof = self.service.verify(&untagged(signed), &grant.key, ErrorCode::InvalidClient);
+        let proof = self.service.count_failed_proof(&id, proof).await?;
         let (presented, number) = (digest(value.as_bytes()), at.number);
         let decide = move |txn: &mut Txn| {
             spend_proof(txn, &proof, ErrorCode::InvalidClient)?;
@@ -181,7 +182,7 @@ impl OpenPayments {
             }
             act(txn, &mut line, number, management.expose())
         };
-        self.service.store.write(decide).await
+        self.service.count_failed_proof(&grant.id, self.service.store.write(decide).await).await
     }
 
     async fn translate(&self, strict: Result<GrantResponse, ErrorResponse>) -> Reply {
