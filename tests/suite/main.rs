@@ -24,6 +24,7 @@ mod operation;
 mod proof;
 mod rfc;
 mod server;
+mod spec;
 #[allow(dead_code, unused_imports)]
 mod support;
 mod tree;
