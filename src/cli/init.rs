@@ -145,6 +145,7 @@ key = "{KEY_FILE}"
 # method = "POST"
 # path = "/repos/{{owner}}/{{repo}}/issues/{{issue}}/comments"
 # body = ["body"]
+# schema.properties = {{ issue.type = "integer", body.type = "string" }}
 #
 # One [[mcp]] for each MCP server, such as:
 #

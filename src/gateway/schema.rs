@@ -1,6 +1,6 @@
 //! The JSON Schema of an operation's arguments.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::Validator;
@@ -53,6 +53,35 @@ impl Schema {
         self.root.schema.get("properties").is_some_and(|properties| properties.get(name).is_some())
     }
 
+    /// The arguments that are declared as arrays, or with `within`, such members of that argument.
+    pub fn arrays(&self, within: Option<&str>) -> BTreeSet<String> {
+        let properties =
+            |schemas| self.parts(schemas).into_iter().filter_map(|part| part.get("properties")?.as_object()).flatten();
+        let mut holders = vec![&self.root.schema];
+        if let Some(argument) = within {
+            holders = properties(holders).filter(|(name, _)| *name == argument).map(|(_, schema)| schema).collect();
+        }
+        let arrays = properties(holders).filter(|(_, schema)| self.parts(vec![*schema]).into_iter().any(names_array));
+        arrays.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// These schemas, and all that they refer to or are composed of.
+    fn parts<'a>(&'a self, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
+        let (mut parts, mut followed) = (Vec::new(), HashSet::new());
+        while let Some(part) = pending.pop() {
+            let reference = part.get("$ref").and_then(Value::as_str).filter(|reference| followed.insert(*reference));
+            pending.extend(reference.and_then(|reference| self.target(reference)));
+            pending.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|key| part.get(key)?.as_array()).flatten());
+            parts.push(part);
+        }
+        parts
+    }
+
+    fn target(&self, reference: &str) -> Option<&Value> {
+        let shared = reference.strip_prefix("#/$defs/").and_then(|name| self.definitions.get(name));
+        shared.map(|definition| &definition.schema).or_else(|| self.root.schema.pointer(reference.strip_prefix('#')?))
+    }
+
     /// The schema with every definition that it reaches.
     pub fn document(&self) -> Value {
         let mut reached = Map::new();
@@ -89,6 +118,14 @@ impl Schema {
         let place = error.instance_path().as_str().trim_start_matches('/');
         let subject = if place.is_empty() { "the arguments".to_owned() } else { format!("`{place}`") };
         Some(error.masked_with(subject).to_string())
+    }
+}
+
+fn names_array(schema: &Value) -> bool {
+    match schema.get("type") {
+        Some(Value::Array(types)) => types.iter().any(|name| name == "array"),
+        Some(name) => name == "array",
+        None => schema.get("items").is_some(),
     }
 }
 

@@ -197,7 +197,7 @@ async fn check_service(url: &Url, findings: &mut Findings) {
     };
     let mend = "start the service, or correct its base_url";
     let has_proxy = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY"].iter().any(|name| std::env::var_os(name).is_some());
-    match has_proxy && !crate::public_url::is_loopback(url) {
+    match has_proxy && url.scheme() == "https" && !crate::public_url::is_loopback(url) {
         true => findings.warn("service", format!("{cause}; the proxy was not tried"), mend),
         false => findings.fail("service", cause, mend),
     }

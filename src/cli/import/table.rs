@@ -55,6 +55,9 @@ impl Table {
             (_, Some(url)) if entry.r#type.as_deref().map_or(url.ends_with("/sse"), |kind| kind == "sse") => {
                 bail!("it uses the older SSE transport; give its Streamable HTTP address, which often ends in /mcp")
             }
+            (_, Some(url)) if sends_secret_in_clear(url, &entry, source) => {
+                bail!("it would send a credential unencrypted; use https, or add it yourself with `allow_plain_http`")
+            }
             (_, Some(url)) => table.add_url(url, &entry, source),
             (None, None) => bail!("it has no `command` and no `url`"),
         }
@@ -153,4 +156,12 @@ fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>> {
     // The parser's own message would quote the line.
     let pairs = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().ok();
     pairs.with_context(|| format!("{} holds a line that is not NAME=value", path.display()))
+}
+
+fn sends_secret_in_clear(url: &str, entry: &Entry, source: &Source) -> bool {
+    let url = source.expand(url).unwrap_or_else(|partly| partly);
+    let is_clear =
+        url::Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && !crate::public_url::is_loopback(&url));
+    is_clear
+        && (is_secret("", &url) || entry.headers.iter().flatten().any(|(name, value)| is_secret(name, &text(value))))
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::guard::{SERVER_TIMEOUT, invalid_request};
 use crate::client::ResourceServer;
-use crate::protocol::{MAX_SETTLEMENTS, ReservationState, Settlement, SettlementState};
+use crate::protocol::{MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
 
 /// How long settlements gather. No caller waits for this.
 const GATHER: Duration = Duration::from_millis(20);
@@ -83,7 +83,10 @@ impl Settler {
 
     pub(super) async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, NotSettled> {
         match timeout(SERVER_TIMEOUT, self.0.server.settle(settlements)).await {
-            Ok(Ok(states)) => Ok(states),
+            Ok(Ok(states)) => {
+                settlements.iter().zip(&states).for_each(|(sent, settled)| log_if_overruled(sent, settled.state));
+                Ok(states)
+            }
             Ok(Err(error)) => {
                 tracing::warn!(%error, calls = settlements.len(), "could not settle");
                 Err(if invalid_request(&error).is_some() { NotSettled::Refused } else { NotSettled::Unreachable })
@@ -135,6 +138,21 @@ impl Settler {
             }
         }
         again
+    }
+}
+
+/// An owner may reconcile a call that outlasts its reservation, and then the ledger differs from what happened.
+fn log_if_overruled(sent: &Settlement, state: ReservationState) {
+    use ReservationState::{Denied, NotFound, Released, Unknown, Used};
+    match (sent.outcome, state) {
+        // A release is also sent for a reservation that may never have been made.
+        (Outcome::Used, Used) | (Outcome::Unknown, Unknown) | (Outcome::Released, Released | Denied | NotFound) => {}
+        (outcome, _) => tracing::error!(
+            reservation = sent.reservation,
+            ?outcome,
+            %state,
+            "the authorization server keeps this call in another state than it was settled with"
+        ),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The secrets that the gateway adds to requests.
 
 mod oauth;
+mod parts;
 mod scrub;
 
 use std::collections::{BTreeMap, HashMap};
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 
 use self::oauth::{OAuth, OAuthConfig};
+pub(super) use self::parts::{header_parts, static_header_secrets};
 pub(super) use self::scrub::Scrubber;
 use super::config::{ConfigError, Within};
 use crate::client::layer::ReservedCall;

@@ -1,49 +1,79 @@
 //! Removes a credential from what a service sends back.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::fmt::Write;
+use std::ops::Range;
+use std::sync::Arc;
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::CredentialError;
+use super::{CredentialError, header_parts};
 
 const REDACTED: &str = "[redacted]";
 /// Shorter base64 would match by chance.
 const MIN_BASE64_CHARS: usize = 6;
 const MAX_PATTERN_BYTES: usize = 256 << 20;
+/// What may stand between a secret's characters: the zero bytes of UTF-16, and a line break with its indentation.
+const GAP: &str = r"(?:\x00|\\+u0000|(?:[\r\n]|\\+[rn]|(?i:%0[ad]|&#x[ad];)|&#1[03];)[ \t]*)+";
 
-/// Finds a secret as it is, JSON-escaped, percent-encoded, HTML-escaped and in base64.
-#[derive(Default)]
-pub(in crate::gateway) struct Scrubber(Option<Regex>);
+/// Finds a secret as it is, JSON-escaped, percent-encoded, HTML-escaped and in base64, and each of those also wrapped
+/// into lines or in UTF-16.
+pub(in crate::gateway) struct Scrubber(Vec<Arc<Patterns>>);
+
+struct Patterns {
+    secret: Regex,
+    gap: Regex,
+}
 
 impl Scrubber {
     pub(super) fn for_header(value: &str, secret: &str) -> Result<Self, CredentialError> {
-        // A service may echo HTTP Basic credentials decoded (RFC 7617 §2). Some take the key as the user name.
-        let basic = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
-        let pair = basic.and_then(|(_, encoded)| String::from_utf8(STANDARD.decode(encoded).ok()?).ok());
-        let longer_half = pair.as_deref().and_then(|pair| pair.splitn(2, ':').max_by_key(|half| half.len()));
-        Self::new([Some(secret), pair.as_deref(), longer_half].into_iter().flatten())
+        // The secret may bring its own scheme, behind a prefix or in place of one.
+        let parts = [header_parts(value), header_parts(secret)].concat();
+        Self::new(parts.iter().map(String::as_str).chain([secret]))
     }
 
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Result<Self, CredentialError> {
+        let mut secrets: Vec<_> = secrets.into_iter().filter(|secret| !secret.is_empty()).collect();
+        // The first pattern that matches wins, so a secret comes before its parts.
+        secrets.sort_by_key(|secret| (Reverse(secret.len()), *secret));
+        secrets.dedup();
         let mut forms = Vec::new();
-        for secret in secrets.into_iter().filter(|secret| !secret.is_empty()) {
+        for secret in secrets {
             forms.push(secret.bytes().map(spellings).collect());
             forms.extend(base64_forms(secret.as_bytes()));
         }
         if forms.is_empty() {
-            return Ok(Self::default());
+            return Ok(Self(Vec::new()));
         }
         // The error would quote the pattern, which spells the secret.
-        let pattern = RegexBuilder::new(&forms.join("|")).unicode(false).size_limit(MAX_PATTERN_BYTES).build();
-        Ok(Self(Some(pattern.map_err(|_| CredentialError("the credential is too long".to_owned()))?)))
+        let build = |pattern: &str| {
+            let built = RegexBuilder::new(pattern).unicode(false).size_limit(MAX_PATTERN_BYTES).build();
+            built.map_err(|_| CredentialError("the credential is too long".to_owned()))
+        };
+        Ok(Self(vec![Arc::new(Patterns { secret: build(&forms.join("|"))?, gap: build(GAP)? })]))
+    }
+
+    /// Removes these secrets, and then the other's.
+    pub fn and(&self, other: &Self) -> Self {
+        Self(self.0.iter().chain(&other.0).cloned().collect())
     }
 
     pub fn bytes<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        self.0.as_ref().map_or(Cow::Borrowed(bytes), |pattern| pattern.replace_all(bytes, REDACTED.as_bytes()))
+        let mut bytes = Cow::Borrowed(bytes);
+        for patterns in &self.0 {
+            if let Some(scrubbed) = patterns.scrub(&bytes) {
+                bytes = Cow::Owned(scrubbed);
+            }
+        }
+        bytes
+    }
+
+    fn finds(&self, text: &str) -> bool {
+        matches!(self.bytes(text.as_bytes()), Cow::Owned(_))
     }
 
     pub fn text(&self, text: &mut String) {
@@ -54,14 +84,16 @@ impl Scrubber {
 
     /// Scrubs after parsing, so that the result stays JSON.
     pub fn json(&self, value: &mut Value) {
-        let Some(pattern) = &self.0 else { return };
+        if self.0.is_empty() {
+            return;
+        }
         match value {
             Value::String(text) => self.text(text),
-            Value::Number(number) if pattern.is_match(number.as_str().as_bytes()) => *value = REDACTED.into(),
+            Value::Number(number) if self.finds(number.as_str()) => *value = REDACTED.into(),
             Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
             Value::Object(members) => {
                 members.values_mut().for_each(|member| self.json(member));
-                if members.keys().any(|name| pattern.is_match(name.as_bytes())) {
+                if members.keys().any(|name| self.finds(name)) {
                     for (mut name, member) in std::mem::take(members) {
                         self.text(&mut name);
                         members.insert(name, member);
@@ -70,6 +102,45 @@ impl Scrubber {
             }
             _ => {}
         }
+    }
+}
+
+impl Patterns {
+    /// `None` if it finds nothing.
+    fn scrub(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        // Both searches see the original: cutting out a part first would hide the whole from the other.
+        let mut places = self.find_across_gaps(bytes);
+        places.extend(self.secret.find_iter(bytes).map(|found| found.range()));
+        places.sort_by_key(|place| place.start);
+        let (mut scrubbed, mut copied) = (Vec::new(), 0);
+        for Range { start, end } in places {
+            if let Some(before) = bytes.get(copied..start) {
+                scrubbed.extend_from_slice(before);
+                // As wide as the characters that it replaces, so that the rest of a UTF-16 text stays readable.
+                let zeros = bytes.iter().take(end).skip(start + 1).take(3).take_while(|byte| **byte == 0).count();
+                scrubbed.extend(REDACTED.as_bytes().chunks(1).collect::<Vec<_>>().join(vec![0; zeros].as_slice()));
+            }
+            copied = copied.max(end);
+        }
+        (copied > 0).then(|| scrubbed.into_iter().chain(bytes.iter().skip(copied).copied()).collect())
+    }
+
+    /// Searches the bytes with their gaps closed, and gives the places in the original.
+    fn find_across_gaps(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let Cow::Owned(closed) = self.gap.replace_all(bytes, &b""[..]) else { return Vec::new() };
+        let mut gaps = self.gap.find_iter(bytes).peekable();
+        let mut skipped = 0;
+        // For positions in rising order.
+        let mut in_original = |position: usize| {
+            while let Some(gap) = gaps.next_if(|gap| gap.start() <= position + skipped) {
+                skipped += gap.len();
+            }
+            position + skipped
+        };
+        self.secret
+            .find_iter(&closed)
+            .map(|found| in_original(found.start())..in_original(found.end() - 1) + 1)
+            .collect()
     }
 }
 
@@ -109,7 +180,7 @@ fn base64_forms(secret: &[u8]) -> impl Iterator<Item = String> {
 
 #[cfg(test)]
 mod tests {
-    use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+    use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
@@ -126,6 +197,7 @@ mod tests {
     proptest! {
         #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
 
+        /// Promise 9.
         #[test]
         fn no_form_of_a_secret_survives(secret in "[!-~][ -~]{10,40}[!-~]", before in "[a-z]{0,5}", after in "[a-z]{0,5}") {
             let scrubber = Scrubber::new([secret.as_str()]).unwrap();
@@ -140,10 +212,14 @@ mod tests {
                 url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
             ] {
                 prop_assert_eq!(scrubbed(&scrubber, &format!("é{form}é")), "é[redacted]é");
+                let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+                let twice = wide(&format!("é{form}é{form}é"));
+                prop_assert_eq!(scrubber.bytes(&twice).into_owned(), wide("é[redacted]é[redacted]é"));
             }
             let embedded = format!("{before}{secret}{after}");
-            for form in [STANDARD.encode(&embedded), URL_SAFE_NO_PAD.encode(&embedded)] {
-                let left = scrubbed(&scrubber, &form).len() - REDACTED.len();
+            let wrapped = STANDARD.encode(&embedded).as_bytes().chunks(7).collect::<Vec<_>>().join(&b"\r\n"[..]);
+            for form in [STANDARD.encode(&embedded), URL_SAFE_NO_PAD.encode(&embedded), String::from_utf8(wrapped).unwrap()] {
+                let left = scrubbed(&scrubber, &form).replace("\r\n", "").len() - REDACTED.len();
                 prop_assert!(left <= (before.len() + after.len()) * 4 / 3 + 6, "{form}");
             }
         }

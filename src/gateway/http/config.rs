@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use serde::Deserialize;
@@ -13,20 +12,21 @@ use url::Url;
 use super::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
 use super::path::PathTemplate;
 use super::{Endpoint, HttpTool, Service, transport};
-use crate::gateway::config::{ConfigError, Within, require_tls};
+use crate::gateway::config::{ConfigError, Within};
 use crate::gateway::connector::Operation;
-use crate::gateway::credential::{CredentialConfig, Credentials};
+use crate::gateway::credential::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
 use crate::gateway::openapi::OpenApiConfig;
 use crate::gateway::schema::{Definitions, Fragment, Schema};
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
-const MAX_TIMEOUT_SECONDS: u64 = 600;
 const DEFAULT_MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(in crate::gateway) struct HttpConfig {
     pub base_url: Url,
+    #[serde(default)]
+    allow_plain_http: bool,
     credential: Option<CredentialConfig>,
     /// By owner.
     #[serde(default)]
@@ -48,6 +48,8 @@ struct OperationConfig {
     method: String,
     path: String,
     #[serde(default)]
+    encoded_slashes: bool,
+    #[serde(default)]
     query: Vec<String>,
     #[serde(default)]
     body: BodyMapping,
@@ -62,7 +64,12 @@ struct OperationConfig {
 
 impl HttpConfig {
     pub fn load(self, folder: &Path) -> Result<Vec<(String, Operation)>, ConfigError> {
+        let secrets: Vec<_> =
+            self.headers.iter().flat_map(|(name, value)| static_header_secrets(name, value)).collect();
         let headers = static_headers(self.headers)?;
+        let base_url = base_url(&self.base_url).within("base_url")?;
+        let has_credential = self.credential.is_some() || !self.credentials.is_empty() || !secrets.is_empty();
+        transport::check_encryption(&self.base_url, has_credential, self.allow_plain_http).within("base_url")?;
         let mut endpoints = Vec::new();
         for (name, operation) in self.operations {
             let endpoint = operation.load().within(format_args!("operations.{name:?}"))?;
@@ -74,26 +81,25 @@ impl HttpConfig {
         if endpoints.is_empty() {
             return Err(ConfigError::new("it has no `operations` and no `openapi`"));
         }
-        let timeout = match self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS) {
-            seconds @ 1..=MAX_TIMEOUT_SECONDS => Duration::from_secs(seconds),
-            _ => return Err(ConfigError::new(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}"))),
-        };
+        let timeout = transport::call_timeout(self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &base_url)?;
         let idempotency_header = match self.idempotency_header.as_deref().unwrap_or("idempotency-key") {
             "" => None,
             name => Some(name.parse().within("idempotency_header")?),
         };
         let service = Arc::new(Service {
-            base_url: base_url(&self.base_url).within("base_url")?,
+            base_url,
             client: transport::client(&self.base_url, timeout)?,
             credentials: Credentials::load(self.credential, self.credentials, folder)?,
             headers,
+            scrubber: Scrubber::new(secrets.iter().map(String::as_str)).within("headers")?,
             idempotency_header,
             max_response_bytes: self.max_response_bytes.unwrap_or(DEFAULT_MAX_RESPONSE_BYTES),
         });
         let into_operation = |(name, endpoint)| {
             let Endpoint { mapping, schema, title, description, read_only } = endpoint;
             let read_only = read_only.unwrap_or(matches!(mapping.method, Method::GET | Method::HEAD));
-            let tool = Box::new(HttpTool { service: Arc::clone(&service), mapping });
+            let arrays = mapping.declared_arrays(&schema);
+            let tool = Box::new(HttpTool { service: Arc::clone(&service), mapping, arrays });
             (name, Operation { title, description, read_only, schema, tool })
         };
         Ok(endpoints.into_iter().map(into_operation).collect())
@@ -106,9 +112,6 @@ fn base_url(url: &Url) -> Result<String, &'static str> {
     }
     if url.query().is_some() || url.fragment().is_some() || !url.username().is_empty() || url.password().is_some() {
         return Err("it may have a path, but no user, query or fragment");
-    }
-    if require_tls(url).is_err() {
-        tracing::warn!(%url, "calls and credentials go to this service unencrypted");
     }
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
@@ -131,10 +134,12 @@ fn static_headers(configured: BTreeMap<String, String>) -> Result<HeaderMap, Con
 
 impl OperationConfig {
     fn load(self) -> Result<Endpoint, ConfigError> {
+        let mut path = PathTemplate::parse(&self.path)?;
+        path.takes_encoded_slashes = self.encoded_slashes;
         let mapping = Mapping {
             method: super::method(&self.method)
                 .ok_or_else(|| ConfigError::new("method must be GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS"))?,
-            path: PathTemplate::parse(&self.path)?,
+            path,
             query: self.query.into_iter().map(|name| QueryMember { name, delimiter: None }).collect(),
             body: self.body,
             body_format: self.body_format,

@@ -1,7 +1,7 @@
 //! Where each argument of a call goes in an HTTP request.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use http::Method;
 use percent_encoding::utf8_percent_encode;
@@ -13,6 +13,7 @@ use url::Url;
 use super::path::PathTemplate;
 use crate::client::call::URL_ENCODED;
 use crate::client::layer::MAX_CALL_BYTES;
+use crate::gateway::schema::Schema;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 
@@ -63,6 +64,13 @@ impl BodyFormat {
 
 type Arguments = Map<String, Value>;
 
+/// The members of a query or form that the schema declares as arrays.
+pub(super) struct DeclaredArrays {
+    arguments: BTreeSet<String>,
+    /// Of the one argument that is a whole form.
+    form_members: BTreeSet<String>,
+}
+
 /// Errors are sentences for the agent.
 impl Mapping {
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
@@ -79,6 +87,35 @@ impl Mapping {
         match arguments.keys().find(|name| !self.arguments().any(|mapped| mapped == *name)) {
             Some(unmapped) => Err(format!("the operation has no argument {unmapped:?}")),
             None => Ok(()),
+        }
+    }
+
+    pub(super) fn declared_arrays(&self, schema: &Schema) -> DeclaredArrays {
+        let form_members = match (&self.body, self.body_format) {
+            (BodyMapping::Whole(name), BodyFormat::Form) => schema.arrays(Some(name)),
+            _ => BTreeSet::new(),
+        };
+        DeclaredArrays { arguments: schema.arrays(None), form_members }
+    }
+
+    /// A query or form sends `["x"]` just as it sends `"x"`, but a constraint judges the two differently.
+    pub(super) fn check_arrays(&self, arguments: &Arguments, declared: &DeclaredArrays) -> Result<(), String> {
+        let check = |name: &String, holder: &Arguments, arrays: &BTreeSet<String>| {
+            if holder.get(name).is_some_and(Value::is_array) && !arrays.contains(name) {
+                return Err(format!("`{name}` may not be an array, since the operation's schema declares none"));
+            }
+            Ok(())
+        };
+        self.query.iter().try_for_each(|member| check(&member.name, arguments, &declared.arguments))?;
+        match (&self.body, self.body_format) {
+            (_, BodyFormat::Json) => Ok(()),
+            (BodyMapping::Members(names), BodyFormat::Form) => {
+                names.iter().try_for_each(|name| check(name, arguments, &declared.arguments))
+            }
+            (BodyMapping::Whole(name), BodyFormat::Form) => match arguments.get(name) {
+                Some(Value::Object(form)) => form.keys().try_for_each(|name| check(name, form, &declared.form_members)),
+                _ => Ok(()),
+            },
         }
     }
 
@@ -233,7 +270,7 @@ mod tests {
                 url.path_segments().unwrap().map(|segment| percent_decode_str(segment).decode_utf8().unwrap()).collect();
             let expected: Vec<_> = ["v1", "repos"].into_iter().chain(many.split('/')).chain(["issues", &one, "end"]).collect();
             prop_assert_eq!(&segments, &expected);
-            prop_assert!(!segments.join("/").split(['/', '\\']).any(|segment| segment == ".."));
+            prop_assert!(!segments.iter().any(|segment| segment == ".." || segment.contains(['/', '\\']) || segment.contains("%2F")));
             prop_assert_eq!(url.origin().ascii_serialization(), "https://api.example");
             prop_assert_eq!(url.query_pairs().collect::<Vec<_>>(), [("q".into(), q.as_str().into())]);
             prop_assert_eq!(url.fragment(), None);

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
 pub(super) use self::config::HttpConfig;
-use self::mapping::Mapping;
+use self::mapping::{DeclaredArrays, Mapping};
 use super::connector::{BoxFuture, Failure, Prepared, Tool};
 use super::credential::{CredentialError, Credentials, Scrubber};
 use super::schema::Schema;
@@ -44,6 +44,8 @@ struct Service {
     client: reqwest::Client,
     credentials: Credentials,
     headers: HeaderMap,
+    /// For the secrets among `headers`.
+    scrubber: Scrubber,
     idempotency_header: Option<HeaderName>,
     max_response_bytes: usize,
 }
@@ -51,6 +53,7 @@ struct Service {
 struct HttpTool {
     service: Arc<Service>,
     mapping: Mapping,
+    arrays: DeclaredArrays,
 }
 
 struct PreparedRequest<'a> {
@@ -60,8 +63,9 @@ struct PreparedRequest<'a> {
 
 impl Tool for HttpTool {
     fn prepare<'a>(&'a self, call: &mut Call, _: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
-        let Self { service, mapping } = self;
+        let Self { service, mapping, arrays } = self;
         mapping.check_all_mapped(&call.arguments).map_err(Refusal::invalid_request)?;
+        mapping.check_arrays(&call.arguments, arrays).map_err(Refusal::invalid_request)?;
         let url = mapping.url(&service.base_url, &call.arguments).map_err(Refusal::invalid_request)?;
         let mut request = reqwest::Request::new(mapping.method.clone(), url);
         *request.headers_mut() = service.headers.clone();
@@ -100,10 +104,10 @@ impl Service {
             request.headers_mut().extend(HeaderValue::try_from(key).map(|key| (name, key)));
         }
         let Some((credential, presented)) = credential else {
-            return self.exchange(request, &Scrubber::default()).await;
+            return self.exchange(request, &self.scrubber).await;
         };
         request.headers_mut().insert(&presented.header, presented.value.clone());
-        let result = self.exchange(request, &presented.scrubber).await;
+        let result = self.exchange(request, &presented.scrubber.and(&self.scrubber)).await;
         if result.as_ref().is_err_and(|failure| failure.service_status == Some(StatusCode::UNAUTHORIZED.as_u16())) {
             credential.rejected(&presented).await;
         }

@@ -11,7 +11,11 @@ use crate::gateway::config::ConfigError;
 const MAX_DECODINGS: usize = 4;
 
 /// Such as `/repos/{+repository}/issues/{issue}`.
-pub(in crate::gateway) struct PathTemplate(Vec<Part>);
+pub(in crate::gateway) struct PathTemplate {
+    parts: Vec<Part>,
+    /// The operator's word that the service keeps `%2F` within its segment.
+    pub takes_encoded_slashes: bool,
+}
 
 enum Part {
     Literal(String),
@@ -45,11 +49,11 @@ impl PathTemplate {
             parts.push(Part::Argument { name: name.to_owned(), spans_segments: name != inside });
             rest = after;
         }
-        Ok(Self(parts))
+        Ok(Self { parts, takes_encoded_slashes: false })
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| match part {
+        self.parts.iter().filter_map(|part| match part {
             Part::Literal(_) => None,
             Part::Argument { name, .. } => Some(name.as_str()),
         })
@@ -61,16 +65,17 @@ impl PathTemplate {
         url: &mut String,
         text_of: impl Fn(&str) -> Result<Cow<'a, str>, String>,
     ) -> Result<(), String> {
-        for part in &self.0 {
+        for part in &self.parts {
             match part {
                 Part::Literal(literal) => url.push_str(literal),
                 Part::Argument { name, spans_segments } => {
                     let text = text_of(name)?;
-                    check(&text).map_err(|cause| format!("`{name}` goes in a URL's path, so it may not {cause}"))?;
                     for (index, segment) in text.split(|c| *spans_segments && c == '/').enumerate() {
-                        if segment.is_empty() {
+                        if segment.is_empty() && !text.is_empty() {
                             return Err(format!("`{name}` may not start or end with a slash, or hold two in a row"));
                         }
+                        check(segment, self.takes_encoded_slashes)
+                            .map_err(|cause| format!("`{name}` goes in a URL's path, so it may not {cause}"))?;
                         url.push_str(if index == 0 { "" } else { "/" });
                         url.extend(utf8_percent_encode(segment, URL_ENCODED));
                     }
@@ -82,7 +87,7 @@ impl PathTemplate {
 }
 
 /// Encoding is not enough: services and their proxies decode a path, some more than once, before they resolve it.
-fn check(text: &str) -> Result<(), &'static str> {
+fn check(text: &str, takes_encoded_slashes: bool) -> Result<(), &'static str> {
     if text.is_empty() {
         return Err("be empty");
     }
@@ -91,7 +96,10 @@ fn check(text: &str) -> Result<(), &'static str> {
         if reading.iter().any(u8::is_ascii_control) {
             return Err("hold control characters");
         }
-        if reading.split(|byte| b"/\\".contains(byte)).any(is_dot_segment) {
+        if !takes_encoded_slashes && reading.iter().any(is_slash) {
+            return Err("hold a slash or a backslash within a segment, encoded or not");
+        }
+        if reading.split(is_slash).any(is_dot_segment) {
             return Err("hold a `.` or `..` segment");
         }
         let decoded: Vec<u8> = percent_decode(&reading).collect();
@@ -101,6 +109,10 @@ fn check(text: &str) -> Result<(), &'static str> {
         reading = decoded;
     }
     Err("be percent-encoded many times over")
+}
+
+fn is_slash(byte: &u8) -> bool {
+    matches!(byte, b'/' | b'\\')
 }
 
 /// Servlet containers drop `;parameters` from a segment, and Windows its trailing spaces.

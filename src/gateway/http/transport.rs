@@ -5,13 +5,48 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::gateway::config::ConfigError;
+use crate::gateway::config::{ConfigError, require_tls};
 use crate::public_url::is_loopback;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request that meets a connection as the service closes it has an unknown outcome. Common servers close idle
 /// connections after five seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const MAX_TIMEOUT_SECONDS: u64 = 600;
+/// The server's default `reservation_timeout_seconds`. It does not tell resource servers its own.
+const USUAL_RESERVATION_SECONDS: u64 = 120;
+
+pub(in crate::gateway) fn call_timeout(seconds: u64, service: &str) -> Result<Duration, ConfigError> {
+    if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
+        return Err(ConfigError::new(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}")));
+    }
+    if seconds >= USUAL_RESERVATION_SECONDS {
+        tracing::warn!(
+            service,
+            "timeout_seconds is {seconds}, so keep the server's reservation_timeout_seconds \
+             ({USUAL_RESERVATION_SECONDS} by default) above it, or an owner can release a call that is still running"
+        );
+    }
+    Ok(Duration::from_secs(seconds))
+}
+
+/// A credential leaves this machine in clear only if the operator allows it.
+pub(in crate::gateway) fn check_encryption(
+    url: &Url,
+    has_credential: bool,
+    allow_plain_http: bool,
+) -> Result<(), ConfigError> {
+    if allow_plain_http || require_tls(url).is_ok() {
+        return Ok(());
+    }
+    if has_credential {
+        return Err(ConfigError::new(
+            "the credential would travel unencrypted; use https://, or set `allow_plain_http = true` on a network that you trust",
+        ));
+    }
+    tracing::warn!(host = url.host_str(), "calls go to this service unencrypted");
+    Ok(())
+}
 
 pub(in crate::gateway) fn client(url: &Url, timeout: Duration) -> Result<reqwest::Client, ConfigError> {
     let mut builder = reqwest::Client::builder()
@@ -22,7 +57,8 @@ pub(in crate::gateway) fn client(url: &Url, timeout: Duration) -> Result<reqwest
         // Shorter than the whole, so that a request that never left is known for one.
         .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
         .pool_idle_timeout(IDLE_TIMEOUT);
-    if is_loopback(url) {
+    // A proxy tunnels HTTPS, but would read a plain request and its credential.
+    if url.scheme() == "http" || is_loopback(url) {
         builder = builder.no_proxy();
     }
     if url.scheme() == "http" && is_loopback(url) {

@@ -14,13 +14,12 @@ use super::link::{Link, Route};
 use super::paths::Disk;
 use super::session::Limits;
 use crate::files;
-use crate::gateway::config::{ConfigError, Within, require_tls};
-use crate::gateway::credential::{Credential, CredentialConfig, Scrubber};
+use crate::gateway::config::{ConfigError, Within};
+use crate::gateway::credential::{Credential, CredentialConfig, Scrubber, header_parts, static_header_secrets};
 use crate::gateway::http::transport;
 use crate::public_url::is_loopback;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 45;
-const MAX_TIMEOUT_SECONDS: u64 = 600;
 const DEFAULT_RECHECK_SECONDS: u64 = 5;
 const DEFAULT_MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 64;
@@ -39,6 +38,8 @@ pub(in crate::gateway) struct McpConfig {
     inherit_env: Vec<String>,
     cwd: Option<PathBuf>,
     url: Option<Setting>,
+    #[serde(default)]
+    allow_plain_http: bool,
     credential: Option<CredentialConfig>,
     #[serde(default)]
     headers: BTreeMap<String, Setting>,
@@ -89,9 +90,7 @@ impl Settings<'_> {
         Ok(secret)
     }
 
-    fn scrubber(mut self) -> Result<Scrubber, ConfigError> {
-        // The first pattern that matches wins, so a secret comes before its parts.
-        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    fn scrubber(self) -> Result<Scrubber, ConfigError> {
         Scrubber::new(self.secrets.iter().map(String::as_str)).map_err(ConfigError::new)
     }
 }
@@ -118,10 +117,7 @@ impl McpConfig {
             return Err(ConfigError::new(format!("a name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`")));
         }
         let limits = Limits {
-            timeout: match self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS) {
-                seconds @ 1..=MAX_TIMEOUT_SECONDS => Duration::from_secs(seconds),
-                _ => return Err(ConfigError::new(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}"))),
-            },
+            timeout: transport::call_timeout(self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &self.name)?,
             recheck: Duration::from_secs(self.recheck_seconds.unwrap_or(DEFAULT_RECHECK_SECONDS)),
             max_response_bytes: self.max_response_bytes.unwrap_or(DEFAULT_MAX_RESPONSE_BYTES).max(1),
         };
@@ -155,6 +151,9 @@ impl McpConfig {
                     let (name, value) = header(&name, value, &mut settings).within(format_args!("headers.{name}"))?;
                     headers.insert(name, value);
                 }
+                let has_credential =
+                    self.credential.is_some() || !settings.secrets.is_empty() || holds_credential(&url);
+                transport::check_encryption(&url, has_credential, self.allow_plain_http).within("url")?;
                 let credential = self.credential.map(|config| Credential::load(config, folder).map(Box::new));
                 let credential = credential.transpose().within("credential")?;
                 let client = transport::client(&url, limits.timeout * 2)?;
@@ -175,10 +174,13 @@ fn endpoint(text: &str) -> Result<Url, ConfigError> {
     if !matches!(url.scheme(), "http" | "https") {
         return Err(ConfigError::new("it must start with https:// or http://"));
     }
-    if require_tls(&url).is_err() {
-        tracing::warn!(host = url.host_str(), "calls and credentials go to this MCP server unencrypted");
-    }
     Ok(url)
+}
+
+fn holds_credential(url: &Url) -> bool {
+    !url.username().is_empty()
+        || url.password().is_some()
+        || url.query_pairs().any(|(name, value)| !static_header_secrets(&name, &value).is_empty())
 }
 
 fn header(name: &str, value: Setting, settings: &mut Settings) -> Result<(HeaderName, HeaderValue), ConfigError> {
@@ -187,7 +189,9 @@ fn header(name: &str, value: Setting, settings: &mut Settings) -> Result<(Header
     if !is_secret && matches!(name.as_str(), "authorization" | "cookie") {
         return Err(ConfigError::new("give it as { file = … } or { env = … }, so that it is removed from answers"));
     }
-    let mut value = HeaderValue::try_from(settings.read(value)?).map_err(ConfigError::new)?;
+    let text = settings.read(value)?;
+    settings.secrets.extend(if is_secret { header_parts(&text) } else { static_header_secrets(name.as_str(), &text) });
+    let mut value = HeaderValue::try_from(text).map_err(ConfigError::new)?;
     value.set_sensitive(is_secret);
     Ok((name, value))
 }

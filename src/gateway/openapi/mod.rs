@@ -29,13 +29,18 @@ pub(super) struct OpenApiConfig {
     /// Ids of operations that only read, though their method does not say so.
     #[serde(default)]
     read_only: Vec<String>,
+    /// Ids of operations whose path arguments may hold slashes, which are sent encoded.
+    #[serde(default)]
+    encoded_slashes: Vec<String>,
 }
 
 impl OpenApiConfig {
     pub fn load(self, folder: &Path, headers: &HeaderMap) -> Result<Vec<(String, Endpoint)>, ConfigError> {
         let document = Document::read(&folder.join(&self.file))?;
         let operations = operations(&document);
-        for (list, entries) in [("allow", &self.allow), ("read_only", &self.read_only)] {
+        for (list, entries) in
+            [("allow", &self.allow), ("read_only", &self.read_only), ("encoded_slashes", &self.encoded_slashes)]
+        {
             if let Some(unused) = entries.iter().find(|entry| !operations.iter().any(|(id, _)| matches(entry, id))) {
                 return Err(ConfigError::new(format!("{list}: the document has no operation with the id {unused:?}")));
             }
@@ -51,7 +56,8 @@ impl OpenApiConfig {
         }
         let definitions = Arc::new(converter.finish()?);
         read.into_iter()
-            .map(|(id, operation, (mapping, root))| {
+            .map(|(id, operation, (mut mapping, root))| {
+                mapping.path.takes_encoded_slashes = self.encoded_slashes.iter().any(|entry| matches(entry, id));
                 let endpoint = Endpoint {
                     mapping,
                     schema: Schema::new(root, Arc::clone(&definitions)).within(id)?,

@@ -20,6 +20,7 @@ on_both_databases!(
     a_signed_idempotency_key_is_honoured_and_passed_on,
 );
 
+/// Promise 3.
 async fn allowed_calls_arrive_exactly_as_checked(rig: Rig) {
     let (gateway, agent) = (rig.gateway(ISSUES).await, rig.session(docs_access()).await);
     rig.service.reply(|_| ([("content-type", "application/json")], r#"{"id": 12345678901234567890123}"#));
@@ -325,11 +326,11 @@ async fn an_argument_cannot_leave_its_place() {
     }
     assert_eq!(rig.service.count(), 0);
 
-    delete(json!("@a/b?x=1#y"), json!("1/2?z&%41")).await.result();
+    delete(json!("@a/b?x=1#y"), json!("12?z&%41")).await.result();
     delete(json!("a/b"), serde_json::from_str("1e2").unwrap()).await.result();
     assert_eq!(
         rig.service.lines(),
-        ["DELETE /repos/%40a/b%3Fx%3D1%23y/issues/1%2F2%3Fz%26%2541", "DELETE /repos/a/b/issues/100"]
+        ["DELETE /repos/%40a/b%3Fx%3D1%23y/issues/12%3Fz%26%2541", "DELETE /repos/a/b/issues/100"]
     );
 }
 
@@ -375,4 +376,66 @@ async fn the_listing_shows_what_the_token_may_call() {
     assert_eq!(answer.ok()["operations"], listed);
     assert_eq!(answer.ok()["remaining"][0]["left"], "2");
     gateway.send(&request).await.refused(409, "duplicate_call");
+}
+
+/// Promise 3.
+#[tokio::test]
+async fn a_query_or_form_takes_an_array_only_where_the_schema_declares_one() {
+    let rig = Rig::sqlite().await;
+    let connector = "[[http]]\nbase_url = '{service}'\n[http.operations]
+        query = { method = 'GET', path = '/', query = ['text', 'tags'], schema.properties.tags.type = 'array' }
+        form = { method = 'POST', path = '/', body = ['text', 'tags'], body_format = 'form', schema = { \
+            properties.tags.anyOf = [{ '$ref' = '#/$defs/list' }], '$defs'.list.type = ['array', 'null'] } }
+        whole = { method = 'POST', path = '/', body = 'form', body_format = 'form', \
+            schema.properties.form.properties.tags.type = 'array' }
+        [policy.form.arguments]\ntext = { max_length = 5 }";
+    let gateway = rig.gateway(connector).await;
+    let (short, any) = (json!({"max_length": 5}), json!({"wildcard": true}));
+    let bounded = json!({"text": short, "tags": any});
+    let operations =
+        json!({"query": bounded, "form": {"text": any, "tags": any}, "whole": {"form": {"fields": bounded}}});
+    let agent = rig.session(access(operations)).await;
+
+    for operation in ["query", "form", "whole"] {
+        let call = |text| {
+            let members = json!({"text": text, "tags": ["a", "b"]});
+            gateway.call(&agent, operation, if operation == "whole" { json!({"form": members}) } else { members })
+        };
+        call(json!("far too long")).await.refused(403, "insufficient_access");
+        call(json!(["far too long"])).await.refused(400, "invalid_request");
+        call(json!("short")).await.result();
+    }
+    assert_eq!(rig.service.lines(), ["GET /?text=short&tags=a&tags=b", "POST /", "POST /"]);
+    assert_eq!(rig.service.received()[1].body, "tags=a&tags=b&text=short");
+}
+
+/// Promise 3.
+#[tokio::test]
+async fn a_segment_holds_a_slash_only_if_the_operation_opts_in() {
+    let rig = Rig::sqlite().await;
+    let get = |id| json!({"get": {"operationId": id, "parameters": [{"name": "x", "in": "path"}]}});
+    let paths = json!({"/strict/{x}": get("strict"), "/lax/{x}": get("lax")});
+    rig.write("api.json", &json!({"openapi": "3.1.0", "paths": paths}).to_string());
+    let connector = "[[http]]\nbase_url = '{service}'
+        openapi = { file = 'api.json', allow = ['*'], encoded_slashes = ['lax'] }
+        operations.one = { method = 'GET', path = '/one/{x}' }
+        operations.many = { method = 'GET', path = '/many/{+x}' }
+        operations.opted = { method = 'GET', path = '/opted/{x}', encoded_slashes = true }";
+    let gateway = rig.gateway(connector).await;
+    let any = json!({"x": {"wildcard": true}});
+    let agent = rig.session(access(json!({"one": any, "many": any, "opted": any, "strict": any, "lax": any}))).await;
+    let call = |operation, x: &str| gateway.call(&agent, operation, json!({"x": x}));
+
+    for operation in ["one", "strict", "many"] {
+        for x in ["a\\b", "a%2Fb", "a%5cb", "a%252fb", "a%25%32%46b"] {
+            call(operation, x).await.refused(400, "invalid_request");
+        }
+    }
+    for (operation, x) in [("one", "a/b"), ("strict", "a/b"), ("opted", "a/../b"), ("lax", "a%2F..")] {
+        call(operation, x).await.refused(400, "invalid_request");
+    }
+    for operation in ["many", "opted", "lax"] {
+        call(operation, "a/b").await.result();
+    }
+    assert_eq!(rig.service.lines(), ["GET /many/a/b", "GET /opted/a%2Fb", "GET /lax/a%2Fb"]);
 }

@@ -18,6 +18,7 @@ fn load(text: &str) -> Result<Gateway, String> {
         ("gateway.toml", text),
         ("tools.jwk", &new_key().to_jwk().to_string()),
         ("two-lines", "very\nsecret"),
+        ("token", "opensesame"),
         ("pets.yaml", pets),
         ("dangling.yaml", &pets.replace("    Pet:", "    Dog:")),
         ("remote.yaml", &pets.replace("parent: { $ref: \"#", "parent: { $ref: \"other.yaml#")),
@@ -72,4 +73,26 @@ fn each_fault_is_named() {
 fn a_file_saved_on_windows_loads() {
     let gateway = load(&format!("\u{feff}{HEAD}{SERVICE}{GET}").replace('\n', "\r\n")).unwrap();
     assert_eq!(gateway.operations().collect::<Vec<_>>(), ["get"]);
+}
+
+#[test]
+fn a_credential_goes_over_plain_http_only_if_the_operator_allows_it() {
+    let http = format!("[[http]]\nbase_url = 'http://service.invalid'\n{GET}");
+    let mcp = "[[mcp]]\nname = 'a'\nurl = 'http://service.invalid/mcp'\n";
+    for connector in [
+        format!("{http}credential.file = 'token'"),
+        format!("{http}credentials.alice.file = 'token'"),
+        format!("{http}headers.X-Api-Key = 'opensesame'"),
+        format!("{mcp}credential.file = 'token'"),
+        format!("{mcp}headers.X-Tenant.file = 'token'"),
+        format!("{mcp}headers.X-Api-Key = 'opensesame'"),
+        mcp.replace("/mcp", "/mcp?api_key=opensesame"),
+        mcp.replace("//", "//me:opensesame@"),
+    ] {
+        let error = load(&format!("{HEAD}{connector}")).err().expect(&connector);
+        assert!(error.contains("allow_plain_http") && !error.contains("opensesame"), "{error}");
+        load(&format!("{HEAD}{connector}\nallow_plain_http = true")).unwrap();
+        load(&format!("{HEAD}{}", connector.replace("service.invalid", "localhost"))).unwrap();
+    }
+    load(&format!("{HEAD}{http}{mcp}")).unwrap();
 }

@@ -37,6 +37,7 @@ async fn provider(expires_in: u32) -> Recorder {
     provider
 }
 
+/// Promise 9.
 #[tokio::test]
 async fn an_echoed_credential_is_removed_from_results_and_errors() {
     let rig = Rig::sqlite().await;
@@ -67,6 +68,75 @@ async fn an_echoed_credential_is_removed_from_results_and_errors() {
     rig.service.reply(|_| [b"\xff", CREDENTIAL.as_bytes()].concat());
     let binary = gateway.call(&agent, "issues.comment", comment("hello")).await;
     assert_eq!(STANDARD.decode(binary.result()["base64"].as_str().unwrap()).unwrap(), b"\xff[redacted]");
+}
+
+/// Promise 9.
+#[tokio::test]
+async fn an_echoed_part_of_a_credential_is_removed() {
+    let rig = Rig::sqlite().await;
+    let agent = rig.session(docs_access()).await;
+    let whole = |header: &str| format!("credential = {{ header = '{header}', file = 'credential' }}");
+    let basic = |pair: &str| format!("Basic {}", STANDARD.encode(pair));
+    let headers = "headers = { X-ApiKey = 'hunter2', X-Client-Secret = 'Token opensesame', X-Tenant = 'acme' }";
+    let both = format!("{}\n{headers}", whole("Authorization"));
+    for (setting, secret, echo, shown) in [
+        (whole("Authorization"), basic("robot@example.com:hunter2"), "with hunter2", "with [redacted]"),
+        (whole("Authorization"), basic("the-key-as-user:X"), "X the-key-as-user", "X [redacted]"),
+        (whole("Authorization"), "Bearer hunter2".into(), "with hunter2", "with [redacted]"),
+        (whole("Authorization"), "Token token=\"hunter2\"".into(), "with hunter2", "with [redacted]"),
+        (
+            whole("Cookie"),
+            "theme=dark; sid=hunter2; u=open%20sesame".into(),
+            "dark hunter2 open sesame",
+            "dark [redacted] [redacted]",
+        ),
+        (headers.into(), "unused".into(), "acme hunter2 opensesame", "acme [redacted] [redacted]"),
+        (both, "the-main-one".into(), "the-main-one hunter2", "[redacted] [redacted]"),
+    ] {
+        rig.write("credential", &secret);
+        let gateway = rig.gateway(&with_credential(&setting)).await;
+        rig.service.reply(move |_| echo);
+        assert_eq!(gateway.call(&agent, "issues.comment", comment("hello")).await.result(), shown);
+        rig.service.reply(move |_| (StatusCode::FORBIDDEN, echo));
+        let answer = gateway.call(&agent, "issues.comment", comment("hello")).await;
+        assert!(answer.refused(502, "operation_failed")["description"].as_str().unwrap().ends_with(shown), "{secret}");
+    }
+}
+
+/// Promise 9.
+#[tokio::test]
+async fn a_credential_is_removed_from_wrapped_base64_and_from_utf_16() {
+    let rig = Rig::sqlite().await;
+    let (gateway, agent) = (rig.gateway(ISSUES).await, rig.session(docs_access()).await);
+    let echoed = async |body: Vec<u8>| {
+        rig.service.reply(move |_| body.clone());
+        gateway.call(&agent, "issues.comment", comment("hello")).await.result().clone()
+    };
+    let encoded = STANDARD.encode(format!("{CREDENTIAL}.."));
+    for line_break in ["\n", "\r\n  ", "\\n", "&#13;\n"] {
+        let wrapped = format!("one\n{}{line_break}{}\ntwo", &encoded[..16], &encoded[16..]);
+        assert_eq!(echoed(wrapped.into()).await, format!("one\n[redacted]{}\ntwo", &encoded[33..]));
+    }
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let wide = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
+        let marked = echoed(wide(&format!("\u{feff}a {CREDENTIAL} b"))).await;
+        assert_eq!(STANDARD.decode(marked["base64"].as_str().unwrap()).unwrap(), wide("\u{feff}a [redacted] b"));
+        assert_eq!(echoed(wide(CREDENTIAL)).await.as_str().unwrap().as_bytes(), wide("[redacted]"));
+    }
+}
+
+/// Promise 9.
+#[cfg(unix)]
+#[tokio::test]
+async fn plain_http_never_goes_through_a_proxy() {
+    let (rig, proxy) = (Rig::sqlite().await, Recorder::start().await);
+    // Still the recording service, by an address that does not count as loopback.
+    let url = rig.service.url.replace("127.0.0.1", "0.0.0.0");
+    let connector = ISSUES.replace(SERVICE, &url).replace("[[http]]", "[[http]]\nallow_plain_http = true");
+    let (_process, gateway) =
+        rig.watched_gateway(&connector, &[("http_proxy", &proxy.url), ("ALL_PROXY", &proxy.url)]).await;
+    gateway.call(&rig.session(docs_access()).await, "issues.comment", comment("hello")).await.result();
+    assert_eq!((rig.service.count(), proxy.count()), (1, 0));
 }
 
 #[tokio::test]

@@ -213,3 +213,31 @@ async fn the_gateway_keeps_trying_to_announce_its_operations() {
     let consent = browser.open(pending.response["approval_uri"].as_str().unwrap()).await;
     assert!(consent.reply.text.contains("Post a comment"));
 }
+
+#[tokio::test]
+async fn a_time_out_past_the_reservation_deadline_gets_a_warning() {
+    let rig = Rig::sqlite().await;
+    let (mut process, _) =
+        rig.watched_gateway(&ISSUES.replace("[[http]]", "[[http]]\ntimeout_seconds = 300"), &[]).await;
+    process.kill().await.unwrap();
+    assert!(remark(&mut process, "reservation_timeout_seconds").await.contains("timeout_seconds is 300"));
+}
+
+#[tokio::test]
+async fn a_call_that_ran_though_its_owner_released_it_is_logged() {
+    let rig = Rig::sqlite().await;
+    let (mut process, gateway) = rig.watched_gateway(ISSUES, &[]).await;
+    let agent = rig.session(capped_comments(1)).await;
+    rig.service.hold(true);
+    let (answer, id) = tokio::join!(gateway.call(&agent, "issues.comment", comment("slow")), async {
+        rig.service.arrival(1).await;
+        rig.pass_reservation_deadline().await;
+        let id = rig.alice.unknown_outcomes(None).await.unwrap().reservations.remove(0).id;
+        rig.alice.reconcile(&id, &Reconcile { outcome: Outcome::Released, resource_server: None }).await.unwrap();
+        rig.service.hold(false);
+        id
+    });
+    answer.result();
+    let line = remark(&mut process, "in another state").await;
+    assert!(line.contains(&id) && line.contains("Used") && line.contains("released"), "{line}");
+}

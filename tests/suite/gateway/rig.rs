@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::recorder::Recorder;
+pub use super::relay::Loss;
 use super::relay::Relay;
 use crate::support::{Database, World, operation};
 pub use crate::support::{Held, new_key};
@@ -30,7 +31,7 @@ base_url = '{service}'
 credential = { file = 'credential' }
 
 [http.operations]
-'issues.list' = { method = 'GET', path = '/repos/{+repository}/issues', query = ['state', 'label'] }
+'issues.list' = { method = 'GET', path = '/repos/{+repository}/issues', query = ['state', 'label'], schema.properties.label.type = ['string', 'array'] }
 'issues.delete' = { method = 'DELETE', path = '/repos/{+repository}/issues/{issue}' }
 
 [http.operations.'issues.comment']
@@ -242,6 +243,16 @@ impl Rig {
         (process, TestGateway { config, ..TestGateway::at(port.address()) })
     }
 
+    /// As [`Self::gateway_process`], with more variables, and with its remarks left to read.
+    pub async fn watched_gateway(&self, connectors: &str, env: &[(&str, &str)]) -> (Child, TestGateway) {
+        let port = HeldPort::new();
+        let config = self.configure(&self.world.grant_endpoint(), port.address(), "", connectors);
+        let mut command = agnap(self.world.folder(), &["gateway", "--config", config.to_str().unwrap()]);
+        let process = command.envs(env.iter().copied()).spawn().unwrap();
+        until(async || tokio::net::TcpStream::connect(port.address()).await.is_ok()).await;
+        (process, TestGateway { config, ..TestGateway::at(port.address()) })
+    }
+
     async fn launch(&self, grant_endpoint: &str, path: &str, connectors: &str) -> TestGateway {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -335,6 +346,11 @@ impl TestGateway {
 
     pub async fn call(&self, agent: &Held, operation: &str, arguments: Value) -> Answer {
         self.send(&self.sign(agent, operation, arguments)).await
+    }
+
+    /// A gateway serves before a slow MCP server has listed its tools.
+    pub async fn wait_for_operations(&self, agent: &Held) {
+        until(async || self.list(agent).await.ok()["operations"][0].is_object()).await;
     }
 
     pub async fn list(&self, agent: &Held) -> Answer {

@@ -1,0 +1,72 @@
+//! What in a header is secret on its own. A service takes a header apart, and may echo just one piece.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use percent_encoding::percent_decode_str;
+
+/// A shorter one is a placeholder, as in `key:X`, and would match all over an answer.
+const MIN_SECRET_BYTES: usize = 4;
+/// For a value whose name says nothing. A shorter one is a setting, as in `theme=dark`.
+const MIN_UNNAMED_BYTES: usize = 8;
+const SECRET_WORDS: [&str; 15] = [
+    "auth",
+    "authentication",
+    "authorization",
+    "cookie",
+    "credential",
+    "credentials",
+    "jwt",
+    "key",
+    "pass",
+    "password",
+    "secret",
+    "session",
+    "sid",
+    "signature",
+    "token",
+];
+
+/// What follows the scheme, the pieces of a Basic pair, and the values of cookies and parameters.
+pub(in crate::gateway) fn header_parts(value: &str) -> Vec<String> {
+    let mut parts = Vec::new();
+    if let Some((scheme, rest)) = value.split_once(' ').filter(|(scheme, _)| !scheme.contains('=')) {
+        parts.push(rest.trim().to_owned());
+        if scheme.eq_ignore_ascii_case("basic") {
+            parts.extend(basic_parts(rest.trim()).into_iter().flatten());
+        }
+    }
+    for (name, value) in value.split([';', ',']).filter_map(|pair| pair.split_once('=')) {
+        let value = value.trim().trim_matches('"');
+        // An opaque token may hold a `=` too.
+        let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" -_.$%!#|~".contains(&byte));
+        if is_name && value.len() >= MIN_UNNAMED_BYTES || names_a_secret(name) {
+            parts.extend([value.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()]);
+        }
+    }
+    parts.retain(|part| part.len() >= MIN_SECRET_BYTES);
+    parts
+}
+
+/// The value and its parts, if the header looks like a credential.
+pub(in crate::gateway) fn static_header_secrets(name: &str, value: &str) -> Vec<String> {
+    let value = value.trim();
+    let has_scheme = ["Bearer ", "Basic "].iter().any(|scheme| value.starts_with(scheme));
+    if value.len() < MIN_SECRET_BYTES || !(has_scheme || names_a_secret(name)) {
+        return Vec::new();
+    }
+    std::iter::once(value.to_owned()).chain(header_parts(value)).collect()
+}
+
+/// RFC 7617 §2. Some services take the key as the user name, which is then the longer half.
+fn basic_parts(encoded: &str) -> Option<[String; 3]> {
+    let pair = String::from_utf8(STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok()?).ok()?;
+    let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
+    let longer = if user.len() > password.len() { user } else { password };
+    Some([pair.as_str(), password, longer].map(str::to_owned))
+}
+
+fn names_a_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    words.any(|word| SECRET_WORDS.iter().any(|secret| word.ends_with(secret)))
+}
