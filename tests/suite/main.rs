@@ -9,6 +9,7 @@ mod authority;
 mod cli;
 mod client;
 mod clients;
+mod connector;
 mod console;
 mod containers;
 mod demo;

@@ -24,7 +24,7 @@ on_every_wire! {
     over_http_in_2025: Wire { http: true, legacy: true }
 }
 
-/// One story for each wire, since the server takes seconds to start.
+/// Promise 9. One story for each wire, since the server takes seconds to start.
 async fn story(rig: &Rig, python: &mut Python) {
     let secrets = match python.wire.http {
         true => "credential.file = 'credential'\nheaders = { X-Team = 'docs', X-Key = { file = 'second' } }",
@@ -33,6 +33,7 @@ async fn story(rig: &Rig, python: &mut Python) {
     rig.write("second", "\u{feff}another-secret\r\n");
     let gateway = rig.gateway(&python.connector(&format!("recheck_seconds = 0\n{secrets}"))).await;
     let agent = rig.session(all_tools()).await;
+    gateway.wait_for_operations(&agent).await;
     let call = async |tool: &str, arguments| gateway.call(&agent, &format!("py.{tool}"), arguments).await;
 
     assert_eq!(

@@ -20,7 +20,9 @@ async fn nothing_that_a_tool_started_outlives_a_killed_gateway() {
     let rig = Rig::sqlite().await;
     let python = Python::start(&rig, STDIO).await;
     let (mut process, gateway) = rig.gateway_process(&python.connector("")).await;
-    gateway.call(&rig.session(all_tools()).await, "py.spawn", json!({})).await.ok();
+    let agent = rig.session(all_tools()).await;
+    gateway.wait_for_operations(&agent).await;
+    gateway.call(&agent, "py.spawn", json!({})).await.ok();
     let call = python.last();
     let started = [&call["pid"], &call["arguments"]["pid"]];
     assert!(started.into_iter().all(is_running));
