@@ -14,11 +14,27 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 /// By owner and name.
 type Notes = Arc<Mutex<HashMap<(String, String), String>>>;
 type Answer = Result<Json<Value>, (StatusCode, Json<Value>)>;
+
+// An argument that was checked and then ignored would make the call another than the one allowed.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Read {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Write {
+    name: String,
+    text: String,
+}
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -42,20 +58,20 @@ pub fn router(guard: Guard) -> Router {
 }
 
 async fn read(State(notes): State<Notes>, Extension(reserved): Extension<ReservedCall>) -> Answer {
-    let key = (reserved.owner().to_owned(), text(&reserved, "name")?);
-    Ok(Json(json!({ "result": notes.lock().get(&key) })))
+    let Read { name } = arguments(&reserved)?;
+    Ok(Json(json!({ "result": notes.lock().get(&(reserved.owner().to_owned(), name)) })))
 }
 
 async fn write(State(notes): State<Notes>, Extension(reserved): Extension<ReservedCall>) -> Answer {
-    let key = (reserved.owner().to_owned(), text(&reserved, "name")?);
-    notes.lock().insert(key, text(&reserved, "text")?);
+    let Write { name, text } = arguments(&reserved)?;
+    notes.lock().insert((reserved.owner().to_owned(), name), text);
     Ok(Json(json!({ "result": null })))
 }
 
 /// The layer releases a call that ends in a 400, so the mistake costs the agent nothing.
-fn text(reserved: &ReservedCall, argument: &str) -> Result<String, (StatusCode, Json<Value>)> {
-    reserved.call().arguments.get(argument).and_then(Value::as_str).map(str::to_owned).ok_or_else(|| {
-        let error = json!({ "code": "invalid_request", "description": format!("`{argument}` must be a string") });
+fn arguments<T: DeserializeOwned>(reserved: &ReservedCall) -> Result<T, (StatusCode, Json<Value>)> {
+    serde_json::from_value(reserved.call().arguments.clone().into()).map_err(|cause| {
+        let error = json!({ "code": "invalid_request", "description": cause.to_string() });
         (StatusCode::BAD_REQUEST, Json(json!({ "error": error })))
     })
 }

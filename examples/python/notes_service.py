@@ -49,9 +49,28 @@ class AuthorizationServer:
         except (Refused, requests.RequestException) as error:
             raise refusal(503, "introspection_failed", "the authorization server could not be asked") from error
 
+    def reserve(self, call: Json) -> str:
+        """Returns the reservation's id if the call is allowed."""
+        reservation = secrets.token_urlsafe(16)
+        try:
+            answer = self.post("reservation_endpoint", {"reservation": reservation, **call})
+        except Refused:
+            # Only the answer may have been lost, and then the server has charged for a call that will not run.
+            self.settle(reservation, "released")
+            raise
+        if answer.pop("decision") != "allow":
+            raise Refused(DENIAL_STATUS.get(answer["code"], 403), answer)
+        return reservation
 
-def verify_proof(request: Request, jwk: Json) -> str:
-    """Checks that the token's key signed the request, and returns the `proof_id`."""
+    def settle(self, reservation: str, outcome: str) -> None:
+        try:
+            self.post("settlement_endpoint", {"settlements": [{"reservation": reservation, "outcome": outcome}]})
+        except Refused:
+            print(f"could not settle {reservation} as {outcome}; if it was reserved, it stays counted as unknown")
+
+
+def verify_proof(request: Request, jwk: Json) -> dict[str, str]:
+    """Checks that the token's key signed the request, and returns the ids that keep it from running twice."""
     if jwk.get("crv") != "Ed25519":
         raise refusal(401, "invalid_signature", "this service takes only Ed25519 keys")
     public = Ed25519PublicKey.from_public_bytes(decode(jwk["x"]))
@@ -69,7 +88,11 @@ def verify_proof(request: Request, jwk: Json) -> str:
     # With two signatures, stripping one would make a replay look new.
     if len(signatures) != 1 or not signatures[0].nonce:
         raise refusal(401, "invalid_signature", "send exactly one signature, with a nonce")
-    return digest(f"{jwk['x']} {signatures[0].nonce}")
+    ids = {"proof_id": digest(f"{jwk['x']} {signatures[0].nonce}")}
+    # Anyone on the way could have added a key that the signature does not cover.
+    if key := signatures[0].covered_components.get('"idempotency-key"'):
+        ids["idempotency_key"] = digest(key)
+    return ids
 
 
 def read_arguments(operation: str, body: bytes) -> dict[str, str]:
@@ -95,23 +118,17 @@ class Notes:
         active = self.server.post("introspection_endpoint", {"access_token": token}) if is_gnap else {}
         if not active.get("active") or "key" not in active:
             raise refusal(401, "invalid_token", "send a live token as `Authorization: GNAP <token>`")
-        proof_id = verify_proof(request, active["key"]["jwk"])
+        ids = verify_proof(request, active["key"]["jwk"])
 
         # Parsed once: what the server checks is what runs.
         arguments = read_arguments(operation, request.body)
-        reservation = secrets.token_urlsafe(16)
         call = {"access_token": token, "operation": operation, "arguments": arguments}
-        answer = self.server.post("reservation_endpoint", {"reservation": reservation, "proof_id": proof_id, **call})
-        if answer.pop("decision") != "allow":
-            raise Refused(DENIAL_STATUS.get(answer["code"], 403), answer)
+        reservation = self.server.reserve({**call, **ids})
 
         note = (active["sub"], arguments["name"])
         if operation == "notes.write":
             self.notes[note] = arguments["text"]
-        try:
-            self.server.post("settlement_endpoint", {"settlements": [{"reservation": reservation, "outcome": "used"}]})
-        except Refused:
-            print(f"could not settle {reservation}; it stays counted, as unknown")
+        self.server.settle(reservation, "used")
         return self.notes.get(note) if operation == "notes.read" else None
 
 

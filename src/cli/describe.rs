@@ -4,10 +4,18 @@ use crate::authority::Right;
 use crate::protocol::Usage;
 
 pub fn access(rights: &[Right]) -> Vec<String> {
+    titled_access(rights, &[])
+}
+
+/// `titles` pairs operations with their titles.
+pub fn titled_access(rights: &[Right], titles: &[(&str, &str)]) -> Vec<String> {
     let mut lines = Vec::new();
     for description in rights.iter().map(Right::describe) {
         for action in description.actions {
-            lines.push(format!("  {}", action.name));
+            lines.push(match titles.iter().find(|(operation, _)| *operation == action.name) {
+                Some((operation, title)) => format!("  {title} ({operation})"),
+                None => format!("  {}", action.name),
+            });
             for argument in action.arguments {
                 let optional = if argument.optional && !argument.unconstrained { " (optional)" } else { "" };
                 lines.push(format!("    {}: {}{optional}", argument.name, argument.limit));

@@ -10,9 +10,16 @@ async fn every_step_comes_out_as_narrated_and_nothing_is_left_behind() {
     assert!(output.status.success() && remarks.is_empty(), "{said}{remarks}");
 
     let mut rest = said.as_str();
-    for words in
-        ["approved", "allowed", "insufficient_access", "acme login", "ceiling_reached", "invalid_token", "[redacted]"]
-    {
+    for words in [
+        "approved",
+        "allowed",
+        "insufficient_access",
+        "Post a comment",
+        "acme login",
+        "ceiling_reached",
+        "invalid_token",
+        "[redacted]",
+    ] {
         rest = rest.split_once(words).unwrap_or_else(|| panic!("no {words:?} in its place: {said}")).1;
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use agnap::client::layer::Guard;
+use axum::http::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
@@ -69,8 +70,9 @@ async fn rust_service(rig: &Rig) -> TestGateway {
 
 async fn protects_its_notes(rig: &Rig, service: &TestGateway) {
     let plan = json!({"exact": "plan"});
-    let mut access =
-        access(json!({"notes.read": {"name": plan}, "notes.write": {"name": plan, "text": {"wildcard": true}}}));
+    let mut access = access(
+        json!({"notes.read": {"name": plan, "extra": {"wildcard": true}}, "notes.write": {"name": plan, "text": {"wildcard": true}}}),
+    );
     access[0]["ceilings"] = json!({"notes.write": {"calls": 1}});
     let (agent, of_bob) = (rig.session(access.clone()).await, rig.session_of_bob(access).await);
     let write = |agent, text: Value| service.sign(agent, "notes.write", json!({"name": "plan", "text": text}));
@@ -88,6 +90,15 @@ async fn protects_its_notes(rig: &Rig, service: &TestGateway) {
     service.call(&agent, "notes.read", json!({"name": "diary"})).await.refused(403, "insufficient_access");
     assert_eq!(service.call(&agent, "notes.read", json!({"name": "plan"})).await.result(), "first");
     assert!(service.call(&of_bob, "notes.read", json!({"name": "plan"})).await.result().is_null());
+    service.call(&agent, "notes.read", json!({"name": "plan", "extra": 1})).await.refused(400, "invalid_request");
+
+    let body = json!({"arguments": {"name": "plan"}}).to_string();
+    let read = |headers| service.sign_raw(&agent, Method::POST, "/operations/notes.read", &body, headers);
+    service.send(&read(&[("idempotency-key", "once")])).await.result();
+    service.send(&read(&[("idempotency-key", "once")])).await.refused(409, "duplicate_call");
+    let mut unsigned = read(&[]);
+    unsigned.headers.insert("idempotency-key", "once".parse().unwrap());
+    service.send(&unsigned).await.result();
 
     rig.world.revoke(agent.id()).await;
     service.call(&agent, "notes.read", json!({"name": "plan"})).await.refused(401, "invalid_token");
@@ -107,8 +118,8 @@ fn python(rig: &Rig, script: &str) -> Command {
     command
 }
 
-async fn python_service(rig: &Rig) -> (tokio::process::Child, TestGateway) {
-    let mut process = python(rig, "notes_service.py").args(["--port", "0"]).spawn().unwrap();
+async fn python_service(rig: &Rig, options: &[&str]) -> (tokio::process::Child, TestGateway) {
+    let mut process = python(rig, "notes_service.py").args(["--port", "0"]).args(options).spawn().unwrap();
     let mut line = String::new();
     BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).await.unwrap();
     let port: u16 = line.trim().rsplit(':').next().unwrap().parse().expect(&line);
@@ -121,7 +132,7 @@ async fn python_service(rig: &Rig) -> (tokio::process::Child, TestGateway) {
 #[ignore = "needs Python peers; run tests/run"]
 async fn the_python_service_protects_itself() {
     let rig = Rig::sqlite().await;
-    let (_process, service) = python_service(&rig).await;
+    let (_process, service) = python_service(&rig, &[]).await;
     protects_its_notes(&rig, &service).await;
 }
 
@@ -129,7 +140,7 @@ async fn the_python_service_protects_itself() {
 #[ignore = "needs Python peers; run tests/run"]
 async fn the_python_agent_delegates_at_both_services() {
     let rig = Rig::with_password().await;
-    let (_process, in_python) = python_service(&rig).await;
+    let (_process, in_python) = python_service(&rig, &[]).await;
     for service in [in_python, rust_service(&rig).await] {
         let mut agent = python(&rig, "agent.py").args(["--service", &service.origin]).spawn().unwrap();
         let mut lines = BufReader::new(agent.stdout.take().unwrap()).lines();
@@ -155,4 +166,21 @@ async fn the_python_agent_delegates_at_both_services() {
         assert_eq!(said, expected);
         assert!(agent.wait().await.unwrap().success());
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Python peers; run tests/run"]
+async fn the_python_service_releases_a_reservation_whose_answer_was_lost() {
+    let rig = Rig::sqlite().await;
+    let relay = rig.relay().await;
+    let (_process, service) = python_service(&rig, &["--grant-endpoint", &relay.grant_endpoint]).await;
+    let mut once = access(json!({"notes.read": {"name": {"wildcard": true}}}));
+    once[0]["ceilings"] = json!({"notes.read": {"calls": 1}});
+    let agent = rig.session(once).await;
+
+    relay.lose("reservation", Loss::Answer);
+    service.call(&agent, "notes.read", json!({"name": "plan"})).await.refused(503, "introspection_failed");
+    relay.mend();
+    service.call(&agent, "notes.read", json!({"name": "plan"})).await.result();
+    assert_eq!(relay.outcomes(), ["released", "used"]);
 }

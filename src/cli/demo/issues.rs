@@ -20,8 +20,12 @@ const ISSUES: [(&str, u32, &str); 4] = [
     ("acme/payroll", 1, "Next year's salaries"),
 ];
 
+pub const TITLES: [(&str, &str); 3] =
+    [("issues.list", "List issues"), ("issues.read", "Read an issue"), ("issues.comment", "Post a comment")];
+
 /// Its part of `gateway.toml`.
 pub fn connector(url: &str, credential_file: &str) -> String {
+    let [list, read, comment] = TITLES.map(|(_, title)| title);
     format!(
         r#"
 [[http]]
@@ -29,11 +33,11 @@ base_url = "{url}"
 credential = {{ file = "{credential_file}" }}
 
 [http.operations]
-"issues.list" = {{ title = "List issues", method = "GET", path = "/repos/{{+repository}}/issues" }}
-"issues.read" = {{ title = "Read an issue", method = "GET", path = "/repos/{{+repository}}/issues/{{issue}}" }}
+"issues.list" = {{ title = "{list}", method = "GET", path = "/repos/{{+repository}}/issues" }}
+"issues.read" = {{ title = "{read}", method = "GET", path = "/repos/{{+repository}}/issues/{{issue}}" }}
 
 [http.operations."issues.comment"]
-title = "Post a comment"
+title = "{comment}"
 method = "POST"
 path = "/repos/{{+repository}}/issues/{{issue}}/comments"
 body = ["body"]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::issues::IssueService;
+use super::issues::{IssueService, TITLES};
 use crate::authority::{Call, Right, parse_access};
 use crate::cli::{describe, output};
 use crate::client::call::{CallError, GatewayClient};
@@ -188,7 +188,7 @@ impl Story {
     async fn decide(&mut self, mut holder: Holder, access: &[Right]) -> Result<Option<Holder>> {
         if holder.grant.is_pending() {
             say("The owner is shown:")?;
-            describe::access(access).iter().try_for_each(say)?;
+            describe::titled_access(access, &TITLES).iter().try_for_each(say)?;
             match &self.cast.owner {
                 OwnerPlayedBy::Script(owner) => approve(owner, access).await?,
                 OwnerPlayedBy::Person { .. } => {
