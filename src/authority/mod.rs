@@ -27,4 +27,6 @@ pub use json::JsonError;
 pub use number::{add_exactly, parse_decimal};
 pub use right::{Call, Right};
 pub use validity::Validity;
+#[cfg(feature = "server")]
+pub(crate) use words::quoted;
 pub use words::{ActionDescription, ArgumentDescription, Description, visible};

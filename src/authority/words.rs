@@ -61,7 +61,7 @@ pub fn visible(text: &str) -> Cow<'_, str> {
 }
 
 /// Text in quotation marks that it cannot close.
-pub(super) fn quoted(text: &str) -> impl Display {
+pub(crate) fn quoted(text: &str) -> impl Display {
     let chosen = |character| is_hidden(character) || matches!(character, '“' | '”');
     fmt::from_fn(move |f| write!(f, "“{}”", spell_out(text, chosen)))
 }

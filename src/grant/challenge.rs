@@ -1,5 +1,7 @@
 //! What an owner must repeat before a risky request is approved (PACE's `confirmation_repeat`).
 
+use std::sync::Arc;
+
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,9 +20,23 @@ const MAX_TARGET_BYTES: usize = 64;
 const TARGET_ARGUMENTS: [&str; 10] =
     ["recipient", "to", "destination", "target", "account", "repository", "repo", "path", "url", "host"];
 
-/// By [`OwnerRef::column`].
+/// By [`OwnThreshold::id`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct OwnThreshold(pub Threshold);
+
+impl OwnThreshold {
+    /// Follows the account, which outlasts being disabled, where an [`OwnerRef`] does not.
+    pub fn id(txn: &mut Txn, owner: &OwnerRef) -> String {
+        let directory = txn.directory();
+        let entry = directory.owners.get(&owner.name).filter(|entry| entry.since == owner.since);
+        format!("{}/{}", owner.name, entry.map_or(owner.since, |entry| entry.created))
+    }
+
+    pub fn of(txn: &mut Txn, owner: &OwnerRef) -> Arc<Self> {
+        let id = Self::id(txn, owner);
+        txn.peek(&id).unwrap_or_default()
+    }
+}
 
 impl Record for OwnThreshold {
     const TABLE: Table = Table::Registry;
@@ -80,7 +96,7 @@ impl Posed {
 
 /// The challenge that approving these rights needs, if any.
 pub fn posed<'a>(txn: &mut Txn, owner: &OwnerRef, access: impl Iterator<Item = &'a Right>) -> Option<Posed> {
-    let own = txn.peek::<OwnThreshold>(&owner.column()).unwrap_or_default();
+    let own = OwnThreshold::of(txn, owner);
     let (thresholds, access) = ([&txn.settings.threshold, &own.0], access.collect::<Vec<_>>());
     let mut amounts = thresholds.iter().flat_map(|threshold| &threshold.amounts);
     amounts.find_map(|(key, limit)| over_amount(&access, key, parse_decimal(limit)?)).or_else(|| {

@@ -77,16 +77,17 @@ fn owner_of_token(token: &str) -> Option<String> {
 
 impl Service {
     pub async fn thresholds(&self, acting: &ActingOwner) -> Result<Thresholds, GnapError> {
-        let own = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<OwnThreshold>(&acting.owner.column()))).await?;
-        Ok(Thresholds { owner: own.unwrap_or_default().0.clone(), operator: self.settings.threshold.clone() })
+        let own = self.store.read(|txn| Ok::<_, GnapError>(OwnThreshold::of(txn, &acting.owner))).await?;
+        Ok(Thresholds { owner: own.0.clone(), operator: self.settings.threshold.clone() })
     }
 
     pub async fn set_threshold(&self, acting: &ActingOwner, threshold: Threshold) -> Result<Thresholds, GnapError> {
         threshold.check().map_err(GnapError::invalid_request)?;
         let record = Arc::new(OwnThreshold(threshold.clone()));
         self.write_as_owner(acting, move |txn, owner| {
-            txn.get::<OwnThreshold>(&owner.column());
-            txn.put::<OwnThreshold>(&owner.column(), record.clone());
+            let id = OwnThreshold::id(txn, owner);
+            txn.get::<OwnThreshold>(&id);
+            txn.put::<OwnThreshold>(&id, record.clone());
             Ok(())
         })
         .await?;

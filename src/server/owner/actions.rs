@@ -96,6 +96,15 @@ fn in_words(action: &Right) -> String {
     parts.chain(description.validity).collect::<Vec<_>>().join("; ")
 }
 
+/// The ceilings that one action lacks.
+pub fn gaps(action: &Right) -> Vec<String> {
+    let is_uncounted = action.is_operation() && action.ceilings().iter().all(|ceiling| ceiling.argument().is_some());
+    let written = action.written_arguments();
+    let amounts = unsummed_amounts(action, &written).into_iter().filter_map(|position| written.get(position));
+    let totals = amounts.map(|(name, _)| format!("no limit on the total {}", visible(name)));
+    is_uncounted.then(|| "any number of times".to_owned()).into_iter().chain(totals).collect()
+}
+
 impl Action {
     fn new(number: usize, item: usize, right: Right, glossary: &Glossary) -> Option<Self> {
         let (name, is_operation) = (name_of(&right), right.is_operation());
@@ -110,12 +119,6 @@ impl Action {
             unconstrained: argument.unconstrained,
             optional: argument.optional && !argument.unconstrained,
         };
-        let mut gaps = Vec::new();
-        if is_operation && right.ceilings().iter().all(|ceiling| ceiling.argument().is_some()) {
-            gaps.push("any number of times".to_owned());
-        }
-        let amounts = unsummed_amounts(&right, &written).into_iter().filter_map(|position| written.get(position));
-        gaps.extend(amounts.map(|(name, _)| format!("no limit on the total {}", visible(name))));
         let field = format!("a{number}");
         Some(Self {
             number,
@@ -126,7 +129,7 @@ impl Action {
             server: glossary.server(name, is_operation).cloned(),
             arguments: description.arguments.into_iter().enumerate().map(argument).collect(),
             ceilings: description.ceilings,
-            gaps,
+            gaps: gaps(&right),
             starts: right.validity().not_before.map(Moment::of),
             ends: right.validity().not_after.map(Moment::of),
             change: None,

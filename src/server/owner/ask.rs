@@ -16,6 +16,8 @@ pub struct Answers {
     pub reaches: Vec<ReachChoice>,
     /// The name of the standing rule that `always` goes to and whether it is new, or why there can be none.
     pub rule: Result<(String, bool), String>,
+    /// That rule names an attestor.
+    pub is_for_runtime: bool,
 }
 
 /// How far one argument may vary under a wider answer.
@@ -76,6 +78,7 @@ impl Answers {
             is_one_call: matches!(actions.all.as_slice(), [only] if is_single(&only.right)),
             places,
             reaches,
+            is_for_runtime: matches!(&rule, Some(Ok((_, rule))) if rule.attestor),
             rule: match rule {
                 Some(Ok((name, _))) => Ok((name.clone(), !line.directory.rules.contains_key(&name))),
                 Some(Err(error)) => Err(super::wording::sentence(&error.description.replace('`', ""))),

@@ -16,13 +16,14 @@ use super::ask::{self, Answers};
 use super::browser::{Frame, Page, Submitted, Visit, see_other};
 use super::fields::Fields;
 use super::task::{self, Paging};
-use super::wording::{self, DELEGATION_MODES, Moment, client_name};
+use super::wording::{self, DELEGATION_MODES, Moment, STRANGER, client_name};
 use crate::grant::identity::Disclosure;
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, ErrorCode, GnapError, GrantKind, GrantState, GrantView, Scope, Verdict,
 };
 use crate::server::http::status_of;
 use crate::service::Service;
+use crate::service::activity::Glossary;
 use crate::service::owner::Review;
 
 const LIFETIMES: [Duration; 6] =
@@ -101,13 +102,30 @@ impl Term {
     }
 }
 
+/// What the page warns of and how long an approval lasts, for a surface that has only text.
+pub fn warnings(review: &Review, glossary: &Glossary, default_lifetime: Duration) -> Vec<String> {
+    let stranger = wording::is_stranger(&review.view).then(|| STRANGER.to_owned());
+    let cautions = requested_actions(review, glossary).0.cautions().into_iter().map(|caution| caution + ".");
+    let term = Term::new(review, default_lifetime);
+    let lasts = term.ends.map_or(term.words, |ends| format!("Until {}", wording::minute(&ends.0)));
+    stranger.into_iter().chain(cautions).chain([format!("For how long: {lasts}.")]).collect()
+}
+
+/// The actions of a request, and what a modification gives up.
+fn requested_actions(review: &Review, glossary: &Glossary) -> (Actions, Vec<String>) {
+    let mut actions = Actions::new(&review.effective, glossary);
+    let approved = review.view.approved_access.as_deref();
+    let given_up = approved.map(|approved| actions.compare(approved, &review.already_held, glossary));
+    (actions, given_up.unwrap_or_default())
+}
+
 impl ConsentPage<'_> {
     fn is_modification(&self) -> bool {
         self.grant.approved_access.is_some()
     }
 
     fn is_stranger(&self) -> bool {
-        self.grant.rule.is_none() && self.lineage.is_empty() && !self.is_modification()
+        wording::is_stranger(self.grant)
     }
 
     fn can_approve(&self) -> bool {
@@ -133,10 +151,8 @@ impl ConsentPage<'_> {
 impl Request {
     async fn new(visit: &Visit, review: Review) -> Result<Self, Response> {
         let glossary = visit.service.glossary(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
-        let mut actions = Actions::new(&review.effective, &glossary);
-        let approved = review.view.approved_access.as_deref();
-        let given_up = approved.map(|approved| actions.compare(approved, &review.already_held, &glossary));
-        Ok(Self { review, actions, given_up: given_up.unwrap_or_default() })
+        let (actions, given_up) = requested_actions(&review, &glossary);
+        Ok(Self { review, actions, given_up })
     }
 
     fn page(&self, visit: &Visit, came_by_link: bool, fields: &Fields, error: Option<&GnapError>) -> Response {
@@ -169,7 +185,7 @@ impl Request {
         visit.render(error.map_or(StatusCode::OK, |error| status_of(error.code)), &page)
     }
 
-    /// An untouched form adds nothing to the decision, which then approves exactly what was requested.
+    /// An untouched form approves exactly what was requested and shown.
     fn read_approval(&mut self, fields: &Fields, decision: &mut Decision) -> Result<(), GnapError> {
         let view = &self.review.view;
         decision.challenge_response = fields.choice("challenge_response")?;
@@ -178,8 +194,8 @@ impl Request {
         }
         decision.access = self.actions.tightened(&view.access, fields)?;
         decision.lifetime_seconds = fields.number("lifetime")?;
-        let mode = fields.choice("delegation")?.filter(|mode| *mode != view.delegation.mode);
-        decision.delegation = mode.map(|mode| DelegationPolicy { mode, ..view.delegation });
+        // Stored even if it is the rule's, so that a later edit of the rule does not change what was approved.
+        decision.delegation = fields.choice("delegation")?.map(|mode| DelegationPolicy { mode, ..view.delegation });
         Ok(())
     }
 }

@@ -118,6 +118,8 @@ struct NewRulePage {
     fields: Fields,
     /// In words, if the rule is made from a task.
     actions: Option<Actions>,
+    /// The task is attested, so the rule names its attestor.
+    is_for_runtime: bool,
     error: Option<String>,
 }
 
@@ -150,11 +152,17 @@ fn access_digest(access: &[Right]) -> String {
 
 async fn show_new(visit: Visit, Query(query): Query<Fields>) -> Page {
     visit.owner()?;
-    let (fields, actions) = match query.text("task") {
-        "" => (with_delegation(Fields::default(), DelegationPolicy::default()), None),
-        id => like_task(&visit, id).await.map(|(fields, _, actions)| (fields, Some(actions)))?,
+    let (fields, actions, is_for_runtime) = match query.text("task") {
+        "" => (with_delegation(Fields::default(), DelegationPolicy::default()), None, false),
+        id => like_task(&visit, id).await.map(|(fields, rule, actions)| (fields, Some(actions), rule.attestor))?,
     };
-    let page = NewRulePage { frame: visit.frame(), fields: fields.with("otherwise", "ask"), actions, error: None };
+    let page = NewRulePage {
+        frame: visit.frame(),
+        fields: fields.with("otherwise", "ask"),
+        actions,
+        is_for_runtime,
+        error: None,
+    };
     Ok(visit.render(StatusCode::OK, &page))
 }
 
@@ -191,8 +199,12 @@ async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
     };
     let created = async { visit.service.create_rule(owner, read_new(&fields, task.as_mut())?).await }.await;
     created.map(|rule| visit.redirect(&format!("/owner/rules/{}", rule.name))).map_err(|error| {
+        let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
         let (actions, words) = (task.map(|(_, _, actions)| actions), Some(wording::sentence(&error.description)));
-        visit.render(status(Some(&error)), &NewRulePage { frame: visit.frame(), fields, actions, error: words })
+        visit.render(
+            status(Some(&error)),
+            &NewRulePage { frame: visit.frame(), fields, actions, is_for_runtime, error: words },
+        )
     })
 }
 

@@ -54,6 +54,7 @@ fn words(entry: &Entry) -> Option<(&'static str, &'static str, &'static str)> {
         (Event::Decision, "approved") => ("", "Approved", "Within what you had already allowed."),
         (Event::Decision, "always") => ("", "Remembered", ""),
         (Event::Decision, "unanswered") => ("", "Lapsed", "The request was not answered in time."),
+        (Event::Decision, "abandoned") => ("", "Left open", ""),
         (Event::Decision, _) => ("", "Denied", ""),
         (Event::Revocation, "token") => return None,
         (Event::Revocation, "revoked") => ("", "Revoked", ""),

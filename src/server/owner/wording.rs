@@ -4,13 +4,15 @@ use askama::Template;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use crate::authority::{Right, visible};
+use crate::authority::{Right, quoted, visible};
 use crate::grant::line::Line;
 use crate::protocol::{DelegationMode, GrantKind, GrantState, GrantView, Timestamp, Usage};
 use crate::service::activity::Glossary;
 
 /// A client's name is its own word, and may not crowd out ours.
 const MAX_NAME_CHARS: usize = 80;
+pub const STRANGER: &str =
+    "You have no standing rule for this agent. Approve only if you started it yourself, just now.";
 
 /// An error's description as a sentence.
 pub fn sentence(description: &str) -> String {
@@ -21,8 +23,21 @@ pub fn sentence(description: &str) -> String {
 }
 
 pub fn shortened(text: &str, max_chars: usize) -> String {
-    let start: String = text.chars().take(max_chars).chain(text.chars().nth(max_chars).map(|_| '…')).collect();
-    visible(&start).into_owned()
+    visible(&cut(text, max_chars)).into_owned()
+}
+
+fn cut(text: &str, max_chars: usize) -> String {
+    text.chars().take(max_chars).chain(text.chars().nth(max_chars).map(|_| '…')).collect()
+}
+
+/// For plain text, where nothing else sets a client's name apart from our words.
+pub fn quoted_name(name: &str) -> String {
+    quoted(&cut(name, MAX_NAME_CHARS)).to_string()
+}
+
+/// Nothing that the owner has set up or approved before vouches for this request.
+pub fn is_stranger(view: &GrantView) -> bool {
+    view.rule.is_none() && view.kind == GrantKind::Root && view.approved_access.is_none()
 }
 
 pub fn client_name(name: Option<&str>) -> String {

@@ -10,9 +10,10 @@ pub use self::provider::{Provider, is_secure};
 use super::Service;
 use super::accounts::{Account, edit_account};
 use super::directory::revise;
+use super::governance::revoke_front_ends;
 use super::sessions::{Browser, Method, open_session};
 use crate::grant::Txn;
-use crate::grant::directory::{Directory, Entries, Owner, Upstream, check_email, check_name};
+use crate::grant::directory::{Directory, Entries, Owner, OwnerRef, Upstream, check_email, check_name};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
 
@@ -58,6 +59,14 @@ fn enrol(entries: &mut Entries, upstream: &Upstream, identity: &Identity, may_ad
     Some(name)
 }
 
+/// Their key and their rules would go on approving without a sign-in.
+fn shut_out(entries: &mut Entries, name: &str) {
+    if let Some(owner) = entries.owners.get_mut(name) {
+        owner.key = None;
+    }
+    entries.rules.values_mut().filter(|rule| rule.owner == name).for_each(|rule| rule.suspended = true);
+}
+
 impl Service {
     fn exchange(&self) -> Result<Exchange<'_>, GnapError> {
         let missing = || GnapError::new(ErrorCode::NotFound, "This server has no single sign-on.");
@@ -100,9 +109,8 @@ impl Service {
             let mut name = None;
             let directory = revise(txn, |entries| {
                 name = enrol(entries, &upstream, &identity, is_allowed);
-                if let Some(owner) = name.as_ref().filter(|_| !is_allowed).and_then(|name| entries.owners.get_mut(name))
-                {
-                    owner.key = None;
+                if let Some(name) = name.as_ref().filter(|_| !is_allowed) {
+                    shut_out(entries, name);
                 }
                 Ok(())
             })?;
@@ -111,10 +119,13 @@ impl Service {
                     let method = Method::Provider { authenticated_at: identity.authenticated_at };
                     return Ok(open_session(txn, name, method, &browser));
                 }
-                Some((name, owner)) => edit_account(txn, &Account::id(name, owner), |_, account| {
-                    account.reset();
-                    Ok(())
-                })?,
+                Some((name, owner)) => {
+                    revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
+                    edit_account(txn, &Account::id(name, owner), |_, account| {
+                        account.reset();
+                        Ok(())
+                    })?;
+                }
                 None => {}
             }
             Ok::<_, GnapError>(Err(GnapError::request_denied("You are in none of the groups that may sign in here.")))

@@ -158,10 +158,23 @@ on_both! {
         let (mut browser, _) = provider.sign_in(&world, &carol(&["agents", "staff"])).await;
         add_key(&world, &mut browser, "carol").await;
         let token = grant(&world, &mut browser).await;
+        let front_end = world.as_owner("carol", Method::POST, "/front-ends", Some(json!({"name": "desk"}))).await.ok();
+        let inbox = (world.draft(Method::POST, "/owner/agui").json(&json!({"threadId": "inbox", "runId": "1", "messages": []})))
+            .header("authorization", &format!("Bearer {}", front_end["token"].as_str().unwrap()));
+        assert_eq!(inbox.send().await.status, 200);
+        let rule = json!({"name": "carols", "key": new_key().public(), "access": ["read"]});
+        world.as_owner("carol", Method::POST, "/rules", Some(rule)).await.ok();
 
         assert_eq!(provider.sign_in(&world, &carol(&["staff"])).await.1, 403);
+        inbox.send().await.refused("invalid_owner");
         assert!(!world.is_active(&token).await && !is_signed_in(&mut browser).await);
         world.as_owner("carol", Method::GET, "/grants", None).await.refused("invalid_owner");
+
+        let (mut browser, _) = provider.sign_in(&world, &carol(&["agents", "staff"])).await;
+        add_key(&world, &mut browser, "carol").await;
+        inbox.send().await.refused("invalid_owner");
+        assert_eq!(world.as_owner("carol", Method::GET, "/rules/carols", None).await.ok()["suspended"], true);
+        assert!(world.bot_grant(&json!(["read"])).await.is_issued());
     }
 
     async fn a_sign_in_ends_once_and_in_the_browser_that_began_it(database) {

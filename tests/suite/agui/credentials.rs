@@ -102,3 +102,21 @@ async fn a_session_needs_both_its_secrets_and_only_a_token_crosses_origins() {
     browser.submit(&page, &[("revoke", id), ("origin_key", "kept")]).await;
     by_token.send().await.refused("invalid_owner");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn disabling_an_owner_ends_their_tokens_and_keeps_their_threshold() {
+    let config = World::PARTIES.replacen("name = \"bob\"", "name = \"bob\"\nadmin = true", 1);
+    let world = World::with_config(Database::Sqlite, &config).await;
+    let token = new_token(&world, "alice").await;
+    let threshold = json!({"operations": ["issues.comment"], "amounts": {}});
+    let set = world.as_owner("alice", Method::PUT, "/threshold", Some(threshold)).await.ok();
+    for disabled in [true, false] {
+        world.as_owner("bob", Method::PATCH, "/admin/owners/alice", Some(json!({"disabled": disabled}))).await.ok();
+    }
+    bearer(draft(&world, "inbox", json!({})), &token).send().await.refused("invalid_owner");
+    assert_eq!(world.as_owner("alice", Method::GET, "/threshold", None).await.ok(), set);
+    let rule = json!({"name": "bot", "key": world.key("bot").public(), "access": list_issues()});
+    world.as_owner("alice", Method::POST, "/rules", Some(rule)).await.ok();
+    let waiting = pending(&world, &comment()).await;
+    world.decide(waiting.id(), json!({"decision": "approve"})).await.refused("challenge_required");
+}

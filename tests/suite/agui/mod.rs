@@ -2,6 +2,7 @@
 
 mod challenge;
 mod client;
+mod consent_terms;
 mod credentials;
 mod front_end;
 mod invariants;

@@ -69,7 +69,17 @@ on_both! {
         let mut first = attested(&world, &attestor, interact.clone()).await;
         assert!(!first.is_issued());
         approve_by_link(&world, &mut browser, &mut first).await;
-        answered(&world, ask_for(&world, &first, "files.write", writing("/srv/a.md", "A")).await, "always").await;
+        let ask = ask_for(&world, &first, "files.write", writing("/srv/a.md", "A")).await;
+        let mut lone = stranger(&world, "Helper", &listing(None)).await;
+        approve_by_link(&world, &mut browser, &mut lone).await;
+        let lone_ask = ask_for(&world, &lone, "files.write", writing("/srv/a.md", "A")).await;
+        for (task, ask, is_attested) in [(&first, &ask, true), (&lone, &lone_ask, false)] {
+            for path in [format!("/owner/grants/{}", ask.id()), format!("/owner/new-rule?task={}", task.id())] {
+                let reply = browser.open(&path).await.reply;
+                assert_eq!((reply.status, reply.text.contains("every agent that this runtime starts")), (200, is_attested));
+            }
+        }
+        answered(&world, ask, "always").await;
         let rule = get(&world, "/rules").await["rules"][0].take();
         assert_eq!((&rule["attestor"], &rule["thumbprint"]), (&json!(true), &json!(attestor.public().thumbprint())));
         assert!(ask_for(&world, &first, "files.write", writing("/srv/b.md", "B")).await.is_issued());

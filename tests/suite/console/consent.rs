@@ -113,3 +113,16 @@ async fn a_risky_request_is_approved_once_its_challenge_is_answered() {
     browser.submit(&again, &[("decision", "approve"), ("challenge_response", "merchant:acme")]).await;
     assert_eq!(world.view(agent.id()).await["state"], "approved");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_delegation_mode_that_was_approved_outlasts_an_edit_of_the_rule() {
+    let world = world(Database::Sqlite, "").await;
+    let rule = json!({"name": "bot", "key": world.key("bot").public(), "access": listing(None), "delegation": {"mode": "none"}});
+    send(&world, Method::POST, "/rules", rule).await.ok();
+    let agent = world.request(&world.key("bot"), &errand(), json!({})).await;
+    let mut browser = FormBrowser::signed_in(&world, "alice").await;
+    let page = browser.open(&format!("/owner/grants/{}", agent.id())).await;
+    assert_eq!(browser.submit(&page, &form(&[], &[("delegation", "none")])).await.reply.status, 200);
+    send(&world, Method::PATCH, "/rules/bot", json!({"delegation": {"mode": "automatic"}})).await.ok();
+    assert_eq!(world.view(agent.id()).await["delegation"]["mode"], "none");
+}

@@ -1,33 +1,76 @@
 //! Every route for owners, tried by everybody who is not the owner.
 
+use std::path::{Path, PathBuf};
+
 use super::*;
 use crate::support::Draft;
 
 /// In all that is alice's, and in no request that this test makes.
 const PRIVATE: &str = "alices-private-matter";
 
+const AGUI: &str = "/owner/agui";
+
+fn sources(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
+}
+
 /// Read from the source, so that a new route is tried without being listed here.
 fn routes() -> Vec<String> {
+    let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
+    let read = |path: &PathBuf| std::fs::read_to_string(path).unwrap();
+    let services: String = sources(&root.join("service")).iter().map(read).collect();
     let mut routes = Vec::new();
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/server/owner")).unwrap() {
-        let path = file.unwrap().path();
+    for path in sources(&root.join("server/owner")) {
         let prefix = if path.to_str().unwrap().ends_with("api.rs") { "/owner/api" } else { "" };
-        let source = std::fs::read_to_string(path).unwrap_or_default();
-        let declared =
-            source.split(".route(").skip(1).filter_map(|rest| rest.trim_start().strip_prefix('"')?.split('"').next());
-        routes.extend(declared.map(|route| format!("{prefix}{route}")));
+        let source = read(&path);
+        for call in source.split(".route(").skip(1) {
+            let argument = call.split(',').next().unwrap().trim();
+            let constant = format!("const {argument}: &str = \"");
+            let resolved = || [&source, &services].into_iter().find_map(|text| Some(text.split_once(&constant)?.1));
+            let text = argument.strip_prefix('"').or_else(resolved).unwrap_or_else(|| panic!("{argument} in {path:?}"));
+            routes.push(format!("{prefix}{}", text.split('"').next().unwrap()));
+        }
     }
     routes.sort();
     routes
 }
 
+async fn front_end(world: &World, owner: &str, name: &str) -> String {
+    let issued = world.as_owner(owner, Method::POST, "/front-ends", Some(json!({"name": name}))).await.ok();
+    format!("Bearer {}", issued["token"].as_str().unwrap())
+}
+
+fn run_input(thread: &str) -> Value {
+    json!({"threadId": thread, "runId": agnap::random::id(), "messages": []})
+}
+
 async fn snapshot(world: &World) -> Value {
-    json!([get(world, "/grants").await, get(world, "/rules").await, get(world, "/reservations").await])
+    let mut all = Vec::new();
+    for route in ["/grants", "/rules", "/reservations", "/front-ends", "/threshold"] {
+        all.push(get(world, route).await);
+    }
+    all.into()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nobody_else_sees_or_changes_what_is_an_owners() {
-    let world = world(Database::Sqlite, "").await;
+    try_every_route(false).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nor_does_an_administrator() {
+    try_every_route(true).await;
+}
+
+async fn try_every_route(bob_is_admin: bool) {
+    let bob_entry = format!("name = \"bob\"\nadmin = {bob_is_admin}");
+    let parties = World::parties_with_passwords().replacen("name = \"bob\"", &bob_entry, 1);
+    let world = World::with_config(Database::Sqlite, &parties).await;
+    let (alices_token, bobs_token) =
+        (front_end(&world, "alice", PRIVATE).await, front_end(&world, "bob", "desk").await);
+    let front_ends = get(&world, "/front-ends").await;
+    send(&world, Method::PUT, "/threshold", json!({"operations": [PRIVATE], "amounts": {}})).await.ok();
     let access = json!([operation("issues.list", json!({"repository": {"exact": PRIVATE}}), Some(9))]);
     send(&world, Method::POST, "/rules", json!({"name": "bot", "key": world.key("bot").public(), "access": access}))
         .await
@@ -46,11 +89,18 @@ async fn nobody_else_sees_or_changes_what_is_an_owners() {
     let tokens =
         [token(&bot.response), token(&bot.response["continue"]), token(&bot.response["access_token"]["manage"])];
     let outsiders = |draft: &Draft| {
+        // What they can do does not depend on bob's role, so one of the two tests tries them.
+        if bob_is_admin {
+            return Vec::new();
+        }
         let mut drafts = vec![draft.clone(), draft.clone().signed(&bot.key), draft.clone().signed(&world.key("tools"))];
         for token in &tokens {
             drafts.push(draft.clone().token(token).signed(&bot.key).header("cookie", &format!("agnap={token}")));
         }
         drafts.push(draft.clone().header("authorization", &format!("Bearer {}", tokens[0])));
+        if !draft.url.ends_with(AGUI) {
+            drafts.push(draft.clone().header("authorization", &alices_token));
+        }
         drafts
     };
     let fields = [
@@ -64,14 +114,24 @@ async fn nobody_else_sees_or_changes_what_is_an_owners() {
     ];
     let mut bob = FormBrowser::signed_in(&world, "bob").await;
     let routes = routes();
-    assert!(routes.len() > 30 && routes.contains(&"/owner/api/stop".to_owned()), "{routes:?}");
+    for known in ["/owner/api/stop", AGUI, "/owner/threshold", "/owner/admin/owners", "/sign-in/oidc/callback"] {
+        assert!(routes.iter().any(|route| route == known), "{known} is not in {routes:?}");
+    }
+    let about_alice = bob.open("/owner/admin/owners/alice").await.reply;
+    assert_eq!((about_alice.status, about_alice.text.contains(PRIVATE)), (if bob_is_admin { 200 } else { 403 }, false));
     for route in &routes {
-        let ids = if route.contains("{id}") { vec![bot.id(), waiting.id(), reservation] } else { vec![""] };
+        let ids = match route.as_str() {
+            AGUI => vec![bot.id(), waiting.id(), "inbox"],
+            "/owner/api/front-ends/{id}" => vec![front_ends["front_ends"][0]["id"].as_str().unwrap()],
+            _ if route.contains("{id}") => vec![bot.id(), waiting.id(), reservation],
+            _ => vec![""],
+        };
         for id in ids {
             let path = route.replace("{id}", id).replace("{name}", "bot").replace("{link}", &secret_link);
             let path = path.replace(['{', '}'], "");
             let is_api = path.starts_with("/owner/api");
             let body = match path.rsplit('/').nth(1).unwrap() {
+                _ if path == AGUI => run_input(id),
                 "reservations" => json!({"outcome": "released"}),
                 "rules" => json!({"suspended": true}),
                 _ => json!({"decision": "approve", "revision": 1}),
@@ -93,6 +153,7 @@ async fn nobody_else_sees_or_changes_what_is_an_owners() {
                         break;
                     }
                 }
+                replies.push(draft.clone().header("authorization", &bobs_token).send().await);
                 replies.push(draft.signed(&world.key("bob")).send().await);
             }
             if !is_api {
@@ -107,6 +168,11 @@ async fn nobody_else_sees_or_changes_what_is_an_owners() {
             assert!(replies.iter().all(|reply| !reply.text.contains(PRIVATE) && reply.status < 500), "{path}");
             assert_eq!(snapshot(&world).await, before, "{path}");
         }
+    }
+    for (token, is_shown) in [(&alices_token, true), (&bobs_token, false)] {
+        let run =
+            world.draft(Method::POST, AGUI).json(&run_input(bot.id())).header("authorization", token).send().await;
+        assert_eq!((run.status, run.text.contains(PRIVATE)), (200, is_shown));
     }
     assert!(before.to_string().contains(PRIVATE) && world.is_active(bot.token()).await);
 }

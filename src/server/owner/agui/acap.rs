@@ -19,8 +19,8 @@ use crate::grant::ledger;
 use crate::proof::base64url;
 use crate::protocol::audit::{self, Entry};
 use crate::protocol::{
-    Decision, DelegationPolicy, DenialCode, ErrorCode, GnapError, GrantKind, GrantState, MAX_DELEGATION_DEPTH,
-    Timestamp, Verdict,
+    Decision, DelegationMode, DelegationPolicy, DenialCode, ErrorCode, GnapError, GrantKind, GrantState,
+    MAX_DELEGATION_DEPTH, Timestamp, Verdict,
 };
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
@@ -41,7 +41,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
                 "type": "array", "minItems": 1,
             },
             "delegation": {
-                "description": "For a root grant: how its agent may delegate.",
+                "description": "With conditional, for a root grant: how its agent may delegate.",
                 "type": "object",
                 "properties": {
                     "mode": {"enum": ["automatic", "manual", "none"]},
@@ -64,6 +64,8 @@ pub struct Consent {
     policy_hash: String,
     permissions: Vec<Permission>,
     is_ask: bool,
+    /// Of a root, whose approval fixes it.
+    delegation: Option<DelegationPolicy>,
     pub expires_at: Timestamp,
 }
 
@@ -87,7 +89,13 @@ struct Payload {
     decision: Stance,
     policy_hash: String,
     disputed_claim_ids: Option<BTreeSet<String>>,
-    delegation: Option<DelegationPolicy>,
+    delegation: Option<DelegationChange>,
+}
+
+#[derive(Deserialize)]
+struct DelegationChange {
+    mode: DelegationMode,
+    max_depth: Option<u8>,
 }
 
 /// The owner's answer, ready to apply.
@@ -131,6 +139,7 @@ pub fn awaited(situation: &Situation) -> Option<Consent> {
         policy_hash: policy.hash.clone(),
         permissions: permissions.collect(),
         is_ask: situation.review.view.kind == GrantKind::Ask,
+        delegation: (situation.review.view.kind == GrantKind::Root).then_some(situation.review.view.delegation),
         expires_at: pending.expires_at,
     })
 }
@@ -210,7 +219,10 @@ impl Consent {
             return Err(conflict("`policy_hash` is not that of the policy which this interrupt is about"));
         }
         let requested = self.requested(turn)?;
+        let names_delegation = delegation.is_some();
+        let delegation = self.delegation_after(stance, delegation)?;
         let (disputed, access) = match (stance, disputed_claim_ids, &reply.access) {
+            (Stance::Conditional, None, None) if names_delegation => (BTreeSet::new(), None),
             (Stance::Accepted, None, None) => (BTreeSet::new(), None),
             (Stance::Rejected, None, None) => (self.claims_outside(&[]), None),
             (Stance::Conditional, Some(disputed), None) => {
@@ -218,22 +230,37 @@ impl Consent {
                 (disputed, Some(kept))
             }
             (Stance::Conditional, None, Some(access)) => {
-                // The decision itself lets an owner give more than an ask, but a record speaks only of its policy.
-                let is_wider = |right: &&Right| requested.iter().all(|item| item.contains(right).is_err());
-                if let Some(right) = access.iter().filter(|_| self.is_ask).find(is_wider) {
-                    let why = why_wider(right, &requested);
-                    return Err(GnapError::invalid_request(format!("`access` is wider than the request: {why}")));
-                }
-                (self.claims_outside(access), Some(access.clone()))
+                let given = if self.is_ask { within_ask(&requested, access)? } else { access.clone() };
+                (self.claims_outside(access), Some(given))
             }
             _ => {
-                let description =
-                    "`conditional` takes one of `disputed_claim_ids` and `access`, and no other decision does";
+                let description = "`conditional` takes `delegation`, one of `disputed_claim_ids` and `access`, or both; no other decision does";
                 return Err(GnapError::invalid_request(description));
             }
         };
         let interrupt = turn.answering.as_ref().map(|interrupt| interrupt.id.clone()).unwrap_or_default();
         Ok(Choice { stance, disputed, access, delegation, interrupt })
+    }
+
+    /// The policy that was shown, unless a conditional answer changes it.
+    fn delegation_after(
+        &self,
+        stance: Stance,
+        change: Option<DelegationChange>,
+    ) -> Result<Option<DelegationPolicy>, GnapError> {
+        let chosen = match (self.delegation, change) {
+            (shown, None) => shown,
+            (Some(shown), Some(DelegationChange { mode, max_depth })) => {
+                Some(DelegationPolicy { mode, max_depth: max_depth.unwrap_or(shown.max_depth) })
+            }
+            (None, Some(_)) => {
+                return Err(GnapError::invalid_request("`delegation` is set on the root, for its whole tree"));
+            }
+        };
+        if chosen != self.delegation && stance != Stance::Conditional {
+            return Err(GnapError::invalid_request("a `delegation` other than the policy's needs `conditional`"));
+        }
+        Ok(chosen.filter(|_| stance != Stance::Rejected))
     }
 
     /// The permissions whose operation `access` does not name at all.
@@ -300,6 +327,33 @@ impl Consent {
         consents.drain(..consents.len().saturating_sub(CONSENTS_KEPT));
         Ok(())
     }
+}
+
+/// Each given right with the limits of the item that it narrows. The decision itself lets an owner give more than an
+/// ask, and gives each right a budget of its own, but a record speaks only of its policy.
+fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, GnapError> {
+    let mut budgets = BTreeSet::new();
+    let mut narrowed = Vec::new();
+    for right in given {
+        let items = || requested.iter().enumerate();
+        let holds = |(_, item): &(usize, &Right)| item.permits(right) && item.contains(right).is_ok();
+        let (position, item) =
+            items().find(|(_, item)| *item == right).or_else(|| items().find(holds)).ok_or_else(|| {
+                GnapError::invalid_request(format!(
+                    "`access` is wider than the request: {}",
+                    why_wider(right, requested)
+                ))
+            })?;
+        for operation in right.operations().filter(|operation| item.ceilings().on(operation).next().is_some()) {
+            if !budgets.insert((position, operation)) {
+                return Err(GnapError::invalid_request(format!(
+                    "`access` would multiply the ask's ceiling on `{operation}`: give that operation in one item"
+                )));
+            }
+        }
+        narrowed.push(right.under(item.validity(), item.ceilings()));
+    }
+    Ok(narrowed)
 }
 
 /// The gateway's decisions, and each ask, from the tree's log.

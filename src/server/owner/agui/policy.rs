@@ -7,6 +7,7 @@ use super::wire::{compact, hex};
 use crate::authority::{Right, json as strict, visible};
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
+use crate::server::owner::actions::gaps;
 use crate::service::activity::Glossary;
 use crate::service::owner::Review;
 
@@ -53,7 +54,7 @@ fn terms(right: &Right) -> Vec<String> {
         });
         arguments.chain(action.ceilings)
     };
-    description.actions.into_iter().flat_map(of_action).chain(description.validity).collect()
+    description.actions.into_iter().flat_map(of_action).chain(gaps(right)).chain(description.validity).collect()
 }
 
 impl Policy {

@@ -10,6 +10,8 @@ use crate::grant::ledger::TreeTally;
 use crate::grant::model::Pending;
 use crate::protocol::audit::Entry;
 use crate::protocol::{GnapError, GrantKind, GrantQuery, GrantState, GrantView, ReservationView, TimelineQuery};
+use crate::server::owner::consent::warnings;
+use crate::server::owner::wording::{client_name, quoted_name};
 use crate::service::Service;
 use crate::service::activity::Glossary;
 use crate::service::owner::{ActingOwner, Review};
@@ -25,6 +27,8 @@ pub struct Situation {
     pub page: String,
     /// Missing for access that is too large to carry.
     pub policy: Option<Policy>,
+    /// Those of the consent page, while the request waits.
+    warnings: Vec<String>,
     pub tree: TreeTally,
     pub unknown: Vec<ReservationView>,
     pub log: Vec<Entry>,
@@ -67,8 +71,11 @@ impl Situation {
         let children = GrantQuery { parent: Some(id.to_string()), ..GrantQuery::default() };
         review.view.children = Some(service.grants(acting, &children).await?.grants);
         let (glossary, page) = (service.glossary(acting).await?, service.settings.owner_page_uri(id));
+        let policy = Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint());
+        let is_asked = policy.is_some() && review.view.state == GrantState::Pending;
         Ok(Self {
-            policy: Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint()),
+            policy,
+            warnings: if is_asked { warnings(&review, &glossary, service.settings.grant_lifetime) } else { Vec::new() },
             unknown: if tree.unknown > 0 { unknown_outcomes(service, acting, id).await? } else { Vec::new() },
             cursor: timeline.entries.last().map_or(timeline.length, |entry| entry.seq),
             log: timeline.entries.into_iter().filter(|entry| concerns(id, &entry.grant)).collect(),
@@ -86,7 +93,7 @@ impl Situation {
     pub fn headline(&self) -> String {
         let view = &self.review.view;
         let name = view.client.name.as_deref().filter(|name| !name.trim().is_empty());
-        let who = name.map_or("An unnamed agent".to_owned(), |name| format!("“{}” (its own word)", visible(name)));
+        let who = name.map_or("An unnamed agent".to_owned(), |name| format!("{} (its own word)", quoted_name(name)));
         match (view.state, view.kind) {
             (GrantState::Pending, _) if view.approved_access.is_some() => format!("{who} asks to change its access"),
             (GrantState::Pending, GrantKind::Root) => format!("{who} asks for access"),
@@ -110,7 +117,8 @@ impl Situation {
             disclosure.derived_by.as_ref().map(|id| format!("The resource server {id} asks for this, for its caller.")),
             disclosure.pushed_to.as_ref().map(|origin| format!("The server tells {origin} that you have answered.")),
         ];
-        cautions.into_iter().flatten().map(|caution| visible(&caution).into_owned()).collect()
+        let cautions = cautions.into_iter().flatten().map(|caution| visible(&caution).into_owned());
+        self.warnings.iter().cloned().chain(cautions).collect()
     }
 
     /// Holds nothing that an agent wrote.
@@ -147,7 +155,7 @@ impl Situation {
 pub fn brief(view: &GrantView) -> Value {
     compact(json!({
         "id": view.id, "state": view.state, "kind": view.kind, "revision": view.revision,
-        "thumbprint": view.client.thumbprint, "name": view.client.name.as_deref().map(visible),
+        "thumbprint": view.client.thumbprint, "name": view.client.name.as_deref().map(|name| client_name(Some(name))),
         "parent": view.parent, "rule": view.rule, "created_at": view.created_at, "expires_at": view.expires_at,
     }))
 }
