@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cli")]
 mod agent;
+#[cfg(feature = "gateway")]
+mod argument_names;
 pub mod authority;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -36,6 +36,7 @@ impl Bound {
             bail!("there is no gateway configuration at {}; `agnap init` writes one", config.display());
         }
         let gateway = Gateway::load(config)?;
+        super::launcher::confine(config, gateway.mcp_servers())?;
         let address = gateway.listen_address();
         let listener = TcpListener::bind(address)
             .await

@@ -16,6 +16,7 @@ mod import;
 mod init;
 mod introspect;
 mod key;
+mod launcher;
 mod options;
 mod output;
 mod owner;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::key;
 use super::output::remark;
-use crate::agent::sandbox::{Sandbox, Secrets};
+use crate::agent::sandbox::{SECRET_ARGUMENT_MEND, Sandbox, Secrets};
 use crate::agent::supervise::{Signals, Supervised};
 use crate::agent::{Joined, Provider, Runtime, SESSION_VARIABLE, Session, mcp};
 use crate::authority::Right;
@@ -143,6 +143,7 @@ impl Run {
 
         // Before any request, so that the owner is not asked about a command that cannot start.
         let secrets = self.secrets(runtime.as_deref()).await?;
+        secrets.secret_arguments().for_each(|cause| remark(format!("Warning: {cause}; {SECRET_ARGUMENT_MEND}.")));
         let may_mount = enclosing.is_none() && !self.no_mounts;
         let sandbox = (!self.unconfined).then(|| Sandbox::new(&secrets, &self.writable, may_mount)).transpose()?;
         let mut command = match &sandbox {

@@ -62,6 +62,7 @@ struct Tool<'a> {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let servers = mcp::read_servers(&self.config)?;
+        super::launcher::confine(&self.config, &servers)?;
         let (Verb::List(selection) | Verb::Diff(selection) | Verb::Accept(selection)) = &self.verb;
         let (mut tools, unreached) = selection.survey(&servers).await?;
         if !matches!(self.verb, Verb::List(_)) {

@@ -14,6 +14,7 @@ mod rules;
 mod secrets;
 #[cfg(target_os = "linux")]
 mod stage;
+mod tools;
 
 pub use self::environment::looks_like_credential;
 #[cfg(target_os = "linux")]
@@ -21,6 +22,7 @@ pub use self::plan::Sandbox;
 pub use self::secrets::Secrets;
 #[cfg(target_os = "linux")]
 pub use self::stage::run_stage;
+pub use self::tools::SECRET_ARGUMENT_MEND;
 
 #[cfg(not(target_os = "linux"))]
 pub enum Sandbox {}
@@ -29,6 +31,18 @@ pub enum Sandbox {}
 impl Sandbox {
     pub fn new(_: &Secrets, _: &[std::path::PathBuf], _: bool) -> anyhow::Result<Self> {
         anyhow::bail!("a command can be confined only on Linux; with --unconfined it runs all the same")
+    }
+
+    pub fn for_tool(_: &Secrets, _: &std::path::Path) -> anyhow::Result<Self> {
+        anyhow::bail!("that works only on Linux")
+    }
+
+    pub fn holds(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn closed_folders(&self) -> Option<String> {
+        match *self {}
     }
 
     pub fn notes(&self) -> Vec<String> {

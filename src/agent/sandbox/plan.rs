@@ -21,7 +21,8 @@ const BREACH_POLL: Duration = Duration::from_millis(100);
 /// No path in it leads through a link.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Plan {
-    pub broker: u32,
+    /// The process to die with. The gateway ends its tools in its own way.
+    pub broker: Option<u32>,
     /// Unix sockets here may be connected to.
     pub own: Vec<PathBuf>,
     /// Writable too, but other programs' sockets lie here.
@@ -65,11 +66,22 @@ impl Protected {
 pub struct Sandbox {
     plan: Plan,
     scratch: Scratch,
-    /// The device and inode beneath each mount.
-    covered: Vec<(PathBuf, (u64, u64))>,
+    /// The device and inode beneath each mount, or `None` for a secret that was not there to cover.
+    covered: Vec<(PathBuf, Option<(u64, u64)>)>,
+    warnings: Vec<String>,
 }
 
 struct Scratch(PathBuf);
+
+impl Scratch {
+    fn new() -> Result<Self> {
+        let temporary = env::temp_dir().canonicalize().context("the folder for temporary files")?;
+        let scratch = Self(temporary.join(format!("agnap-{}", &crate::random::id()[..12])));
+        files::create_private_dir(&scratch.0.join("staging"))?;
+        files::create_private_dir(&scratch.0.join("tmp"))?;
+        Ok(scratch)
+    }
+}
 
 impl Drop for Scratch {
     fn drop(&mut self) {
@@ -82,48 +94,55 @@ impl Drop for Scratch {
 impl Sandbox {
     /// Without `may_mount`, as inside another sandbox, it uses Landlock alone.
     pub fn new(secrets: &Secrets, writable: &[PathBuf], may_mount: bool) -> Result<Self> {
-        let temporary = env::temp_dir().canonicalize().context("the folder for temporary files")?;
-        let scratch = Scratch(temporary.join(format!("agnap-{}", &crate::random::id()[..12])));
-        let mut plan = Plan { broker: std::process::id(), staging: scratch.0.join("staging"), ..Plan::default() };
+        let scratch = Scratch::new()?;
+        let mut plan = Plan { broker: Some(std::process::id()), staging: scratch.0.join("staging"), ..Plan::default() };
         plan.own = vec![scratch.0.join("tmp"), env::current_dir()?];
-        files::create_private_dir(&plan.staging)?;
-        files::create_private_dir(&scratch.0.join("tmp"))?;
         for path in writable {
             plan.own.push(path.canonicalize().with_context(|| format!("--writable {}", path.display()))?);
         }
-        let shared = env::home_dir().into_iter().chain(["/tmp".into(), "/var/tmp".into(), temporary]);
+        let shared = env::home_dir().into_iter().chain(["/tmp".into(), "/var/tmp".into(), env::temp_dir()]);
         plan.shared = shared.filter_map(|path| path.canonicalize().ok()).collect();
         plan.protect(secrets)?;
+        let warnings = plan.check_tool_folders(secrets)?;
+        let plan = (plan.settle(secrets.task.as_deref(), may_mount))
+            .context("the command cannot be confined here (--unconfined runs it all the same)")?;
+        Ok(Self { covered: plan.covered(), plan, scratch, warnings })
+    }
 
-        let mut mounting = plan.clone();
-        mounting.by_mounts.read_only.extend(secrets.task.iter().map(|task| resolve(task).0));
-        mounting.by_mounts.prune();
-        let log = |error: &anyhow::Error| tracing::debug!(%error, "mounts are not to be had");
-        if may_mount && mounting.try_out().inspect_err(log).is_ok() {
-            plan = mounting;
-        } else {
-            plan.by_landlock.append(std::mem::take(&mut plan.by_mounts));
-            plan.by_landlock.prune();
-            plan.try_out().context("the command cannot be confined here (--unconfined runs it all the same)")?;
-        }
-        let covered = plan.by_mounts.paths().filter_map(|path| Some((path.clone(), identity(path)?))).collect();
-        Ok(Self { plan, scratch, covered })
+    /// For one of the gateway's tools, which may write wherever its user can but for the protected files.
+    pub fn for_tool(secrets: &Secrets, cwd: &Path) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        let own = vec!["/".into(), resolve(cwd).0];
+        let mut plan = Plan { own, staging: scratch.0.join("staging"), ..Plan::default() };
+        // Landlock would close the folders above a missing file. `holds` tells when it appears.
+        let mut present = secrets.clone();
+        let is_missing = |path: &PathBuf| !path.exists() && !secrets.replaced.contains(path);
+        let missing: Vec<_> = present.hidden.extract_if(.., is_missing).collect();
+        present.read_only.retain(|path| path.exists());
+        plan.protect(&present)?;
+        let plan = plan.settle(None, true)?;
+        let mut covered = plan.covered();
+        covered.extend(missing.into_iter().map(|path| (resolve(&path).0, None)));
+        // The gateway replaces the pin file as it runs, and that holds no secret.
+        covered.retain(|(path, _)| !path.file_name().is_some_and(|name| name.to_string_lossy().contains(".pins.")));
+        Ok(Self { plan, scratch, covered, warnings: Vec::new() })
     }
 
     /// What the user should know before the command starts.
     pub fn notes(&self) -> Vec<String> {
-        let Plan { by_mounts, by_landlock, own, shared, .. } = &self.plan;
-        let listed = |paths: BTreeSet<&PathBuf>| {
-            let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-            (!names.is_empty()).then(|| names.join(", "))
-        };
+        let Plan { by_mounts, by_landlock, .. } = &self.plan;
         let hidden = listed(by_mounts.hidden.iter().chain(&by_landlock.hidden).collect());
-        let is_closed = |folder: &&PathBuf| by_landlock.paths().any(|path| path.starts_with(folder));
-        let closed = listed(own.iter().chain(shared).filter(is_closed).collect());
-        let closed = closed.map(|folders| {
+        let hidden = hidden.map(|paths| format!("Hidden from the command: {paths}"));
+        let closed = self.closed_folders().map(|folders| {
             format!("The command cannot make or remove files directly in {folders}: a protected file lies beneath.")
         });
-        hidden.map(|paths| format!("Hidden from the command: {paths}")).into_iter().chain(closed).collect()
+        hidden.into_iter().chain(closed).chain(self.warnings.iter().cloned()).collect()
+    }
+
+    pub fn closed_folders(&self) -> Option<String> {
+        let Plan { by_landlock, own, shared, .. } = &self.plan;
+        let is_closed = |folder: &&PathBuf| by_landlock.paths().any(|path| path.starts_with(folder));
+        listed(own.iter().chain(shared).filter(is_closed).collect())
     }
 
     /// Add the program and its arguments to this.
@@ -137,15 +156,69 @@ impl Sandbox {
     pub async fn breach(&self) -> &Path {
         loop {
             tokio::time::sleep(BREACH_POLL).await;
-            if let Some((path, _)) = self.covered.iter().find(|(path, was)| identity(path).is_some_and(|is| is != *was))
-            {
+            if let Some(path) = self.uncovered() {
                 return path;
             }
         }
     }
+
+    pub fn holds(&self) -> bool {
+        self.uncovered().is_none()
+    }
+
+    fn uncovered(&self) -> Option<&Path> {
+        let changed = self.covered.iter().find(|(path, was)| identity(path).is_some_and(|is| Some(is) != *was));
+        changed.map(|(path, _)| path.as_path())
+    }
+}
+
+fn listed(paths: BTreeSet<&PathBuf>) -> Option<String> {
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    (!names.is_empty()).then(|| names.join(", "))
 }
 
 impl Plan {
+    /// With mounts if they work here, else with Landlock alone.
+    fn settle(mut self, task: Option<&Path>, may_mount: bool) -> Result<Self> {
+        let mut mounting = self.clone();
+        mounting.by_mounts.read_only.extend(task.map(|task| resolve(task).0));
+        mounting.by_mounts.prune();
+        let log = |error: &anyhow::Error| tracing::debug!(%error, "mounts are not to be had");
+        if may_mount && mounting.try_out().inspect_err(log).is_ok() {
+            return Ok(mounting);
+        }
+        self.by_landlock.append(std::mem::take(&mut self.by_mounts));
+        self.by_landlock.prune();
+        self.try_out()?;
+        Ok(self)
+    }
+
+    fn covered(&self) -> Vec<(PathBuf, Option<(u64, u64)>)> {
+        self.by_mounts.paths().map(|path| (path.clone(), identity(path))).collect()
+    }
+
+    /// A launcher such as `npx` takes settings and packages from the folder where it starts.
+    fn check_tool_folders(&self, secrets: &Secrets) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for given in &secrets.tool_folders {
+            let folder = resolve(given).0;
+            let is_hidden = self.by_mounts.hidden.iter().any(|hidden| folder.starts_with(hidden));
+            if is_hidden || !self.own.iter().chain(&self.shared).any(|writable| folder.starts_with(writable)) {
+                continue;
+            }
+            let risk = format!(
+                "gateway's tools start in {}, where the command could plant code for them, such as .npmrc or node_modules",
+                folder.display()
+            );
+            ensure!(
+                !secrets.folders.iter().any(|config| resolve(config).0 == folder),
+                "the {risk}. Keep the configuration in a folder of its own, and start `agnap run` outside that folder"
+            );
+            warnings.push(format!("The {risk}."));
+        }
+        Ok(warnings)
+    }
+
     fn protect(&mut self, secrets: &Secrets) -> Result<()> {
         let binary = env::current_exe()?;
         let programs: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
@@ -161,7 +234,9 @@ impl Plan {
         let is_in_hidden_folder = |path: &Path| folders.iter().any(|folder| path.starts_with(resolve(folder).0));
 
         let hidden = secrets.hidden.iter().chain(folders.iter().copied()).map(|path| (path, true));
-        for (given, is_hidden) in hidden.chain(secrets.read_only.iter().chain([&binary]).map(|path| (path, false))) {
+        for (given, is_hidden) in
+            hidden.chain(secrets.read_only.iter().chain(binary.exists().then_some(&binary)).map(|path| (path, false)))
+        {
             let (path, links) = resolve(given);
             if is_hidden {
                 if let Some(needed) = self.own.iter().find(|own| own.starts_with(&path)) {

@@ -7,6 +7,7 @@ use std::{env, fs};
 use anyhow::Result;
 use toml::Value;
 
+use super::tools::named_file;
 use crate::files;
 
 const SERVER_CONFIG: &str = "agnap.toml";
@@ -24,7 +25,7 @@ const BROWSER_PROFILES: [&str; 8] = [
     "snap/chromium",
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Secrets {
     /// Neither readable nor writable.
     pub(super) hidden: BTreeSet<PathBuf>,
@@ -38,6 +39,12 @@ pub struct Secrets {
     pub(super) folders: BTreeSet<PathBuf>,
     pub(super) variables: BTreeSet<String>,
     pub(super) values: BTreeSet<String>,
+    /// Where the gateway's stdio tools start.
+    pub(super) tool_folders: BTreeSet<PathBuf>,
+    /// Those of `read_only` that a tool may have to write, such as its database.
+    pub(super) tool_data: BTreeSet<PathBuf>,
+    /// The tools that have a secret in their command line.
+    pub(super) exposing_tools: BTreeSet<String>,
     configs: BTreeSet<PathBuf>,
 }
 
@@ -49,6 +56,12 @@ struct Start {
 }
 
 impl Start {
+    fn here(arguments: Vec<String>) -> Result<Self> {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let environment = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        Ok(Self { folder: env::current_dir()?, arguments, environment })
+    }
+
     fn option(&self, name: &str) -> Option<&str> {
         let mut arguments = self.arguments.iter();
         while let Some(argument) = arguments.next() {
@@ -80,13 +93,16 @@ impl Secrets {
 
     /// What agnap would use if it were started here.
     pub fn add_local(&mut self) -> Result<()> {
-        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-        let environment = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        let start = Start { folder: env::current_dir()?, arguments: Vec::new(), environment };
+        let start = Start::here(Vec::new())?;
         self.add_private_keys(&start.folder);
         let profiles = env::home_dir().into_iter().flat_map(|home| BROWSER_PROFILES.map(|name| home.join(name)));
         self.hidden.extend(profiles.filter(|folder| folder.exists()));
         self.add_start(&start)
+    }
+
+    /// What this process was started with.
+    pub fn add_own(&mut self) -> Result<()> {
+        self.add_start(&Start::here(env::args_os().map(|word| word.to_string_lossy().into_owned()).collect())?)
     }
 
     /// What the server or gateway at `url` uses, if it runs on this machine as a process that this user may inspect.
@@ -116,6 +132,11 @@ impl Secrets {
         self.hidden.iter().map(PathBuf::as_path)
     }
 
+    /// Files that are no secret, but decide what the gateway runs or the server allows.
+    pub fn trusted(&self) -> impl Iterator<Item = &Path> {
+        self.read_only.difference(&self.tool_data).map(PathBuf::as_path)
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.variables.iter().map(String::as_str)
     }
@@ -137,7 +158,10 @@ impl Secrets {
         self.hidden.extend(others.map(|name| start.folder.join(name)).filter(|path| path.exists()));
         // A credential may also be in our environment under another name.
         let named = self.variables.iter().map(String::as_str).chain(["AGNAP_DATABASE"]);
-        self.values.extend(named.filter_map(|name| start.variable(name)).map(str::to_owned));
+        let values: Vec<_> = named.filter_map(|name| start.variable(name)).collect();
+        self.values.extend(values.iter().copied().map(str::to_owned));
+        let folders = || self.tool_folders.iter().chain([&start.folder]);
+        self.hidden.extend(values.iter().flat_map(|value| folders().filter_map(|folder| named_file(folder, value))));
         Ok(())
     }
 
@@ -164,8 +188,9 @@ impl Secrets {
     }
 
     /// Goes by the names of settings, so that it covers a new one that is named as the others are.
-    fn add_setting(&mut self, folder: &Path, key: &str, value: &Value) {
+    pub(super) fn add_setting(&mut self, folder: &Path, key: &str, value: &Value) {
         let text = match value {
+            Value::Table(tool) if key == "mcp" && tool.contains_key("command") => return self.add_tool(folder, tool),
             Value::Table(_) if matches!(key, "schema" | "access" | "arguments") => return,
             Value::Table(table) => return table.iter().for_each(|(key, value)| self.add_setting(folder, key, value)),
             Value::Array(values) => return values.iter().for_each(|value| self.add_setting(folder, key, value)),
@@ -189,13 +214,13 @@ impl Secrets {
                 self.replaced.extend((key == "refresh_token_file").then(|| path.clone()));
                 self.hidden.insert(path);
             }
-            // An access file, an OpenAPI document, a tool's script.
+            // An access file, an OpenAPI document.
             _ if path.is_file() => self.read_only.extend([path]),
             _ => {}
         }
     }
 
-    fn add_private_keys(&mut self, folder: &Path) {
+    pub fn add_private_keys(&mut self, folder: &Path) {
         self.hidden.extend(files_in(folder, |name| name.ends_with(".jwk") && !name.ends_with(".pub.jwk")));
     }
 }

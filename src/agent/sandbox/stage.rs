@@ -49,8 +49,10 @@ fn confine(plan: &OsString) -> Result<()> {
     rules::restrict(&plan).context("Landlock, as of Linux 6.12, is not available")?;
     filter_calls().context("seccomp is not available")?;
 
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    ensure!(parent_id() == plan.broker, "the broker has ended");
+    if let Some(broker) = plan.broker {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        ensure!(parent_id() == broker, "the broker has ended");
+    }
     Ok(())
 }
 

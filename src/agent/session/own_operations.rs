@@ -1,5 +1,6 @@
 //! The operations that a session answers itself. None of them can approve anything.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -9,6 +10,7 @@ use super::Session;
 use super::holding::Failure;
 use crate::agent::SESSION_VARIABLE;
 use crate::agent::stop::Stop;
+use crate::argument_names::names_a_path;
 use crate::authority::{Call, Right, parse_access};
 use crate::client::call::OperationListing;
 
@@ -27,6 +29,7 @@ pub(super) fn listing() -> Vec<OperationListing> {
         "tools": {"type": "array", "items": {"type": "string"}, "description": "The names of the tools."},
         "limits": {"type": "object", "description": concat!(
             "Constraints by argument name, for each of the tools that has that argument. Other arguments are free. ",
+            "If one path has a limit, give one to each path argument of these tools. ",
             r#"Examples: {"path": {"path_in": ["/absolute/folder"]}, "paths": {"each": {"path_in": ["/absolute/folder"]}}, "#,
             r#""repository": {"exact": "acme/docs"}, "state": {"one_of": ["open"]}, "amount": {"range": {"max": "50"}}}"#,
         )},
@@ -56,7 +59,8 @@ pub(super) fn listing() -> Vec<OperationListing> {
             DELEGATE,
             "Delegate to a sub-agent",
             "Gives a part of this session's access to a sub-agent, and returns how to start that agent with it. \
-             The sub-agent draws on the same allowances, and its access ends with this session's.",
+             The sub-agent draws on the same allowances, and its access ends with this session's. A sub-agent with a \
+             shell is held to its part only if it is started with a nested `agnap run`.",
             delegation,
         ),
     ];
@@ -78,6 +82,14 @@ struct Wish {
     max_calls: Option<u64>,
     access: Option<Value>,
     name: Option<String>,
+}
+
+fn has_path_in(limit: &Value) -> bool {
+    match limit {
+        Value::Object(members) => members.contains_key("path_in") || members.values().any(has_path_in),
+        Value::Array(items) => items.iter().any(has_path_in),
+        _ => false,
+    }
 }
 
 impl Session {
@@ -111,7 +123,8 @@ impl Session {
             "usage": format!(
                 "Start the sub-agent with {SESSION_VARIABLE}={url} in the environment of its `agnap mcp`, or give it \
                  the MCP server {url}/mcp. If there is an approval_uri, show it to the user: the sub-agent's calls \
-                 wait for that approval."
+                 wait for that approval. This does not hold back a sub-agent that has a shell, which can reach this \
+                 session too: start such a one with `agnap run --access FILE -- COMMAND` inside an `agnap run`."
             ),
         }))
     }
@@ -158,6 +171,16 @@ impl Session {
         // A misspelt limit would leave the real argument free.
         if let Some(name) = wish.limits.keys().find(|name| operations.values().all(|it| it.get(name).is_none())) {
             return Err(Stop::invalid(format!("none of these tools has an argument {name:?}")));
+        }
+        // So would a limit on `path` alone leave `paths`, `source` and `destination`.
+        let arguments = operations.values().filter_map(Value::as_object).flat_map(Map::keys);
+        let free = arguments.filter(|name| names_a_path(name) && !wish.limits.contains_key(*name));
+        let free: BTreeSet<_> = free.collect();
+        let limits_a_path = wish.limits.values().any(has_path_in);
+        if limits_a_path && !free.is_empty() {
+            return Err(Stop::invalid(format!(
+                r#"these tools also take paths in {free:?}, which would be free; give each a limit, or {{"wildcard": true}}"#
+            )));
         }
         let mut item = json!({"type": "agent_operation", "operations": operations});
         if !ceilings.is_empty() {

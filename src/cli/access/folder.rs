@@ -1,6 +1,7 @@
 //! "Read this folder" and "edit this folder".
 
 use std::collections::BTreeSet;
+use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +16,8 @@ use crate::gateway::mcp::{names_a_path, words};
 const UNREADABLE: [&str; 6] = [".env", ".env.*", ".envrc", ".git/**/config", ".mcp.json", "mcp.json"];
 /// Hooks and several settings run commands. Keeping out all of `.git` also stops moving it aside to edit them.
 const UNWRITABLE: &str = ".git";
+/// What `npx` takes from the folder where a tool starts.
+const LAUNCHER_FILES: [&str; 2] = [".npmrc", "node_modules"];
 const EDITING: [&str; 11] =
     ["write", "edit", "create", "move", "rename", "append", "replace", "insert", "patch", "mkdir", "copy"];
 /// The last words of the arguments that an editing tool may have beside its paths.
@@ -44,10 +47,11 @@ pub struct Folder {
     path: String,
     may_edit: bool,
     unreadable: BTreeSet<String>,
+    unwritable: BTreeSet<String>,
 }
 
 impl Folder {
-    pub fn new(folder: &Path, may_edit: bool, except: &[String], secrets: &Secrets) -> Result<Self> {
+    pub fn new(folder: &Path, may_edit: bool, except: &[String], secrets: &Secrets, out: &Path) -> Result<Self> {
         // The gateway compares resolved paths, so the grant must hold one.
         let folder = folder.canonicalize().with_context(|| folder.display().to_string())?;
         ensure!(folder.is_dir(), "{} is not a folder", folder.display());
@@ -58,13 +62,19 @@ impl Folder {
         unreadable.extend(
             own.iter().filter(|secret| secret.starts_with(&folder)).map(|secret| escaped(&secret.to_string_lossy())),
         );
-        Ok(Self { path, may_edit, unreadable })
+        let launched = secrets.tool_folders().flat_map(|folder| LAUNCHER_FILES.map(|name| folder.join(name)));
+        let trusted = secrets.trusted().chain([out]).map(Path::to_owned).chain(launched).chain(env::current_exe());
+        let trusted = trusted.flat_map(|path| names_of(&path)).filter(|path| path.starts_with(&folder));
+        let mut unwritable: BTreeSet<_> = trusted.map(|path| escaped(&path.to_string_lossy())).collect();
+        unwritable.insert(any_case(UNWRITABLE));
+        Ok(Self { path, may_edit, unreadable, unwritable })
     }
 
     pub fn summary(&self) -> Vec<String> {
         let unreadable: Vec<_> = self.unreadable.iter().map(String::as_str).collect();
         let mut lines = vec![format!("  Folder: {}", self.path), format!("  Except: {}", unreadable.join(", "))];
-        lines.extend(self.may_edit.then(|| format!("  Not writable either: {UNWRITABLE}")));
+        let unwritable: Vec<_> = self.unwritable.iter().map(String::as_str).collect();
+        lines.extend(self.may_edit.then(|| format!("  Not writable either: {}", unwritable.join(", "))));
         lines
     }
 
@@ -110,7 +120,7 @@ impl Folder {
         let mut except = self.unreadable.clone();
         if !operation.read_only {
             except.retain(|glob| !glob.starts_with(&any_case(".git/")));
-            except.insert(any_case(UNWRITABLE));
+            except.extend(self.unwritable.iter().cloned());
             if paths.len() > 1 {
                 except = except.iter().map(|glob| self.outermost(glob)).collect();
             }
@@ -140,6 +150,12 @@ impl Folder {
             _ => glob.to_owned(),
         }
     }
+}
+
+/// Where a file is or would be made, and where it leads if it is a link.
+fn names_of(path: &Path) -> Vec<PathBuf> {
+    let place = |path: PathBuf| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    std::path::absolute(path).ok().and_then(place).into_iter().chain(path.canonicalize()).collect()
 }
 
 fn escaped(path: &str) -> String {

@@ -116,7 +116,8 @@ impl New {
             let fits = operations.iter().map(|operation| repository::fit(operation, owner, name));
             (fits.collect(), vec![format!("  Repository: {owner}/{name}")])
         } else {
-            let folder = Folder::new(self.target.as_ref(), self.task == Task::EditFolder, &self.except, &secrets)?;
+            let may_edit = self.task == Task::EditFolder;
+            let folder = Folder::new(self.target.as_ref(), may_edit, &self.except, &secrets, &self.out)?;
             (folder.fit_all(&operations), folder.summary())
         };
         let (mut granted, mut left_out) = (Map::new(), Vec::new());
@@ -160,7 +161,9 @@ impl New {
         super::session::settings_folder().map(|folder| secrets.hide(&folder)).transpose()?;
         let here = Some(Path::new(LOCAL_CONFIG)).filter(|config| self.gateway.is_none() && config.exists());
         if let Some(config) = self.config.as_deref().or(here) {
-            let operations = Gateway::load(config)?.survey().await?;
+            let gateway = Gateway::load(config)?;
+            super::launcher::confine(config, gateway.mcp_servers())?;
+            let operations = gateway.survey().await?;
             secrets.add_config(config)?;
             return Ok((operations, secrets));
         }

@@ -123,6 +123,12 @@ impl Options {
             findings.warn("configuration", "there is no agnap.toml or gateway.toml here", mend);
         }
         let setup = Setup::check(server.as_deref(), gateway.as_deref(), &mut findings);
+        if let Some((config, loaded)) = gateway.as_deref().zip(setup.gateway.as_ref())
+            && let Err(cause) = super::launcher::confine(config, loaded.mcp_servers())
+        {
+            findings.fail("tools", format_args!("they cannot be confined: {cause:#}"), "correct that file");
+            return findings.print(self.format);
+        }
         live::check(&setup, &mut findings).await?;
         secrets::check(server.as_deref(), gateway.as_deref(), &mut findings);
         findings.print(self.format)

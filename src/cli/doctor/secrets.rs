@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use super::Findings;
-use crate::agent::sandbox::Secrets;
+use crate::agent::sandbox::{SECRET_ARGUMENT_MEND, Secrets};
 use crate::cli::import::{Source, imported_from, usual_sources};
 
 pub(super) fn check(server: Option<&Path>, gateway: Option<&Path>, findings: &mut Findings) {
@@ -14,6 +14,8 @@ pub(super) fn check(server: Option<&Path>, gateway: Option<&Path>, findings: &mu
     _ = secrets.add_local();
     server.into_iter().chain(gateway).for_each(|config| _ = secrets.add_config(config));
     crate::cli::session::settings_folder().map(|folder| secrets.hide(&folder.join("attestor.jwk")));
+
+    secrets.secret_arguments().for_each(|cause| findings.warn("secrets", cause, SECRET_ARGUMENT_MEND));
 
     let is_readable = |path: &&Path| File::open(path).is_ok() || fs::read_dir(path).is_ok();
     // `agnap run` hides these too, but they hold no secret unless a database's password.

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 pub use self::source::{Source, usual_sources};
 use self::table::{SECRETS_FOLDER, Table, quoted};
 use super::output::{self, remark};
+use crate::agent::sandbox::{SECRET_ARGUMENT_MEND, Secrets};
 use crate::files;
 use crate::gateway::mcp;
 
@@ -110,6 +111,10 @@ impl Import {
         save(&self.tables)?;
 
         let loaded = mcp::read_servers(config)?;
+        super::launcher::confine(config, &loaded)?;
+        let mut found = Secrets::default();
+        found.add_config(config)?;
+        found.secret_arguments().for_each(|cause| remark(format!("Warning: {cause}; {SECRET_ARGUMENT_MEND}.")));
         let mut servers = Vec::new();
         for table in &mut self.tables {
             let name = table.name.clone();

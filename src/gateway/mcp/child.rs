@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -26,11 +26,22 @@ const GRACE: Duration = Duration::from_secs(1);
 #[cfg(unix)]
 const WARDEN: &str = "trap '' TERM; read -r line; kill -TERM 0; sleep 1; kill -KILL 0";
 
+/// Confines a process, given its working folder and the words of its arguments and environment.
+pub(crate) type Launcher = Arc<dyn Fn(&Path, &[String]) -> Result<Launch, String> + Send + Sync>;
+
+pub(crate) struct Launch {
+    /// Takes the program and its arguments.
+    pub command: std::process::Command,
+    /// Whether the confinement still holds. It is kept for as long as the process runs.
+    pub holds: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
 pub(super) struct Program {
     name: String,
     arguments: Vec<String>,
     env: BTreeMap<String, OsString>,
     cwd: PathBuf,
+    launcher: OnceLock<Launcher>,
 }
 
 /// Dropping it ends the process, and all that it started.
@@ -38,13 +49,18 @@ pub(super) struct Child {
     process: tokio::process::Child,
     warden: Option<tokio::process::Child>,
     last_words: JoinHandle<VecDeque<String>>,
+    confinement: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 impl Program {
     pub fn new(words: Vec<String>, env: BTreeMap<String, OsString>, cwd: PathBuf) -> Result<Self, ConfigError> {
         let mut words = words.into_iter();
         let name = words.next().ok_or_else(|| ConfigError::new("`command` is empty"))?;
-        Ok(Self { name, arguments: words.collect(), env, cwd })
+        Ok(Self { name, arguments: words.collect(), env, cwd, launcher: OnceLock::new() })
+    }
+
+    pub fn launch_with(&self, launcher: &Launcher) {
+        self.launcher.get_or_init(|| Arc::clone(launcher));
     }
 
     /// The folders that end the command line, which is how file servers are told where to work.
@@ -70,7 +86,16 @@ impl Program {
 
     pub fn start(&self, server: &str, scrubber: &Arc<Scrubber>) -> Result<(Child, ChildStdout, ChildStdin), String> {
         let program = self.find()?;
-        let mut command = Command::new(&program);
+        let (mut command, confinement) = match self.launcher.get() {
+            Some(launcher) => {
+                let values = self.env.values().map(|value| value.to_string_lossy().into_owned());
+                let words: Vec<_> = self.arguments.iter().cloned().chain(values).collect();
+                let Launch { mut command, holds } = launcher(&self.cwd, &words)?;
+                command.arg(&program);
+                (command.into(), Some(holds))
+            }
+            None => (Command::new(&program), None),
+        };
         command.args(&self.arguments).env_clear().envs(&self.env).current_dir(&self.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let warden = guard(&mut command);
@@ -79,7 +104,7 @@ impl Program {
         let pipes = process.stdout.take().zip(process.stdin.take()).zip(process.stderr.take());
         let ((output, input), errors) = pipes.ok_or("the process has no pipes")?;
         let last_words = tokio::spawn(log(errors, server.to_owned(), Arc::clone(scrubber)));
-        Ok((Child { process, warden, last_words }, output, input))
+        Ok((Child { process, warden, last_words, confinement }, output, input))
     }
 
     pub fn has_search_path(&self) -> bool {
@@ -107,6 +132,10 @@ fn guard(_: &mut Command) -> Option<tokio::process::Child> {
 impl Child {
     pub fn has_exited(&mut self) -> bool {
         !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    pub fn is_uncovered(&self) -> bool {
+        self.confinement.as_ref().is_some_and(|holds| !holds())
     }
 
     /// For a process whose input is closed. Says how it ended, if it did so by itself, and what it wrote last.

@@ -37,6 +37,8 @@ pub(in crate::gateway) struct McpConfig {
     #[serde(default)]
     inherit_env: Vec<String>,
     cwd: Option<PathBuf>,
+    /// Whether the process is kept from agnap's secrets.
+    pub(super) confine: Option<bool>,
     url: Option<Setting>,
     #[serde(default)]
     allow_plain_http: bool,

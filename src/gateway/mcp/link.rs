@@ -143,6 +143,12 @@ impl Link {
         };
         let asked = Instant::now();
         let mut state = self.state.lock().await;
+        let uncovered = state.open.take_if(|(_, child)| child.as_ref().is_some_and(Child::is_uncovered));
+        if let Some((connection, Some(child))) = uncovered {
+            tracing::info!(server = self.name, "a protected file was made or replaced, so the MCP server is restarted");
+            connection.session.close();
+            child.end().await;
+        }
         if let Some((connection, child)) = &mut state.open {
             let is_alive = !connection.session.is_closed() && !child.as_mut().is_some_and(Child::has_exited);
             if is_alive && connection.credential.as_ref().map(Arc::as_ptr) == credential.as_ref().map(Arc::as_ptr) {

@@ -18,19 +18,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub(crate) use self::child::{Launch, Launcher};
 pub(super) use self::config::McpConfig;
 use self::link::Link;
 use self::paths::Disk;
 pub(crate) use self::pins::{Definition, Definitions};
 use self::pins::{Pins, Stamp};
 use self::places::Places;
-pub(crate) use self::places::{names_a_path, words};
 use self::tool::{McpTool, argument_names};
 use super::catalog::{Entries, Entry, check_name, refuse_stray_policies};
 use super::config::{Config, ConfigError, Within};
 use super::connector::Operation;
 use super::policy::{Policy, PolicyConfig};
 use super::schema::{Fragment, Schema};
+pub(crate) use crate::argument_names::{names_a_path, words};
 use crate::files::{self, FileError};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -39,6 +40,7 @@ pub(crate) struct Server {
     link: Arc<Link>,
     disk: Option<Arc<Disk>>,
     read_only: BTreeSet<String>,
+    may_confine: bool,
     /// By operation.
     policies: BTreeMap<String, PolicyConfig>,
     pins: Pins,
@@ -87,12 +89,22 @@ impl Server {
     ) -> Result<Self, ConfigError> {
         let place = format!("[[mcp]] {:?}", config.name);
         let read_only = std::mem::take(&mut config.read_only);
+        let may_confine = config.confine.unwrap_or(true);
         let (link, disk) = config.load(file.parent().unwrap_or(Path::new(""))).within(place)?;
         let prefix = format!("{}.", link.name);
         let policies = policies.extract_if(.., |name, _| name.starts_with(&prefix)).collect();
         let (link, disk, pins) = (Arc::new(link), disk.map(Arc::new), Pins::beside(file));
-        let server =
-            Self { link, disk, read_only, policies, pins, served: Mutex::default(), changed, was_tried: false.into() };
+        let server = Self {
+            link,
+            disk,
+            read_only,
+            may_confine,
+            policies,
+            pins,
+            served: Mutex::default(),
+            changed,
+            was_tried: false.into(),
+        };
         server.follow_pins(&mut server.served.lock())?;
         Ok(server)
     }
@@ -167,6 +179,15 @@ impl Server {
 
     pub fn is_read_only(&self, tool: &str) -> bool {
         self.read_only.contains(tool)
+    }
+
+    pub fn wants_launcher(&self) -> bool {
+        self.may_confine && self.link.program().is_some()
+    }
+
+    /// Before the server is first started.
+    pub fn launch_with(&self, launcher: &Launcher) {
+        self.link.program().filter(|_| self.may_confine).inspect(|program| program.launch_with(launcher));
     }
 
     /// Passes for a URL.

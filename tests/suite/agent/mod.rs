@@ -7,4 +7,6 @@ mod run;
 mod sandbox;
 mod session;
 mod stage;
+#[cfg(target_os = "linux")]
+mod tools;
 mod whole_chain;
