@@ -4,9 +4,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::allowance::hang_offers;
+use super::directory::{Directory, Epoch};
 use super::introspection::{Caller, Presented};
 use super::line::Line;
-use super::model::{Offer, Wanted};
+use super::model::{Grant, Offer, Wanted};
 use crate::protocol::{GnapError, Timestamp};
 
 /// The parent's token that a grant was derived from.
@@ -16,6 +17,22 @@ pub struct Source {
     pub server: String,
     pub token_digest: String,
     pub until: Timestamp,
+    pub epoch: Epoch,
+    /// How often that token had gone to another key, each of which is a level of the tree.
+    pub moves: usize,
+}
+
+impl Source {
+    /// Whether the resource server may still hold what it derived: a key that is taken away must lose all it had.
+    pub fn is_still_allowed(&self, directory: &Directory, derived: &Grant) -> bool {
+        directory.resource_servers.get(&self.server).is_some_and(|server| {
+            let mut names =
+                derived.nodes().iter().filter(|node| node.is_held()).flat_map(|node| node.right.action_names());
+            server.key == *derived.key.key()
+                && derived.owner.as_ref().is_some_and(|owner| server.honours(&owner.name, self.epoch))
+                && names.all(|name| server.tokens.may_derive.matches(name))
+        })
+    }
 }
 
 pub struct Derivation {
@@ -34,7 +51,13 @@ impl Derivation {
         let (_, paths) = self.existing.paths(Some(parent), server).map_err(|_| not_active())?;
         let served = paths.iter().any(|path| parent.now < path.until() && server.visible_share(path).is_some());
         let token = self.existing.find(parent.grant()).filter(|_| served).ok_or_else(not_active)?;
-        Ok(Source { server: self.caller.id.clone(), token_digest: token.digest.clone(), until: token.expires_at })
+        Ok(Source {
+            server: self.caller.id.clone(),
+            token_digest: token.digest.clone(),
+            until: token.expires_at,
+            epoch: parent.directory.epoch,
+            moves: token.moves(),
+        })
     }
 
     /// Hangs what is wanted beneath the items of the existing token.

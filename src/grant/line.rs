@@ -106,6 +106,11 @@ impl Line {
         self.levels().map(|level| &*level.grant)
     }
 
+    /// The levels above the grant, in which the moves of each token that was derived from count.
+    pub fn depth(&self) -> usize {
+        self.ancestors.len() + self.grants().filter_map(|grant| Some(grant.source.as_ref()?.moves)).sum::<usize>()
+    }
+
     pub fn root_grant(&self) -> &Grant {
         &self.ancestors.first().unwrap_or(&self.own).grant
     }
@@ -182,11 +187,11 @@ impl Line {
     /// Whether each derived grant on the line still has the token that it came from (RFC 9767 §4).
     fn sources_hold(&self) -> bool {
         self.levels().zip(self.levels().skip(1)).all(|(above, level)| {
-            level
-                .grant
-                .source
-                .as_ref()
-                .is_none_or(|source| self.now < source.until && above.holds(&source.token_digest))
+            level.grant.source.as_ref().is_none_or(|source| {
+                self.now < source.until
+                    && above.holds(&source.token_digest)
+                    && source.is_still_allowed(&self.directory, &level.grant)
+            })
         })
     }
 

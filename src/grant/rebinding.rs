@@ -45,6 +45,10 @@ impl Token {
     pub fn key<'a>(&'a self, grant: &'a Grant) -> &'a BoundKey {
         self.rebound.as_ref().map_or(&grant.key, |rebound| &rebound.key)
     }
+
+    pub fn moves(&self) -> usize {
+        self.rebound.as_ref().map_or(0, |rebound| rebound.moves)
+    }
 }
 
 /// The key that must sign a call to a token's management URI.
@@ -73,7 +77,7 @@ pub fn rebind(
         return Err(GnapError::new(ErrorCode::InvalidRotation, "a bearer token has no key to change"));
     }
     let changes_holder = old.key() != new.key();
-    let moves = token.rebound.as_ref().map_or(0, |rebound| rebound.moves) + usize::from(changes_holder);
+    let moves = token.moves() + usize::from(changes_holder);
     let holds_operation = |node| line.path_of(node).is_some_and(|path| path.node().right.is_operation());
     if changes_holder
         && token.nodes.iter().copied().any(holds_operation)
@@ -109,7 +113,7 @@ fn obstacle_to_delegation(line: &Line, moves: usize) -> Option<String> {
         _ if line.root_grant().runtime_ref.is_some() => {
             "every key in this task needs `runtime_evidence`: request a child grant".into()
         }
-        _ if line.grant().ancestors.len() + moves > usize::from(policy.max_depth) => {
+        _ if line.depth() + moves > usize::from(policy.max_depth) => {
             format!("this task allows a depth of {}, in which each move counts", policy.max_depth)
         }
         DelegationMode::Automatic => return None,

@@ -248,7 +248,11 @@ fn admit_child(txn: &mut Txn, parent: &Line, request: &NewGrant) -> Result<(), G
     if policy.mode == DelegationMode::None {
         return Err(GnapError::request_denied("the owner allows no delegation in this task"));
     }
-    let depth = parent.grant().ancestors.len() + 1;
+    let moves = match &request.standing {
+        Standing::Derived { derivation, .. } => derivation.source(parent)?.moves,
+        _ => 0,
+    };
+    let depth = parent.depth() + moves + 1;
     if depth > usize::from(policy.max_depth) {
         return Err(GnapError::request_denied(format!(
             "the child would be at depth {depth}, and this task allows {}",

@@ -46,7 +46,10 @@ fn expiry(txn: &Txn, paths: &[Path]) -> Option<Timestamp> {
 }
 
 fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: String) -> Option<AccessToken> {
-    let paths = paths(line, token)?;
+    let mut paths = paths(line, token)?;
+    paths.retain(|path| txn.now < path.until());
+    let envelope = envelope(txn, line, token, &paths);
+    let ends = envelope.as_ref().map_or(token.expires_at.seconds(), |envelope| envelope.claims.exp);
     Some(AccessToken {
         value: Secret::new(value),
         label: token.label.clone(),
@@ -57,8 +60,8 @@ fn present(txn: &Txn, line: &Line, token: &Token, value: String, management: Str
         }),
         access: paths.iter().map(Path::issued).collect(),
         flags: token.form.flags(),
-        envelope: envelope(txn, line, token, &paths),
-        expires_in: Some((token.expires_at - txn.now).whole_seconds()),
+        envelope,
+        expires_in: Some((token.expires_at - txn.now).whole_seconds() - (token.expires_at.seconds() - ends)),
     })
 }
 

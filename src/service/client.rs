@@ -82,23 +82,22 @@ impl Service {
                 return Err(GnapError::invalid_request(description).into());
             }
         };
-        let mut attestation = None;
+        let (mut attestation, mut is_stranger) = (None, false);
         if let Some(evidence) = &request.runtime_evidence {
             let directory = self.directory().await?;
             let verified = verify_attestation(&evidence.attestation, &directory, &occasion)?;
             let has_rule = directory.rule_for_request(key.key(), Some(&verified.signer)).is_some();
-            if !has_rule && matches!(standing, Standing::Root) {
-                self.admit_stranger(signed, peer)?;
-            }
+            is_stranger = !has_rule && matches!(standing, Standing::Root);
             attestation = Some(verified);
         } else if matches!(standing, Standing::Root) {
             let is_known = |directory: &crate::grant::directory::Directory| {
                 directory.rule_for_key(key.thumbprint()).is_some()
                     || directory.client_for_key(key.thumbprint()).is_some()
             };
-            if self.find_in_directory(|directory| is_known(directory).then_some(())).await?.is_none() {
-                self.admit_stranger(signed, peer)?;
-            }
+            is_stranger = self.find_in_directory(|directory| is_known(directory).then_some(())).await?.is_none();
+        }
+        if is_stranger {
+            self.admit_stranger(signed, peer)?;
         }
 
         let mut wanted = access_token.read::<GrantRequest>()?.access_token;
@@ -112,7 +111,7 @@ impl Service {
             wanted = Some(OneOrMany::One(crate::protocol::TokenRequest::new(access)));
         }
         let wish = match &wanted {
-            Some(wanted) => self.wish(wanted).await?,
+            Some(wanted) => self.wish(wanted, is_stranger).await?,
             None if matches!(standing, Standing::Root) => Wish::no_tokens(),
             None => return Err(GnapError::invalid_request("`access_token` is missing").into()),
         };
@@ -222,7 +221,7 @@ impl Service {
         refuse_members(&message, &["interact_ref"], "a modification")?;
         let request: GrantRequest = message.read()?;
         let wish = match &request.access_token {
-            Some(wanted) => Some(self.wish(wanted).await?.into()),
+            Some(wanted) => Some(self.wish(wanted, grant.owner.is_none()).await?.into()),
             None => None,
         };
         Ok(Step::Modify {

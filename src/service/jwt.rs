@@ -15,10 +15,18 @@ use crate::protocol::{
 
 impl Service {
     pub(super) async fn sign_jwts(&self, mut response: GrantResponse) -> Result<GrantResponse, GnapError> {
+        let mut signed = Vec::new();
         for token in response.access_token.iter_mut().flat_map(|tokens| tokens.as_mut_slice()) {
             if let Some(envelope) = token.envelope.take() {
-                self.turn_into_jwt(token, *envelope).await?;
+                signed.extend(self.turn_into_jwt(token, *envelope).await?);
             }
+        }
+        if !signed.is_empty() {
+            let admit = move |txn: &mut Txn| {
+                signed.iter().for_each(|(grant, [opaque, jwt])| token_form::admit_jwt(txn, grant, opaque, jwt));
+                Ok::<_, GnapError>(())
+            };
+            self.store.write(admit).await?;
         }
         if let Some(subject) = &mut response.subject
             && let Some(claims) = subject.unsigned.take()
@@ -29,8 +37,12 @@ impl Service {
         Ok(response)
     }
 
-    /// The opaque value never leaves the server.
-    async fn turn_into_jwt(&self, token: &mut AccessToken, envelope: Envelope) -> Result<(), GnapError> {
+    /// The opaque value never leaves the server. Returns the token's grant, and the digests of both values.
+    async fn turn_into_jwt(
+        &self,
+        token: &mut AccessToken,
+        envelope: Envelope,
+    ) -> Result<Option<(GrantId, [String; 2])>, GnapError> {
         let Envelope { mut claims, recipient, owner } = envelope;
         let jwt = match recipient {
             Some(recipient) => {
@@ -47,15 +59,8 @@ impl Service {
                 self.sign(ACCESS_TOKEN_TYPE, &claims)?
             }
         };
-        let (grant, digests) =
-            (GrantId::parse(&claims.grant), [token.value.expose(), &jwt].map(str::as_bytes).map(digest));
-        let admit = move |txn: &mut Txn| {
-            let [opaque, jwt] = &digests;
-            grant.iter().for_each(|grant| token_form::admit_jwt(txn, grant, opaque, jwt));
-            Ok::<_, GnapError>(())
-        };
-        self.store.write(admit).await?;
+        let digests = [token.value.expose(), &jwt].map(str::as_bytes).map(digest);
         token.value = Secret::new(jwt);
-        Ok(())
+        Ok(GrantId::parse(&claims.grant).map(|grant| (grant, digests)))
     }
 }

@@ -89,7 +89,10 @@ impl OpenPayments {
             if interact.pointer("/finish/method").is_some_and(|method| method != "redirect") {
                 return Err(GnapError::invalid_request("the only finish method here is `redirect`").into());
             }
-            strict["interact"] = json!({"start": interact.get("start"), "finish": interact.get("finish")});
+            if interact.get("start").and_then(Value::as_array).is_none_or(|start| !start.contains(&json!("redirect"))) {
+                return Err(GnapError::invalid_request("the only start mode here is `redirect`").into());
+            }
+            strict["interact"] = json!({"start": ["redirect"], "finish": interact.get("finish")});
         }
         strict["client"] = self.client(&message.member("client")?, signed, peer).await?;
         let strict = Message::parse(strict.to_string().as_bytes())?;

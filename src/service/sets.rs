@@ -1,11 +1,14 @@
 //! Registering resource sets, and writing out the references to them that a message holds (RFC 9767 §3.4).
 
 use super::Service;
+use super::client::MAX_UNKNOWN_KEY_BYTES;
 use crate::authority::Right;
 use crate::grant::request::Wish;
 use crate::grant::sets::{self, Expansion, Registration, has_reference};
 use crate::proof::SignedRequest;
 use crate::protocol::{GnapError, OneOrMany, RegisterSet, RegisteredSet, TokenRequest};
+
+const MAX_EXPANDED_BYTES: usize = 2 << 20;
 
 impl Service {
     pub async fn register_set(&self, signed: &SignedRequest<'_>) -> Result<RegisteredSet, GnapError> {
@@ -27,15 +30,23 @@ impl Service {
         Ok(Some(expansion))
     }
 
-    /// The tokens that a request asks for, with their sets written out.
-    pub(super) async fn wish(&self, request: &OneOrMany<TokenRequest>) -> Result<Wish, GnapError> {
+    /// The tokens that a request asks for, with their sets written out. A reference is no way around a body's limit.
+    pub(super) async fn wish(&self, request: &OneOrMany<TokenRequest>, is_stranger: bool) -> Result<Wish, GnapError> {
         let wish = Wish::from_request(request)?;
         if !wish.wanted.as_slice().iter().any(|token| has_reference(&token.items)) {
             return Ok(wish);
         }
-        let mut wanted = wish.wanted;
+        let limit = if is_stranger { MAX_UNKNOWN_KEY_BYTES } else { MAX_EXPANDED_BYTES };
+        let (mut wanted, mut bytes) = (wish.wanted, 0);
         for token in wanted.as_mut_slice() {
             token.form.format = self.expand_sets(&mut token.items).await?.and_then(|expansion| expansion.format);
+            bytes += serde_json::json!(token.items).to_string().len();
+            if bytes > limit {
+                let limit = limit >> 10;
+                return Err(GnapError::too_large(format!(
+                    "with its resource sets written out, the request is over {limit} KiB"
+                )));
+            }
         }
         Ok(Wish::new(wanted))
     }

@@ -116,6 +116,8 @@ fn every_configuration_has_the_keys_and_values_that_are_shown() {
     };
     let fits = |text: &str| {
         toml::from_str::<Config>(text).is_ok()
+            || toml::from_str::<Config>(&format!("[[resource_server]]\nid = 'photos'\nkey = 'k'\nowners = []\n{text}"))
+                .is_ok()
             || [text.to_owned(), format!("{URL}{text}"), format!("{URL}{text}{SERVER}")].into_iter().any(fits_gateway)
             || ["[[http]]\nbase_url = 'https://service.example'", "[[mcp]]\nname = 'tool'"]
                 .iter()

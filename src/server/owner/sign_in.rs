@@ -88,7 +88,7 @@ pub(super) fn form_page(visit: &Visit, next: &str, username: &str, error: Option
 /// `next` is only ever a path below our own URL, so that it cannot send an owner to another site.
 fn own_route(next: &str) -> &str {
     let is_plain = next.len() <= 512 && next.chars().all(|c| c.is_ascii_alphanumeric() || "/_-.@+".contains(c));
-    if next.starts_with('/') && is_plain && !next.contains("/..") { next } else { "/owner" }
+    if next.starts_with('/') && is_plain && !next.contains("/..") && !next.contains("//") { next } else { "/owner" }
 }
 
 /// Goes on to `next` with the new session's cookie, or shows the form again.

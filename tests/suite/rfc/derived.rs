@@ -104,6 +104,15 @@ on_both! {
         assert!(world.is_active(waiting.token()).await);
     }
 
+    async fn a_derived_token_ends_when_its_server_may_no_longer_derive_it(database) {
+        let (mut world, source) = with_source(database).await;
+        let (kept, lost) = (derive(&world, source.token(), json!(["read"])).await, derive(&world, source.token(), json!([saving()])).await);
+        world.reconfigure(&format!("{}\nmay_derive = [\"read\"]\n{}", World::PARTIES, World::rule(&access()))).await;
+        assert!(world.is_active(kept.token()).await && !world.is_active(lost.token()).await);
+        world.reconfigure(&format!("{}\n{MAY_DERIVE}\n{}", World::PARTIES.replace("photos.pub.jwk", "helper.pub.jwk"), World::rule(&access()))).await;
+        assert!(world.is_active(source.token()).await && !world.is_active(kept.token()).await);
+    }
+
     async fn a_derived_token_and_its_children_end_with_the_source_token(database) {
         let world = world_with(database, MAY_DERIVE, &access()).await;
         for ending in ["token revoked", "token rotated", "grant narrowed", "grant revoked", "expired"] {

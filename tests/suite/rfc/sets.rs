@@ -94,6 +94,18 @@ on_both! {
         assert_eq!(beyond.poll(&world).await.ok()["access_token"]["access"], json!([photo(&["read"])]));
     }
 
+    async fn references_are_no_way_around_the_limit_on_a_request(database) {
+        let world = World::with_rule(database, &json!(["read"])).await;
+        let reference = reference_to(&world, "photos", &json!([photo(&[&"x".repeat(60_000)])])).await;
+        let asking = |key, tokens: usize| {
+            let tokens: Vec<_> = (0..tokens).map(|n| json!({"label": format!("t{n}"), "access": [reference]})).collect();
+            world.grant_request(&key, &json!([]), json!({"access_token": tokens, "interact": {"start": ["redirect"]}}))
+        };
+        asking(new_key(), 1).send().await.ok();
+        assert!(asking(new_key(), 2).send().await.text.contains("over 64 KiB"));
+        asking(world.key("bot"), 2).send().await.ok();
+    }
+
     async fn an_unknown_reference_is_refused_by_name(database) {
         let world = World::with_rule(database, &json!(["read"])).await;
         for unknown in [format!("agnap-set-{}", "A".repeat(32)), format!("agnap-set-{}", "\0".repeat(32))] {

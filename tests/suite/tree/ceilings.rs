@@ -64,9 +64,10 @@ on_both! {
         assert_eq!(exhaust(&world, &agent, "a").await, 2);
         world.settle(&early, "released").await;
         assert_eq!(exhaust(&world, &agent, "a").await, 0);
-        for left_of_the_five in [2, 0] {
+        // The earlier calls are unknown by now, and cannot be repeated.
+        for (repository, left_of_the_five) in [("b", 2), ("c", 0)] {
             world.advance(60);
-            assert_eq!(exhaust(&world, &agent, "a").await, left_of_the_five);
+            assert_eq!(exhaust(&world, &agent, repository).await, left_of_the_five);
         }
     }
 
