@@ -31,7 +31,6 @@ mod clock;
 #[cfg(feature = "server")]
 mod grant;
 #[cfg(feature = "server")]
-#[allow(dead_code, unused_imports)]
 mod outbound;
 #[cfg(feature = "server")]
 pub mod server;

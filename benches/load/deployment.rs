@@ -19,7 +19,6 @@ use crate::measure::Target;
 use crate::process::{Process, READY_PATH, free_address};
 use crate::request::{Endpoint, Expected};
 
-pub const OWNER_PASSWORD: &str = "only for this benchmark";
 pub const RESOURCE_SERVER: &str = "tools";
 
 #[derive(Clone, Copy)]
@@ -52,7 +51,7 @@ impl Deployment {
         Self::with(database, proof, |_| Ok(String::new())).await
     }
 
-    /// `more` writes any files into the folder, and gives tables to add to the configuration.
+    /// `more` writes any files into the folder, and gives what follows the owner's table in the configuration.
     pub async fn with(
         database: Database,
         proof: ProofMethod,
@@ -81,7 +80,6 @@ impl Deployment {
         write_key("attestor", &attestor)?;
         write_key("owner", &owner)?;
         write_key("tools", &resource_server)?;
-        fs::write(folder.path().join("owner.password"), OWNER_PASSWORD)?;
         fs::write(folder.path().join("access.json"), grants::access().to_string())?;
         let mut config = format!(
             r#"
@@ -91,11 +89,6 @@ impl Deployment {
             token_lifetime_seconds = 3600
             {database_line}
             {proxy_lines}
-
-            [[owner]]
-            name = "owner"
-            key = "owner.pub.jwk"
-            password_file = "owner.password"
 
             [[resource_server]]
             id = "{RESOURCE_SERVER}"
@@ -127,6 +120,7 @@ impl Deployment {
                 "#
             )?;
         }
+        config.push_str("\n[[owner]]\nname = 'owner'\nkey = 'owner.pub.jwk'\n");
         config.push_str(&more(folder.path())?);
         let server = Process::start(&mut agnap("serve", folder.path(), &config)?, address, READY_PATH).await?;
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 #[command(bin_name = "cargo bench --bench load --")]
 pub struct Options {
     /// Run the scenarios whose names contain any of these, and the peer's that they are compared with.
+    /// A `$` marks the end of a name.
     /// The slow `stored` scenarios run only when a filter says "stored".
     pub filters: Vec<String>,
     /// Print the names of the scenarios.

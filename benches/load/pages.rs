@@ -5,7 +5,7 @@ use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, Method};
 
 use crate::connection::Connection;
-use crate::deployment::{Deployment, OWNER_PASSWORD};
+use crate::deployment::{Database, Deployment};
 use crate::grants::capped_access;
 use crate::measure::Measurement;
 use crate::options::Load;
@@ -13,6 +13,16 @@ use crate::request::{Endpoint, Expected};
 
 /// The share of the grants that are children of one root. They are the newest, so lists of tasks must pass them by.
 const TREE_SHARE: usize = 10;
+
+const OWNER_PASSWORD: &str = "only for this benchmark";
+
+pub async fn start(database: Database) -> Result<Deployment> {
+    Deployment::with(database, agnap::proof::ProofMethod::HttpSig, |folder| {
+        std::fs::write(folder.join("owner.password"), OWNER_PASSWORD)?;
+        Ok("password_file = 'owner.password'".to_owned())
+    })
+    .await
+}
 
 async fn sign_in(deployment: &Deployment) -> Result<HeaderMap> {
     let url = Endpoint::post(deployment.server.address, "/sign-in").url();

@@ -172,7 +172,7 @@ impl Scenario {
                 return Ok(());
             }
             Work::Pages(database) => {
-                let (deployment, load) = (Deployment::start(database).await?, Concurrency::Serial.of(load));
+                let (deployment, load) = (pages::start(database).await?, Concurrency::Serial.of(load));
                 for (page, measurement) in pages::measure(&deployment, options.page_grants, load).await? {
                     report.add(&format!("{}/{page}", self.name), None, measurement);
                 }

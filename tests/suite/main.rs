@@ -26,6 +26,5 @@ mod proof;
 mod rfc;
 mod server;
 mod spec;
-#[allow(dead_code, unused_imports)]
 mod support;
 mod tree;
