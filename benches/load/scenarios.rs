@@ -126,7 +126,7 @@ impl Scenario {
             Work::Large(_) => filter.contains("large"),
             _ => true,
         };
-        self.name.contains(filter) && is_named
+        filter.strip_suffix('$').map_or_else(|| self.name.contains(filter), |end| self.name.ends_with(end)) && is_named
     }
 
     fn baseline(&self) -> Option<PeerWork> {
