@@ -29,11 +29,11 @@ pub const SCHEMA_VERSION: i64 = MIGRATIONS[MIGRATIONS.len() - 1].0;
 const CONNECTIONS: u32 = 6;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Every statement finds its rows by an index. Left to itself, the planner keeps the scan that it chose while a table
-/// was still small.
+/// Every statement finds its rows, in their order, by an index. Left to itself, the planner keeps the scan that it chose
+/// while a table was still small, or had no children.
 const POSTGRES_SESSION: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; \
     SET enable_bitmapscan = off; SET enable_memoize = off; SET jit = off; SET plan_cache_mode = force_generic_plan; \
-    SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '30s'";
+    SET enable_sort = off; SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '30s'";
 
 pub enum Location {
     Sqlite(PathBuf),
