@@ -17,11 +17,12 @@ CREATE INDEX grants_by_parent ON grants (parent, id) WHERE parent IS NOT NULL;
 CREATE INDEX grants_waiting ON grants (owner, state) WHERE state = 'pending' AND owner IS NOT NULL;
 CREATE INDEX grants_due ON grants (due_at);
 
+-- A call rewrites a row for each level of its tree. With room on the same page, that leaves the index alone.
 CREATE TABLE tallies (
     id TEXT COLLATE "C" NOT NULL PRIMARY KEY,
     stamp BIGINT NOT NULL,
     doc TEXT NOT NULL
-);
+) WITH (fillfactor = 50);
 
 CREATE TABLE reservations (
     id TEXT COLLATE "C" NOT NULL PRIMARY KEY,
