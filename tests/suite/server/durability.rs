@@ -120,12 +120,16 @@ on_both! {
 
 #[test]
 fn both_databases_have_the_same_schema() {
+    const STORAGE_HINTS: [&str; 3] = [" COLLATE \"C\"", " WITHOUT ROWID", " WITH (fillfactor = 50)"];
     let migrations = |database: &str| {
         let mut files: Vec<_> =
             std::fs::read_dir(format!("migrations/{database}")).unwrap().map(|file| file.unwrap().path()).collect();
         files.sort();
-        let plain =
-            |path| std::fs::read_to_string(path).unwrap().replace(" COLLATE \"C\"", "").replace(" WITHOUT ROWID", "");
+        let plain = |path| {
+            let text = std::fs::read_to_string(path).unwrap();
+            let text = text.lines().filter(|line| !line.starts_with("--")).collect::<Vec<_>>().join("\n");
+            STORAGE_HINTS.iter().fold(text, |text, hint| text.replace(hint, ""))
+        };
         files.into_iter().map(|path| (path.file_name().unwrap().to_owned(), plain(path))).collect::<Vec<_>>()
     };
     assert_eq!(migrations("sqlite"), migrations("postgres"));
