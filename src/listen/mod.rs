@@ -90,7 +90,7 @@ pub enum TransportError {
 }
 
 impl Transport {
-    /// Reads the certificate and key, whose paths start from `folder`.
+    /// Reads the certificate and key, whose paths start from `folder`. They are read again when they change.
     pub fn load(
         public_url: &PublicUrl,
         tls: Option<&TlsConfig>,

@@ -2,18 +2,26 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
+use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 use rustls::{DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
 use crate::files::{self, FileError};
 use crate::proof::Certificate;
+
+/// How often, at most, a handshake looks for a renewed certificate.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// The `[tls]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -30,23 +38,88 @@ pub struct TlsConfig {
 
 impl TlsConfig {
     pub(super) fn acceptor(&self, folder: &Path) -> Result<TlsAcceptor, FileError> {
-        let (cert_path, key_path) = (folder.join(&self.cert), folder.join(&self.key));
-        let chain = files::read_certificates(&cert_path)?;
-        let key = PrivateKeyDer::from_pem_slice(files::read_text(&key_path)?.as_bytes())
-            .map_err(|_| FileError::new(&key_path, "it holds no unencrypted private key in PEM"))?;
-        let unfit = |error| FileError::new(&key_path, format!("it is no key for {}: {error}", cert_path.display()));
-
-        let provider = crypto::aws_lc_rs::default_provider();
+        let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let files = Files { cert: folder.join(&self.cert), key: folder.join(&self.key), provider: provider.clone() };
         let verifier = Arc::new(Possession(provider.signature_verification_algorithms));
-        let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
-        let builder = match self.mtls {
-            true => builder.map_err(unfit)?.with_client_cert_verifier(verifier),
-            false => builder.map_err(unfit)?.with_no_client_auth(),
-        };
+        let builder = (ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
+            .map_err(|error| FileError::new(&files.cert, error))?;
+        let builder =
+            if self.mtls { builder.with_client_cert_verifier(verifier) } else { builder.with_no_client_auth() };
+        let served = Mutex::new(Served { looked: Instant::now(), contents: files.contents(), identity: files.load()? });
         // Early data stays off: an mTLS call has no other defence against replay.
-        let mut config = builder.with_single_cert(chain, key).map_err(unfit)?;
+        let mut config = builder.with_cert_resolver(Arc::new(Renewable { files, served }));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
+    }
+}
+
+#[derive(Debug)]
+struct Files {
+    cert: PathBuf,
+    key: PathBuf,
+    provider: Arc<CryptoProvider>,
+}
+
+impl Files {
+    /// Unlike a time stamp, this shows every way of replacing them. A pipe can be read only once, so it is left alone.
+    fn contents(&self) -> [Option<Vec<u8>>; 2] {
+        [&self.cert, &self.key].map(|path| path.is_file().then(|| fs::read(path).ok())?)
+    }
+
+    fn load(&self) -> Result<Arc<CertifiedKey>, FileError> {
+        let chain = files::read_certificates(&self.cert)?;
+        let key = PrivateKeyDer::from_pem_slice(files::read_text(&self.key)?.as_bytes())
+            .map_err(|_| FileError::new(&self.key, "it holds no unencrypted private key in PEM"))?;
+        let unfit = |error| FileError::new(&self.key, format!("it is no key for {}: {error}", self.cert.display()));
+        CertifiedKey::from_der(chain, key, &self.provider).map(Arc::new).map_err(unfit)
+    }
+}
+
+/// Gives each handshake the last certificate and key that fitted each other.
+struct Renewable {
+    files: Files,
+    served: Mutex<Served>,
+}
+
+struct Served {
+    looked: Instant,
+    /// Of the files when they were last tried.
+    contents: [Option<Vec<u8>>; 2],
+    identity: Arc<CertifiedKey>,
+}
+
+impl Served {
+    fn renew(&mut self, files: &Files) {
+        let contents = files.contents();
+        self.looked = Instant::now();
+        if contents == self.contents {
+            return;
+        }
+        self.contents = contents;
+        match files.load() {
+            Ok(identity) => {
+                tracing::info!("the TLS certificate was read again");
+                self.identity = identity;
+            }
+            Err(error) => tracing::warn!(%error, "the TLS files have changed, but the last certificate stays in use"),
+        }
+    }
+}
+
+impl ResolvesServerCert for Renewable {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let mut served = self.served.lock();
+        if served.looked.elapsed() >= LOOK_EVERY {
+            served.renew(&self.files);
+        }
+        Some(served.identity.clone())
+    }
+}
+
+/// Without the private key.
+impl fmt::Debug for Renewable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.files.fmt(formatter)
     }
 }
 

@@ -14,6 +14,7 @@ use rustls_pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
 
 use super::{certify, config, jwk, key_pair, read, write_server_certificate};
+use crate::gateway::rig::until;
 use crate::support::{Database, Reply, World, new_key, on_both};
 
 pub struct Secured {
@@ -197,6 +198,25 @@ async fn nobody_is_asked_for_a_certificate_until_the_operator_turns_mtls_on() {
         let found = signer.request(Method::OPTIONS, server.world.grant_endpoint().parse().unwrap()).fetch::<Value>();
         assert_eq!(found.await.unwrap()["key_proofs_supported"].as_array().unwrap().contains(&json!("mtls")), is_on);
     }
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_is_served_without_a_restart() {
+    let server = Secured::start(Database::Sqlite, "", |text| text).await;
+    let is_trusted_with = async |roots: &[CertificateDer<'static>]| {
+        let signer = Signer::new(new_key()).trusting(roots.to_vec());
+        signer.request(Method::OPTIONS, server.world.grant_endpoint().parse().unwrap()).send().await.is_ok()
+    };
+    let renewed = write_server_certificate(server.world.folder());
+    until(async || is_trusted_with(&renewed).await).await;
+    assert!(!is_trusted_with(&server.roots).await);
+
+    // Half of a renewal: a certificate whose key has not come yet. The wait is that between two looks at the files.
+    server.world.write("tls.pem", &certify(&new_key()).1);
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    assert!(is_trusted_with(&renewed).await);
+    let next = write_server_certificate(server.world.folder());
+    until(async || is_trusted_with(&next).await).await;
 }
 
 #[tokio::test]
