@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, IsTerminal};
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use serde_json::{Map, Value};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -18,20 +18,25 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::listen::REQUEST_LOG;
 use crate::operation::context;
 
-/// rmcp quotes URLs and answers, which may hold a credential.
-const DEFAULT_FILTER: &str = "warn,agnap=info,rmcp=off";
+const DEFAULT_FILTER: &str = "warn,agnap=info";
 
 pub fn log_to_stderr() -> anyhow::Result<()> {
-    let filter = |default: &str| EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     match log_format().as_str() {
         "" | "text" => {
-            log.fmt_fields(TextFields).with_env_filter(filter(&format!("{DEFAULT_FILTER},{REQUEST_LOG}=off"))).init()
+            log.fmt_fields(TextFields).with_env_filter(filter(&format!("{DEFAULT_FILTER},{REQUEST_LOG}=off"))?).init()
         }
-        "json" => log.event_format(JsonLines).with_env_filter(filter(DEFAULT_FILTER)).init(),
+        "json" => log.event_format(JsonLines).with_env_filter(filter(DEFAULT_FILTER)?).init(),
         _ => bail!("AGNAP_LOG_FORMAT: it must be `text` or `json`"),
     }
     Ok(())
+}
+
+/// rmcp quotes URLs and answers, which may hold a credential. So only a filter that names it lets it speak.
+fn filter(default: &str) -> anyhow::Result<EnvFilter> {
+    let chosen = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
+    let directives = chosen.as_deref().unwrap_or(default);
+    EnvFilter::try_new(format!("rmcp=off,{directives}")).map_err(|error| anyhow!("RUST_LOG: {error}"))
 }
 
 fn log_format() -> String {

@@ -19,9 +19,10 @@ use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::support::{Draft, Held, World, operation};
+use crate::support::{Database, Draft, Held, World, operation};
 
 const METRICS: &str = "metrics_listen = \"127.0.0.1:0\"\n";
+const NO_TIME_OUTS: &str = "timeouts = { header_seconds = 3600, body_seconds = 3600, idle_seconds = 3600 }\n";
 const CREDENTIAL: &str = "the-credential-of-the-service";
 
 fn listing() -> Value {

@@ -3,7 +3,7 @@ use axum::routing::post;
 use http::HeaderMap;
 
 use super::*;
-use crate::support::{Database, FormBrowser, PASSWORD, new_key};
+use crate::support::{FormBrowser, PASSWORD, new_key};
 
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const AGENT_SPAN: &str = "b7ad6b7169203331";
@@ -92,6 +92,18 @@ async fn a_call_is_logged_counted_and_traced_with_no_secret() {
     }
 }
 
+/// rmcp quotes URLs and answers, which may hold a credential.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn rmcp_is_logged_only_by_name() {
+    let world = World::with_config(Database::Sqlite, &config("")).await;
+    let service = mock(Router::new().fallback(async || http::StatusCode::BAD_GATEWAY)).await;
+    let tools = format!("[[mcp]]\nname = 'broken'\nurl = '{service}'");
+    for (filter, is_logged) in [("trace", false), ("agnap=debug,rmcp=trace", true)] {
+        let log = Process::gateway(&world, &service, &tools, &[("RUST_LOG", filter)]).await.stop().await;
+        assert_eq!(log.iter().any(|line| line["target"].as_str().unwrap().starts_with("rmcp")), is_logged, "{filter}");
+    }
+}
+
 #[tokio::test]
 async fn a_setting_that_cannot_work_is_named() {
     let mut world = World::stopped(Database::Sqlite).await;
@@ -99,6 +111,7 @@ async fn a_setting_that_cannot_work_is_named() {
     let taken = world.address.to_string();
     for (name, value, named) in [
         ("AGNAP_LOG_FORMAT", "yaml", "AGNAP_LOG_FORMAT"),
+        ("RUST_LOG", "agnap=loud", "RUST_LOG"),
         ("AGNAP_METRICS_LISTEN", &taken, "metrics_listen"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", &taken, "http://"),
     ] {
