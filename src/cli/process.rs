@@ -59,6 +59,11 @@ pub fn allow_many_connections() {
         if let Err(error) = setrlimit(Resource::Nofile, limit) {
             tracing::warn!(%error, "the limit on open files could not be raised");
         }
+        // A quarter each for a server and a gateway. The rest is for spare connections, services and the database.
+        let affordable = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files / 4).ok());
+        if let Some(affordable) = affordable.and_then(std::num::NonZeroUsize::new) {
+            _ = crate::operation::load::AFFORDABLE_CONNECTIONS.set(affordable);
+        }
     }
 }
 

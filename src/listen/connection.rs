@@ -14,14 +14,16 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::timeouts::Activity;
+use super::activity::Activity;
 use super::{Phase, Serving, exchange};
-use crate::operation::load::Seat;
 use crate::proof::Certificate;
+
+/// hyper's own limits are 408 KiB for HTTP/1, and 16 KiB for HTTP/2, which a detached JWS can fill.
+const MAX_HEADER_BYTES: u32 = 128 << 10;
 
 pub(super) async fn serve(
     serving: Arc<Serving>,
-    seat: Seat,
+    activity: Activity,
     stream: TcpStream,
     peer: SocketAddr,
     mut stopping: watch::Receiver<Phase>,
@@ -30,7 +32,7 @@ pub(super) async fn serve(
         tracing::debug!(%error, "could not set TCP_NODELAY");
     }
     let Some(tls) = &serving.transport.tls else {
-        return Connection { serving, seat, peer, certificate: None }.serve(stream, stopping).await;
+        return Connection { serving, activity, peer, certificate: None }.serve(stream, stopping).await;
     };
     // Boxed, so that a plain connection's task does not hold room for the state of TLS.
     let handshake = Box::pin(timeout(serving.transport.timeouts.handshake(), tls.accept(stream)));
@@ -39,16 +41,17 @@ pub(super) async fn serve(
             Ok(stream) => Box::new(stream),
             Err(error) => return tracing::debug!(%error, %peer, "the TLS handshake failed"),
         },
+        () = activity.dismissed() => return,
         () = Phase::Finishing.reached(&mut stopping) => return,
     };
     let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = presented.and_then(|der| super::tls::usable(der));
-    Connection { serving, seat, peer, certificate }.serve(stream, stopping).await;
+    Connection { serving, activity, peer, certificate }.serve(stream, stopping).await;
 }
 
 struct Connection {
     serving: Arc<Serving>,
-    seat: Seat,
+    activity: Activity,
     peer: SocketAddr,
     certificate: Option<Certificate>,
 }
@@ -59,18 +62,20 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         mut stopping: watch::Receiver<Phase>,
     ) {
-        let timeouts = self.serving.transport.timeouts;
-        let activity = Activity::new(&timeouts);
+        let (activity, timeouts) = (&self.activity, self.serving.transport.timeouts);
+        activity.await_headers(&timeouts);
         let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
-            let busy = activity.begin();
             self.identify(&mut request);
-            exchange::answer(self.serving.clone(), &self.seat, request, busy)
+            exchange::answer(self.serving.clone(), activity, request)
         });
-        let builder = Builder::new(TokioExecutor::new());
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder.http1().max_buf_size(MAX_HEADER_BYTES as usize);
+        builder.http2().max_header_list_size(MAX_HEADER_BYTES);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             biased;
             _ = &mut connection => return,
+            () = activity.dismissed() => return,
             () = activity.lapsed() => {}
             () = Phase::Finishing.reached(&mut stopping) => {}
         }
@@ -80,6 +85,7 @@ impl Connection {
         tokio::select! {
             _ = connection => {}
             () = Phase::Cut.reached(&mut stopping) => {}
+            () = activity.dismissed() => {}
             () = activity.lapsed() => {}
         }
     }

@@ -14,17 +14,18 @@ use hyper::body::Incoming;
 use serde_json::json;
 use tower::ServiceExt;
 
-use super::timeouts::{RequestBody, ResponseBody, Turn};
+use super::activity::Activity;
+use super::bodies::{RequestBody, ResponseBody};
 use super::{Phase, Serving};
 use crate::operation::context::{self, Context, REQUEST_ID};
-use crate::operation::load::{Lane, Overload, Seat};
+use crate::operation::load::{Lane, Overload};
 
 pub(super) fn answer(
     serving: Arc<Serving>,
-    seat: &Seat,
+    connection: &Activity,
     request: Request<Incoming>,
-    turn: Turn,
 ) -> impl Future<Output = Result<http::Response<ResponseBody>, Infallible>> + use<> {
+    let (seat, turn) = (connection.seat(), connection.begin());
     let urgent_paths = &serving.transport.operation.urgent_paths;
     let lane = match urgent_paths.iter().any(|prefix| request.uri().path().starts_with(prefix)) {
         false => Lane::Ordinary,
@@ -43,7 +44,8 @@ pub(super) fn answer(
     }
     let closes = seat.is_surplus() && request.version() < Version::HTTP_2;
     let admitted = context.slot.overload().map_or(Ok(()), Err).map(|()| {
-        let request = request.map(|body| RequestBody::new(body, &serving.transport.timeouts, context.clone()));
+        let timeouts = &serving.transport.timeouts;
+        let request = request.map(|body| RequestBody::new(body, timeouts, context.clone(), connection.clone()));
         context.clone().scope(serving.router.clone().oneshot(request))
     });
     async move {

@@ -87,7 +87,7 @@ impl fmt::Display for Metrics {
             writeln!(page, "agnap_request_duration_seconds_sum{{{labels}}} {seconds}")?;
             writeln!(page, "agnap_request_duration_seconds_count{{{labels}}} {count}")?;
         }
-        head(page, "shed_total", "counter", "Requests and connections that a limit refused.")?;
+        head(page, "shed_total", "counter", "Requests and connections that a limit refused or ended.")?;
         for (overload, limit) in Overload::ALL {
             writeln!(page, "agnap_shed_total{{limit=\"{limit}\"}} {}", self.load.shed_counter(overload).load(Relaxed))?;
         }

@@ -3,6 +3,8 @@
 //! Each request gets two extensions: `ConnectInfo<SocketAddr>`, the caller's address, and, if the caller proved one, its
 //! [`Certificate`](crate::proof::Certificate). Behind a trusted proxy both are the proxy's word.
 
+mod activity;
+mod bodies;
 mod connection;
 mod exchange;
 mod metrics;
@@ -24,12 +26,14 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use self::activity::Activity;
+pub use self::bodies::LateBody;
 use self::metrics::Gauges;
 use self::observer::Observer;
 #[cfg(feature = "cli")]
 pub(crate) use self::observer::REQUEST_LOG;
 pub use self::proxy::{Network, Proxies};
-pub use self::timeouts::{LateBody, Timeouts};
+pub use self::timeouts::Timeouts;
 pub use self::tls::TlsConfig;
 use crate::files::FileError;
 pub(crate) use crate::operation::load::Limits;
@@ -135,7 +139,8 @@ impl Transport {
                 () = &mut shutdown => break,
             };
             if let Some(seat) = load.connect() {
-                tokio::spawn(connection::serve(serving.clone(), seat, stream, peer, serving.phase.subscribe()));
+                let activity = Activity::new(seat, &serving.transport.timeouts);
+                tokio::spawn(connection::serve(serving.clone(), activity, stream, peer, serving.phase.subscribe()));
             }
         }
         drop(listener);

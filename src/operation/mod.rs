@@ -3,3 +3,4 @@
 pub mod context;
 pub mod load;
 pub mod trace_parent;
+pub mod waiting;

@@ -3,6 +3,7 @@
 mod inbox;
 mod overload;
 mod shutdown;
+mod slow_peers;
 mod watching;
 
 use std::net::SocketAddr;
@@ -87,7 +88,11 @@ impl Process {
     }
 
     async fn start(world: &World, arguments: &[&str], environment: &[(&str, &str)]) -> Self {
-        let mut child = (Command::new(env!("CARGO_BIN_EXE_agnap")).args(arguments).current_dir(world.folder()))
+        Self::of(Command::new(env!("CARGO_BIN_EXE_agnap")).args(arguments), world, environment).await
+    }
+
+    async fn of(command: &mut Command, world: &World, environment: &[(&str, &str)]) -> Self {
+        let mut child = (command.current_dir(world.folder()))
             .env_clear()
             .envs([("AGNAP_LOG_FORMAT", "json"), ("RUST_LOG", "agnap=debug")])
             .envs(environment.iter().copied())
@@ -141,4 +146,14 @@ impl Process {
 
 fn long_poll(world: &World, held: &Held, server: &Process) -> Draft {
     held.continuation(world, Method::POST).header("prefer", "wait=60").signed(&held.key).to(server.address)
+}
+
+async fn limited(limits: &str) -> (World, Process) {
+    let world = World::with_config(
+        Database::Sqlite,
+        &config(&format!("{METRICS}poll_wait_seconds = 600\n{NO_TIME_OUTS}limits = {{ {limits} }}")),
+    )
+    .await;
+    let server = Process::server(&world, &[]).await;
+    (world, server)
 }

@@ -2,26 +2,28 @@ use axum::Router;
 use futures_util::{StreamExt, stream};
 use http::Method;
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::JoinSet;
 
 use super::*;
-use crate::support::{Database, Reply};
+use crate::support::Reply;
 
-async fn limited(limits: &str) -> (World, Process) {
-    let world = World::with_config(Database::Sqlite, &config(&format!("{METRICS}limits = {{ {limits} }}"))).await;
-    let server = Process::server(&world, &[]).await;
-    (world, server)
+/// Its URL, and word of each request that reaches it.
+async fn service_that_never_answers() -> (String, UnboundedReceiver<()>) {
+    let (arrived, arrival) = unbounded_channel();
+    let never = move || {
+        arrived.send(()).unwrap();
+        std::future::pending::<()>()
+    };
+    (mock(Router::new().fallback(never)).await, arrival)
 }
 
-/// A request that sends `bytes` of its body and then nothing.
-async fn stalled(process: &Process, path: &str, bytes: usize) -> TcpStream {
-    let mut stream = TcpStream::connect(process.address).await.unwrap();
-    let request =
-        format!("POST {path} HTTP/1.1\r\nhost: a\r\ncontent-length: {}\r\n\r\n{}", bytes + 1, " ".repeat(bytes));
-    // A server that sheds it may close before all is sent.
-    _ = stream.write_all(request.as_bytes()).await;
-    stream
+/// Hangs up once the call has reached the service.
+async fn until_arrival(call: &Draft, arrival: &mut UnboundedReceiver<()>) {
+    tokio::select! {
+        reply = call.send() => panic!("{reply:?}"),
+        _ = arrival.recv() => {}
+    }
 }
 
 #[track_caller]
@@ -39,8 +41,12 @@ async fn overload_sheds_all_but_revocations_and_settlements() {
         let (world, server) = limited(&format!("{limit} = 8")).await;
         let agent = world.bot_grant(&listing()).await;
         let reserved = world.reserve(agent.token(), "issues.list", json!({})).await;
-        let load: Vec<_> = stream::iter(0..8).then(|_| stalled(&server, "/gnap", 1)).collect().await;
-        server.until_gauge(&world, "requests_in_flight", 8).await;
+        let mut load = JoinSet::new();
+        for _ in 0..8 {
+            let poll = long_poll(&world, &world.request(&agent.key, &commenting(), json!({})).await, &server);
+            load.spawn(async move { poll.send().await });
+        }
+        server.until_gauge(&world, "held_polls", 8).await;
 
         let request = world.grant_request(&agent.key, &listing(), json!({})).to(server.address);
         assert_shed(&request.send().await, cause);
@@ -60,34 +66,42 @@ async fn overload_sheds_all_but_revocations_and_settlements() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn large_bodies_are_shed_and_small_ones_go_on() {
-    let (world, server) = limited("body_mib = 1").await;
-    let first = stalled(&server, "/gnap", (1 << 20) + (16 << 10)).await;
-    server.until_gauge(&world, "body_bytes", 1 << 20).await;
+    let world = World::with_config(Database::Sqlite, &config("")).await;
+    let (service, mut arrival) = service_that_never_answers().await;
+    let gateway = Process::gateway(&world, &service, "limits.body_mib = 1", &[]).await;
+    let agent = world.bot_grant(&listing()).await;
+    let call_of = |kib: usize| {
+        let body = format!("{{\"arguments\": {{}}{}}}", " ".repeat(kib << 10));
+        let draft = world.draft(Method::POST, "http://localhost/operations/issues.list").to(gateway.address);
+        draft.token(agent.token()).bytes(body).signed(&agent.key)
+    };
+    until_arrival(&call_of(1023), &mut arrival).await;
+    assert_shed(&call_of(40).send().await, "too much content");
+    until_arrival(&call_of(15), &mut arrival).await;
+}
 
-    let mut status = [0; 12];
-    stalled(&server, "/gnap", (16 << 10) + 1).await.read_exact(&mut status).await.unwrap();
-    assert_eq!(&status, b"HTTP/1.1 503");
-    world.grant_request(&world.key("bot"), &listing(), json!({})).to(server.address).send().await.ok();
-    drop(first);
-    server.until_gauge(&world, "body_bytes", 0).await;
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn headers_have_one_limit_in_both_versions_of_http() {
+    let world = World::with_config(Database::Sqlite, &config("")).await;
+    for version in [reqwest::ClientBuilder::http1_only, reqwest::ClientBuilder::http2_prior_knowledge] {
+        let status = async |kib: usize| {
+            let client = version(reqwest::Client::builder().no_proxy().tls_certs_only([])).build().unwrap();
+            let request = client.get(format!("http://{}/health/live", world.address));
+            request.header("padding", "a".repeat(kib << 10)).send().await.map(|answer| answer.status().as_u16())
+        };
+        assert_eq!(status(127).await.unwrap(), 200);
+        // The connection may be closed before all is sent.
+        assert_eq!(status(300).await.unwrap_or(431), 431);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_gateway_counts_a_call_whose_agent_hung_up() {
     let world = World::with_config(Database::Sqlite, &config("")).await;
-    let (arrived, mut arrival) = tokio::sync::mpsc::unbounded_channel();
-    let never = move || {
-        arrived.send(()).unwrap();
-        std::future::pending::<()>()
-    };
-    let service = mock(Router::new().fallback(never)).await;
+    let (service, mut arrival) = service_that_never_answers().await;
     let gateway = Process::gateway(&world, &service, "limits.requests = 1", &[]).await;
     let agent = world.bot_grant(&listing()).await;
-    let call = gateway.call(&world, &agent);
-    tokio::select! {
-        reply = call.send() => panic!("{reply:?}"),
-        _ = arrival.recv() => {}
-    }
+    until_arrival(&gateway.call(&world, &agent), &mut arrival).await;
     gateway.until_metric(&world, |line| line.contains("status=\"499\"")).await;
     assert_shed(&gateway.call(&world, &agent).send().await, "in flight");
 }
@@ -103,7 +117,7 @@ async fn two_thousand_polls_are_held_and_none_delays_a_shutdown() {
     let requests = stream::iter(0..500).map(|_| world.request(&key, &wanted, json!({})));
     let grants: Vec<_> = requests.buffered(50).collect().await;
 
-    let mut polls = tokio::task::JoinSet::new();
+    let mut polls = JoinSet::new();
     for some in grants.chunks(25) {
         for poll in some.iter().flat_map(|grant| [grant; 4]).map(|grant| long_poll(&world, grant, &server)) {
             polls.spawn(async move { poll.send().await.status });
