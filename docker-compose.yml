@@ -38,6 +38,7 @@ services:
         condition: service_healthy
       keys:
         condition: service_completed_successfully
+    stop_grace_period: 80s
     restart: unless-stopped
 
   gateway:
@@ -52,7 +53,7 @@ services:
     network_mode: service:server
     depends_on:
       - server
-    stop_grace_period: 1m
+    stop_grace_period: 80s
     restart: unless-stopped
 
 volumes:
