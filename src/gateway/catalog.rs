@@ -25,6 +25,7 @@ pub(super) type Entries = BTreeMap<String, Arc<Entry>>;
 
 pub(super) struct Catalog {
     fixed: Arc<Entries>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`agnap doctor` tries them"))]
     pub services: Vec<url::Url>,
     /// Their operations change while the gateway runs, and `changed` is told.
     pub mcp: Vec<mcp::Server>,

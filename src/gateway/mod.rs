@@ -10,6 +10,8 @@ mod openapi;
 mod policy;
 mod routes;
 mod schema;
+#[cfg(feature = "cli")]
+mod upkeep;
 
 use std::io;
 use std::net::SocketAddr;
@@ -30,6 +32,7 @@ use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};
 use crate::listen::{Operation, Proxies, PublicUrl, Transport};
+use crate::public_url::is_loopback;
 
 const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
@@ -79,7 +82,7 @@ impl Gateway {
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
         let catalog = Catalog::load(http, mcp, policy, path).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
-        let is_local = || public_url.origin().parse().is_ok_and(|url| crate::public_url::is_loopback(&url));
+        let is_local = || public_url.origin().parse().is_ok_and(|url| is_loopback(&url));
         let public_catalog = public_catalog.unwrap_or_else(is_local);
         Ok(Self {
             listen,
@@ -109,26 +112,6 @@ impl Gateway {
     /// Asks the MCP servers that it has never seen for their tools, and pins those. [`Self::serve`] starts with this.
     pub async fn discover(&self) -> io::Result<()> {
         try_join_all(self.catalog.mcp.iter().map(mcp::Server::first_sight)).await.map(drop).map_err(io::Error::other)
-    }
-
-    pub(crate) fn authorization_server(&self) -> &ResourceServer {
-        &self.server
-    }
-
-    pub(crate) fn mcp_servers(&self) -> &[mcp::Server] {
-        &self.catalog.mcp
-    }
-
-    /// The `base_url` of each `[[http]]`.
-    pub(crate) fn services(&self) -> &[url::Url] {
-        &self.catalog.services
-    }
-
-    /// Every operation, for a gateway that is not going to serve.
-    pub(crate) async fn survey(&self) -> io::Result<Vec<crate::client::call::OperationListing>> {
-        let discovered = self.discover().await;
-        join_all(self.catalog.mcp.iter().map(mcp::Server::close)).await;
-        discovered.map(|()| self.catalog.listing_of(|_| true))
     }
 
     /// Tells the authorization server the operations' titles and which only read. [`Self::serve`] keeps doing so.

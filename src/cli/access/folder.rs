@@ -9,8 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Fit, NOT_READ_ONLY, anything, arguments};
 use crate::agent::sandbox::Secrets;
+use crate::argument_names::{names_a_path, words};
 use crate::client::call::OperationListing;
-use crate::gateway::mcp::{names_a_path, words};
 
 /// They hold credentials. Git's configuration has them in remotes' URLs.
 const UNREADABLE: [&str; 6] = [".env", ".env.*", ".envrc", ".git/**/config", ".mcp.json", "mcp.json"];

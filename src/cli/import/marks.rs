@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::gateway::mcp::{Definition, words};
+use crate::argument_names::words;
+use crate::gateway::mcp::Definition;
 
 const READING: [&str; 14] = [
     "read", "get", "list", "search", "find", "show", "describe", "view", "status", "diff", "log", "tree", "info",

@@ -3,7 +3,7 @@
 use url::Url;
 
 use crate::agent::sandbox::looks_like_credential;
-use crate::gateway::mcp::words;
+use crate::argument_names::words;
 
 /// Beside those that mark a variable as a credential.
 const SECRET_WORDS: [&str; 8] = ["auth", "authorization", "cookie", "pass", "pw", "pwd", "dsn", "bearer"];

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
 use super::{CredentialError, Scrubber, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
+use crate::authority::json;
 use crate::files::{self, FileError};
 use crate::gateway::config::{ConfigError, Within, require_tls};
 use crate::gateway::http::transport;
@@ -193,7 +194,7 @@ impl OAuth {
         let response = request.form(&form).send().await.map_err(|error| failed(&transport::cause(error)))?;
         let status = response.status();
         let body = transport::read(response, MAX_ANSWER_BYTES).await.map_err(|cause| failed(&cause))?;
-        let answer = crate::authority::json::parse(&body).unwrap_or_default();
+        let answer = json::parse(&body).unwrap_or_default();
         // RFC 6749 §5.2. Some providers send it with the status 200.
         let error = answer.get("error").and_then(Value::as_str);
         if status.is_success() && error.is_none() {

@@ -41,7 +41,8 @@ pub(super) struct Program {
     arguments: Vec<String>,
     env: BTreeMap<String, OsString>,
     cwd: PathBuf,
-    launcher: OnceLock<Launcher>,
+    /// `None` for one that the operator wants unconfined.
+    launcher: Option<OnceLock<Launcher>>,
 }
 
 /// Dropping it ends the process, and all that it started.
@@ -53,14 +54,27 @@ pub(super) struct Child {
 }
 
 impl Program {
-    pub fn new(words: Vec<String>, env: BTreeMap<String, OsString>, cwd: PathBuf) -> Result<Self, ConfigError> {
+    pub fn new(
+        words: Vec<String>,
+        env: BTreeMap<String, OsString>,
+        cwd: PathBuf,
+        confine: bool,
+    ) -> Result<Self, ConfigError> {
         let mut words = words.into_iter();
         let name = words.next().ok_or_else(|| ConfigError::new("`command` is empty"))?;
-        Ok(Self { name, arguments: words.collect(), env, cwd, launcher: OnceLock::new() })
+        Ok(Self { name, arguments: words.collect(), env, cwd, launcher: confine.then(OnceLock::new) })
     }
 
+    #[cfg(feature = "cli")]
+    pub fn wants_launcher(&self) -> bool {
+        self.launcher.is_some()
+    }
+
+    #[cfg(feature = "cli")]
     pub fn launch_with(&self, launcher: &Launcher) {
-        self.launcher.get_or_init(|| Arc::clone(launcher));
+        if let Some(slot) = &self.launcher {
+            slot.get_or_init(|| Arc::clone(launcher));
+        }
     }
 
     /// The folders that end the command line, which is how file servers are told where to work.
@@ -86,7 +100,7 @@ impl Program {
 
     pub fn start(&self, server: &str, scrubber: &Arc<Scrubber>) -> Result<(Child, ChildStdout, ChildStdin), String> {
         let program = self.find()?;
-        let (mut command, confinement) = match self.launcher.get() {
+        let (mut command, confinement) = match self.launcher.as_ref().and_then(OnceLock::get) {
             Some(launcher) => {
                 let values = self.env.values().map(|value| value.to_string_lossy().into_owned());
                 let words: Vec<_> = self.arguments.iter().cloned().chain(values).collect();

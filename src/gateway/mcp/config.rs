@@ -38,7 +38,7 @@ pub(in crate::gateway) struct McpConfig {
     inherit_env: Vec<String>,
     cwd: Option<PathBuf>,
     /// Whether the process is kept from agnap's secrets.
-    pub(super) confine: Option<bool>,
+    confine: Option<bool>,
     url: Option<Setting>,
     #[serde(default)]
     allow_plain_http: bool,
@@ -142,7 +142,8 @@ impl McpConfig {
                 }
                 home = env.get("HOME").map(PathBuf::from).or(home);
                 let cwd = self.cwd.map(|cwd| folder.join(cwd));
-                let program = Program::new(words, env, cwd.as_ref().unwrap_or(folder).clone())?;
+                let program =
+                    Program::new(words, env, cwd.as_ref().unwrap_or(folder).clone(), self.confine.unwrap_or(true))?;
                 folders.extend(program.folders(home.as_deref()).into_iter().chain(cwd));
                 (Route::Stdio(program), true)
             }

@@ -8,6 +8,8 @@ mod pins;
 mod places;
 mod session;
 mod tool;
+#[cfg(feature = "cli")]
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,21 +20,24 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::child::{Launch, Launcher};
 pub(super) use self::config::McpConfig;
 use self::link::Link;
 use self::paths::Disk;
-pub(crate) use self::pins::{Definition, Definitions};
-use self::pins::{Pins, Stamp};
+pub(crate) use self::pins::Definition;
+use self::pins::{Definitions, Pins, Stamp};
 use self::places::Places;
 use self::tool::{McpTool, argument_names};
+#[cfg(feature = "cli")]
+pub(crate) use self::upkeep::read_servers;
 use super::catalog::{Entries, Entry, check_name, refuse_stray_policies};
-use super::config::{Config, ConfigError, Within};
+use super::config::{ConfigError, Within};
 use super::connector::Operation;
 use super::policy::{Policy, PolicyConfig};
 use super::schema::{Fragment, Schema};
-pub(crate) use crate::argument_names::{names_a_path, words};
-use crate::files::{self, FileError};
+use crate::argument_names::names_a_path;
+use crate::files::FileError;
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
@@ -40,7 +45,6 @@ pub(crate) struct Server {
     link: Arc<Link>,
     disk: Option<Arc<Disk>>,
     read_only: BTreeSet<String>,
-    may_confine: bool,
     /// By operation.
     policies: BTreeMap<String, PolicyConfig>,
     pins: Pins,
@@ -74,12 +78,6 @@ pub(super) fn load_all(
     Ok(servers)
 }
 
-/// The MCP servers of a gateway's configuration, without the rest of it.
-pub(crate) fn read_servers(file: &Path) -> Result<Vec<Server>, FileError> {
-    let Config { mcp, .. } = files::read_toml(file)?;
-    load_all(mcp, &mut BTreeMap::new(), file, &Arc::default()).map_err(|cause| FileError::new(file, cause))
-}
-
 impl Server {
     fn load(
         mut config: McpConfig,
@@ -89,22 +87,12 @@ impl Server {
     ) -> Result<Self, ConfigError> {
         let place = format!("[[mcp]] {:?}", config.name);
         let read_only = std::mem::take(&mut config.read_only);
-        let may_confine = config.confine.unwrap_or(true);
         let (link, disk) = config.load(file.parent().unwrap_or(Path::new(""))).within(place)?;
         let prefix = format!("{}.", link.name);
         let policies = policies.extract_if(.., |name, _| name.starts_with(&prefix)).collect();
         let (link, disk, pins) = (Arc::new(link), disk.map(Arc::new), Pins::beside(file));
-        let server = Self {
-            link,
-            disk,
-            read_only,
-            may_confine,
-            policies,
-            pins,
-            served: Mutex::default(),
-            changed,
-            was_tried: false.into(),
-        };
+        let server =
+            Self { link, disk, read_only, policies, pins, served: Mutex::default(), changed, was_tried: false.into() };
         server.follow_pins(&mut server.served.lock())?;
         Ok(server)
     }
@@ -175,44 +163,6 @@ impl Server {
 
     pub fn pinned(&self) -> Option<Definitions> {
         self.served.lock().pinned.clone()
-    }
-
-    pub fn is_read_only(&self, tool: &str) -> bool {
-        self.read_only.contains(tool)
-    }
-
-    pub fn wants_launcher(&self) -> bool {
-        self.may_confine && self.link.program().is_some()
-    }
-
-    /// Before the server is first started.
-    pub fn launch_with(&self, launcher: &Launcher) {
-        self.link.program().filter(|_| self.may_confine).inspect(|program| program.launch_with(launcher));
-    }
-
-    /// Passes for a URL.
-    pub fn find_program(&self) -> Result<(), String> {
-        self.link.program().map_or(Ok(()), |program| program.find().map(drop))
-    }
-
-    /// Starts the server, asks it for its tools, and ends it. The error is for the operator.
-    pub async fn look(&self) -> Result<Arc<Definitions>, String> {
-        let ready = self.link.ready().await;
-        self.close().await;
-        Ok(ready?.1)
-    }
-
-    /// Pins each tool's new definition, or its absence.
-    pub fn accept(&self, changes: impl Iterator<Item = (String, Option<Definition>)>) -> Result<(), FileError> {
-        self.pins.update(|pins| {
-            let tools = pins.entry(self.name().to_owned()).or_default();
-            for (name, definition) in changes {
-                match definition {
-                    Some(definition) => tools.insert(name, definition),
-                    None => tools.remove(&name),
-                };
-            }
-        })
     }
 
     /// Pins these tools, unless another process has been first.

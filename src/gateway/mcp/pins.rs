@@ -32,6 +32,7 @@ impl Definition {
         Self { canonical: json::canonical(&written), written }
     }
 
+    #[cfg(feature = "cli")]
     pub fn as_json(&self) -> &Value {
         &self.written
     }
