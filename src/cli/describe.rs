@@ -1,7 +1,7 @@
-//! Access rights and their usage in plain words, as indented lines.
+//! Access rights, their usage and their terms in plain words, as lines.
 
 use crate::authority::Right;
-use crate::protocol::Usage;
+use crate::protocol::{DelegationMode, DelegationPolicy, Usage};
 
 pub fn access(rights: &[Right]) -> Vec<String> {
     titled_access(rights, &[])
@@ -33,4 +33,17 @@ pub fn usage(usage: &[Usage]) -> impl Iterator<Item = String> {
         let window = per.map(|window| format!(" this {}", window.name())).unwrap_or_default();
         format!("  {key}: {used} of {limit}{currency} used{window}, {left} left")
     }))
+}
+
+pub fn delegation(DelegationPolicy { mode, max_depth }: DelegationPolicy) -> String {
+    match mode {
+        DelegationMode::Automatic => format!("without asking you, to a depth of {max_depth}"),
+        DelegationMode::Manual => format!("with your approval each time, to a depth of {max_depth}"),
+        DelegationMode::None => "not allowed".to_owned(),
+    }
+}
+
+/// Each fact after its label, in a column.
+pub fn facts(facts: impl IntoIterator<Item = (&'static str, String)>) -> Vec<String> {
+    facts.into_iter().map(|(label, fact)| format!("{label:<12}{fact}")).collect()
 }

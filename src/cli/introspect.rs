@@ -67,13 +67,12 @@ async fn current_token(file: &mut GrantFile) -> Result<Secret> {
 }
 
 fn lines(token: &ActiveToken) -> impl Iterator<Item = String> {
-    let facts = [
-        "active".to_owned(),
-        format!("Owner       {}", token.sub),
-        format!("Root grant  {}", token.root_grant),
-        format!("Key         {}", token.key.as_ref().map_or("none: it is a bearer token", |key| key.thumbprint())),
-        format!("Expires     {}", Timestamp::from_seconds(token.exp)),
-        "Allows:".to_owned(),
-    ];
-    facts.into_iter().chain(describe::access(&token.access)).chain(describe::usage(&token.remaining))
+    let facts = describe::facts([
+        ("Owner", token.sub.clone()),
+        ("Root grant", token.root_grant.clone()),
+        ("Key", token.key.as_ref().map_or("none: it is a bearer token", |key| key.thumbprint()).to_owned()),
+        ("Expires", Timestamp::from_seconds(token.exp).to_string()),
+    ]);
+    let head = ["active".to_owned()].into_iter().chain(facts).chain(["Allows:".to_owned()]);
+    head.chain(describe::access(&token.access)).chain(describe::usage(&token.remaining))
 }

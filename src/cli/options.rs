@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::serve::LOCAL_DATA_DIR;
 use crate::authority::{Right, json, parse_access};
 use crate::files;
+use crate::protocol::{DelegationMode, DelegationPolicy, MAX_DELEGATION_DEPTH};
 use crate::public_url::PublicUrl;
 use crate::server::Config;
 
@@ -72,4 +75,32 @@ impl ConfigOption {
             .map_or_else(|| Ok(Config::local(LOCAL_DATA_DIR)), Config::load)?
             .with_environment()?)
     }
+}
+
+#[derive(clap::Args)]
+pub struct DelegationOptions {
+    /// How the agent may delegate: at once, with your approval each time, or not at all
+    #[arg(long, value_name = "MODE", value_parser = wire_name::<DelegationMode>(&["automatic", "manual", "none"]))]
+    delegation: Option<DelegationMode>,
+    /// How many levels of sub-agents there may be
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=i64::from(MAX_DELEGATION_DEPTH)))]
+    max_depth: Option<u8>,
+}
+
+impl DelegationOptions {
+    /// The policy with what the options change in it, if they change anything.
+    pub fn over(&self, current: DelegationPolicy) -> Option<DelegationPolicy> {
+        (self.delegation.is_some() || self.max_depth.is_some()).then(|| DelegationPolicy {
+            mode: self.delegation.unwrap_or(current.mode),
+            max_depth: self.max_depth.unwrap_or(current.max_depth),
+        })
+    }
+}
+
+/// An option whose values are spelled as on the wire.
+pub fn wire_name<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
 }

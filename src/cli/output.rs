@@ -60,15 +60,23 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", visible(&text.to_string()));
 }
 
-/// The answer of the person at the terminal, if there is one.
-pub fn ask(question: &str) -> Result<Option<bool>> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
-        return Ok(None);
-    }
-    write!(io::stderr(), "{} [y/N] ", visible(question))?;
+/// Whether there is a person at the terminal to ask.
+pub fn is_interactive() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// The line that is typed after `text`.
+pub fn prompt(text: &str) -> Result<String> {
+    write!(io::stderr(), "{} ", visible(text))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
-    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
+    Ok(answer.trim().to_owned())
+}
+
+/// The yes or no of the person at the terminal, if there is one.
+pub fn ask(question: &str) -> Result<Option<bool>> {
+    let answer = is_interactive().then(|| prompt(&format!("{question} [y/N]"))).transpose()?;
+    Ok(answer.map(|answer| matches!(answer.to_lowercase().as_str(), "y" | "yes")))
 }
 
 /// Words as a shell must be given them.

@@ -1,13 +1,11 @@
-//! `agnap owner front-end` and `threshold`, and answering a challenge.
+//! `agnap owner front-end` and `threshold`.
 
-use std::io::{self, IsTerminal};
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 
-use super::output::{Format, remark, table};
-use crate::client::{ClientError, Owner};
-use crate::protocol::{Decision, ErrorCode, GrantView, NewFrontEnd, Threshold};
+use crate::cli::output::{Format, remark, table};
+use crate::client::Owner;
+use crate::protocol::{NewFrontEnd, Threshold};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -87,19 +85,4 @@ fn describe(whose: &str, threshold: &Threshold) -> String {
     let amounts = threshold.amounts.iter().map(|(key, amount)| format!("{key} over {amount}"));
     let entries: Vec<_> = threshold.operations.iter().cloned().chain(amounts).collect();
     format!("{whose}: {}", if entries.is_empty() { "none".to_owned() } else { entries.join(", ") })
-}
-
-/// Sends an approval. The server words the challenge, since it depends on what is approved.
-pub async fn approve(owner: &Owner, id: &str, mut decision: Decision) -> Result<GrantView> {
-    let prompt = match owner.decide(id, &decision).await {
-        Err(ClientError::Gnap { error, .. }) if error.code == ErrorCode::ChallengeRequired => error.description,
-        outcome => return Ok(outcome?),
-    };
-    if decision.challenge_response.is_some() || !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
-        bail!("not approved. {prompt} (give the answer with --confirm)");
-    }
-    remark(prompt);
-    eprint!("> ");
-    io::stdin().read_line(decision.challenge_response.insert(String::new()))?;
-    Ok(owner.decide(id, &decision).await?)
 }

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::describe;
-use super::options::AccessOptions;
-use super::output::{Format, table};
-use super::owner::{DelegationOptions, delegation_words, wire_name};
+use crate::cli::describe;
+use crate::cli::options::{AccessOptions, DelegationOptions, wire_name};
+use crate::cli::output::{Format, table};
 use crate::client::Owner;
 use crate::files::read_public_key;
 use crate::protocol::{DelegationPolicy, NewRule, Otherwise, RuleChange, RuleView};
@@ -145,11 +144,11 @@ fn details(rule: &RuleView) -> Vec<String> {
         ("Key", format!("{} ({})", rule.thumbprint, role(rule))),
         ("Set by", origin(rule).to_owned()),
         ("Otherwise", format!("{:?}", rule.otherwise).to_lowercase()),
-        ("Delegation", delegation_words(rule.delegation)),
+        ("Delegation", describe::delegation(rule.delegation)),
         ("Requests", rate),
     ];
-    let facts = facts.into_iter().map(|(label, fact)| format!("{label:<12}{fact}"));
-    facts
+    describe::facts(facts)
+        .into_iter()
         .chain(["Access:".to_owned()])
         .chain(describe::access(&rule.access))
         .chain(describe::usage(&rule.usage))

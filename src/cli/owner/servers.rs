@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::output::{Format, table};
 use crate::authority::json;
+use crate::cli::output::{Format, table};
 use crate::client::Owner;
 use crate::files;
 use crate::protocol::{Editable, ResourceServerSettings, ResourceServerView};
