@@ -11,6 +11,10 @@ use serde_json::Value;
 
 use crate::authority::{Right, json, parse_access};
 use crate::proof::{BoundKey, Certificate, PrivateKey, ProofMethod, PublicKey};
+use crate::random;
+
+/// The mode of a file that only its owner can read.
+pub(crate) const PRIVATE: u32 = 0o600;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
@@ -26,7 +30,7 @@ impl FileError {
 }
 
 /// UTF-8 text, without the byte order mark that Windows editors add.
-pub fn read_text(path: &Path) -> Result<String, FileError> {
+pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
     let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -40,7 +44,7 @@ fn parse_json(path: &Path, text: &str) -> Result<Value, FileError> {
 }
 
 #[cfg(any(feature = "gateway", feature = "server"))]
-pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, FileError> {
+pub(crate) fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, FileError> {
     toml::from_str(&read_text(path)?).map_err(|error| FileError::new(path, error))
 }
 
@@ -85,35 +89,42 @@ pub fn read_access(path: &Path) -> Result<Vec<Right>, FileError> {
 
 /// Replaces a file, all at once, with one that only its owner can read.
 pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    draft_beside(path, contents).and_then(|draft| fs::rename(draft, path)).map_err(|error| FileError::new(path, error))
+    from_draft(path, contents, |draft| fs::rename(draft, path))
 }
 
 /// As [`write_private`], but a file that is already there stays, even one that another process has just made.
-pub fn create_private_once(path: &Path, contents: &[u8]) -> Result<(), FileError> {
+#[cfg(feature = "server")]
+pub(crate) fn create_private_once(path: &Path, contents: &[u8]) -> Result<(), FileError> {
     if path.exists() {
         return Ok(());
     }
-    let link = |draft: PathBuf| {
-        let linked = fs::hard_link(&draft, path);
-        fs::remove_file(draft)?;
-        linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
-    };
-    draft_beside(path, contents).and_then(link).map_err(|error| FileError::new(path, error))
+    from_draft(path, contents, |draft| match fs::hard_link(draft, path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        linked => linked,
+    })
 }
 
-fn draft_beside(path: &Path, contents: &[u8]) -> io::Result<PathBuf> {
-    let draft = path.with_extension(format!("{}.tmp", crate::random::id()));
+/// The draft may hold a secret, so it goes whether or not `place` succeeds.
+fn from_draft(path: &Path, contents: &[u8], place: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), FileError> {
+    let draft = path.with_extension(format!("{}.tmp", random::id()));
+    let placed = write_new(&draft, contents, PRIVATE).and_then(|()| place(&draft));
+    _ = fs::remove_file(draft);
+    placed.map_err(|error| FileError::new(path, error))
+}
+
+/// Makes a file that must not exist yet, whole or not at all. `mode` is for Unix.
+#[cfg_attr(not(unix), expect(unused_variables))]
+pub(crate) fn write_new(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let mut options = fs::File::options();
     #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create_new(true).open(&draft)?;
-    file.write_all(contents)?;
-    file.sync_all()?;
-    Ok(draft)
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
+    let mut file = options.write(true).create_new(true).open(path)?;
+    file.write_all(contents).and_then(|()| file.sync_all()).inspect_err(|_| _ = fs::remove_file(path))
 }
 
 /// Makes a folder, if it is missing, that only its owner can enter.
-pub fn create_private_dir(path: &Path) -> Result<(), FileError> {
+#[cfg(feature = "server")]
+pub(crate) fn create_private_dir(path: &Path) -> Result<(), FileError> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);

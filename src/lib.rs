@@ -12,11 +12,11 @@ pub mod cli;
 pub mod client;
 #[cfg(feature = "gateway")]
 pub mod gateway;
-
 pub mod proof;
-
 pub mod protocol;
 
+#[cfg(feature = "cli")]
+mod defaults;
 pub mod files;
 #[cfg(any(feature = "gateway", feature = "server"))]
 pub mod listen;
@@ -25,6 +25,8 @@ pub mod listen;
 mod operation;
 pub mod public_url;
 pub mod random;
+#[cfg(feature = "cli")]
+mod scratch;
 
 #[cfg(feature = "server")]
 mod clock;

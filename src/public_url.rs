@@ -22,13 +22,18 @@ pub struct InvalidPublicUrl {
 }
 
 /// Whether traffic to this URL stays on the machine.
-pub fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         None => false,
     }
+}
+
+/// Whether no network sees traffic to this URL in clear.
+pub(crate) fn is_secure(url: &Url) -> bool {
+    url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
 }
 
 impl PublicUrl {
@@ -63,7 +68,7 @@ impl FromStr for PublicUrl {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let invalid = |cause: &dyn fmt::Display| InvalidPublicUrl { url: text.to_owned(), cause: cause.to_string() };
         let url = Url::parse(text).map_err(|error| invalid(&error))?;
-        if !(url.scheme() == "https" || url.scheme() == "http" && is_loopback(&url)) {
+        if !is_secure(&url) {
             return Err(invalid(&"it must start with https://, or with http:// for localhost"));
         }
         if url.query().is_some() || url.fragment().is_some() || !url.username().is_empty() || url.password().is_some() {

@@ -27,6 +27,7 @@ use super::stop::Stop;
 use crate::authority::json;
 use crate::client::layer::{read_body, read_call};
 use crate::proof::sha256;
+use crate::random;
 
 const BACKLOG: u32 = 1024;
 const MAX_SESSIONS: usize = 256;
@@ -79,7 +80,7 @@ impl Endpoint {
             let description = format!("a session may have {MAX_SESSIONS} sub-agents at a time");
             return Err(Stop::new(StatusCode::TOO_MANY_REQUESTS, "too_many_sessions", description));
         }
-        let (secret, front) = (crate::random::id(), Front::new(Provider::Own(session.clone())));
+        let (secret, front) = (random::id(), Front::new(Provider::Own(session.clone())));
         let config = StreamableHttpServerConfig::default().enforce_origin_validation();
         let mcp = StreamableHttpService::new(move || Ok(front.clone()), Arc::default(), config);
         seats.insert(sha256(secret.as_bytes()), Arc::new(Seat { session, mcp }));

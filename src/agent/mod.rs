@@ -11,6 +11,7 @@ pub mod sandbox;
 mod session;
 mod stop;
 pub mod supervise;
+mod tool_names;
 
 pub use provider::{Joined, Provider, SESSION_VARIABLE};
 pub use session::{Runtime, Session};

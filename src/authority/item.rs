@@ -150,6 +150,11 @@ impl Item {
         self.operations.0.values().flat_map(|operation| &operation.patterns)
     }
 
+    #[cfg(any(feature = "gateway", feature = "server"))]
+    pub(super) fn written_constraints(&self, operation: &str) -> Option<&Value> {
+        self.operations.0.get(operation).map(|operation| &operation.written)
+    }
+
     pub(super) fn names_operation(&self, operation: &str) -> bool {
         self.operations.0.contains_key(operation)
     }

@@ -2,16 +2,14 @@
 
 use serde_json::{Map, Value, json};
 
+use super::json::sorted;
 use super::{InvalidAccess, Right};
 
 impl Right {
     /// The arguments of its first operation with their constraints, in the order of [`Right::describe`].
     pub(crate) fn written_arguments(&self) -> Vec<(String, Value)> {
-        let Some(operation) = self.operations().next() else { return Vec::new() };
-        let Value::Object(arguments) = json!(self)["operations"][operation].take() else { return Vec::new() };
-        let mut arguments: Vec<_> = arguments.into_iter().collect();
-        arguments.sort_by(|(a, _), (b, _)| a.cmp(b));
-        arguments
+        let written = self.operations().next().and_then(|operation| self.written_constraints(operation));
+        written.into_iter().flat_map(sorted).map(|(name, constraint)| (name.clone(), constraint.clone())).collect()
     }
 
     /// The item with other constraints, each given by operation and argument. What was optional stays so.

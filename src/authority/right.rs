@@ -111,6 +111,12 @@ impl Right {
         self.item().is_some_and(|item| item.names_operation(operation))
     }
 
+    /// An operation's constraints by argument, as they were written.
+    #[cfg(any(feature = "gateway", feature = "server"))]
+    pub(crate) fn written_constraints(&self, operation: &str) -> Option<&Map<String, Value>> {
+        self.item()?.written_constraints(operation)?.as_object()
+    }
+
     /// The item with only the operations to `keep`, and their ceilings. `None` when no operation is
     /// left, which is always so for other rights.
     pub fn restrict(&self, keep: impl Fn(&str) -> bool) -> Option<Self> {

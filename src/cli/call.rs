@@ -15,14 +15,16 @@ use crate::authority::{self, Call, Right};
 use crate::client::ClientError;
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
-use crate::files;
+use crate::listen::shutdown_signal;
+use crate::proof::digest;
 use crate::protocol::ErrorCode;
 use crate::public_url::PublicUrl;
+use crate::{defaults, files, random};
 
 #[derive(clap::Args)]
 struct Target {
     /// The gateway's public URL
-    #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = "http://localhost:4401", value_name = "URL")]
+    #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = defaults::GATEWAY_URL, value_name = "URL")]
     gateway: PublicUrl,
     #[command(flatten)]
     grant: GrantOption,
@@ -133,7 +135,7 @@ impl Command {
         let patience = self.timeout.map_or(Duration::MAX, Duration::from_secs);
         let decided = tokio::select! {
             decided = tokio::time::timeout(patience, file.agent.wait(&mut ask)) => decided.ok(),
-            () = crate::listen::shutdown_signal() => None,
+            () = shutdown_signal() => None,
         };
         match decided {
             Some(Err(error)) if error.code() == Some(ErrorCode::UserDenied) => {
@@ -145,9 +147,7 @@ impl Command {
                 bail!("the owner has not decided, so the ask is withdrawn and nothing ran");
             }
         }
-        let is_more = ask.token().is_some_and(|token| {
-            token.access.iter().any(|given| !access.iter().any(|asked| asked.contains(given).is_ok()))
-        });
+        let is_more = ask.token().is_some_and(|token| !token.is_within(&access));
         let additions = Additions::of(file);
         let addition =
             GrantFile::new(additions.new_path(), file.server.clone(), file.agent.clone(), file.key_path(), ask)?;
@@ -202,11 +202,11 @@ struct Additions {
 impl Additions {
     fn of(task: &GrantFile) -> Self {
         let reference = task.grant.delegation_ref.as_deref().unwrap_or_default();
-        Self { folder: task.path.with_extension("asks"), prefix: crate::proof::digest(reference.as_bytes()) }
+        Self { folder: task.path.with_extension("asks"), prefix: digest(reference.as_bytes()) }
     }
 
     fn new_path(&self) -> PathBuf {
-        self.folder.join(format!("{}.{}.json", self.prefix, crate::random::id()))
+        self.folder.join(format!("{}.{}.json", self.prefix, random::id()))
     }
 
     fn covering(&self, call: &Call) -> Vec<GrantFile> {
@@ -240,10 +240,8 @@ impl Operations {
 }
 
 fn row(operation: &OperationListing) -> [String; 3] {
-    let required = operation.schema.get("required").and_then(Value::as_array);
-    let names = operation.schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Map::keys);
     let (mut arguments, optional): (Vec<_>, Vec<_>) =
-        names.cloned().partition(|name| required.is_some_and(|required| required.iter().any(|it| it == name.as_str())));
+        operation.arguments().map(|(name, _)| name.clone()).partition(|name| operation.requires(name));
     arguments.extend(optional.iter().map(|name| format!("[{name}]")));
     [operation.name.clone(), arguments.join(" "), operation.title.clone().unwrap_or_default()]
 }

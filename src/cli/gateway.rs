@@ -7,6 +7,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
 use super::process::announce;
+use crate::defaults;
 use crate::gateway::Gateway;
 use crate::listen::shutdown_signal;
 use crate::server::Server;
@@ -14,7 +15,7 @@ use crate::server::Server;
 #[derive(clap::Args)]
 pub struct Command {
     /// The gateway's configuration
-    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = "gateway.toml", value_name = "FILE")]
+    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = defaults::GATEWAY_CONFIG, value_name = "FILE")]
     config: PathBuf,
 }
 

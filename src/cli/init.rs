@@ -1,7 +1,6 @@
 //! `agnap init`: a server and a gateway that know each other.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -10,10 +9,10 @@ use serde_json::json;
 use super::import::{Import, usual_sources};
 use super::key;
 use super::output::{Format, shell_words};
+use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
+use crate::files;
 use crate::proof::Algorithm;
 
-const SERVER_FILE: &str = "agnap.toml";
-const GATEWAY_FILE: &str = "gateway.toml";
 const KEY_FILE: &str = "tools.jwk";
 
 #[derive(clap::Args)]
@@ -85,7 +84,7 @@ impl Command {
 }
 
 fn pair_paths(folder: &Path) -> [PathBuf; 4] {
-    let [server, gateway, key] = [SERVER_FILE, GATEWAY_FILE, KEY_FILE].map(|name| folder.join(name));
+    let [server, gateway, key] = [SERVER_CONFIG, GATEWAY_CONFIG, KEY_FILE].map(|name| folder.join(name));
     [server, gateway, key.clone(), key::public_path(&key)]
 }
 
@@ -99,8 +98,7 @@ pub fn write_pair(folder: &Path, port: u16, gateway_port: u16) -> Result<[PathBu
     key::create(&folder.join(KEY_FILE), Algorithm::Ed25519)?;
     let texts = [server_config(port), gateway_config(port, gateway_port)];
     for (path, text) in paths.iter().zip(texts) {
-        let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        files::write_new(path, text.as_bytes(), 0o666).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(paths)
 }
@@ -112,7 +110,7 @@ listen = "127.0.0.1:{port}"
 public_url = "http://localhost:{port}"
 data_dir = "data"
 
-# The gateway of {GATEWAY_FILE}.
+# The gateway of {GATEWAY_CONFIG}.
 [[resource_server]]
 id = "tools"
 key = "tools.pub.jwk"

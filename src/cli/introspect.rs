@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::grant_file::{GrantFile, GrantOption};
-use super::options::{self, AccessOptions, DEFAULT_SERVER};
+use super::options::{self, AccessOptions};
 use super::output::Format;
 use super::{describe, key};
 use crate::client::{ClientError, ResourceServer};
+use crate::defaults;
 use crate::protocol::{ActiveToken, ErrorCode, Secret, Timestamp};
 use crate::public_url::PublicUrl;
 
@@ -40,7 +41,7 @@ impl Command {
         let mend = "run this in the folder where `agnap serve` runs, or name a resource server with --id and --key";
         let key = key::read(&self.key, mend)?;
         let (token, server) = match self.token {
-            Some(token) => (Secret::new(token), DEFAULT_SERVER.parse()?),
+            Some(token) => (Secret::new(token), defaults::SERVER_URL.parse()?),
             None => {
                 let mut file = GrantFile::open(&self.grant.path)?;
                 (current_token(&mut file).await?, file.server)

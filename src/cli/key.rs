@@ -1,17 +1,18 @@
 //! `agnap key`, and the key files of the other verbs.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use super::options::ConfigOption;
 use super::output::{Format, remark};
 use crate::files;
 use crate::proof::jwe::DecryptionKey;
 use crate::proof::{Algorithm, PrivateKey};
-use crate::server::{Config, rotate_signing_keys};
+use crate::server::rotate_signing_keys;
 
 pub const DEFAULT_AGENT_KEY: &str = "agent.jwk";
 
@@ -33,9 +34,8 @@ pub enum Verb {
     },
     /// Replace the server's signing keys; what the old ones signed still verifies
     Rotate {
-        /// The server's configuration file. Without one, the keys in ./agnap-data
-        #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
+        #[command(flatten)]
+        config: ConfigOption,
         #[command(flatten)]
         format: Format,
     },
@@ -45,7 +45,7 @@ impl Verb {
     pub fn run(self) -> Result<()> {
         match self {
             Self::New { path, alg, encryption, format } => new(path, alg, encryption, &format),
-            Self::Rotate { config, format } => rotate(config.as_deref(), &format),
+            Self::Rotate { config, format } => rotate(&config, &format),
         }
     }
 }
@@ -73,10 +73,9 @@ fn new(mut path: PathBuf, algorithm: Algorithm, encryption: bool, format: &Forma
     )
 }
 
-fn rotate(config: Option<&Path>, format: &Format) -> Result<()> {
-    let config = config.map_or_else(|| Ok(Config::local(super::serve::LOCAL_DATA_DIR)), Config::load)?;
-    let rotated = rotate_signing_keys(&config.with_environment()?.data_dir)
-        .context("cannot rotate the server's keys (see --config)")?;
+fn rotate(config: &ConfigOption, format: &Format) -> Result<()> {
+    let rotated =
+        rotate_signing_keys(&config.load()?.data_dir).context("cannot rotate the server's keys (see --config)")?;
     let keys: Vec<_> = (rotated.iter())
         .map(|(old, new)| json!({ "alg": new.algorithm().jws_name(), "old": old.kid(), "new": new.kid() }))
         .collect();
@@ -97,7 +96,7 @@ pub fn create(path: &Path, algorithm: Algorithm) -> Result<PrivateKey> {
 }
 
 fn write_pair(path: &Path, private: &Value, public: &Value) -> Result<()> {
-    write_new(path, private, 0o600)?;
+    write_new(path, private, files::PRIVATE)?;
     if let Err(error) = write_new(&public_path(path), public, 0o644) {
         fs::remove_file(path)?;
         return Err(error);
@@ -123,16 +122,8 @@ pub fn read(path: &Path, mend: &str) -> Result<PrivateKey> {
     Ok(files::read_private_key(path)?)
 }
 
-#[cfg_attr(not(unix), expect(unused_variables))]
 fn write_new(path: &Path, jwk: &Value, mode: u32) -> Result<()> {
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
-    let written = options.write(true).create_new(true).open(path).and_then(|mut file| {
-        file.write_all(format!("{jwk:#}\n").as_bytes())?;
-        file.sync_all()
-    });
-    match written {
+    match files::write_new(path, format!("{jwk:#}\n").as_bytes(), mode) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{} exists, and a key is never overwritten; choose another name", path.display())
         }

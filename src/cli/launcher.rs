@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::agent::sandbox::{Sandbox, Secrets};
-use crate::files;
 use crate::gateway::mcp::{Launch, Launcher, Server};
+use crate::{defaults, files};
 
 /// Once confinement is known to work here, a tool that cannot be confined does not start.
 pub fn confine(config: &Path, servers: &[Server]) -> Result<()> {
@@ -38,7 +38,7 @@ fn own_secrets(config: &Path) -> Result<Secrets> {
     server.map(|url| secrets.add_running(&url)).transpose()?;
     if let Some(folder) = super::session::settings_folder() {
         secrets.add_private_keys(&folder);
-        secrets.hide(&folder.join("attestor.jwk"))?;
+        secrets.hide(&folder.join(defaults::ATTESTOR_KEY))?;
     }
     Ok(secrets)
 }

@@ -9,17 +9,15 @@ use url::Url;
 
 use super::serve::LOCAL_DATA_DIR;
 use crate::authority::{Right, json, parse_access};
-use crate::files;
 use crate::protocol::{DelegationMode, DelegationPolicy, MAX_DELEGATION_DEPTH};
 use crate::public_url::PublicUrl;
 use crate::server::Config;
-
-pub const DEFAULT_SERVER: &str = "http://localhost:4400";
+use crate::{defaults, files};
 
 #[derive(clap::Args)]
 pub struct ServerOption {
     /// The server's public URL
-    #[arg(long, env = "AGNAP_SERVER", default_value = DEFAULT_SERVER, value_name = "URL", global = true)]
+    #[arg(long, env = "AGNAP_SERVER", default_value = defaults::SERVER_URL, value_name = "URL", global = true)]
     pub server: PublicUrl,
 }
 

@@ -14,9 +14,9 @@ use crate::agent::sandbox::{SECRET_ARGUMENT_MEND, Sandbox, Secrets};
 use crate::agent::supervise::{Signals, Supervised};
 use crate::agent::{Joined, Provider, Runtime, SESSION_VARIABLE, Session, mcp};
 use crate::authority::Right;
-use crate::files;
 use crate::proof::{Algorithm, PrivateKey};
 use crate::public_url::{PublicUrl, is_loopback};
+use crate::{defaults, files};
 
 /// How long `agnap run` waits for the owner at a stretch.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 struct Options {
     /// The gateway's public URL
-    #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = "http://localhost:4401", value_name = "URL")]
+    #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = defaults::GATEWAY_URL, value_name = "URL")]
     gateway: PublicUrl,
     /// The key that vouches for each session's own; made if it is missing [default: ~/.config/agnap/attestor.jwk]
     #[arg(long, env = "AGNAP_ATTESTOR", value_name = "FILE")]
@@ -43,7 +43,7 @@ impl Options {
     }
 
     fn attestor_path(&self) -> Result<PathBuf> {
-        let default = || Some(settings_folder()?.join("attestor.jwk"));
+        let default = || Some(settings_folder()?.join(defaults::ATTESTOR_KEY));
         self.attestor.clone().or_else(default).context("there is no home folder for the key; give --attestor FILE")
     }
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use super::output::{self, Format, remark};
+use crate::defaults;
 use crate::gateway::mcp::{self, Definition, Server};
 
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ pub struct Command {
     #[command(subcommand)]
     verb: Verb,
     /// The gateway's configuration
-    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = "gateway.toml", value_name = "FILE", global = true)]
+    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = defaults::GATEWAY_CONFIG, value_name = "FILE", global = true)]
     config: PathBuf,
     #[command(flatten)]
     format: Format,

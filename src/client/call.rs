@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::layer::Refusal;
-use super::{Agent, ClientError, Grant, Request, Token, parse_url};
+use super::{Agent, ClientError, Grant, Request, Signer, Token, parse_url};
 use crate::authority::{Call, Right};
 use crate::proof::ProofMethod;
 use crate::protocol::Usage;
 use crate::public_url::PublicUrl;
+use crate::random;
 
 /// Everything but RFC 3986's unreserved characters.
 pub(crate) const URL_ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -48,7 +49,7 @@ pub struct PublicCatalog {
 
 impl PublicCatalog {
     /// Nothing is signed. `signer` lends its connections.
-    pub async fn fetch(gateway: &PublicUrl, signer: &super::Signer) -> Result<Self, CallError> {
+    pub async fn fetch(gateway: &PublicUrl, signer: &Signer) -> Result<Self, CallError> {
         answer(signer.unsigned(Method::GET, parse_url(&gateway.join("/catalog"))?)).await
     }
 }
@@ -66,6 +67,18 @@ pub struct OperationListing {
     pub mcp: bool,
     /// The JSON Schema of the arguments.
     pub schema: Value,
+}
+
+impl OperationListing {
+    /// The arguments that the schema names at its top, each with its own schema.
+    pub fn arguments(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+    }
+
+    pub fn requires(&self, argument: &str) -> bool {
+        let required = self.schema.get("required").and_then(Value::as_array);
+        required.is_some_and(|names| names.iter().any(|name| name == argument))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -119,7 +132,7 @@ impl GatewayClient {
         let route = format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED));
         let mut request = self.request(Method::POST, &route, token)?.json(&Body { arguments: &call.arguments });
         // A gateway takes no mTLS call without a key.
-        let fresh = (self.agent.signer().proof_method() == ProofMethod::Mtls).then(crate::random::id);
+        let fresh = (self.agent.signer().proof_method() == ProofMethod::Mtls).then(random::id);
         if let Some(key) = idempotency_key.or(fresh.as_deref()) {
             request = request.header(HeaderName::from_static("idempotency-key"), key);
         }

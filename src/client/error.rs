@@ -1,3 +1,5 @@
+//! How a client's call fails.
+
 use std::error::Error;
 
 use http::StatusCode;
@@ -69,7 +71,7 @@ impl ClientError {
 }
 
 /// reqwest's own text is only "error sending request".
-fn root_cause(mut error: &dyn Error) -> String {
+pub(crate) fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -141,6 +141,11 @@ impl Token {
         Self { value, label, access, bearer: flags.iter().any(|flag| flag == BEARER_FLAG), expires_at, manage }
     }
 
+    /// Whether the token holds no more than was `asked` for. An owner may answer an ask with more.
+    pub fn is_within(&self, asked: &[Right]) -> bool {
+        self.access.iter().all(|given| asked.iter().any(|asked| asked.contains(given).is_ok()))
+    }
+
     /// Whether the token has expired, or will within ten seconds.
     pub fn needs_rotation(&self) -> bool {
         self.expires_at.is_some_and(|expiry| expiry <= now() + EXPIRY_MARGIN)

@@ -14,7 +14,7 @@ use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
 use crate::listen::{Limits, Network, PublicUrl, Timeouts, TlsConfig};
 use crate::proof::{Certificate, ProofMethod};
-use crate::public_url::is_loopback;
+use crate::public_url::is_secure;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -80,7 +80,7 @@ impl ServerConfig {
 
 /// For URLs whose answers decide what runs, or are credentials.
 pub(super) fn require_tls(url: &url::Url) -> Result<(), ConfigError> {
-    if url.scheme() == "https" || url.scheme() == "http" && is_loopback(url) {
+    if is_secure(url) {
         return Ok(());
     }
     Err(ConfigError::new("it must start with https://, or with http:// for localhost"))

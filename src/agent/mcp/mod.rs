@@ -1,6 +1,5 @@
 //! A session as an MCP server, for revisions 2026-07-28 and 2025-11-25 and those before.
 
-mod names;
 mod results;
 
 use std::collections::HashSet;
@@ -19,13 +18,14 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub(super) use self::names::ToolNames;
 use super::provider::Provider;
 use super::session::Done;
 use super::stop::Stop;
-use crate::authority::Call;
+use super::tool_names::ToolNames;
+use crate::authority::{Call, visible};
 use crate::client::call::OperationListing;
 use crate::proof::sha256;
+use crate::random;
 
 /// How long a call waits for the owner: clients commonly give up after 60 seconds, and the tool needs time too.
 const PATIENCE: Duration = Duration::from_secs(25);
@@ -125,10 +125,10 @@ impl Front {
         if elicitation.is_none_or(|elicitation| elicitation.url.is_none()) {
             return complete(answer);
         }
-        let id = crate::random::id();
+        let id = random::id();
         let prompt = ElicitRequestParams::UrlElicitationParams {
             meta: None,
-            message: format!("{} needs your approval.", crate::authority::visible(&operation.name)),
+            message: format!("{} needs your approval.", visible(&operation.name)),
             url: link.to_owned(),
             elicitation_id: id.clone(),
         };

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Secrets;
 use super::stage::STAGE_ARGUMENT;
 use crate::files;
+use crate::scratch::ScratchFolder;
 
 /// As the kernel has it.
 const MAX_LINKS: usize = 40;
@@ -65,38 +66,26 @@ impl Protected {
 /// A confinement that is known to work here.
 pub struct Sandbox {
     plan: Plan,
-    scratch: Scratch,
+    scratch: ScratchFolder,
     /// The device and inode beneath each mount, or `None` for a secret that was not there to cover.
     covered: Vec<(PathBuf, Option<(u64, u64)>)>,
     warnings: Vec<String>,
 }
 
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new() -> Result<Self> {
-        let temporary = env::temp_dir().canonicalize().context("the folder for temporary files")?;
-        let scratch = Self(temporary.join(format!("agnap-{}", &crate::random::id()[..12])));
-        files::create_private_dir(&scratch.0.join("staging"))?;
-        files::create_private_dir(&scratch.0.join("tmp"))?;
-        Ok(scratch)
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.0) {
-            tracing::debug!(%error, "the command's temporary folder stays");
-        }
-    }
+fn scratch_folder() -> Result<ScratchFolder> {
+    let scratch = ScratchFolder::new("agnap")?;
+    files::create_private_dir(&scratch.path().join("staging"))?;
+    files::create_private_dir(&scratch.path().join("tmp"))?;
+    Ok(scratch)
 }
 
 impl Sandbox {
     /// Without `may_mount`, as inside another sandbox, it uses Landlock alone.
     pub fn new(secrets: &Secrets, writable: &[PathBuf], may_mount: bool) -> Result<Self> {
-        let scratch = Scratch::new()?;
-        let mut plan = Plan { broker: Some(std::process::id()), staging: scratch.0.join("staging"), ..Plan::default() };
-        plan.own = vec![scratch.0.join("tmp"), env::current_dir()?];
+        let scratch = scratch_folder()?;
+        let mut plan =
+            Plan { broker: Some(std::process::id()), staging: scratch.path().join("staging"), ..Plan::default() };
+        plan.own = vec![scratch.path().join("tmp"), env::current_dir()?];
         for path in writable {
             plan.own.push(path.canonicalize().with_context(|| format!("--writable {}", path.display()))?);
         }
@@ -111,9 +100,9 @@ impl Sandbox {
 
     /// For one of the gateway's tools, which may write wherever its user can but for the protected files.
     pub fn for_tool(secrets: &Secrets, cwd: &Path) -> Result<Self> {
-        let scratch = Scratch::new()?;
+        let scratch = scratch_folder()?;
         let own = vec!["/".into(), resolve(cwd).0];
-        let mut plan = Plan { own, staging: scratch.0.join("staging"), ..Plan::default() };
+        let mut plan = Plan { own, staging: scratch.path().join("staging"), ..Plan::default() };
         // Landlock would close the folders above a missing file. `holds` tells when it appears.
         let mut present = secrets.clone();
         let is_missing = |path: &PathBuf| !path.exists() && !secrets.replaced.contains(path);
@@ -148,7 +137,7 @@ impl Sandbox {
     /// Add the program and its arguments to this.
     pub fn command(&self) -> Result<Command> {
         let mut command = self.plan.stage()?;
-        command.env("TMPDIR", self.scratch.0.join("tmp"));
+        command.env("TMPDIR", self.scratch.path().join("tmp"));
         Ok(command)
     }
 

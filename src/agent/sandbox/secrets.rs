@@ -8,10 +8,9 @@ use anyhow::Result;
 use toml::Value;
 
 use super::tools::named_file;
+use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
 use crate::files;
 
-const SERVER_CONFIG: &str = "agnap.toml";
-const GATEWAY_CONFIG: &str = "gateway.toml";
 const LOCAL_DATA: &str = "agnap-data";
 /// Under the home folder. With the owner's sign-in cookie, a command could approve its own requests.
 const BROWSER_PROFILES: [&str; 8] = [
@@ -109,8 +108,9 @@ impl Secrets {
     #[cfg(target_os = "linux")]
     pub fn add_running(&mut self, url: &url::Url) -> Result<()> {
         use crate::agent::processes;
+        use crate::public_url::is_loopback;
 
-        let Some(port) = url.port_or_known_default().filter(|_| crate::public_url::is_loopback(url)) else {
+        let Some(port) = url.port_or_known_default().filter(|_| is_loopback(url)) else {
             return Ok(());
         };
         for id in processes::listeners(port) {

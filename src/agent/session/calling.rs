@@ -77,9 +77,9 @@ impl Session {
                 return Err(Stop::invalid(format!("the arguments do not fit the schema: {}", error.masked())));
             }
         }
-        let mut item = json!(Right::for_one_call(call, OffsetDateTime::now_utc()).map_err(Stop::invalid)?);
-        item.as_object_mut().map(|members| members.remove("validity"));
-        Right::from_json(&item).map_err(Stop::invalid)
+        Right::for_one_call(call, OffsetDateTime::now_utc())
+            .and_then(|item| item.without_validity())
+            .map_err(Stop::invalid)
     }
 
     async fn attempt(&self, root: &Arc<Holding>, call: &Call, key: Option<&str>) -> Result<Attempt, Stop> {

@@ -23,6 +23,7 @@ use crate::client::call::{GatewayClient, OperationListing};
 use crate::client::{Agent, Grant};
 use crate::proof::{Algorithm, PrivateKey};
 use crate::protocol::{Delegation, ErrorCode, GrantRequest, RuntimeEvidence};
+use crate::random;
 
 /// A client that ends us waits only a few seconds before it kills us.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
@@ -82,7 +83,7 @@ impl Session {
             runtime,
             key: PrivateKey::generate(Algorithm::Ed25519).map_err(Stop::unavailable)?,
             name,
-            runtime_ref: crate::random::id(),
+            runtime_ref: random::id(),
             parent,
             task,
             process: OnceLock::new(),

@@ -10,6 +10,7 @@ use super::Session;
 use super::holding::Failure;
 use crate::agent::SESSION_VARIABLE;
 use crate::agent::stop::Stop;
+use crate::agent::tool_names::ToolNames;
 use crate::argument_names::names_a_path;
 use crate::authority::{Call, Right, parse_access};
 use crate::client::call::OperationListing;
@@ -159,11 +160,11 @@ impl Session {
             (None, _) if !wish.tools.is_empty() => {}
             _ => return Err(Stop::invalid("give either `tools`, with any `limits` and `max_calls`, or `access`")),
         }
-        let listed = crate::agent::mcp::ToolNames::new(self.gateway_operations().await?);
+        let listed = ToolNames::new(self.gateway_operations().await?);
         let (mut operations, mut ceilings) = (Map::new(), Map::new());
         for tool in &wish.tools {
             let operation = listed.find(tool).ok_or_else(|| Stop::unknown_operation(tool))?;
-            let names = operation.schema["properties"].as_object().into_iter().flat_map(Map::keys);
+            let names = operation.arguments().map(|(name, _)| name);
             let constraint = |name| wish.limits.get(name).cloned().unwrap_or_else(|| json!({"wildcard": true}));
             operations.insert(operation.name.clone(), names.map(|name| (name.clone(), constraint(name))).collect());
             ceilings.extend(wish.max_calls.map(|calls| (operation.name.clone(), json!({"calls": calls}))));

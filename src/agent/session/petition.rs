@@ -15,6 +15,7 @@ use super::{Session, State};
 use crate::agent::stop::Stop;
 use crate::authority::{Call, Right, json};
 use crate::client::{ClientError, Grant};
+use crate::proof::digest;
 use crate::protocol::{ErrorCode, GrantRequest};
 
 const MAX_PENDING: usize = 8;
@@ -41,8 +42,7 @@ pub(super) struct Subject {
 
 impl Subject {
     pub fn new(call: &Call, required: &[Right]) -> Self {
-        let item = json!(required.first());
-        let constraints = item["operations"][&call.operation].as_object();
+        let constraints = required.first().and_then(|item| item.written_constraints(&call.operation));
         let exact = |(name, constraint): (&String, &Value)| Some((name.clone(), constraint.get("exact")?.clone()));
         let arguments =
             constraints.and_then(|constraints| constraints.iter().map(exact).collect::<Option<Map<_, _>>>());
@@ -52,7 +52,7 @@ impl Subject {
 }
 
 pub(super) fn fingerprint(call: &Call) -> String {
-    crate::proof::digest(json::canonical(&json!([call.operation, call.arguments])).as_bytes())
+    digest(json::canonical(&json!([call.operation, call.arguments])).as_bytes())
 }
 
 pub(super) struct Petition {
@@ -250,8 +250,7 @@ impl State {
             Kind::Task | Kind::Root => self.root = Some(Arc::new(Holding::new(grant, None))),
             Kind::Modification => self.root.iter().for_each(|root| root.update(grant.clone(), true)),
             Kind::Ask => {
-                let was_asked = |given: &Right| asked.iter().any(|asked| asked.contains(given).is_ok());
-                let is_as_asked = grant.token().is_some_and(|token| token.access.iter().all(was_asked));
+                let is_as_asked = grant.token().is_some_and(|token| token.is_within(asked));
                 self.additions.retain(|holding| !holding.access().is_empty());
                 self.additions.push(Arc::new(Holding::new(grant, subject.filter(|_| is_as_asked))));
             }

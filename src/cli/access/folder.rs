@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
-use super::{Fit, NOT_READ_ONLY, anything, arguments};
+use super::{Fit, NOT_READ_ONLY, anything};
 use crate::agent::sandbox::Secrets;
 use crate::argument_names::{names_a_path, words};
 use crate::client::call::OperationListing;
@@ -86,7 +86,7 @@ impl Folder {
         // Agents start by asking a file server where it works.
         for (operation, fit) in operations.iter().zip(&mut fits) {
             let is_about_folders = operation.read_only && names_a_path(&operation.name);
-            if is_about_folders && arguments(operation).next().is_none() && used.contains(&server(operation)) {
+            if is_about_folders && operation.arguments().next().is_none() && used.contains(&server(operation)) {
                 *fit = Fit::Granted(Map::new());
             }
         }
@@ -94,7 +94,7 @@ impl Folder {
     }
 
     fn fit(&self, operation: &OperationListing) -> Fit {
-        let (paths, others): (Vec<_>, Vec<_>) = arguments(operation).partition(|(name, schema)| is_path(name, schema));
+        let (paths, others): (Vec<_>, Vec<_>) = operation.arguments().partition(|(name, schema)| is_path(name, schema));
         let ends_in =
             |name: &str, listed: &[&str]| words(name).last().is_some_and(|word| listed.contains(&word.as_str()));
         if !operation.mcp || paths.is_empty() || others.iter().any(|(name, _)| ends_in(name, &ELSEWHERE)) {
@@ -125,15 +125,13 @@ impl Folder {
                 except = except.iter().map(|glob| self.outermost(glob)).collect();
             }
         }
-        let required = operation.schema.get("required").and_then(Value::as_array);
-        let is_required = |name: &str| required.is_some_and(|names| names.iter().any(|required| required == name));
-        let is_anchored = paths.iter().any(|(name, _)| is_required(name));
+        let is_anchored = paths.iter().any(|(name, _)| operation.requires(name));
         let mut constraints: Map<_, _> = others.iter().map(|(name, _)| ((*name).clone(), anything())).collect();
         for (name, schema) in paths {
             let one = json!({"path_in": [self.path], "except": except});
             let mut constraint = if takes(schema, "array") { json!({"each": one}) } else { one };
             // A tool's only path must be supplied, since its default could be anywhere.
-            if let Some(members) = constraint.as_object_mut().filter(|_| is_anchored && !is_required(name)) {
+            if let Some(members) = constraint.as_object_mut().filter(|_| is_anchored && !operation.requires(name)) {
                 members.insert("optional".to_owned(), true.into());
             }
             constraints.insert(name.clone(), constraint);

@@ -16,12 +16,10 @@ use crate::agent::sandbox::Secrets;
 use crate::authority::parse_access;
 use crate::client::Signer;
 use crate::client::call::{OperationListing, PublicCatalog};
-use crate::files;
 use crate::gateway::Gateway;
 use crate::proof::{Algorithm, PrivateKey};
 use crate::public_url::PublicUrl;
-
-const LOCAL_CONFIG: &str = "gateway.toml";
+use crate::{defaults, files};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -86,10 +84,6 @@ struct LeftOut<'a> {
 }
 
 const NOT_READ_ONLY: &str = "not marked read-only in the gateway's configuration";
-
-fn arguments(operation: &OperationListing) -> impl Iterator<Item = (&String, &Value)> {
-    operation.schema.get("properties").and_then(Value::as_object).into_iter().flatten()
-}
 
 fn anything() -> Value {
     json!({"wildcard": true})
@@ -159,7 +153,7 @@ impl New {
         let mut secrets = Secrets::default();
         secrets.add_local()?;
         super::session::settings_folder().map(|folder| secrets.hide(&folder)).transpose()?;
-        let here = Some(Path::new(LOCAL_CONFIG)).filter(|config| self.gateway.is_none() && config.exists());
+        let here = Some(Path::new(defaults::GATEWAY_CONFIG)).filter(|config| self.gateway.is_none() && config.exists());
         if let Some(config) = self.config.as_deref().or(here) {
             let gateway = Gateway::load(config)?;
             super::launcher::confine(config, gateway.mcp_servers())?;
@@ -167,7 +161,7 @@ impl New {
             secrets.add_config(config)?;
             return Ok((operations, secrets));
         }
-        let gateway = self.gateway.clone().map_or_else(|| "http://localhost:4401".parse(), Ok)?;
+        let gateway = self.gateway.clone().map_or_else(|| defaults::GATEWAY_URL.parse(), Ok)?;
         let catalog = PublicCatalog::fetch(&gateway, &Signer::new(PrivateKey::generate(Algorithm::Ed25519)?)).await;
         let catalog =
             catalog.with_context(|| format!("cannot ask the gateway at {gateway}; start it, or give --config FILE"))?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Map, json};
 
-use super::{Fit, NOT_READ_ONLY, anything, arguments};
+use super::{Fit, NOT_READ_ONLY, anything};
 use crate::client::call::OperationListing;
 
 const OWNERS: [&str; 4] = ["owner", "org", "organization", "workspace"];
@@ -24,7 +24,7 @@ pub fn parse(target: &str) -> Result<(&str, &str)> {
 }
 
 pub(super) fn fit(operation: &OperationListing, owner: &str, name: &str) -> Fit {
-    let has = |listed: &[&str]| arguments(operation).any(|(argument, _)| listed.contains(&argument.as_str()));
+    let has = |listed: &[&str]| operation.arguments().any(|(argument, _)| listed.contains(&argument.as_str()));
     if !has(&REPOSITORIES) {
         return Fit::Unrelated;
     }
@@ -41,6 +41,6 @@ pub(super) fn fit(operation: &OperationListing, owner: &str, name: &str) -> Fit 
         _ => anything(),
     };
     Fit::Granted(
-        arguments(operation).map(|(argument, _)| (argument.clone(), constraint(argument))).collect::<Map<_, _>>(),
+        operation.arguments().map(|(argument, _)| (argument.clone(), constraint(argument))).collect::<Map<_, _>>(),
     )
 }

@@ -12,6 +12,8 @@ use axum::{Json, Router};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::random;
+
 /// By repository and number.
 const ISSUES: [(&str, u32, &str); 4] = [
     ("acme/docs", 1, "The install guide skips a step"),
@@ -53,7 +55,7 @@ pub struct IssueService {
 
 impl IssueService {
     pub fn new() -> Arc<Self> {
-        let credential = format!("sample_{}", crate::random::id());
+        let credential = format!("sample_{}", random::id());
         Arc::new(Self { credential, requests: Mutex::default(), comments: Mutex::default() })
     }
 

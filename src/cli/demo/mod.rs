@@ -3,12 +3,12 @@
 mod issues;
 mod story;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -20,6 +20,7 @@ use crate::client::{Agent, Owner};
 use crate::gateway::Gateway;
 use crate::listen::{self, shutdown_signal};
 use crate::proof::Algorithm;
+use crate::scratch::ScratchFolder;
 use crate::server::{Clock, Config, Server};
 use crate::{files, random};
 
@@ -49,31 +50,13 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let folder = ScratchFolder::new()?;
+        let folder = ScratchFolder::new("agnap-demo")?;
         let mut parts = Parts::default();
         let told = tokio::select! {
-            told = async { story::tell(parts.start(&folder.0, self.unattended).await?).await } => told,
-            () = shutdown_signal() => Err(anyhow::anyhow!("the demo was stopped before its end")),
+            told = async { story::tell(parts.start(folder.path(), self.unattended).await?).await } => told,
+            () = shutdown_signal() => Err(anyhow!("the demo was stopped before its end")),
         };
         told.and(parts.stop().await)
-    }
-}
-
-struct ScratchFolder(PathBuf);
-
-impl ScratchFolder {
-    fn new() -> Result<Self> {
-        let path = std::env::temp_dir().join(format!("agnap-demo-{}", random::id()));
-        files::create_private_dir(&path)?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for ScratchFolder {
-    fn drop(&mut self) {
-        if let Err(error) = fs::remove_dir_all(&self.0) {
-            tracing::warn!(%error, folder = %self.0.display(), "could not remove the demo's files");
-        }
     }
 }
 

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use url::Url;
 
 use super::secrecy::is_secret;
 use super::source::{Entry, Source, named_words, text};
 use crate::files;
+use crate::public_url::is_loopback;
 
 pub const SECRETS_FOLDER: &str = "secrets";
 const MAX_NAME_CHARS: usize = 60;
@@ -160,8 +162,7 @@ fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>> {
 
 fn sends_secret_in_clear(url: &str, entry: &Entry, source: &Source) -> bool {
     let url = source.expand(url).unwrap_or_else(|partly| partly);
-    let is_clear =
-        url::Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && !crate::public_url::is_loopback(&url));
+    let is_clear = Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && !is_loopback(&url));
     is_clear
         && (is_secret("", &url) || entry.headers.iter().flatten().any(|(name, value)| is_secret(name, &text(value))))
 }

@@ -1,12 +1,12 @@
 //! How the gateway talks to services: once, to the configured address, with a bounded answer.
 
-use std::error::Error;
 use std::time::Duration;
 
 use url::Url;
 
-use crate::gateway::config::{ConfigError, require_tls};
-use crate::public_url::is_loopback;
+use crate::client::root_cause;
+use crate::gateway::config::ConfigError;
+use crate::public_url::{is_loopback, is_secure};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request that meets a connection as the service closes it has an unknown outcome. Common servers close idle
@@ -36,7 +36,7 @@ pub(in crate::gateway) fn check_encryption(
     has_credential: bool,
     allow_plain_http: bool,
 ) -> Result<(), ConfigError> {
-    if allow_plain_http || require_tls(url).is_ok() {
+    if allow_plain_http || is_secure(url) {
         return Ok(());
     }
     if has_credential {
@@ -73,9 +73,7 @@ pub(in crate::gateway) fn cause(error: reqwest::Error) -> String {
     if error.is_timeout() {
         return "it timed out".to_owned();
     }
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    root_cause(&error.without_url())
 }
 
 pub(in crate::gateway) async fn read(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {

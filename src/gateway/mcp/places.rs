@@ -107,14 +107,11 @@ impl Resolved<'_> {
 
     /// A denial's `required_access` holds resolved paths under `exact`, and the retry spells them as before.
     fn meet_exact(&mut self, right: &Right, call: &mut Call) {
-        // Such an item has a ceiling, which spares most others the conversion.
+        // Such an item is for one call, so it has a ceiling.
         if right.ceilings().on(&call.operation).next().is_none() {
             return;
         }
-        let written = serde_json::to_value(right).unwrap_or_default();
-        let Some(constraints) = written.get("operations").and_then(|operations| operations.get(&call.operation)) else {
-            return;
-        };
+        let Some(constraints) = right.written_constraints(&call.operation) else { return };
         for (name, value) in &mut call.arguments {
             if let Some(exact) = constraints.get(name).and_then(|constraint| constraint.get("exact")) {
                 self.meet(value, exact, names_a_path(name));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::client::call::OperationListing;
+use crate::proof::sha256;
 
 /// Leaves room for a prefix such as `mcp__agnap__`.
 const MAX_CHARS: usize = 50;
@@ -47,7 +48,7 @@ fn plain(operation: &str) -> String {
 
 fn digested(mut plain: String, operation: &str) -> String {
     plain.truncate(MAX_CHARS - 2 * DIGEST_BYTES - 1);
-    let digest = crate::proof::sha256(operation.as_bytes());
+    let digest = sha256(operation.as_bytes());
     let digits: String = digest.iter().take(DIGEST_BYTES).map(|byte| format!("{byte:02x}")).collect();
     format!("{plain}-{digits}")
 }
