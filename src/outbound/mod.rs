@@ -13,6 +13,8 @@ use url::{Host, Url};
 
 pub use address::{AllowedTarget, is_public};
 
+use crate::public_url::is_loopback;
+
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
@@ -65,7 +67,7 @@ impl Outbound {
         let is_public_host = match url.host() {
             Some(Host::Ipv4(address)) => is_public(address.into()),
             Some(Host::Ipv6(address)) => is_public(address.into()),
-            _ => !crate::public_url::is_loopback(url),
+            _ => !is_loopback(url),
         };
         match url.scheme() {
             "http" | "https" if self.is_listed(url) => Ok(()),

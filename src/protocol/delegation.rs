@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
 use crate::authority::Right;
-use crate::proof::PublicKey;
 
 pub const ASSERTION_TYPE: &str = "agnap-delegation+jwt";
 pub const ATTESTATION_TYPE: &str = "agnap-runtime+jwt";
@@ -59,12 +58,6 @@ pub struct ReceiptClaims {
     pub access: Vec<Right>,
     pub depth: usize,
     pub iat: i64,
-}
-
-/// The server's signing keys, for receipts and audit checkpoints.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Jwks {
-    pub keys: Vec<PublicKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

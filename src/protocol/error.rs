@@ -1,3 +1,5 @@
+//! Refusals, as every API of the server writes them.
+
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -75,6 +77,10 @@ impl GnapError {
 
     pub fn too_large(description: impl fmt::Display) -> Self {
         Self::new(ErrorCode::TooLarge, description)
+    }
+
+    pub fn conflict(description: impl fmt::Display) -> Self {
+        Self::new(ErrorCode::Conflict, description)
     }
 
     pub fn request_denied(description: impl fmt::Display) -> Self {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::shapes::access;
 use super::{OneOrMany, RefOr, Secret, SubjectRequest, User};
 use crate::authority::Right;
-use crate::proof::StatedKey;
+use crate::proof::{StatedKey, base64url};
+use crate::random;
 
 /// A grant request (RFC 9635 §2) or, without `client`, a modification (§5.3).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -129,7 +130,7 @@ pub struct PushedFinish {
 impl Finish {
     /// The owner's browser is sent to `uri`.
     pub fn redirect(uri: impl Into<String>) -> Self {
-        Self { method: "redirect".into(), uri: uri.into(), nonce: crate::random::id(), hash_method: HashMethod::Sha256 }
+        Self { method: "redirect".into(), uri: uri.into(), nonce: random::id(), hash_method: HashMethod::Sha256 }
     }
 
     /// The server posts a [`PushedFinish`] to `uri`.
@@ -143,7 +144,7 @@ impl Finish {
 
     /// The hash that ties a callback to its request (RFC 9635 §4.2.3).
     pub fn interaction_hash(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> String {
-        crate::proof::base64url(&self.interaction_digest(server_nonce, interact_ref, grant_endpoint))
+        base64url(&self.interaction_digest(server_nonce, interact_ref, grant_endpoint))
     }
 
     pub(crate) fn interaction_digest(&self, server_nonce: &str, interact_ref: &str, grant_endpoint: &str) -> Vec<u8> {

@@ -12,6 +12,7 @@
 //! | `POST reservations/{id}` | [`Reconcile`] | [`super::SettlementState`] |
 
 use std::fmt;
+use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -149,7 +150,7 @@ pub struct Decision {
     pub challenge_response: Option<String>,
     /// The whole grant ends after this long, if it would last longer.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lifetime_seconds: Option<std::num::NonZeroU32>,
+    pub lifetime_seconds: Option<NonZeroU32>,
     /// For an ask.
     #[serde(default)]
     pub scope: Scope,

@@ -1,3 +1,5 @@
+//! Text that `Debug` does not show.
+
 use std::fmt;
 
 use schemars::JsonSchema;

@@ -1,3 +1,5 @@
+//! The time of every decision and record.
+
 use std::fmt;
 use std::ops::{Add, Sub};
 

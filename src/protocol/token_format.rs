@@ -1,11 +1,10 @@
 //! Access tokens that a resource server can read by itself (RFC 9767 §2).
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Jwks, Timestamp};
 use crate::authority::Right;
-use crate::proof::{BoundKey, jws};
+use crate::proof::BoundKey;
 
 pub const ACCESS_TOKEN_TYPE: &str = "agnap-at+jwt";
 /// The one flag that a client may ask for (RFC 9635 §2.1.1).
@@ -70,15 +69,6 @@ impl AccessTokenClaims {
         keys.verify(token, ACCESS_TOKEN_TYPE).filter(|claims: &Self| {
             claims.iss == grant_endpoint && claims.aud == audience && now < Timestamp::from_seconds(claims.exp)
         })
-    }
-}
-
-impl Jwks {
-    /// The claims of a compact JWS of type `typ`, if the key that it names is one of these and signed it.
-    pub fn verify<Claims: DeserializeOwned>(&self, compact: &str, typ: &str) -> Option<Claims> {
-        let signed = jws::Unverified::parse(compact).ok()?;
-        let key = self.keys.iter().find(|key| signed.kid() == Some(key.kid()))?;
-        serde_json::from_slice(signed.verify(key, typ).ok()?).ok()
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::{BufRead, Write};
 
 use super::{Clock, Config, StartError, setup};
 use crate::grant::txn::Record;
+use crate::random;
 use crate::service::rollback::Pulse;
 use crate::store::{BackupError, BackupSummary};
 
@@ -28,7 +29,7 @@ pub async fn restore(
     nothing_lost: bool,
 ) -> Result<BackupSummary, StartError> {
     let store = setup::open_store(config, config.listen, Clock::system()).await?;
-    let pulse = serde_json::json!(Pulse::new(crate::random::id(), !nothing_lost)).to_string();
+    let pulse = serde_json::json!(Pulse::new(random::id(), !nothing_lost)).to_string();
     let summary = store.restore(backup, (Pulse::PREFIX, &pulse)).await;
     store.close().await;
     summary.map_err(failed)

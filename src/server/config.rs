@@ -13,11 +13,10 @@ use super::integrations::{EmailConfig, OidcConfig, WebhookConfig};
 use super::keys::ClientConfig;
 use crate::authority::{Ceilings, Right};
 use crate::files;
-use crate::grant::directory::Otherwise;
 use crate::listen::{Limits, Network, Timeouts, TlsConfig};
 use crate::outbound::AllowedTarget;
 use crate::proof::ProofMethod;
-use crate::protocol::{DelegationPolicy, Secret, Threshold, TokenFormat};
+use crate::protocol::{DelegationPolicy, Otherwise, Secret, Threshold, TokenFormat};
 use crate::public_url::PublicUrl;
 
 /// The one resource server of a server without a configuration file.
@@ -85,6 +84,7 @@ pub(super) struct OwnerConfig {
     pub key: Option<PathBuf>,
 }
 
+/// It spells out the members of `ResourceServerSettings`, since a flattened struct loses the line of each error.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ResourceServerConfig {
@@ -178,7 +178,7 @@ impl Config {
         Ok(Self { data_dir: folder.join(&config.data_dir), folder: Some(folder.to_owned()), ..config })
     }
 
-    /// Lets a variable such as `AGNAP_PUBLIC_URL` override each scalar.
+    /// Lets a variable such as `AGNAP_PUBLIC_URL` override the key of that name.
     pub fn with_environment(mut self) -> Result<Self, StartError> {
         self.listen = variable("AGNAP_LISTEN")?.unwrap_or(self.listen);
         self.metrics_listen = variable("AGNAP_METRICS_LISTEN")?.or(self.metrics_listen);

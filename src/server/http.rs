@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::listen::LateBody;
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use crate::service::Service;
@@ -51,7 +52,7 @@ impl FromRequest<Arc<Service>> for Signed {
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
         let (parts, body) = request.into_parts();
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|error| {
-            if let Some(late) = crate::listen::LateBody::behind(&error) {
+            if let Some(late) = LateBody::behind(&error) {
                 return GnapError::invalid_request(late);
             }
             GnapError::too_large(format!(

@@ -131,6 +131,8 @@ impl Config {
         use lettre::transport::smtp::{SMTP_PORT, SUBMISSION_PORT, SUBMISSIONS_PORT};
         use lettre::{AsyncSmtpTransport, Tokio1Executor};
 
+        use crate::service::notify::mail::Mailer;
+
         let parameters = || {
             let mut builder = TlsParameters::builder(email.host.clone());
             if let Some(path) = email.ca_file.as_deref().map(|path| self.resolve(path)) {
@@ -159,6 +161,6 @@ impl Config {
             _ => return Err(invalid("[email]", "`username` and `password_file` go together")),
         };
         let from = email.from.parse().map_err(|error| invalid("[email] from", error))?;
-        Ok(Channel::Mail(Box::new(crate::service::notify::mail::Mailer { from, transport: builder.build() })))
+        Ok(Channel::Mail(Box::new(Mailer { from, transport: builder.build() })))
     }
 }

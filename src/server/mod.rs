@@ -119,11 +119,16 @@ impl Server {
         housekeeping.spawn(async move { keeping.keep_house().await });
         housekeeping.spawn(service.clone().keep_owners_told());
         housekeeping.spawn(service.clone().deliver_pushes());
+        let declaring = service.clone();
+        housekeeping.spawn(async move { declaring.store_declared_passwords_persistently().await });
         let (watching, witness) = (service.clone(), data_dir.clone());
         housekeeping.spawn(async move { watching.keep_pulse(&witness).await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         housekeeping.shutdown().await;
         let close = async {
+            if let Err(error) = service.store_declared_passwords().await {
+                tracing::warn!(%error, "the passwords of the configuration file were not stored");
+            }
             if let Err(error) = service.take_pulse(&data_dir).await {
                 tracing::warn!(%error, "the database's age could not be noted");
             }
@@ -151,7 +156,7 @@ impl Housekeeper {
 fn operation(config: &Config, service: Arc<Service>) -> Operation {
     let base = service.settings.public_url.path();
     // All that an owner needs in order to revoke, and settlements, without which calls become unknown.
-    let urgent = ["/owner", "/sign-in", "/assets/", "/gnap/settle"].map(|route| format!("{base}{route}"));
+    let urgent = ["/owner", "/sign-in", "/assets/", resource::SETTLE].map(|route| format!("{base}{route}"));
     let gauges = move || {
         let (reads, writes) = service.store.waiting();
         vec![

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use time::Duration;
 
-use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, RuleConfig};
+use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, ResourceServerConfig, RuleConfig};
 use super::{Clock, StartError};
 use crate::files::{self, FileError};
 use crate::grant::directory::{Directory, Entries, GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
@@ -17,7 +17,7 @@ use crate::grant::token_form::TokenOptions;
 use crate::outbound::Outbound;
 use crate::proof::Algorithm;
 use crate::proof::jwe::EncryptionKey;
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::protocol::{ErrorCode, GnapError, ResourceServerSettings, Secret};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 use crate::service::signing::{SigningKeys, key_in};
@@ -81,8 +81,11 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
     service.publish_signing_key().await.map_err(failed)?;
     for (name, password) in passwords {
         if let Some(owner) = directory.owners.get(name) {
-            service.declare_password(name, owner, password).await.map_err(failed)?;
+            service.declare_password(name, owner, password);
         }
+    }
+    if beside_server {
+        service.store_declared_passwords().await.map_err(failed)?;
     }
     warn_of_loose_ends(&directory);
     Ok(service)
@@ -141,19 +144,15 @@ fn read_encryption_key(path: &Path) -> Result<EncryptionKey, FileError> {
 
 fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
     let all = || vec!["*".to_owned()];
-    Ok(ResourceServer {
+    let settings = ResourceServerSettings {
         key: key_in(&data_dir.join(LOCAL_KEY_FILE), Algorithm::Ed25519)?.public().clone(),
-        proved_as: None,
         owners: Vec::new(),
-        built_in: true,
         reserves: true,
         ceilings: Default::default(),
-        operations: Patterns(all()),
-        rights: Patterns(all()),
-        tokens: TokenOptions::default(),
-        declared: true,
-        seats: BTreeMap::new(),
-    })
+        operations: all(),
+        rights: all(),
+    };
+    Ok(ResourceServer { built_in: true, declared: true, ..settings.into() })
 }
 
 pub(super) fn insert_once<T>(
@@ -179,32 +178,26 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
         insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
     }
     for server in &config.resource_servers {
-        let key = config.registered_key(&server.id, &server.key, server.proof)?;
-        let entry = ResourceServer {
-            key: key.key().clone(),
-            proved_as: Some(key),
-            owners: server.owners.clone(),
-            built_in: false,
-            reserves: server.reserves,
-            ceilings: server.ceilings.clone(),
-            operations: Patterns(server.operations.clone()),
-            rights: Patterns(server.rights.clone()),
-            tokens: TokenOptions {
-                bearer: server.bearer_tokens,
-                format: server.token_format,
-                encryption_key: (server.encryption_key.as_ref().map(|path| read_encryption_key(&config.resolve(path))))
-                    .transpose()?,
-                may_derive: Patterns(server.may_derive.clone()),
-            },
-            declared: true,
-            seats: BTreeMap::new(),
-        };
-        insert_once(&mut entries.resource_servers, "resource_server", &server.id, entry)?;
+        insert_once(&mut entries.resource_servers, "resource_server", &server.id, declared_server(config, server)?)?;
     }
     for rule in &config.rules {
         insert_once(&mut entries.rules, "rule", &rule.name, declared_rule(config, rule)?)?;
     }
     Ok(entries)
+}
+
+fn declared_server(config: &Config, server: &ResourceServerConfig) -> Result<ResourceServer, StartError> {
+    let ResourceServerConfig { owners, reserves, ceilings, operations, rights, .. } = server.clone();
+    let key = config.registered_key(&server.id, &server.key, server.proof)?;
+    let settings = ResourceServerSettings { key: key.key().clone(), owners, reserves, ceilings, operations, rights };
+    let encryption_key = server.encryption_key.as_ref().map(|path| read_encryption_key(&config.resolve(path)));
+    let tokens = TokenOptions {
+        bearer: server.bearer_tokens,
+        format: server.token_format,
+        encryption_key: encryption_key.transpose()?,
+        may_derive: Patterns(server.may_derive.clone()),
+    };
+    Ok(ResourceServer { proved_as: Some(key), tokens, declared: true, ..settings.into() })
 }
 
 fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError> {

@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
 
 use super::Service;
 use super::owner::{ActingOwner, parse_id};
@@ -9,6 +12,7 @@ use super::resource::Catalog;
 use crate::grant::decision::load_own;
 use crate::grant::directory::Directory;
 use crate::grant::ids::GrantId;
+use crate::grant::ledger::TreeTally;
 use crate::grant::model::Grant;
 use crate::grant::{Txn, ledger, view};
 use crate::protocol::{ErrorCode, GnapError, GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
@@ -21,6 +25,8 @@ const TOP_CHILDREN: usize = 20;
 const LOWER_CHILDREN: usize = 4;
 const TREE_SIZE: usize = 60;
 const TREE_DEPTH: usize = 4;
+/// Reservations ring no bell, so a wait for the log looks again this often.
+const LOG_RECHECK: Duration = Duration::from_millis(400);
 
 /// A grant with its usage, and the newest of the grants below it.
 pub struct Branch {
@@ -111,8 +117,7 @@ impl Service {
     /// Entries of the log of this grant's tree, oldest first.
     pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, GnapError> {
         let id = parse_id(id)?;
-        let read = |txn: &mut Txn| load_own(txn, &acting.owner, &id).map(|_| ledger::tree_tally(txn, &id).entries);
-        let length = self.store.read(read).await?;
+        let length = self.tree_figures(acting, &id).await?.entries;
         let limit = query.limit.unwrap_or(DEFAULT_TIMELINE_PAGE).clamp(1, MAX_TIMELINE_PAGE) as u64;
         let last = query.before.map_or(length, |before| length.min(before.saturating_sub(1)));
         let after = query.after.unwrap_or(last.saturating_sub(limit)).min(last);
@@ -129,5 +134,28 @@ impl Service {
             Some((id.to_owned(), grant.display.name.clone()?))
         };
         self.store.read(|txn| Ok(ids.iter().filter_map(|id| name(txn, id)).collect())).await
+    }
+
+    pub async fn tree_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
+        self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::tree_tally(txn, grant))).await
+    }
+
+    /// Waits until the log of this grant's tree is longer than `entries`, or `hold` has passed.
+    pub async fn await_log(
+        &self,
+        acting: &ActingOwner,
+        grant: &GrantId,
+        entries: u64,
+        hold: Duration,
+    ) -> Result<(), GnapError> {
+        let deadline = Instant::now() + hold;
+        loop {
+            let wakeup = self.wakeups.listen(grant);
+            let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
+            if is_over || self.tree_figures(acting, grant).await?.entries > entries {
+                return Ok(());
+            }
+            let _ = timeout_at(deadline.min(Instant::now() + LOG_RECHECK), wakeup).await;
+        }
     }
 }

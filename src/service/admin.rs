@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Service;
-use super::accounts::{Account, conflict, edit_account};
-use super::directory::revise;
+use super::accounts::{Account, edit_account};
+use super::directory::{locked_directory, revise};
+use super::front_ends::revoke_front_ends;
 use super::owner::ActingOwner;
 use crate::grant::Txn;
 use crate::grant::directory::{Directory, Entries, GROUP_PREFIX, Owner, OwnerRef, Patterns, ResourceServer};
@@ -35,7 +36,7 @@ fn check_admin(entries: &Entries, owner: &OwnerRef) -> Result<(), GnapError> {
 fn check_not_self(actor: Actor, name: &str, verb: &str) -> Result<(), GnapError> {
     match actor {
         Some(actor) if actor.name == name => {
-            Err(conflict(format!("you cannot {verb} yourself: ask another administrator")))
+            Err(GnapError::conflict(format!("you cannot {verb} yourself: ask another administrator")))
         }
         _ => Ok(()),
     }
@@ -46,7 +47,7 @@ fn not_found(kind: &str, name: &str) -> GnapError {
 }
 
 fn declared(name: &str) -> GnapError {
-    conflict(format!("`{name}` stands in the server's configuration file, so change it there"))
+    GnapError::conflict(format!("`{name}` stands in the server's configuration file, so change it there"))
 }
 
 fn owner_in<'a>(entries: &'a mut Entries, name: &str) -> Result<&'a mut Owner, GnapError> {
@@ -76,6 +77,26 @@ fn editable(server: &ResourceServer) -> Editable {
     }
 }
 
+impl From<ResourceServerSettings> for ResourceServer {
+    /// One that an administrator has added.
+    fn from(settings: ResourceServerSettings) -> Self {
+        let ResourceServerSettings { key, owners, reserves, ceilings, operations, rights } = settings;
+        Self {
+            key,
+            owners,
+            reserves,
+            ceilings,
+            operations: Patterns(operations),
+            rights: Patterns(rights),
+            proved_as: None,
+            tokens: Default::default(),
+            declared: false,
+            built_in: false,
+            seats: Default::default(),
+        }
+    }
+}
+
 fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, GnapError> {
     let server = directory.resource_servers.get(id).ok_or_else(|| not_found("resource server", id))?;
     let settings = ResourceServerSettings {
@@ -92,7 +113,9 @@ fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, Gn
 fn check_wholly_editable(entries: &Entries, id: &str) -> Result<(), GnapError> {
     match entries.resource_servers.get(id).map(editable) {
         None | Some(Editable::All) => Ok(()),
-        Some(Editable::Owners) => Err(conflict(format!("`{id}` is built in, and only its owners can be changed"))),
+        Some(Editable::Owners) => {
+            Err(GnapError::conflict(format!("`{id}` is built in, and only its owners can be changed")))
+        }
         Some(Editable::Nothing) => Err(declared(id)),
     }
 }
@@ -129,7 +152,7 @@ impl Service {
             Manager::Operator => (self.store.write(move |txn| decide(txn, None)).await?, "the operator"),
             Manager::Owner(acting) => {
                 let checked = move |txn: &mut Txn, owner: &OwnerRef| {
-                    check_admin(&txn.get::<Directory>("").unwrap_or_default(), owner)?;
+                    check_admin(&locked_directory(txn), owner)?;
                     decide(txn, Some(owner))
                 };
                 (self.write_as_owner(acting, checked).await?, acting.name())
@@ -159,7 +182,7 @@ impl Service {
             let name = &new.name;
             let directory = revise(txn, |entries| {
                 if entries.owners.contains_key(name) {
-                    return Err(conflict(format!(
+                    return Err(GnapError::conflict(format!(
                         "there is already an owner `{name}`; a recovery gives them a new link"
                     )));
                 }
@@ -212,7 +235,7 @@ impl Service {
                 Ok(())
             })?;
             let owner = directory.owners.get(&name).ok_or_else(|| not_found("owner", &name))?;
-            super::governance::revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
+            revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
             edit_account(txn, &Account::id(&name, owner), |txn, account| {
                 account.reset();
                 Ok(match account.has_password() || owner.upstream.is_some() {
@@ -265,26 +288,15 @@ impl Service {
         settings: ResourceServerSettings,
         may_replace: bool,
     ) -> Result<ResourceServerView, GnapError> {
-        let ResourceServerSettings { key, owners, reserves, ceilings, operations, rights } = settings;
-        let server = ResourceServer {
-            key,
-            proved_as: None,
-            owners,
-            reserves,
-            ceilings,
-            operations: Patterns(operations),
-            rights: Patterns(rights),
-            tokens: Default::default(),
-            declared: false,
-            built_in: false,
-            seats: Default::default(),
-        };
+        let server = ResourceServer::from(settings);
         self.manage(manager, format!("set resource server {id:?}"), move |txn, _| {
             let directory = revise(txn, |entries| {
                 check_wholly_editable(entries, &id)?;
                 check_listed(entries, &server.owners)?;
                 match entries.resource_servers.insert(id.clone(), server.clone()) {
-                    Some(_) if !may_replace => Err(conflict(format!("there is already a resource server `{id}`"))),
+                    Some(_) if !may_replace => {
+                        Err(GnapError::conflict(format!("there is already a resource server `{id}`")))
+                    }
                     _ => Ok(()),
                 }
             })?;

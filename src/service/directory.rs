@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Service;
 use crate::grant::Txn;
 use crate::grant::directory::{Directory, Entries};
+use crate::grant::sets::expand_rules;
 use crate::grant::txn::{Record, Table};
 use crate::protocol::GnapError;
 
@@ -17,15 +18,19 @@ impl Record for ReviewDue {
     const PREFIX: &'static str = "review";
 }
 
+pub fn locked_directory(txn: &mut Txn) -> Arc<Directory> {
+    txn.get::<Directory>("").unwrap_or_default()
+}
+
 /// Changes the directory within a decision, and gives it as it then stands.
 pub fn revise(
     txn: &mut Txn,
     edit: impl FnOnce(&mut Entries) -> Result<(), GnapError>,
 ) -> Result<Arc<Directory>, GnapError> {
-    let old = txn.get::<Directory>("").unwrap_or_default();
+    let old = locked_directory(txn);
     let mut entries = Entries::clone(&old);
     edit(&mut entries)?;
-    crate::grant::sets::expand_rules(txn, &mut entries);
+    expand_rules(txn, &mut entries);
     let Some(new) = old.revised(entries).map_err(GnapError::invalid_request)?.map(Arc::new) else { return Ok(old) };
     let owner_left =
         old.owners.iter().any(|(name, owner)| new.owners.get(name).is_none_or(|now| now.since != owner.since));

@@ -8,7 +8,7 @@ use crate::grant::marks::spend_proof;
 use crate::grant::model::Grant;
 use crate::grant::rebinding::{self, managing_key};
 use crate::grant::{Txn, tokens};
-use crate::proof::{BoundKey, ProofError, SignedRequest, VerifiedKey};
+use crate::proof::{BoundKey, ProofError, SignedRequest, VerifiedKey, digest};
 use crate::protocol::{AccessToken, ErrorCode, GnapError, GrantResponse, Message, OneOrMany, Secret};
 
 impl Service {
@@ -84,7 +84,7 @@ impl Service {
         let key_of_token = |txn: &mut Txn| {
             let found = txn.peek::<Grant>(&grant).filter(|grant| grant.approval.is_some());
             let found = found.ok_or_else(|| no_such_token(code))?;
-            let presented = crate::proof::digest(management.expose().as_bytes());
+            let presented = digest(management.expose().as_bytes());
             let is_held = found.tokens.iter().any(|token| token.management_digest == presented);
             Ok::<_, GnapError>((managing_key(txn, &found, number), is_held))
         };

@@ -1,17 +1,21 @@
-//! One function for each use case. Pages and APIs all call these.
+//! One function for each use case. Pages, APIs and AG-UI all call these.
 
 pub mod accounts;
 pub mod activity;
 pub mod admin;
+mod ceremony;
 mod claimant;
 pub mod client;
 mod derivation;
 pub mod desk;
-pub mod directory;
-pub mod governance;
+mod directory;
+mod evidence;
+pub mod front_ends;
+mod hasher;
 mod held_polls;
-pub mod housekeeping;
+mod housekeeping;
 mod identity;
+mod invitations;
 mod jwt;
 mod management;
 pub mod notify;
@@ -19,8 +23,10 @@ pub mod open_payments;
 pub mod owner;
 #[cfg(feature = "passkeys")]
 pub mod passkeys;
+pub mod passwords;
+mod proofs;
 mod push;
-pub mod resource;
+mod resource;
 pub mod rollback;
 pub mod rules;
 mod seal;
@@ -28,28 +34,28 @@ pub mod sessions;
 mod sets;
 pub mod signing;
 pub mod sso;
+mod thresholds;
 mod throttle;
 mod wakeups;
 
 use std::sync::Arc;
 
-use tokio::sync::{Notify, OnceCell, Semaphore};
+use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
 use crate::grant::settings::Settings;
 use crate::outbound::Outbound;
-use crate::proof::{BoundKey, ReplayError, ReplayMemory, SignedRequest, VerifiedKey};
-use crate::protocol::{ErrorCode, GnapError};
+use crate::proof::ReplayMemory;
 use crate::store::Store;
+use hasher::Hasher;
 use held_polls::HeldPolls;
+use passwords::DeclaredPassword;
 use signing::SigningKeys;
 use throttle::Throttles;
 use wakeups::Wakeups;
 
 /// How many nonces of read-only requests one instance remembers at once.
 const REPLAY_MEMORY: usize = 8_000_000;
-/// Each password check takes 19 MiB and a core.
-const PARALLEL_PASSWORD_CHECKS: usize = 2;
 
 pub struct Service {
     pub settings: Arc<Settings>,
@@ -63,7 +69,8 @@ pub struct Service {
     instance_seal: OnceCell<seal::Seal>,
     replays: ReplayMemory,
     throttles: Throttles,
-    password_checks: Semaphore,
+    hasher: Hasher,
+    unstored_passwords: Mutex<Vec<DeclaredPassword>>,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
     chores: Notify,
@@ -91,7 +98,8 @@ impl Service {
             instance_seal: OnceCell::new(),
             replays: ReplayMemory::new(REPLAY_MEMORY),
             throttles: Throttles::default(),
-            password_checks: Semaphore::new(PARALLEL_PASSWORD_CHECKS),
+            hasher: Hasher::default(),
+            unstored_passwords: Mutex::default(),
             wakeups: Wakeups::default(),
             chores: Notify::new(),
             pushes: Notify::new(),
@@ -106,19 +114,5 @@ impl Service {
     #[cfg(not(feature = "passkeys"))]
     pub fn offers_passkeys(&self) -> bool {
         false
-    }
-
-    fn verify(&self, request: &SignedRequest, key: &BoundKey, code: ErrorCode) -> Result<VerifiedKey, GnapError> {
-        request
-            .verify(key, self.clock.now().date_time(), self.settings.clock_skew)
-            .map_err(|error| GnapError::new(code, error))
-    }
-
-    /// The replay check for a request that changes nothing.
-    fn admit_read(&self, proof: &VerifiedKey, code: ErrorCode) -> Result<(), GnapError> {
-        self.replays.admit(proof, self.clock.now().date_time()).map_err(|error| match error {
-            ReplayError::Replayed => GnapError::new(code, error),
-            ReplayError::Full => GnapError::new(ErrorCode::TemporarilyUnavailable, error),
-        })
     }
 }

@@ -27,6 +27,7 @@ use crate::proof::{SignedRequest, digest};
 use crate::protocol::{
     AccessToken, Continue, ErrorCode, ErrorResponse, GnapError, GrantResponse, Message, OneOrMany, Secret,
 };
+use crate::random;
 
 pub const ROUTE: &str = "/open-payments";
 const ACCESS_TYPES: [&str; 3] = ["incoming-payment", "outgoing-payment", "quote"];
@@ -205,7 +206,7 @@ impl OpenPayments {
             access_token: token.map(|token| self.token(seal, token).ok_or_else(cannot_seal)).transpose()?,
             // Its clients demand `finish`, even if they asked for no finish method.
             interact: strict.interact.map(
-                |interact| json!({"redirect": interact.redirect, "finish": interact.finish.unwrap_or_else(crate::random::id)}),
+                |interact| json!({"redirect": interact.redirect, "finish": interact.finish.unwrap_or_else(random::id)}),
             ),
         })
     }

@@ -1,9 +1,10 @@
-//! What an owner does with grants: list, look, decide, revoke, reconcile, and export their log.
+//! What an owner does with grants: list, look, decide, revoke and reconcile.
 
 use url::Url;
 
 use super::Service;
 use super::rules;
+use super::throttle::USER_CODES;
 use crate::authority::Right;
 use crate::grant::allowance::{Place, Plan};
 use crate::grant::decision::{self, load_own, no_such_grant};
@@ -13,9 +14,8 @@ use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::marks::spend_proof;
 use crate::grant::reservation::Reservation;
-use crate::grant::{Txn, challenge, interaction, ledger, settlement, view, widening};
+use crate::grant::{Txn, challenge, interaction, settlement, view, widening};
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
-use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{
     Decision, ErrorCode, GnapError, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile,
     ReservationView, Scope, SettlementState, UnknownOutcomes, Verdict,
@@ -24,9 +24,8 @@ use crate::store::GrantFilter;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 500;
-const AUDIT_PAGE: usize = 2000;
 
-/// An owner who has shown a credential. Only this module and `sessions` make one.
+/// An owner who has shown a credential. Only the checks of a signature, a session and a front end's token make one.
 #[derive(Clone)]
 pub struct ActingOwner {
     pub(super) owner: OwnerRef,
@@ -50,14 +49,6 @@ pub struct Review {
     pub effective: Vec<Right>,
     /// For `templates/disclosure.html`, which every page with an approve button includes.
     pub disclosure: Disclosure,
-}
-
-/// A tree's log up to one checkpoint, to be read a page at a time.
-pub struct AuditExport {
-    root: String,
-    sent: u64,
-    entries: u64,
-    checkpoint: Option<String>,
 }
 
 pub(super) fn parse_id(id: &str) -> Result<GrantId, GnapError> {
@@ -146,11 +137,12 @@ impl Service {
         self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|line| review(txn, line, acting))).await
     }
 
-    /// With its usage and its newest children.
-    pub async fn grant_view(&self, acting: &ActingOwner, id: &str) -> Result<GrantView, GnapError> {
-        let view = self.review(acting, id).await?.view;
+    /// With the newest of them.
+    pub async fn review_with_children(&self, acting: &ActingOwner, id: &str) -> Result<Review, GnapError> {
+        let mut review = self.review(acting, id).await?;
         let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
-        Ok(GrantView { children: Some(self.grants(acting, &children).await?.grants), ..view })
+        review.view.children = Some(self.grants(acting, &children).await?.grants);
+        Ok(review)
     }
 
     /// Whether an interaction link still leads to a request. Anybody may ask.
@@ -168,7 +160,7 @@ impl Service {
 
     /// Gives the link of the request that the code stands for.
     pub async fn enter_code(&self, acting: &ActingOwner, code: String) -> Result<String, GnapError> {
-        let bucket = [(super::throttle::USER_CODES, acting.owner.column())];
+        let bucket = [(USER_CODES, acting.owner.column())];
         self.throttles.take(&bucket, 1, self.clock.now())?;
         let link = self.write_as_owner(acting, move |txn, owner| interaction::enter_code(txn, owner, &code)).await?;
         self.throttles.forgive(&bucket);
@@ -250,40 +242,6 @@ impl Service {
             })
         })
         .await
-    }
-
-    /// Signs a checkpoint of the log of this grant's tree as it now stands.
-    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
-        let id = parse_id(id)?;
-        let tree =
-            self.store.read(|txn| load_own(txn, &acting.owner, &id).map(|_| ledger::tree_tally(txn, &id))).await?;
-        let checkpoint = Checkpoint {
-            iss: self.settings.grant_endpoint(),
-            root_ref: id.root().to_owned(),
-            entries: tree.entries,
-            head: tree.head.unwrap_or_default(),
-            iat: self.clock.now().seconds(),
-        };
-        self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
-    }
-
-    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
-        let (checkpoint, signed) = self.checkpoint(acting, id).await?;
-        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
-        Ok(AuditExport {
-            root: checkpoint.root_ref,
-            sent: 0,
-            entries: checkpoint.entries,
-            checkpoint: Some(format!("{line}\n")),
-        })
-    }
-
-    /// The export's next lines, or `None` after its checkpoint.
-    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, GnapError> {
-        let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
-        let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;
-        export.sent += lines.len() as u64;
-        Ok(if lines.is_empty() { export.checkpoint.take() } else { Some(lines.join("\n") + "\n") })
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 use webauthn_rs::prelude::{self as webauthn, Url, Uuid, Webauthn, WebauthnBuilder};
 
 use super::Service;
-use super::accounts::{Account, Passkey, conflict, edit_account};
+use super::accounts::{Account, Passkey, edit_account};
 use super::sessions::{Browser, Method, SignedIn, open_session};
 use crate::grant::Txn;
 use crate::proof::{digest, sha256};
@@ -42,7 +42,8 @@ impl Service {
             let origin = Url::parse(self.settings.public_url.origin()).ok()?;
             WebauthnBuilder::new(origin.domain()?, &origin).ok()?.rp_name("agnap").build().ok()
         };
-        build().ok_or_else(|| conflict("Passkeys need a `public_url` with a host name, and not an IP address."))
+        build()
+            .ok_or_else(|| GnapError::conflict("Passkeys need a `public_url` with a host name, and not an IP address."))
     }
 
     pub fn offers_passkeys(&self) -> bool {
@@ -141,5 +142,5 @@ impl Service {
 }
 
 fn too_many() -> GnapError {
-    conflict(format!("You may have {MAX_PASSKEYS} passkeys. Remove one first."))
+    GnapError::conflict(format!("You may have {MAX_PASSKEYS} passkeys. Remove one first."))
 }

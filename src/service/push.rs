@@ -8,6 +8,7 @@ use http::header::CONTENT_TYPE;
 use tokio::task::JoinSet;
 
 use super::Service;
+use crate::grant::Txn;
 use crate::grant::interaction::Offered;
 use crate::grant::push::{self, Push, QUEUE};
 use crate::outbound::ChosenBy;
@@ -58,7 +59,7 @@ impl Service {
     async fn attempt_push(self: Arc<Self>, id: String, push: Push) {
         let sent = self.send_push(&push).await;
         let delivered = sent.inspect_err(|why| tracing::info!(grant = %push.grant, why, "a push failed")).is_ok();
-        let conclude = move |txn: &mut crate::grant::Txn| {
+        let conclude = move |txn: &mut Txn| {
             push::conclude(txn, &id, delivered);
             Ok::<_, GnapError>(())
         };

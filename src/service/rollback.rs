@@ -11,9 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
-use super::directory::revise;
+use super::directory::{locked_directory, revise};
 use crate::files;
-use crate::grant::directory::Directory;
 use crate::grant::txn::{Record, Table};
 use crate::grant::{Txn, ledger};
 use crate::protocol::{ErrorCode, GnapError};
@@ -49,7 +48,7 @@ impl Pulse {
 
 /// Ends every task, suspends every rule, and counts the ceilings of rules and resource servers as reached.
 fn assume_the_worst(txn: &mut Txn) -> Result<(), GnapError> {
-    let next_epoch = txn.get::<Directory>("").map_or(0, |directory| directory.epoch) + 1;
+    let next_epoch = locked_directory(txn).epoch + 1;
     let directory = revise(txn, |entries| {
         entries.owners.values_mut().for_each(|owner| owner.stopped_in = next_epoch);
         entries.rules.values_mut().for_each(|rule| rule.suspended = true);

@@ -1,15 +1,13 @@
 //! An owner's standing rules, and stopping everything.
 
-use std::sync::Arc;
-
 use super::Service;
-use super::directory::revise;
+use super::directory::{locked_directory, revise};
 use super::owner::ActingOwner;
 use crate::authority::Right;
 use crate::authority::limits::MAX_ITEMS;
 use crate::grant::audit::{self, detail};
 use crate::grant::decision::{load_own, no_such_grant};
-use crate::grant::directory::{Directory, OwnerRef, Rule, RuleItem};
+use crate::grant::directory::{Directory, OwnerRef, Rule, RuleItem, check_name};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::model::{Grant, Origin, RuleRef};
@@ -25,22 +23,16 @@ use crate::protocol::{
 const MAX_RULES_OF_OWNER: usize = 200;
 const MAX_SUGGESTED_NAME_CHARS: usize = 40;
 
-fn conflict(description: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::Conflict, description)
-}
-
 fn read_only(name: &str) -> GnapError {
-    conflict(format!("the standing rule `{name}` is set in the server's configuration file, and only changes there"))
+    GnapError::conflict(format!(
+        "the standing rule `{name}` is set in the server's configuration file, and only changes there"
+    ))
 }
 
 /// Another owner's rule is as good as missing.
 fn own_rule<'a>(directory: &'a Directory, owner: &OwnerRef, name: &str) -> Result<&'a Rule, GnapError> {
     (directory.rules.get(name).filter(|rule| rule.owner == owner.name && directory.has_owner(owner)))
         .ok_or_else(|| GnapError::new(ErrorCode::NotFound, "you have no such standing rule"))
-}
-
-fn locked_directory(txn: &mut Txn) -> Arc<Directory> {
-    txn.get::<Directory>("").unwrap_or_default()
 }
 
 fn revision_of(rule: &Rule) -> String {
@@ -84,12 +76,14 @@ fn store_rule(txn: &mut Txn, name: &str, rule: Rule) -> Result<RuleView, GnapErr
 fn check_key_is_free(directory: &Directory, owner: &OwnerRef, key: &PublicKey) -> Result<(), GnapError> {
     let rule = directory.rule_for_key(key.thumbprint());
     if let Some((name, _)) = rule.filter(|(_, rule)| rule.owner == owner.name) {
-        return Err(conflict(format!("this key already has your standing rule `{name}`, and a key has only one")));
+        return Err(GnapError::conflict(format!(
+            "this key already has your standing rule `{name}`, and a key has only one"
+        )));
     }
     let is_taken = rule.is_some()
         || directory.owners.values().any(|other| other.key.as_ref() == Some(key))
         || directory.resource_servers.values().any(|server| server.key == *key);
-    if is_taken { Err(conflict("this key already has another role on the server")) } else { Ok(()) }
+    if is_taken { Err(GnapError::conflict("this key already has another role on the server")) } else { Ok(()) }
 }
 
 fn blank_rule(directory: &Directory, owner: &OwnerRef, new: &NewRule) -> Result<Rule, GnapError> {
@@ -97,14 +91,16 @@ fn blank_rule(directory: &Directory, owner: &OwnerRef, new: &NewRule) -> Result<
         return Err(GnapError::new(ErrorCode::InvalidOwner, "you are no longer an owner"));
     }
     if directory.rules.contains_key(&new.name) {
-        return Err(conflict(format!("the name `{}` is taken: choose another", new.name)));
+        return Err(GnapError::conflict(format!("the name `{}` is taken: choose another", new.name)));
     }
     // A name is a segment of a URL, where `.` and `..` mean something else.
     if new.name.starts_with('.') {
         return Err(GnapError::invalid_request("the name of a rule cannot start with a dot"));
     }
     if directory.rules.values().filter(|rule| rule.owner == owner.name).count() >= MAX_RULES_OF_OWNER {
-        return Err(conflict(format!("an owner may have {MAX_RULES_OF_OWNER} standing rules: remove one first")));
+        return Err(GnapError::conflict(format!(
+            "an owner may have {MAX_RULES_OF_OWNER} standing rules: remove one first"
+        )));
     }
     check_key_is_free(directory, owner, &new.key)?;
     Ok(Rule {
@@ -123,7 +119,7 @@ fn blank_rule(directory: &Directory, owner: &OwnerRef, new: &NewRule) -> Result<
 }
 
 fn create(txn: &mut Txn, owner: &OwnerRef, new: &NewRule) -> Result<RuleView, GnapError> {
-    crate::grant::directory::check_name("a rule", &new.name).map_err(GnapError::invalid_request)?;
+    check_name("a rule", &new.name).map_err(GnapError::invalid_request)?;
     let directory = locked_directory(txn);
     let mut rule = blank_rule(&directory, owner, new)?;
     check_served(&directory, owner, &new.access)?;
@@ -136,7 +132,7 @@ pub(super) fn change(txn: &mut Txn, owner: &OwnerRef, name: &str, change: &RuleC
     let directory = locked_directory(txn);
     let old = own_rule(&directory, owner, name)?;
     if change.revision.as_ref().is_some_and(|revision| *revision != revision_of(old)) {
-        return Err(conflict("the rule has changed since you read it: look at it again"));
+        return Err(GnapError::conflict("the rule has changed since you read it: look at it again"));
     }
     let mut rule = old.clone();
     rule.otherwise = change.otherwise.unwrap_or(old.otherwise);
@@ -228,7 +224,7 @@ pub(super) fn remember(txn: &mut Txn, owner: &OwnerRef, ask: &GrantId, access: &
         }
     }
     if rule.items.len() > MAX_ITEMS {
-        return Err(conflict(format!("the standing rule `{name}` is full: it may have {MAX_ITEMS} items")));
+        return Err(GnapError::conflict(format!("the standing rule `{name}` is full: it may have {MAX_ITEMS} items")));
     }
     store_rule(txn, &name, rule)?;
     let entry = Detail { reason: Some(format!("added to the standing rule `{name}`")), ..detail("always") };

@@ -1,27 +1,23 @@
-//! Owners' sessions in a browser, and the sign-ins that take more than one request.
+//! Owners' sessions in a browser.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Service;
-use super::accounts::{Account, conflict, edit_account};
+use super::accounts::{Account, edit_account};
 use super::owner::ActingOwner;
-use super::throttle::{SIGN_INS_FROM_ADDRESS, network_of};
 use crate::grant::Txn;
 use crate::grant::directory::OwnerRef;
-use crate::grant::marks::mark_id;
 use crate::grant::txn::{Columns, Record, Table};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
 
 pub const SESSION_LIFETIME: Duration = Duration::hours(12);
 /// How long after showing a credential an owner may add another, or administer.
-pub const RECENT: Duration = Duration::minutes(10);
-const CEREMONY_LIFETIME: Duration = Duration::minutes(10);
+const RECENT: Duration = Duration::minutes(10);
 const MAX_USER_AGENT_CHARS: usize = 200;
 const LIST_STEP: usize = 500;
 
@@ -101,7 +97,9 @@ impl SignedIn {
     /// A password or passkey of ours would let a provider's user in after the provider has shut them out.
     pub(super) fn check_has_own_credentials(&self) -> Result<(), GnapError> {
         if self.is_through_provider() {
-            return Err(conflict("You sign in through your organisation, which keeps your password and passkeys."));
+            return Err(GnapError::conflict(
+                "You sign in through your organisation, which keeps your password and passkeys.",
+            ));
         }
         self.recent().map(drop)
     }
@@ -168,31 +166,9 @@ pub(super) fn end_other_sessions(txn: &mut Txn, account: &mut Account, own: &Sig
     }
 }
 
-/// What the second step of a sign-in must know of the first.
-#[derive(Serialize, Deserialize)]
-struct Ceremony {
-    state: String,
-    until: Timestamp,
-}
-
-impl Record for Ceremony {
-    const TABLE: Table = Table::Marks;
-    const PREFIX: &'static str = "ceremony/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until), ..Columns::default() }
-    }
-}
-
-/// The origin key is part of it, so that a program with the owner's cookie cannot start a sign-in under a key of its
-/// own and have the owner's browser finish it.
-fn ceremony_id(kind: &str, browser: &Browser, handle: &str) -> String {
-    let secrets = [browser.cookie.expose(), browser.origin_key.as_deref().unwrap_or_default()];
-    mark_id(kind, &secrets.map(|secret| digest(secret.as_bytes())).concat(), handle)
-}
-
 impl Service {
     pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, GnapError> {
+        self.store_declared_passwords().await?;
         let id = digest(cookie.as_bytes());
         self.store.read(|txn| Ok(live_session(txn, &id))).await
     }
@@ -248,39 +224,5 @@ impl Service {
                 Ok(())
             })
             .await
-    }
-
-    /// Keeps `state` for this browser, and gives the handle that brings it back.
-    pub(super) async fn begin_ceremony(
-        &self,
-        kind: &str,
-        browser: &Browser,
-        state: &impl Serialize,
-    ) -> Result<String, GnapError> {
-        self.throttles.take(&[(SIGN_INS_FROM_ADDRESS, network_of(browser.peer))], 1, self.clock.now())?;
-        let (handle, state) = (crate::random::id(), serde_json::json!(state).to_string());
-        let id = ceremony_id(kind, browser, &handle);
-        let keep = move |txn: &mut Txn| {
-            txn.put(&id, Ceremony { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
-            Ok::<_, GnapError>(())
-        };
-        self.store.write(keep).await.map(|()| handle)
-    }
-
-    /// Gives the state back, once.
-    pub(super) async fn finish_ceremony<T: DeserializeOwned>(
-        &self,
-        kind: &str,
-        browser: &Browser,
-        handle: &str,
-    ) -> Result<T, GnapError> {
-        let stale = || GnapError::request_denied("That attempt has expired, or began in another browser. Start again.");
-        let id = ceremony_id(kind, browser, handle);
-        let take = move |txn: &mut Txn| {
-            let ceremony = txn.get::<Ceremony>(&id).filter(|ceremony| txn.now < ceremony.until).ok_or_else(stale)?;
-            txn.delete::<Ceremony>(&id);
-            Ok::<_, GnapError>(ceremony)
-        };
-        serde_json::from_str(&self.store.write(take).await?.state).map_err(|_| stale())
     }
 }

@@ -6,28 +6,24 @@ use askama::Template;
 use axum::Router;
 use axum::extract::Query;
 use axum::http::StatusCode;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::Response;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
-use super::browser::{Frame, Page, Submitted, Visit};
+use super::browser::{Frame, Page, Submitted, Visit, form_status};
+use super::fields::pasted_json;
 use super::wording::{Moment, sentence};
-use crate::authority::{json, visible};
+use crate::authority::visible;
 use crate::grant::directory::Owner;
 use crate::proof::PublicKey;
 use crate::protocol::{GnapError, Secret, Timestamp};
-use crate::server::http::status_of;
 use crate::service::Service;
-use crate::service::accounts::{Account, MIN_PASSWORD_CHARS};
+use crate::service::accounts::Account;
+use crate::service::passwords::MIN_PASSWORD_CHARS;
 use crate::service::sessions::{Method, Session};
 
 pub fn routes() -> Router<Arc<Service>> {
-    let asset = |media_type: &'static str, content: &'static str| {
-        get(move || async move { ([(CONTENT_TYPE, media_type), (CACHE_CONTROL, "max-age=300")], content) })
-    };
     Router::new()
-        .route("/assets/accounts.css", asset("text/css", include_str!("../../../templates/assets/accounts.css")))
-        .route("/assets/sign-in.js", asset("text/javascript", include_str!("../../../templates/assets/sign-in.js")))
         .route("/owner/account", get(show_account))
         .route("/owner/account/password", post(set_password))
         .route("/owner/account/passkey/remove", post(remove_passkey))
@@ -49,8 +45,8 @@ impl Setting {
         Self {
             route: route.to_owned(),
             is_recent: visit.session().is_ok_and(|session| session.is_recent),
-            status: error.as_ref().map_or(StatusCode::OK, |error| status_of(error.code)),
-            error: error.map(|error| sentence(&visible(&error.description))),
+            status: form_status(error.as_ref()),
+            error: error.map(|error| sentence(&error.description)),
         }
     }
 }
@@ -59,7 +55,7 @@ fn moment(time: &Timestamp) -> Moment {
     Moment::at(*time)
 }
 
-async fn own_entry(visit: &Visit) -> Result<Owner, axum::response::Response> {
+async fn own_entry(visit: &Visit) -> Result<Owner, Response> {
     let name = visit.owner()?.name();
     let directory = visit.service.directory().await.map_err(|error| visit.failure(&error))?;
     Ok(directory.owners.get(name).cloned().unwrap_or_default())
@@ -190,7 +186,7 @@ struct KeyForm {
 
 pub(super) fn pasted_key(text: &str) -> Result<PublicKey, GnapError> {
     let invalid = |cause: &dyn std::fmt::Display| GnapError::invalid_request(format!("the public key: {cause}"));
-    let jwk = json::parse(text.trim_start_matches('\u{feff}').as_bytes()).map_err(|error| invalid(&error))?;
+    let jwk = pasted_json(text).map_err(|error| invalid(&error))?;
     PublicKey::from_jwk(&jwk).map_err(|error| invalid(&error))
 }
 

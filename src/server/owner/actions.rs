@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::fields::Fields;
 use super::knobs::{Knob, Tightening, knobs, unsummed_amounts};
 use super::wording::{Moment, counted, title_of};
-use crate::authority::{Right, Validity, visible};
+use crate::authority::{ArgumentDescription, Right, Validity, visible};
 use crate::protocol::GnapError;
 use crate::service::activity::Glossary;
 
@@ -112,7 +112,7 @@ impl Action {
         let read_only = is_operation && glossary.info(name).is_some_and(|info| info.read_only);
         let title = if is_operation { title_of(glossary, name) } else { description.name.clone() };
         let written = right.written_arguments();
-        let argument = |(position, argument): (usize, crate::authority::ArgumentDescription)| Argument {
+        let argument = |(position, argument): (usize, ArgumentDescription)| Argument {
             text: written.get(position).and_then(|(_, constraint)| with_line_breaks(constraint)),
             name: argument.name,
             limit: argument.limit,

@@ -12,7 +12,8 @@ use serde::Deserialize;
 
 use super::account::{Setting, pasted_key};
 use super::browser::{Frame, Page, Submitted, Visit};
-use crate::authority::json;
+use super::fields::{entries, pasted_json};
+use crate::authority::visible;
 use crate::protocol::{
     Editable, GnapError, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
 };
@@ -183,10 +184,6 @@ struct ServerForm {
     ceilings: String,
 }
 
-fn entries(text: &str) -> Vec<String> {
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
-}
-
 impl ServerForm {
     fn of(ResourceServerView { id, settings, .. }: &ResourceServerView) -> Self {
         let ceilings = (!settings.ceilings.is_empty()).then(|| format!("{:#}", serde_json::json!(settings.ceilings)));
@@ -205,7 +202,7 @@ impl ServerForm {
     fn settings(&self) -> Result<ResourceServerSettings, GnapError> {
         let invalid = |cause: &dyn std::fmt::Display| GnapError::invalid_request(format!("the ceilings: {cause}"));
         let ceilings = Some(self.ceilings.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
-        let ceilings = json::parse(ceilings.as_bytes()).map_err(|error| invalid(&error))?;
+        let ceilings = pasted_json(ceilings).map_err(|error| invalid(&error))?;
         Ok(ResourceServerSettings {
             key: pasted_key(&self.jwk)?,
             owners: entries(&self.owners),

@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Query, Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -31,7 +31,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/reservations/{id}", post(reconcile))
         .route("/threshold", get(thresholds).put(set_threshold))
         .route("/front-ends", get(front_ends).post(add_front_end))
-        .route("/front-ends/{id}", axum::routing::delete(revoke_front_end))
+        .route("/front-ends/{id}", delete(revoke_front_end))
 }
 
 /// A request that an owner's key has signed.
@@ -65,12 +65,12 @@ async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError
 }
 
 async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
-    Ok(json(&service.grant_view(&call.acting, &id).await?))
+    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
 }
 
 async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
     service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
-    Ok(json(&service.grant_view(&call.acting, &id).await?))
+    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
 }
 
 async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {

@@ -2,7 +2,8 @@
 
 use super::actions::Actions;
 use super::fields::Fields;
-use crate::authority::visible;
+use super::wording::sentence;
+use crate::authority::{Right, visible};
 use crate::grant::widening::{Pinned, Reach, pinned_arguments, widen};
 use crate::protocol::{Decision, GnapError, Scope};
 use crate::service::owner::Review;
@@ -71,7 +72,7 @@ impl Answers {
         places.dedup();
         let line = &review.line;
         let rule = line.grant().owner.as_ref().map(|owner| rule_for_always(&line.directory, owner, line));
-        let is_single = |right: &crate::authority::Right| {
+        let is_single = |right: &Right| {
             (right.ceilings().iter()).any(|it| it.argument().is_none() && it.per().is_none() && it.limit() == 1.into())
         };
         Self {
@@ -81,7 +82,7 @@ impl Answers {
             is_for_runtime: matches!(&rule, Some(Ok((_, rule))) if rule.attestor),
             rule: match rule {
                 Some(Ok((name, _))) => Ok((name.clone(), !line.directory.rules.contains_key(&name))),
-                Some(Err(error)) => Err(super::wording::sentence(&error.description.replace('`', ""))),
+                Some(Err(error)) => Err(sentence(&error.description.replace('`', ""))),
                 None => Err(String::new()),
             },
         }

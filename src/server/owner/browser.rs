@@ -1,23 +1,23 @@
-//! What every page shares: the session cookie, the checks on a form, security headers, and the assets.
+//! What every page shares: the session cookie, the checks on a form, and security headers.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use askama::Template;
-use axum::Router;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::header::{self, HeaderMap, HeaderValue};
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Redirect, Response};
-use axum::routing::get;
 use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::wording::sentence;
 use crate::proof::digest;
 use crate::protocol::{GnapError, Secret};
 use crate::public_url::PublicUrl;
+use crate::random;
 use crate::server::http::{MAX_BODY_BYTES, peer_of, status_of};
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
@@ -26,18 +26,6 @@ use crate::service::sessions::{Browser, SESSION_LIFETIME, SignedIn};
 /// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
      base-uri 'none'; frame-ancestors 'none'";
-
-pub fn routes() -> Router<Arc<Service>> {
-    let asset = |media_type: &'static str, content: &'static str| {
-        get(
-            move || async move { ([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "max-age=300")], content) },
-        )
-    };
-    Router::new()
-        .route("/assets/agnap.css", asset("text/css", include_str!("../../../templates/assets/agnap.css")))
-        .route("/assets/agnap.js", asset("text/javascript", include_str!("../../../templates/assets/agnap.js")))
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("../../../templates/assets/icon.svg")))
-}
 
 /// What the layout and the forms of a page need.
 #[derive(Clone)]
@@ -93,7 +81,7 @@ impl FromRequestParts<Arc<Service>> for Visit {
             peer: peer_of(parts),
             route: parts.uri.path().to_owned(),
             cookie_is_new: sent.is_none(),
-            cookie: Secret::new(sent.map_or_else(crate::random::id, |cookie| cookie.value().to_owned())),
+            cookie: Secret::new(sent.map_or_else(random::id, |cookie| cookie.value().to_owned())),
             session: None,
         };
         if !visit.cookie_is_new {
@@ -143,7 +131,7 @@ impl Visit {
     }
 
     pub fn failure(&self, error: &GnapError) -> Response {
-        self.refusal(status_of(error.code), &super::wording::sentence(&error.description))
+        self.refusal(status_of(error.code), &sentence(&error.description))
     }
 
     fn refusal(&self, status: StatusCode, text: &str) -> Response {
@@ -167,6 +155,11 @@ impl Visit {
         }
         response
     }
+}
+
+/// Of a page that shows its form again if that was refused.
+pub fn form_status(error: Option<&GnapError>) -> StatusCode {
+    error.map_or(StatusCode::OK, |error| status_of(error.code))
 }
 
 /// Always 303, so that a browser never sends a form on to a client (RFC 9635 §11.19).

@@ -13,7 +13,7 @@ use time::Duration;
 
 use super::actions::{Actions, Change};
 use super::ask::{self, Answers};
-use super::browser::{Frame, Page, Submitted, Visit, see_other};
+use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
 use super::fields::Fields;
 use super::task::{self, Paging};
 use super::wording::{self, DELEGATION_MODES, Moment, STRANGER, client_name};
@@ -21,7 +21,6 @@ use crate::grant::identity::Disclosure;
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, ErrorCode, GnapError, GrantKind, GrantState, GrantView, Scope, Verdict,
 };
-use crate::server::http::status_of;
 use crate::service::Service;
 use crate::service::activity::Glossary;
 use crate::service::owner::Review;
@@ -182,7 +181,7 @@ impl Request {
             lacks_link: !came_by_link && pending.is_some_and(|pending| pending.needs_link()),
             disclosure,
         };
-        visit.render(error.map_or(StatusCode::OK, |error| status_of(error.code)), &page)
+        visit.render(form_status(error), &page)
     }
 
     /// An untouched form approves exactly what was requested and shown.
@@ -232,7 +231,7 @@ async fn decide(Submitted { visit, fields, .. }: Submitted<Fields>, id: &str, li
     // The fields are positions in the revision that was shown. The decision is refused on any other.
     let is_shown = review.view.state == GrantState::Pending && review.view.revision == revision;
     if !is_shown && review.view.revision < revision {
-        return Err(fail(GnapError::new(ErrorCode::Conflict, "the request has no such revision")));
+        return Err(fail(GnapError::conflict("the request has no such revision")));
     }
     let mut request = Request::new(&visit, review).await?;
     if is_shown && verdict == Verdict::Approve {
@@ -274,7 +273,7 @@ struct CodeForm {
 
 fn code_page(visit: &Visit, error: Option<&GnapError>) -> Response {
     let page = CodePage { frame: visit.frame(), error: error.map(|error| wording::sentence(&error.description)) };
-    visit.render(error.map_or(StatusCode::OK, |error| status_of(error.code)), &page)
+    visit.render(form_status(error), &page)
 }
 
 async fn show_code(visit: Visit) -> Page {

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+use crate::authority::json::{self, JsonError};
 use crate::protocol::GnapError;
 
 /// A ticked box that nobody sees. A browser sends no field for an unticked box, so this one tells a form with every
@@ -43,4 +45,14 @@ impl Fields {
         let unfit = |_| GnapError::invalid_request(format!("{} takes a whole number", name.replace('_', " ")));
         typed.map(str::parse).transpose().map_err(unfit)
     }
+}
+
+/// The entries of a text area that takes one on each line.
+pub fn entries(text: &str) -> Vec<String> {
+    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
+}
+
+/// JSON that was pasted into a text area, perhaps with the byte order mark of its file.
+pub fn pasted_json(text: &str) -> Result<Value, JsonError> {
+    json::parse(text.trim().trim_start_matches('\u{feff}').as_bytes())
 }

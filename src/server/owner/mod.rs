@@ -7,6 +7,7 @@ mod admin_api;
 mod agui;
 mod api;
 mod ask;
+mod assets;
 mod browser;
 mod consent;
 mod fields;
@@ -27,13 +28,14 @@ use axum::Router;
 use crate::service::Service;
 
 pub fn routes(base: &str) -> Router<Arc<Service>> {
-    let pages = browser::routes()
+    let pages = assets::routes()
         .merge(sign_in::routes())
         .merge(consent::routes())
         .merge(lists::routes())
         .merge(task::routes())
-        .merge(rules::routes());
-    let pages = pages.merge(account::routes()).merge(admin::routes());
+        .merge(rules::routes())
+        .merge(account::routes())
+        .merge(admin::routes());
     #[cfg(feature = "passkeys")]
     let pages = pages.merge(passkeys::routes());
     let routes = pages.merge(agui::routes()).nest("/owner/api", api::routes().merge(admin_api::routes()));

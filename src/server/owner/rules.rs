@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::actions::{Actions, Change};
 use super::browser::{Frame, Page, Submitted, Visit};
-use super::fields::Fields;
+use super::fields::{Fields, pasted_json};
 use super::wording::{self, Bar, DELEGATION_MODES};
 use crate::authority::{self, Right, parse_access};
-use crate::proof::PublicKey;
+use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, GnapError, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
 use crate::server::http::status_of;
 use crate::service::Service;
@@ -58,18 +58,12 @@ async fn list(visit: Visit) -> Page {
     let (list, glossary) =
         tokio::try_join!(service.rules(owner), service.glossary(owner)).map_err(|error| visit.failure(&error))?;
     let describe = |rule: RuleView| {
-        let (gist, mut bars) =
-            (wording::gist(&rule.access, &glossary), wording::bars(&rule.usage, &rule.access, &glossary));
-        bars.sort_by_key(|bar| std::cmp::Reverse(bar.percent));
-        bars.truncate(BARS_IN_LIST);
+        let gist = wording::gist(&rule.access, &glossary);
+        let bars = wording::fullest(wording::bars(&rule.usage, &rule.access, &glossary), BARS_IN_LIST);
         (rule, gist, bars)
     };
     let rules = list.rules.into_iter().map(describe).collect();
     Ok(visit.render(StatusCode::OK, &ListPage { frame: visit.frame(), rules }))
-}
-
-fn status(error: Option<&GnapError>) -> StatusCode {
-    error.map_or(StatusCode::OK, |error| status_of(error.code))
 }
 
 fn word(choice: impl serde::Serialize) -> String {
@@ -88,8 +82,7 @@ fn editable_json(value: &Value) -> String {
 }
 
 fn read_json(fields: &Fields, name: &str) -> Result<Value, GnapError> {
-    let text = fields.text(name).trim_start_matches('\u{feff}');
-    authority::json::parse(text.as_bytes())
+    pasted_json(fields.text(name))
         .map_err(|error| GnapError::invalid_request(format!("the {name} is not valid JSON: {error}")))
 }
 
@@ -147,7 +140,7 @@ async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions)
 }
 
 fn access_digest(access: &[Right]) -> String {
-    crate::proof::digest(json!(access).to_string().as_bytes())
+    digest(json!(access).to_string().as_bytes())
 }
 
 async fn show_new(visit: Visit, Query(query): Query<Fields>) -> Page {
@@ -202,7 +195,7 @@ async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
         let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
         let (actions, words) = (task.map(|(_, _, actions)| actions), Some(wording::sentence(&error.description)));
         visit.render(
-            status(Some(&error)),
+            status_of(error.code),
             &NewRulePage { frame: visit.frame(), fields, actions, is_for_runtime, error: words },
         )
     })
@@ -275,7 +268,7 @@ async fn edit(Path(name): Path<String>, Submitted { visit, fields, .. }: Submitt
             _ if fields.text("revision") == page.rule.revision => page.fields = fields,
             _ => {}
         }
-        visit.render(status(Some(&error)), &page)
+        visit.render(status_of(error.code), &page)
     })
 }
 

@@ -11,12 +11,11 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::browser::{Frame, Page, Submitted, Visit, see_other};
+use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
 use super::wording::sentence;
 use crate::protocol::{ErrorCode, GnapError, Secret};
-use crate::server::http::status_of;
 use crate::service::Service;
-use crate::service::accounts::{Credentials, MIN_PASSWORD_CHARS};
+use crate::service::passwords::{Credentials, MIN_PASSWORD_CHARS};
 use crate::service::sso::CALLBACK_ROUTE;
 
 pub fn routes() -> Router<Arc<Service>> {
@@ -82,7 +81,7 @@ pub(super) fn form_page(visit: &Visit, next: &str, username: &str, error: Option
         username,
         error: error.map(|error| sentence(&error.description)),
     };
-    visit.render(error.map_or(StatusCode::OK, |error| status_of(error.code)), &page)
+    visit.render(form_status(error), &page)
 }
 
 /// `next` is only ever a path below our own URL, so that it cannot send an owner to another site.

@@ -88,9 +88,7 @@ fn bars_of(grant: &GrantView, glossary: &Glossary) -> Vec<Bar> {
 
 impl<'a> BranchItem<'a> {
     fn new(branch: &Branch, frame: &'a Frame, page: &'a str, glossary: &Glossary) -> Self {
-        let mut bars = bars_of(&branch.grant, glossary);
-        bars.sort_by_key(|bar| std::cmp::Reverse(bar.percent));
-        bars.truncate(BARS_OF_BRANCH);
+        let bars = wording::fullest(bars_of(&branch.grant, glossary), BARS_OF_BRANCH);
         let children = branch.children.iter().map(|child| Self::new(child, frame, page, glossary)).collect();
         Self { frame, page, row: Row::new(&branch.grant, glossary), bars, children, has_more: branch.has_more }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::wording::{Moment, client_name, shortened, title_of};
+use super::wording::{Moment, client_name, sentence, shortened, title_of};
 use crate::protocol::audit::{Entry, Event};
 use crate::protocol::{GnapError, TimelineQuery};
 use crate::service::Service;
@@ -91,7 +91,7 @@ pub async fn happenings(
     let names = service.client_names(acting, &ids).await?;
     let happening = |(entry, (tone, label, explanation)): (&Entry, (_, _, &str))| {
         let (detail, is_call) = (&entry.detail, matches!(entry.event, Event::Reservation | Event::Denial));
-        let reason = detail.reason.as_deref().map(|reason| super::wording::sentence(&shortened(reason, 400)));
+        let reason = detail.reason.as_deref().map(|reason| sentence(&shortened(reason, 400)));
         let preview = detail.preview.as_deref().filter(|_| is_call && detail.operation.is_some());
         Happening {
             seq: entry.seq,

@@ -144,6 +144,12 @@ pub fn bars(usage: &[Usage], access: &[Right], glossary: &Glossary) -> Vec<Bar> 
     usage.iter().map(bar).collect()
 }
 
+pub fn fullest(mut bars: Vec<Bar>, count: usize) -> Vec<Bar> {
+    bars.sort_by_key(|bar| std::cmp::Reverse(bar.percent));
+    bars.truncate(count);
+    bars
+}
+
 /// A grant in a list.
 pub struct Row {
     pub id: String,

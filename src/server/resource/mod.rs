@@ -16,7 +16,7 @@ use crate::service::Service;
 const INTROSPECT: &str = "/gnap/introspect";
 const REGISTER: &str = "/gnap/register";
 const RESERVE: &str = "/gnap/reserve";
-const SETTLE: &str = "/gnap/settle";
+pub const SETTLE: &str = "/gnap/settle";
 const OPERATIONS: &str = "/gnap/operations";
 
 pub fn routes(base: &str) -> Router<Arc<Service>> {

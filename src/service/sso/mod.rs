@@ -10,12 +10,13 @@ pub use self::provider::{Provider, is_secure};
 use super::Service;
 use super::accounts::{Account, edit_account};
 use super::directory::revise;
-use super::governance::revoke_front_ends;
+use super::front_ends::revoke_front_ends;
 use super::sessions::{Browser, Method, open_session};
 use crate::grant::Txn;
 use crate::grant::directory::{Directory, Entries, Owner, OwnerRef, Upstream, check_email, check_name};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
+use crate::random;
 
 pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
 const CEREMONY: &str = "single sign-on";
@@ -82,8 +83,8 @@ impl Service {
     /// Gives the provider's page that the browser goes to. With `wants_fresh`, an old session there will not do.
     pub async fn begin_sso(&self, browser: &Browser, next: String, wants_fresh: bool) -> Result<Url, GnapError> {
         let exchange = self.exchange()?;
-        let verifier = [crate::random::id(), crate::random::id()].concat();
-        let attempt = Attempt { nonce: crate::random::id(), verifier, wants_fresh, next };
+        let verifier = [random::id(), random::id()].concat();
+        let attempt = Attempt { nonce: random::id(), verifier, wants_fresh, next };
         let state = self.begin_ceremony(CEREMONY, browser, &attempt).await?;
         Ok(exchange.authorization_url(exchange.discover().await.map_err(provider_failed)?, &attempt, &state))
     }

@@ -1,5 +1,5 @@
 use super::{link, stranger, with_finish, world_with_passwords};
-use crate::support::{FormBrowser, PASSWORD, World, on_both};
+use crate::support::{Database, Draft, FormBrowser, PASSWORD, World, on_both};
 
 async fn is_signed_in(browser: &mut FormBrowser<'_>) -> bool {
     browser.fetch("/owner", None).await.reply.status == 200
@@ -48,6 +48,37 @@ on_both! {
         assert!(stored.contains("$argon2id$") && !stored.contains("another password"));
     }
 
+    /// A start does not wait for the hash, so the first request races it.
+    async fn an_old_password_fails_from_the_first_request_after_a_restart(database) {
+        let world = world_with_passwords(database).await;
+        let mut browser = FormBrowser::new(&world);
+        let page = browser.open("/sign-in").await;
+        for (old, new) in [(PASSWORD, "another password"), ("another password", PASSWORD)] {
+            world.write("password", new);
+            world.restart().await;
+            assert_eq!(browser.submit(&page, &[("username", "alice"), ("password", old)]).await.reply.status, 401);
+        }
+    }
+
+    async fn a_new_password_is_stored_even_if_nobody_signs_in(database) {
+        let world = world_with_passwords(database).await;
+        let mut browser = FormBrowser::signed_in(&world, "alice").await;
+        for password in ["another password", PASSWORD] {
+            world.write("password", password);
+            world.restart().await;
+        }
+        assert!(!is_signed_in(&mut browser).await);
+    }
+
+    async fn instances_that_start_together_end_none_of_each_others_sessions(database) {
+        let world = world_with_passwords(database).await;
+        let second = world.add_instance().await;
+        let mut browser = FormBrowser::signed_in(&world, "bob").await;
+        let at_second = world.draft(http::Method::GET, "/owner").header("cookie", browser.cookie.as_ref().unwrap());
+        assert_eq!(Draft { address: second, ..at_second }.send().await.status, 200);
+        assert!(is_signed_in(&mut browser).await);
+    }
+
     async fn wrong_passwords_are_throttled_for_a_while(database) {
         let world = world_with_passwords(database).await;
         let mut browser = FormBrowser::new(&world);
@@ -91,5 +122,20 @@ on_both! {
             assert_eq!(browser.submit(&consent, &[("decision", "approve"), ("origin_key", origin_key)]).await.reply.status, 403);
         }
         assert_eq!(browser.submit(&consent, &[("decision", "approve"), ("origin_key", "kept by the browser")]).await.reply.status, 303);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_memory_of_a_hash_goes_back_to_the_system() {
+    let mut world = World::stopped(Database::Sqlite).await;
+    world.write_config(&World::parties_with_passwords());
+    let server = world.spawn_server().await;
+    world.address = server.address;
+    for name in ["alice", "bob"] {
+        FormBrowser::signed_in(&world, name).await;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id().unwrap())).unwrap();
+        let kib: u32 = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        assert!(kib < 19 << 10, "{kib} KiB");
     }
 }

@@ -1,26 +1,23 @@
-//! ACAP, consent: a request is a policy that its owner accepts, narrows or rejects, and calls then adhere to it or not.
+//! ACAP, consent: a request is a policy that its owner accepts, narrows or rejects.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn, conflict};
+use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
 use super::pace;
 use super::policy::{CLOSED_WORLD, DELEGATION};
 use super::situation::Situation;
-use super::wire::{self, Event, compact};
+use super::wire::{self, compact};
 use crate::authority::Right;
 use crate::grant::allowance::why_wider;
 use crate::grant::ledger;
 use crate::proof::base64url;
-use crate::protocol::audit::{self, Entry};
 use crate::protocol::{
-    Decision, DelegationMode, DelegationPolicy, DenialCode, ErrorCode, GnapError, GrantKind, GrantState,
-    MAX_DELEGATION_DEPTH, Timestamp, Verdict,
+    Decision, DelegationMode, DelegationPolicy, ErrorCode, GnapError, GrantKind, GrantState, MAX_DELEGATION_DEPTH,
+    Timestamp, Verdict,
 };
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
@@ -112,9 +109,9 @@ pub struct Choice {
 /// A ConsentRecord of the thread, and how long the tree's log was when it was made.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Given {
-    record_id: String,
-    seq: u64,
-    granted: bool,
+    pub record_id: String,
+    pub seq: u64,
+    pub granted: bool,
 }
 
 pub fn state(situation: &Situation) -> Option<Value> {
@@ -208,15 +205,19 @@ impl Consent {
             (GrantState::Pending, Some(pending)) if line.grant().revision == self.revision => {
                 Ok(pending.wanted.items().cloned().collect())
             }
-            (GrantState::Pending, _) => Err(conflict("the request has changed: cancel this interrupt, and run again")),
-            (state, _) => Err(conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt"))),
+            (GrantState::Pending, _) => {
+                Err(GnapError::conflict("the request has changed: cancel this interrupt, and run again"))
+            }
+            (state, _) => {
+                Err(GnapError::conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt")))
+            }
         }
     }
 
     fn choice(&self, turn: &mut Turn, reply: &Reply) -> Result<Choice, GnapError> {
         let Payload { decision: stance, policy_hash, disputed_claim_ids, delegation } = reply.read()?;
         if policy_hash != self.policy_hash {
-            return Err(conflict("`policy_hash` is not that of the policy which this interrupt is about"));
+            return Err(GnapError::conflict("`policy_hash` is not that of the policy which this interrupt is about"));
         }
         let requested = self.requested(turn)?;
         let names_delegation = delegation.is_some();
@@ -354,45 +355,4 @@ fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, GnapEr
         narrowed.push(right.under(item.validity(), item.ceilings()));
     }
     Ok(narrowed)
-}
-
-/// The gateway's decisions, and each ask, from the tree's log.
-pub fn adherence(situation: &Situation, thread: &Thread) -> Vec<Event> {
-    situation.log.iter().filter_map(|entry| adherence_event(situation, thread, entry)).collect()
-}
-
-fn adherence_event(situation: &Situation, thread: &Thread, entry: &Entry) -> Option<Event> {
-    let (grant, detail) = (situation.review.line.grant(), &entry.detail);
-    let (decision, reasoning) = match entry.event {
-        audit::Event::Reservation => ("permit", "The grant covers this call, and has room for it.".to_owned()),
-        audit::Event::Denial => ("deny", format!("The call was refused: {}.", detail.what)),
-        audit::Event::Request if detail.what == "ask" => ("escalate", "The agent asks the owner for it.".to_owned()),
-        _ => return None,
-    };
-    let is_uncovered = decision == "escalate" || detail.what == DenialCode::InsufficientAccess.to_string();
-    let mut actions = situation.policy.iter().flat_map(|policy| &policy.actions);
-    let permission = actions.find(|action| !is_uncovered && Some(&action.name) == detail.operation.as_ref());
-    let (claim_id, clause) = match permission {
-        Some(action) => (action.claim_id.as_str(), format!("access[{}]", action.item)),
-        // An approved ask, or an earlier revision, covers what the present policy does not name.
-        None if decision == "permit" => ("other-grant", entry.grant.clone()),
-        None => (CLOSED_WORLD, CLOSED_WORLD.to_owned()),
-    };
-    let consent = thread.consents.iter().rfind(|given| given.granted && given.seq < entry.seq);
-    let at = OffsetDateTime::parse(&entry.at, &Rfc3339).ok()?.into();
-    let event = json!({
-        "event_id": wire::uuid(at, &format!("{} {}", grant.id.root(), entry.seq)),
-        "consent_record_id": consent.map_or_else(|| wire::uuid(grant.created_at, &grant.id), |given| given.record_id.clone()),
-        "action": detail.operation.as_deref().unwrap_or("ask"),
-        "clause_evaluated": clause,
-        "claim_id": claim_id,
-        "decision": decision,
-        "reasoning": reasoning,
-        "timestamp": entry.at,
-        "context": compact(json!({
-            "grant": entry.grant, "seq": entry.seq.to_string(), "code": detail.what, "reservation": detail.reservation,
-            "preview": detail.preview,
-        })),
-    });
-    Some(wire::record(URI, "AdherenceEvent", event))
 }

@@ -17,7 +17,7 @@ use crate::authority::{Right, json as strict, parse_access};
 use crate::grant::ids::GrantId;
 use crate::grant::txn::{Columns, Lock, Record, Table};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Timestamp};
+use crate::protocol::{GnapError, Timestamp};
 use crate::service::desk::Desk;
 
 /// What one protocol asks of the owner.
@@ -211,10 +211,6 @@ pub struct Turn<'d, 'a, 't> {
     posed: usize,
 }
 
-pub fn conflict(description: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::Conflict, description)
-}
-
 /// Another owner's interrupt is as good as missing.
 fn find(desk: &mut Desk, id: &str) -> Option<Arc<Interrupt>> {
     let thread = desk.txn.peek::<Interrupt>(id).filter(|found| found.owner == desk.owner.column())?.thread.clone();
@@ -307,7 +303,9 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
             Some(earlier) if earlier.payload_digest == payload_digest => self.events.extend(earlier.events.clone()),
             // A client cannot go on until it has covered each interrupt, so a cancel is never refused.
             Some(_) if payload_digest.is_none() => self.remark("already_answered", "The earlier answer stands."),
-            Some(_) => return Err(conflict("this interrupt already has another answer: cancel it, and run again")),
+            Some(_) => {
+                return Err(GnapError::conflict("this interrupt already has another answer: cancel it, and run again"));
+            }
         }
         self.answering = None;
         Ok(Some(interrupt.subject.clone()))
@@ -323,9 +321,11 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
                 question.abandon(self);
             }
             Some(_) if self.now() >= interrupt.expires_at => {
-                return Err(conflict("this interrupt has expired: cancel it, and run again"));
+                return Err(GnapError::conflict("this interrupt has expired: cancel it, and run again"));
             }
-            Some(_) if !was_open => return Err(conflict("this interrupt was overtaken: cancel it, and run again")),
+            Some(_) if !was_open => {
+                return Err(GnapError::conflict("this interrupt was overtaken: cancel it, and run again"));
+            }
             Some(reply) => question.schema().check(&reply.payload).and_then(|()| question.resolve(self, reply))?,
         }
         let events = self.events.iter().skip(first_event).cloned().collect();

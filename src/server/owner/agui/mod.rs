@@ -5,6 +5,7 @@
 mod a2ui;
 mod abhyasa;
 mod acap;
+mod adherence;
 mod credential;
 mod engine;
 mod nerve;

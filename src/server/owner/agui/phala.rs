@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn, conflict};
+use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
 use super::situation::Situation;
 use super::wire::{self, compact};
 use crate::grant::line::Line;
@@ -89,12 +89,14 @@ pub fn volunteer(turn: &mut Turn, payload: &Value) -> Result<(), GnapError> {
 fn rate(turn: &mut Turn, Payload { valence }: Payload) -> Result<(), GnapError> {
     let line = turn.desk.line(turn.grant)?;
     if !is_finished(&line) {
-        return Err(conflict("only a task that was approved and has ended can be rated, on its root's thread"));
+        return Err(GnapError::conflict(
+            "only a task that was approved and has ended can be rated, on its root's thread",
+        ));
     }
     let value = valence.as_ref().and_then(Number::as_f64);
     match turn.thread.rating.as_ref().and_then(|earlier| earlier.valence.as_ref()) {
         Some(earlier) if earlier.as_f64() != value => {
-            return Err(conflict(format!("the task is already rated {earlier}")));
+            return Err(GnapError::conflict(format!("the task is already rated {earlier}")));
         }
         Some(_) => {}
         None => {
@@ -177,7 +179,7 @@ impl Question for Suspension {
         if suspend {
             // A later rule of the same name is another rule.
             if turn.desk.line(turn.grant)?.rule().is_none() {
-                return Err(conflict("the rule is gone: cancel this interrupt"));
+                return Err(GnapError::conflict("the rule is gone: cancel this interrupt"));
             }
             turn.desk.suspend_rule(&self.rule)?;
         }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::wire::{compact, hex};
-use crate::authority::{Right, json as strict, visible};
+use crate::authority::{ActionDescription, Right, json as strict, visible};
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
 use crate::server::owner::actions::gaps;
@@ -43,7 +43,7 @@ pub struct Action {
 
 fn terms(right: &Right) -> Vec<String> {
     let description = right.describe();
-    let of_action = |action: crate::authority::ActionDescription| {
+    let of_action = |action: ActionDescription| {
         let arguments = action.arguments.into_iter().map(|argument| {
             format!(
                 "{}: {}{}",

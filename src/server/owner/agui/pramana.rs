@@ -8,6 +8,7 @@ use super::situation::Situation;
 use super::wire::{self, Event};
 use crate::grant::ids::GrantId;
 use crate::protocol::GnapError;
+use crate::server::client::JWKS_ROUTE;
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
 
@@ -17,7 +18,7 @@ const MAX_CHILD_RECEIPTS: usize = 20;
 pub async fn evidence(service: &Service, acting: &ActingOwner, situation: &Situation) -> Result<Vec<Event>, GnapError> {
     let view = &situation.review.view;
     let activity = |id: &str, kind: &str, claims, jws: &str| {
-        let content = json!({"jws": jws, "claims": claims, "jwks_uri": service.settings.public_url.join("/gnap/jwks")});
+        let content = json!({"jws": jws, "claims": claims, "jwks_uri": service.settings.public_url.join(JWKS_ROUTE)});
         wire::activity(
             &format!("{kind}.{id}"),
             &format!("agnap.{kind}"),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::engine::{self, Answer, Subject, Turn};
 use super::situation::{Situation, brief};
 use super::wire::{self, Event, Input, Options, compact};
-use super::{a2ui, abhyasa, acap, nerve, pace, phala, pramana};
+use super::{a2ui, abhyasa, acap, adherence, nerve, pace, phala, pramana};
 use crate::grant::ids::GrantId;
 use crate::protocol::{GnapError, GrantQuery, GrantState};
 use crate::service::Service;
@@ -69,7 +69,7 @@ async fn of_grant(
         abhyasa::URI: abhyasa::state(&situation),
         nerve::URI: nerve::state(&situation),
     }))));
-    events.extend(acap::adherence(&situation, &thread));
+    events.extend(adherence::events(&situation, &thread));
     events.extend(pramana::evidence(service, acting, &situation).await?);
     if options.a2ui {
         let consent = open.iter().find(|interrupt| matches!(interrupt.subject, Subject::Consent(_)));

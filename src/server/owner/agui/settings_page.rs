@@ -10,9 +10,10 @@ use serde::Deserialize;
 use crate::protocol::{FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Threshold};
 use crate::server::owner::account::Setting;
 use crate::server::owner::browser::{Frame, Page, Submitted, Visit};
+use crate::server::owner::fields::entries;
 use crate::server::owner::wording::minute;
 use crate::service::Service;
-use crate::service::governance::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
+use crate::service::front_ends::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
 
 const FRONT_ENDS: &str = "/owner/front-ends";
 const THRESHOLD: &str = "/owner/threshold";
@@ -87,16 +88,13 @@ impl ThresholdForm {
     }
 
     fn read(&self) -> Result<Threshold, GnapError> {
-        fn lines(text: &str) -> impl Iterator<Item = &str> {
-            text.lines().map(str::trim).filter(|line| !line.is_empty())
-        }
-        let amount = |line: &str| match line.rsplit_once('=') {
+        let amount = |line: String| match line.rsplit_once('=') {
             Some((key, amount)) => Ok((key.trim().to_owned(), amount.trim().to_owned())),
             None => Err(GnapError::invalid_request(format!("write “{line}” as operation.argument = amount"))),
         };
         Ok(Threshold {
-            operations: lines(&self.operations).map(str::to_owned).collect(),
-            amounts: lines(&self.amounts).map(amount).collect::<Result<_, _>>()?,
+            operations: entries(&self.operations),
+            amounts: entries(&self.amounts).into_iter().map(amount).collect::<Result<_, _>>()?,
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::grant::ids::GrantId;
 use crate::grant::ledger::TreeTally;
 use crate::grant::model::Pending;
 use crate::protocol::audit::Entry;
-use crate::protocol::{GnapError, GrantKind, GrantQuery, GrantState, GrantView, ReservationView, TimelineQuery};
+use crate::protocol::{GnapError, GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
 use crate::server::owner::consent::warnings;
 use crate::server::owner::wording::{client_name, quoted_name};
 use crate::service::Service;
@@ -67,9 +67,7 @@ impl Situation {
         // The log is read first, so that what it gains meanwhile lies beyond the cursor.
         let timeline =
             service.timeline(acting, id, &TimelineQuery { after: options.after, before: None, limit }).await?;
-        let (mut review, tree) = (service.review(acting, id).await?, service.tree_figures(acting, id).await?);
-        let children = GrantQuery { parent: Some(id.to_string()), ..GrantQuery::default() };
-        review.view.children = Some(service.grants(acting, &children).await?.grants);
+        let (review, tree) = (service.review_with_children(acting, id).await?, service.tree_figures(acting, id).await?);
         let (glossary, page) = (service.glossary(acting).await?, service.settings.owner_page_uri(id));
         let policy = Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint());
         let is_asked = policy.is_some() && review.view.state == GrantState::Pending;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::authority::json as strict;
 use crate::proof::sha256;
 use crate::protocol::{GnapError, Timestamp};
+use crate::random;
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_RESUME_ENTRIES: usize = 64;
@@ -152,7 +153,7 @@ pub fn activity(id: &str, kind: &str, content: Value, metadata: Value) -> Event 
 
 /// For a client that shows nothing but messages. It may render Markdown, so no agent's text goes in.
 pub fn text(message: &str) -> [Event; 3] {
-    let id = crate::random::id();
+    let id = random::id();
     [
         json!({"type": "TEXT_MESSAGE_START", "messageId": id, "role": "assistant"}),
         json!({"type": "TEXT_MESSAGE_CONTENT", "messageId": id, "delta": message}),

@@ -1,6 +1,4 @@
-//! An owner's challenge threshold, and the tokens that let a front end speak for them over AG-UI.
-
-use std::sync::Arc;
+//! The tokens that let a front end speak for an owner over AG-UI.
 
 use serde::{Deserialize, Serialize};
 use time::Duration;
@@ -8,14 +6,12 @@ use time::Duration;
 use super::Service;
 use super::owner::ActingOwner;
 use crate::grant::Txn;
-use crate::grant::challenge::OwnThreshold;
 use crate::grant::directory::OwnerRef;
 use crate::grant::tokens::TOKEN_PREFIX;
 use crate::grant::txn::{Columns, Record, Table};
 use crate::proof::{base64url, digest, from_base64url};
 use crate::protocol::{
-    ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret, Threshold, Thresholds,
-    Timestamp,
+    ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret, Timestamp,
 };
 
 const MAX_FRONT_ENDS: usize = 20;
@@ -76,24 +72,6 @@ fn owner_of_token(token: &str) -> Option<String> {
 }
 
 impl Service {
-    pub async fn thresholds(&self, acting: &ActingOwner) -> Result<Thresholds, GnapError> {
-        let own = self.store.read(|txn| Ok::<_, GnapError>(OwnThreshold::of(txn, &acting.owner))).await?;
-        Ok(Thresholds { owner: own.0.clone(), operator: self.settings.threshold.clone() })
-    }
-
-    pub async fn set_threshold(&self, acting: &ActingOwner, threshold: Threshold) -> Result<Thresholds, GnapError> {
-        threshold.check().map_err(GnapError::invalid_request)?;
-        let record = Arc::new(OwnThreshold(threshold.clone()));
-        self.write_as_owner(acting, move |txn, owner| {
-            let id = OwnThreshold::id(txn, owner);
-            txn.get::<OwnThreshold>(&id);
-            txn.put::<OwnThreshold>(&id, record.clone());
-            Ok(())
-        })
-        .await?;
-        Ok(Thresholds { owner: threshold, operator: self.settings.threshold.clone() })
-    }
-
     pub async fn front_ends(&self, acting: &ActingOwner) -> Result<FrontEndList, GnapError> {
         let live = self.store.read(|txn| Ok::<_, GnapError>(live_front_ends(txn, &acting.owner))).await?;
         Ok(FrontEndList { front_ends: live.iter().map(FrontEnd::view).collect() })
@@ -112,7 +90,7 @@ impl Service {
             let mut live = live_front_ends(txn, owner);
             if live.len() >= MAX_FRONT_ENDS {
                 let description = format!("an owner may have {MAX_FRONT_ENDS} front ends: revoke one first");
-                return Err(GnapError::new(ErrorCode::Conflict, description));
+                return Err(GnapError::conflict(description));
             }
             let token = format!("{TOKEN_PREFIX}ui.{}.{}", base64url(owner.name.as_bytes()), txn.seed.text("token"));
             let front_end = FrontEnd {

@@ -1,0 +1,69 @@
+//! What the server signs for an owner to keep: receipts, checkpoints, and a tree's log up to one.
+
+use super::Service;
+use super::owner::{ActingOwner, parse_id};
+use crate::grant::decision::load_own;
+use crate::grant::ids::GrantId;
+use crate::grant::{Txn, request};
+use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
+use crate::protocol::{GnapError, GrantState, RECEIPT_TYPE, ReceiptClaims};
+
+const AUDIT_PAGE: usize = 2000;
+
+/// A tree's log up to one checkpoint, to be read a page at a time.
+pub struct AuditExport {
+    root: String,
+    sent: u64,
+    entries: u64,
+    checkpoint: Option<String>,
+}
+
+impl Service {
+    /// A freshly signed receipt for each of these grants that is a live, delegated child.
+    pub async fn receipts(
+        &self,
+        acting: &ActingOwner,
+        grants: &[GrantId],
+    ) -> Result<Vec<(ReceiptClaims, String)>, GnapError> {
+        let claims = |txn: &mut Txn| {
+            let lines = grants.iter().filter_map(|id| load_own(txn, &acting.owner, id).ok());
+            let live = lines.filter(|line| line.state() == GrantState::Approved);
+            Ok::<Vec<_>, GnapError>(live.filter_map(|line| request::receipt(&line)).collect())
+        };
+        let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
+        self.store.read(claims).await?.into_iter().map(sign).collect()
+    }
+
+    /// Signs a checkpoint of the log of this grant's tree as it now stands.
+    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
+        let id = parse_id(id)?;
+        let tree = self.tree_figures(acting, &id).await?;
+        let checkpoint = Checkpoint {
+            iss: self.settings.grant_endpoint(),
+            root_ref: id.root().to_owned(),
+            entries: tree.entries,
+            head: tree.head.unwrap_or_default(),
+            iat: self.clock.now().seconds(),
+        };
+        self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
+    }
+
+    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+        let (checkpoint, signed) = self.checkpoint(acting, id).await?;
+        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
+        Ok(AuditExport {
+            root: checkpoint.root_ref,
+            sent: 0,
+            entries: checkpoint.entries,
+            checkpoint: Some(format!("{line}\n")),
+        })
+    }
+
+    /// The export's next lines, or `None` after its checkpoint.
+    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, GnapError> {
+        let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
+        let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;
+        export.sent += lines.len() as u64;
+        Ok(if lines.is_empty() { export.checkpoint.take() } else { Some(lines.join("\n") + "\n") })
+    }
+}

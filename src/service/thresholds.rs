@@ -1,0 +1,28 @@
+//! The threshold above which an owner must answer a challenge to approve.
+
+use std::sync::Arc;
+
+use super::Service;
+use super::owner::ActingOwner;
+use crate::grant::challenge::OwnThreshold;
+use crate::protocol::{GnapError, Threshold, Thresholds};
+
+impl Service {
+    pub async fn thresholds(&self, acting: &ActingOwner) -> Result<Thresholds, GnapError> {
+        let own = self.store.read(|txn| Ok::<_, GnapError>(OwnThreshold::of(txn, &acting.owner))).await?;
+        Ok(Thresholds { owner: own.0.clone(), operator: self.settings.threshold.clone() })
+    }
+
+    pub async fn set_threshold(&self, acting: &ActingOwner, threshold: Threshold) -> Result<Thresholds, GnapError> {
+        threshold.check().map_err(GnapError::invalid_request)?;
+        let record = Arc::new(OwnThreshold(threshold.clone()));
+        self.write_as_owner(acting, move |txn, owner| {
+            let id = OwnThreshold::id(txn, owner);
+            txn.get::<OwnThreshold>(&id);
+            txn.put::<OwnThreshold>(&id, record.clone());
+            Ok(())
+        })
+        .await?;
+        Ok(Thresholds { owner: threshold, operator: self.settings.threshold.clone() })
+    }
+}
