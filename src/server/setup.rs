@@ -92,12 +92,21 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
 }
 
 impl Config {
-    /// The public URL, the resource servers and the database. Reads every file that is named, and writes none.
+    /// The public URL, the resource servers and the database. Makes every check of a start that needs no database,
+    /// and writes nothing.
     pub(crate) fn outline(&self) -> Result<(PublicUrl, BTreeMap<String, ResourceServer>, Location), StartError> {
         let public_url = settings(self, self.listen)?.public_url;
         self.transport(&public_url)?;
         declared_passwords(self)?;
-        Ok((public_url, declared_entries(self)?.resource_servers, location(self)?))
+        self.provider()?;
+        self.channels()?;
+        let mut entries = declared_entries(self)?;
+        // A rule's owner may have been invited, which only the database knows.
+        for rule in entries.rules.values() {
+            entries.owners.entry(rule.owner.clone()).or_default();
+        }
+        Directory::default().revised(entries.clone()).map_err(StartError::Config)?;
+        Ok((public_url, entries.resource_servers, location(self)?))
     }
 }
 

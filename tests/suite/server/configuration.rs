@@ -13,6 +13,9 @@ async fn a_wrong_configuration_names_its_cause() {
     let (parties, rule) = (World::PARTIES, World::rule(&read()));
     let cases = [
         (format!("pol_wait_seconds = 5\n{parties}"), "line 3"),
+        (parties.replace("reserves =", "reserve ="), "line 16"),
+        (format!("{parties}[oidc]\nissuer = \"http://id.example\"\nclient_id = \"a\""), "`issuer` takes an https://"),
+        (format!("{parties}[[webhook]]\nurl = \"https://a.example\"\nsecret_file = \"lost\""), "lost"),
         (format!("poll_wait_seconds = 0\n{parties}"), "nonzero"),
         (format!("public_url = \"http://as.example\"\n{parties}"), "https://"),
         (format!("database = \"mysql://db\"\n{parties}"), "postgres://"),
@@ -38,6 +41,13 @@ async fn a_wrong_configuration_names_its_cause() {
         world.write_config(&config);
         let error = world.start().await.expect_err(hint).to_string();
         assert!(error.contains(hint), "{hint}: {error}");
+
+        // An owner who is not in the file may have been invited, which only a start can tell.
+        let mut check = Command::new(env!("CARGO_BIN_EXE_agnap"));
+        let check = check.args(["config", "check", "--config", "agnap.toml"]).current_dir(world.folder());
+        let output = check.output().await.unwrap();
+        let is_refused = !output.status.success() && String::from_utf8_lossy(&output.stdout).contains(hint);
+        assert_eq!(is_refused, !hint.contains("not an owner"), "{hint}: {output:?}");
     }
 }
 
