@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
+use super::narrowing::{Permission, claims_outside, within_ask, without};
 use super::pace;
 use super::policy::{CLOSED_WORLD, DELEGATION};
 use super::situation::Situation;
 use super::wire::{self, compact};
 use crate::authority::Right;
-use crate::grant::allowance::why_wider;
 use crate::grant::ledger;
 use crate::proof::base64url;
 use crate::protocol::{
@@ -64,13 +64,6 @@ pub struct Consent {
     /// Of a root, whose approval fixes it.
     delegation: Option<DelegationPolicy>,
     pub expires_at: Timestamp,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Permission {
-    claim_id: String,
-    item: usize,
-    name: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -225,14 +218,14 @@ impl Consent {
         let (disputed, access) = match (stance, disputed_claim_ids, &reply.access) {
             (Stance::Conditional, None, None) if names_delegation => (BTreeSet::new(), None),
             (Stance::Accepted, None, None) => (BTreeSet::new(), None),
-            (Stance::Rejected, None, None) => (self.claims_outside(&[]), None),
+            (Stance::Rejected, None, None) => (claims_outside(&self.permissions, &[]), None),
             (Stance::Conditional, Some(disputed), None) => {
-                let kept = self.without(&requested, &disputed)?;
+                let kept = without(&self.permissions, &requested, &disputed)?;
                 (disputed, Some(kept))
             }
             (Stance::Conditional, None, Some(access)) => {
                 let given = if self.is_ask { within_ask(&requested, access)? } else { access.clone() };
-                (self.claims_outside(access), Some(given))
+                (claims_outside(&self.permissions, access), Some(given))
             }
             _ => {
                 let description = "`conditional` takes `delegation`, one of `disputed_claim_ids` and `access`, or both; no other decision does";
@@ -262,28 +255,6 @@ impl Consent {
             return Err(GnapError::invalid_request("a `delegation` other than the policy's needs `conditional`"));
         }
         Ok(chosen.filter(|_| stance != Stance::Rejected))
-    }
-
-    /// The permissions whose operation `access` does not name at all.
-    fn claims_outside(&self, access: &[Right]) -> BTreeSet<String> {
-        let given: BTreeSet<_> = access.iter().flat_map(Right::action_names).collect();
-        let outside = self.permissions.iter().filter(|permission| !given.contains(permission.name.as_str()));
-        outside.map(|permission| permission.claim_id.clone()).collect()
-    }
-
-    fn without(&self, requested: &[Right], disputed: &BTreeSet<String>) -> Result<Vec<Right>, GnapError> {
-        if let Some(id) = disputed.iter().find(|id| self.permissions.iter().all(|known| known.claim_id != **id)) {
-            return Err(GnapError::invalid_request(format!(
-                "`{id}` is not the `claim_id` of a permission in this policy"
-            )));
-        }
-        let kept = self.permissions.iter().filter(|permission| !disputed.contains(&permission.claim_id));
-        let kept: BTreeSet<_> = kept.map(|permission| (permission.item, permission.name.as_str())).collect();
-        let rest = requested.iter().enumerate().filter_map(|(item, right)| match right.is_operation() {
-            true => right.restrict(|operation| kept.contains(&(item, operation))),
-            false => kept.contains(&(item, right.name())).then(|| right.clone()),
-        });
-        Ok(rest.collect())
     }
 
     /// Decides the grant, and makes the ConsentRecord.
@@ -328,31 +299,4 @@ impl Consent {
         consents.drain(..consents.len().saturating_sub(CONSENTS_KEPT));
         Ok(())
     }
-}
-
-/// Each given right with the limits of the item that it narrows. The decision itself lets an owner give more than an
-/// ask, and gives each right a budget of its own, but a record speaks only of its policy.
-fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, GnapError> {
-    let mut budgets = BTreeSet::new();
-    let mut narrowed = Vec::new();
-    for right in given {
-        let items = || requested.iter().enumerate();
-        let holds = |(_, item): &(usize, &Right)| item.permits(right) && item.contains(right).is_ok();
-        let (position, item) =
-            items().find(|(_, item)| *item == right).or_else(|| items().find(holds)).ok_or_else(|| {
-                GnapError::invalid_request(format!(
-                    "`access` is wider than the request: {}",
-                    why_wider(right, requested)
-                ))
-            })?;
-        for operation in right.operations().filter(|operation| item.ceilings().on(operation).next().is_some()) {
-            if !budgets.insert((position, operation)) {
-                return Err(GnapError::invalid_request(format!(
-                    "`access` would multiply the ask's ceiling on `{operation}`: give that operation in one item"
-                )));
-            }
-        }
-        narrowed.push(right.under(item.validity(), item.ceilings()));
-    }
-    Ok(narrowed)
 }

@@ -8,6 +8,7 @@ mod acap;
 mod adherence;
 mod credential;
 mod engine;
+mod narrowing;
 mod nerve;
 mod pace;
 mod phala;
