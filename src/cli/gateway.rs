@@ -1,27 +1,26 @@
 //! `agnap gateway`, and the gateway inside `agnap serve --gateway`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
+use super::options::GatewayConfigOption;
 use super::process::announce;
-use crate::defaults;
 use crate::gateway::Gateway;
 use crate::listen::shutdown_signal;
 use crate::server::Server;
 
 #[derive(clap::Args)]
 pub struct Command {
-    /// The gateway's configuration
-    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = defaults::GATEWAY_CONFIG, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: GatewayConfigOption,
 }
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        Bound::new(&self.config).await?.serve().await
+        Bound::new(&self.config.path).await?.serve().await
     }
 }
 

@@ -7,7 +7,6 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::serve::LOCAL_DATA_DIR;
 use crate::authority::{Right, json, parse_access};
 use crate::protocol::{DelegationMode, DelegationPolicy, MAX_DELEGATION_DEPTH};
 use crate::public_url::PublicUrl;
@@ -70,9 +69,17 @@ impl ConfigOption {
         Ok(self
             .config
             .as_deref()
-            .map_or_else(|| Ok(Config::local(LOCAL_DATA_DIR)), Config::load)?
+            .map_or_else(|| Ok(Config::local(defaults::LOCAL_DATA_DIR)), Config::load)?
             .with_environment()?)
     }
+}
+
+#[derive(clap::Args)]
+pub struct GatewayConfigOption {
+    /// The gateway's configuration
+    #[arg(long = "config", env = "AGNAP_GATEWAY_CONFIG", default_value = defaults::GATEWAY_CONFIG)]
+    #[arg(value_name = "FILE", global = true)]
+    pub path: PathBuf,
 }
 
 #[derive(clap::Args)]

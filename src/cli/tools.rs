@@ -1,23 +1,21 @@
 //! `agnap tools`: what a gateway's MCP servers offer, against what is pinned.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Serialize;
 use similar::TextDiff;
 
+use super::options::GatewayConfigOption;
 use super::output::{self, Format, remark};
-use crate::defaults;
 use crate::gateway::mcp::{self, Definition, Server};
 
 #[derive(clap::Args)]
 pub struct Command {
     #[command(subcommand)]
     verb: Verb,
-    /// The gateway's configuration
-    #[arg(long, env = "AGNAP_GATEWAY_CONFIG", default_value = defaults::GATEWAY_CONFIG, value_name = "FILE", global = true)]
-    config: PathBuf,
+    #[command(flatten)]
+    config: GatewayConfigOption,
     #[command(flatten)]
     format: Format,
 }
@@ -62,8 +60,8 @@ struct Tool<'a> {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let servers = mcp::read_servers(&self.config)?;
-        super::launcher::confine(&self.config, &servers)?;
+        let servers = mcp::read_servers(&self.config.path)?;
+        super::launcher::confine(&self.config.path, &servers)?;
         let (Verb::List(selection) | Verb::Diff(selection) | Verb::Accept(selection)) = &self.verb;
         let (mut tools, unreached) = selection.survey(&servers).await?;
         if !matches!(self.verb, Verb::List(_)) {

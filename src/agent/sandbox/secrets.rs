@@ -8,10 +8,9 @@ use anyhow::Result;
 use toml::Value;
 
 use super::tools::named_file;
-use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
+use crate::defaults::{GATEWAY_CONFIG, LOCAL_DATA_DIR, SERVER_CONFIG};
 use crate::files;
 
-const LOCAL_DATA: &str = "agnap-data";
 /// Under the home folder. With the owner's sign-in cookie, a command could approve its own requests.
 const BROWSER_PROFILES: [&str; 8] = [
     ".mozilla",
@@ -154,7 +153,7 @@ impl Secrets {
             }
         }
         let others = ["AGNAP_DATA_DIR", "AGNAP_OWNER_KEY", "AGNAP_AGENT_KEY", "AGNAP_RESOURCE_SERVER_KEY"];
-        let others = others.into_iter().filter_map(|name| start.variable(name)).chain([LOCAL_DATA]);
+        let others = others.into_iter().filter_map(|name| start.variable(name)).chain([LOCAL_DATA_DIR]);
         self.hidden.extend(others.map(|name| start.folder.join(name)).filter(|path| path.exists()));
         // A credential may also be in our environment under another name.
         let named = self.variables.iter().map(String::as_str).chain(["AGNAP_DATABASE"]);

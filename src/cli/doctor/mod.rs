@@ -13,6 +13,7 @@ use serde_json::json;
 
 use self::written::Setup;
 use super::output::Format;
+use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
 
 #[derive(clap::Subcommand)]
 pub enum ConfigVerb {
@@ -113,7 +114,7 @@ impl Options {
         let gateway = self.gateway.as_ref().or(self.config.as_ref().filter(is_gateway));
         let folder = server.or(gateway).and_then(|path| path.parent()).unwrap_or(Path::new(""));
         let beside = |name| Some(folder.join(name)).filter(|path| path.exists());
-        (server.cloned().or_else(|| beside("agnap.toml")), gateway.cloned().or_else(|| beside("gateway.toml")))
+        (server.cloned().or_else(|| beside(SERVER_CONFIG)), gateway.cloned().or_else(|| beside(GATEWAY_CONFIG)))
     }
 
     pub async fn doctor(self) -> Result<()> {
