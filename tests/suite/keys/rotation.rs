@@ -230,4 +230,26 @@ on_both! {
         let replies = futures_util::future::join_all(keys.iter().map(|key| try_move(&world, &held, key, HttpSig))).await;
         assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 1);
     }
+
+    async fn a_derived_grant_lies_deeper_by_each_move_of_its_token(database) {
+        let access = json!([{"type": "photo-api"}, "read"]);
+        let rule = World::rule(&access).replace("max_depth = 32", "max_depth = 2");
+        let world = World::with_config(database, &format!("{}\nmay_derive = [\"read\"]\n{rule}", World::PARTIES)).await;
+        let photos = world.key("photos");
+        let derive = async |from: &Held| {
+            world.grant_request(&photos, &read(), json!({"existing_access_token": from.token()})).send().await
+        };
+        let delegate_from = async |derived: Reply| {
+            let (derived, child) = (Held { key: photos.clone(), response: derived.ok() }, new_key());
+            let offer = derived.delegation(&derived.assertion_claims(&world, &child, &read()));
+            world.grant_request(&child, &read(), offer).send().await
+        };
+
+        let unmoved = world.bot_grant(&access).await;
+        delegate_from(derive(&unmoved).await).await.ok();
+        let once = moved(&world, &unmoved, new_key(), HttpSig).await;
+        assert!(delegate_from(derive(&once).await).await.refused("request_denied").contains("at depth 3"));
+        let twice = moved(&world, &once, new_key(), HttpSig).await;
+        assert!(derive(&twice).await.refused("request_denied").contains("at depth 3"));
+    }
 }

@@ -1,4 +1,11 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use agnap::protocol::Timestamp;
+use agnap::server::{Clock, Config, Server};
+use http::Method;
 use serde_json::json;
+use tokio::net::TcpListener;
 
 use super::{commenting, config, listing};
 use crate::support::{Database, World, new_key, on_both};
@@ -54,5 +61,36 @@ async fn strangers_lock_out_no_known_client() {
     assert!(refusal.refused("too_many_attempts").contains("unknown keys"));
     assert!(world.bot_grant(&listing()).await.is_issued());
     large["access_token"] = json!({"access": listing()});
-    app.send(app.continuation(&world, http::Method::PATCH).json(&large)).await.ok();
+    app.send(app.continuation(&world, Method::PATCH).json(&large)).await.ok();
+}
+
+/// On a clock that stands still, so that the bucket does not fill again meanwhile.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_polls_of_unknown_keys_are_rate_limited() {
+    let (mut world, listener) =
+        (World::stopped(Database::Sqlite).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    world.address = listener.local_addr().unwrap();
+    let settings = Config::load(&world.write_config(&config("clock_skew_seconds = 3600"))).unwrap();
+    let millis = Arc::new(AtomicI64::new(Timestamp::from(world.now()).millis()));
+    let shown = millis.clone();
+    let clock = Clock::new(move || Timestamp::from_millis(shown.load(Ordering::SeqCst)));
+    tokio::spawn(Server::open(settings, listener, clock).await.unwrap().run(std::future::pending()));
+
+    let interact = json!({"interact": {"start": ["redirect"]}});
+    let mut stranger = world.request(&new_key(), &listing(), interact.clone()).await;
+    // A poll counts before its signature is checked.
+    let unsigned = stranger.continuation(&world, Method::POST);
+    for _ in 0..3000 {
+        unsigned.send().await.refused("invalid_client");
+    }
+    for reply in [stranger.poll(&world).await, stranger.cancel(&world).await] {
+        assert!(reply.refused("too_many_attempts").contains("polls by unknown keys from your address"));
+        assert!(reply.status == 429 && reply.header("retry-after").is_some());
+    }
+
+    world.request(&new_key(), &listing(), interact).await;
+    assert_eq!(world.bot_grant(&listing()).await.cancel(&world).await.status, 204);
+    millis.fetch_add(5, Ordering::SeqCst);
+    unsigned.send().await.refused("invalid_client");
+    unsigned.send().await.refused("too_many_attempts");
 }
