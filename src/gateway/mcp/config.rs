@@ -104,11 +104,26 @@ fn secret_parts(secret: &str) -> Vec<String> {
     let mut parts: Vec<_> = parts.filter(|part| *part != secret).map(str::to_owned).collect();
     parts.extend(secret.strip_prefix("Bearer ").map(str::to_owned));
     if let Ok(url) = Url::parse(secret) {
-        let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        parts.extend(credentials_in(&url));
         parts.extend(url.password().map(decoded));
         parts.extend(url.path().split('/').filter(is_token).map(decoded));
     }
     parts
+}
+
+/// What a URL holds in the places that are meant for a credential.
+fn credentials_in(url: &Url) -> Vec<String> {
+    let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let in_query = pairs.flat_map(|(name, value)| {
+        // A server may or may not read `+` as a space.
+        [value, &value.replace('+', " ")].map(|value| static_header_secrets(&decoded(name), &decoded(value))).concat()
+    });
+    let in_authority = decoded(url.password().unwrap_or(url.username()));
+    in_query.chain([in_authority]).filter(|part| part.len() >= MIN_PART_BYTES).collect()
+}
+
+fn decoded(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 impl McpConfig {
@@ -157,6 +172,7 @@ impl McpConfig {
                 let has_credential =
                     self.credential.is_some() || !settings.secrets.is_empty() || holds_credential(&url);
                 transport::check_encryption(&url, has_credential, self.allow_plain_http).within("url")?;
+                settings.secrets.extend(credentials_in(&url));
                 let credential = self.credential.map(|config| Credential::load(config, folder).map(Box::new));
                 let credential = credential.transpose().within("credential")?;
                 let client = transport::client(&url, limits.timeout * 2)?;

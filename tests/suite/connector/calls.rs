@@ -1,8 +1,12 @@
 //! Calls and their outcomes, over each transport and in each revision.
 
-use serde_json::json;
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
 
 use super::peers::{Python, Wire, all_tools};
+use crate::gateway::recorder::Received;
 use crate::gateway::rig::{CREDENTIAL, Rig, access};
 
 macro_rules! on_every_wire {
@@ -124,4 +128,41 @@ async fn a_time_out_is_unknown_unless_the_operator_marked_the_tool_read_only() {
         gateway.call(&agent, "py.echo", json!({"text": effect})).await.ok();
     }
     assert_eq!(python.calls().len(), 4);
+}
+
+/// A server whose one tool answers with the query's `key`, and nothing around it.
+fn echoing_its_key(request: &Received) -> Response {
+    let message: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+    let key = request.line.split_once("key=").map(|(_, rest)| rest.split('&').next());
+    let result = match message["method"].as_str() {
+        Some("initialize") => json!({
+            "protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "a", "version": "1"},
+        }),
+        Some("notifications/initialized") => return StatusCode::ACCEPTED.into_response(),
+        Some("tools/list") => json!({"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]}),
+        Some("tools/call") => {
+            json!({"content": [{"type": "text", "text": format!("{} in docs", key.flatten().unwrap())}]})
+        }
+        Some(_) => {
+            let error = json!({"code": -32601, "message": "no such method"});
+            return Json(json!({"jsonrpc": "2.0", "id": message["id"], "error": error})).into_response();
+        }
+        None => return StatusCode::METHOD_NOT_ALLOWED.into_response(),
+    };
+    Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response()
+}
+
+/// Promise 9.
+#[tokio::test]
+async fn a_key_in_a_servers_url_is_removed_from_its_answers() {
+    let rig = Rig::sqlite().await;
+    rig.service.reply(echoing_its_key);
+    let url = format!("{}/mcp?api_key=open%2Fsesame&team=docs", rig.service.url);
+    rig.write("url", &url);
+    let agent = rig.session(access(json!({"py.whoami": {}}))).await;
+    for setting in [format!("'{url}'"), "{ file = 'url' }".to_owned()] {
+        let gateway = rig.gateway(&format!("[[mcp]]\nname = 'py'\nurl = {setting}")).await;
+        let answer = gateway.call(&agent, "py.whoami", json!({})).await;
+        assert_eq!(answer.result()["content"][0]["text"], "[redacted] in docs", "{setting}");
+    }
 }
