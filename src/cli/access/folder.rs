@@ -58,6 +58,7 @@ impl Folder {
         let path = folder.to_str().context("the folder's name is not UTF-8")?.to_owned();
         let mut unreadable: BTreeSet<_> = UNREADABLE.into_iter().map(any_case).collect();
         unreadable.extend(except.iter().map(|glob| glob.trim_start_matches("./").trim_end_matches('/').to_owned()));
+        unreadable.extend(except.iter().filter_map(|glob| resolved(glob)));
         let own: Vec<PathBuf> = secrets.paths().filter_map(|path| path.canonicalize().ok()).collect();
         unreadable.extend(
             own.iter().filter(|secret| secret.starts_with(&folder)).map(|secret| escaped(&secret.to_string_lossy())),
@@ -154,6 +155,17 @@ impl Folder {
 fn names_of(path: &Path) -> Vec<PathBuf> {
     let place = |path: PathBuf| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
     std::path::absolute(path).ok().and_then(place).into_iter().chain(path.canonicalize()).collect()
+}
+
+/// An absolute glob, with the links in its fixed start resolved. As written, it would match no resolved path.
+fn resolved(glob: &str) -> Option<String> {
+    let glob = Path::new(glob.trim_end_matches('/'));
+    let is_fixed = |start: &&Path| start.is_absolute() && !start.to_string_lossy().contains(['*', '?', '[', '{']);
+    glob.ancestors().filter(is_fixed).find_map(|start| {
+        let real = escaped(start.canonicalize().ok()?.to_str()?);
+        let whole = Path::new(&real).join(glob.strip_prefix(start).ok()?);
+        Some(whole.to_str()?.trim_end_matches('/').to_owned())
+    })
 }
 
 fn escaped(path: &str) -> String {

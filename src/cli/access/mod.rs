@@ -107,6 +107,7 @@ impl New {
 
         let (fits, mut lines): (Vec<_>, _) = if self.task == Task::ReadRepository && !Path::new(&self.target).is_dir() {
             let (owner, name) = repository::parse(&self.target)?;
+            ensure!(self.except.is_empty(), "--except is for a folder, and cannot keep out files of {owner}/{name}");
             let fits = operations.iter().map(|operation| repository::fit(operation, owner, name));
             (fits.collect(), vec![format!("  Repository: {owner}/{name}")])
         } else {

@@ -106,4 +106,19 @@ async fn a_repository_is_pinned_and_tools_that_could_stray_are_left_out() {
         let call = Call { operation: "hub.read_file".into(), arguments };
         assert_eq!(added.covers(&call, time::OffsetDateTime::now_utc()).is_ok(), is_covered, "{name}");
     }
+
+    let hosted = ["access", "new", "read-repository", "acme/docs", "--except", "*.pem", "--force"];
+    run(folder, &hosted).await.failed("--except");
+
+    let real = folder.canonicalize().unwrap().join("real");
+    fs::create_dir_all(real.join("keys")).unwrap();
+    std::os::unix::fs::symlink(&real, folder.join("link")).unwrap();
+    let [keys, logs] = ["keys", "*.log"].map(|name| format!("{}/link/{name}", folder.display()));
+    let linked = ["access", "new", "read-folder", "link", "--except", &keys, "--except", &logs, "--force", "--json"];
+    let right = parse_access(&run(folder, &linked).await.json()["access"]).unwrap().remove(0);
+    for (name, is_covered) in [("README.md", true), ("keys/a", false), ("a.log", false)] {
+        let arguments = json!({"path": real.join(name)}).as_object().unwrap().clone();
+        let call = Call { operation: "hub.read_file".into(), arguments };
+        assert_eq!(right.covers(&call, time::OffsetDateTime::now_utc()).is_ok(), is_covered, "{name}");
+    }
 }
