@@ -100,6 +100,11 @@ impl Import {
             files::write_private(&config.with_file_name(file), format!("{secret}\n").as_bytes())?;
             secrets.push(config.with_file_name(file));
         }
+        // One table that the gateway refuses would keep it from starting at all.
+        for table in &mut self.tables {
+            let refused = mcp::check_table(&table.text(), config).err();
+            table.missing.extend(refused.map(|cause| format!("mend what the gateway refuses ({cause})")));
+        }
         let mut sources = imported_from(config);
         sources.insert(self.source.path.clone());
         files::write_private(&record_of(config), &serde_json::to_vec_pretty(&sources)?)?;

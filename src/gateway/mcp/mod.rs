@@ -30,7 +30,7 @@ use self::pins::{Definitions, Pins, Stamp};
 use self::places::Places;
 use self::tool::{McpTool, argument_names};
 #[cfg(feature = "cli")]
-pub(crate) use self::upkeep::read_servers;
+pub(crate) use self::upkeep::{check_table, read_servers};
 use super::catalog::{Entries, Entry, check_name, refuse_stray_policies};
 use super::config::{ConfigError, Within};
 use super::connector::Operation;

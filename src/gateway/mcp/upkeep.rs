@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::child::{Launcher, Program};
 use super::pins::{Definition, Definitions};
-use super::{Server, load_all};
+use super::{McpConfig, Server, load_all};
 use crate::files::{self, FileError};
 use crate::gateway::config::Config;
 
@@ -14,6 +14,16 @@ use crate::gateway::config::Config;
 pub(crate) fn read_servers(file: &Path) -> Result<Vec<Server>, FileError> {
     let Config { mcp, .. } = files::read_toml(file)?;
     load_all(mcp, &mut BTreeMap::new(), file, &Arc::default()).map_err(|cause| FileError::new(file, cause))
+}
+
+/// Why a gateway would refuse this `[[mcp]]` table, if it stood in `file`.
+pub(crate) fn check_table(table: &str, file: &Path) -> Result<(), String> {
+    let tables: BTreeMap<String, Vec<McpConfig>> = toml::from_str(table).map_err(|error| error.to_string())?;
+    let folder = file.parent().unwrap_or(Path::new(""));
+    tables
+        .into_values()
+        .flatten()
+        .try_for_each(|config| config.load(folder).map(drop).map_err(|cause| cause.to_string()))
 }
 
 impl Server {

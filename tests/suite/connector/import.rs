@@ -101,3 +101,20 @@ async fn a_vs_code_file_is_imported_with_its_comments_variables_and_inputs() {
     assert!(!folder.join("other").exists());
     assert_eq!(fs::read_to_string(folder.join("home/gateway.toml")).unwrap(), config);
 }
+
+#[tokio::test]
+async fn a_server_that_the_gateway_would_refuse_does_not_spoil_the_configuration() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    let servers = json!({"mcpServers": {
+        "blank": {"command": ""},
+        "fine": {"command": "no-such-program"},
+        "socket": {"type": "ws", "url": "ws://localhost/mcp"},
+    }});
+    fs::write(folder.join("client.json"), servers.to_string()).unwrap();
+    let said = run(folder, &["init", "home", "--from", "client.json"]).await.ok();
+    assert!(said.contains("`command` is empty") && said.contains("must start with https://"), "{said}");
+    let config = fs::read_to_string(folder.join("home/gateway.toml")).unwrap();
+    assert!(config.contains("\nname = \"fine\"") && config.contains("\n# name = \"socket\""), "{config}");
+    agnap::gateway::Gateway::load(&folder.join("home/gateway.toml")).unwrap();
+}
