@@ -12,9 +12,9 @@ use super::describe;
 use super::grant_file::{GrantFile, GrantOption};
 use super::output::{self, Format, remark};
 use crate::authority::{self, Call, Right};
-use crate::client::ClientError;
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
+use crate::client::{ClientError, Token};
 use crate::listen::shutdown_signal;
 use crate::proof::digest;
 use crate::protocol::ErrorCode;
@@ -116,7 +116,8 @@ impl Command {
             }
         }
         if let Some(access) = required(&answer).filter(|_| self.ask) {
-            answer = send(&mut self.ask_owner(&file, access).await?).await?;
+            let token = self.ask_owner(&file, access).await?;
+            answer = gateway.call(&token, &call, self.idempotency_key.as_deref()).await;
         }
         match answer.map_err(|error| self.target.explain(error))? {
             result if self.target.format.json => output::json(&json!({ "result": result })),
@@ -125,7 +126,8 @@ impl Command {
         }
     }
 
-    async fn ask_owner(&self, file: &GrantFile, access: Vec<Right>) -> Result<GrantFile> {
+    /// Gives the token of the approved ask.
+    async fn ask_owner(&self, file: &GrantFile, access: Vec<Right>) -> Result<Token> {
         let mut ask = file.agent.ask(&file.grant, access.clone()).await?;
         match ask.link() {
             Some(link) => remark(format!("The grant does not cover this call. To approve it, the owner opens {link}")),
@@ -147,19 +149,16 @@ impl Command {
                 bail!("the owner has not decided, so the ask is withdrawn and nothing ran");
             }
         }
-        let is_more = ask.token().is_some_and(|token| !token.is_within(&access));
-        let additions = Additions::of(file);
-        let addition =
-            GrantFile::new(additions.new_path(), file.server.clone(), file.agent.clone(), file.key_path(), ask)?;
-        if is_more {
-            files::create_private_dir(&additions.folder)?;
-            addition.save()?;
-            remark(format!(
-                "The owner allowed more than this call. Later calls find it in {}.",
-                addition.path.display()
-            ));
+        if ask.token().is_none_or(|token| token.is_within(&access)) {
+            return Ok(file.agent.live_token(&mut ask).await?.clone());
         }
-        Ok(addition)
+        let additions = Additions::of(file);
+        let mut addition =
+            GrantFile::new(additions.new_path(), file.server.clone(), file.agent.clone(), file.key_path(), ask)?;
+        files::create_private_dir(&additions.folder)?;
+        addition.save()?;
+        remark(format!("The owner allowed more than this call. Later calls find it in {}.", addition.path.display()));
+        addition.live_token().await
     }
 
     fn read_arguments(&self) -> Result<Map<String, Value>> {

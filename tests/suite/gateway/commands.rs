@@ -97,6 +97,19 @@ async fn call_asks_the_owner_and_tries_once_more() {
 }
 
 #[tokio::test]
+async fn an_approved_ask_runs_though_its_token_is_about_to_expire() {
+    let rig = Rig::with_settings("token_lifetime_seconds = 9").await;
+    let gateway = rig.gateway(ISSUES).await;
+    let approved = async |arguments: &[&str]| {
+        let mut command = agnap(rig.world.folder(), arguments);
+        command.env("AGNAP_SERVER", &rig.world.url).env("AGNAP_GATEWAY_URL", &gateway.origin);
+        succeeded(tokio::join!(command.output(), rig.decide_next(json!({"decision": "approve"}))).0.unwrap())
+    };
+    approved(&["agent", "request", "--key", "bot.jwk", "--access", &reading().to_string()]).await;
+    assert_eq!(approved(&["agent", "call", "issues.list", "repository=acme/site", "--ask"]).await, json!({"ok": true}));
+}
+
+#[tokio::test]
 async fn the_library_asks_and_tries_once_more() {
     let rig = Rig::sqlite().await;
     let gateway = rig.gateway(ISSUES).await;

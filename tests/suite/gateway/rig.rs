@@ -156,6 +156,11 @@ impl Rig {
         Self::with_parties(Database::Sqlite, &parties).await
     }
 
+    /// With these keys at the top of the server's configuration.
+    pub async fn with_settings(settings: &str) -> Self {
+        Self::with_parties(Database::Sqlite, &format!("\n{settings}{PARTIES}")).await
+    }
+
     async fn with_parties(database: Database, parties: &str) -> Self {
         let config = format!("reservation_timeout_seconds = {RESERVATION_SECONDS}{parties}");
         let world = World::with_config(database, &config).await;
