@@ -94,6 +94,9 @@ impl Delegate {
         self.new.check_free(&self.out, "--out")?;
         let key_path = self.child_key.unwrap_or_else(|| self.out.with_extension("jwk"));
         let child = parent.agent.with_key(key::read_or_create(&key_path)?);
+        if child.public_key() == parent.agent.public_key() {
+            bail!("{} holds the parent's key; give the child one of its own with --child-key", key_path.display());
+        }
         let assertion = parent.agent.delegate(&parent.grant, child.public_key(), access.clone())?;
         self.new.obtain(child, GrantRequest::child(assertion, access), parent.server, &key_path, self.out).await
     }

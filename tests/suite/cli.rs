@@ -113,6 +113,14 @@ async fn key_new_writes_a_pair_and_overwrites_nothing() {
     assert!(!shell.path("half.jwk").exists() && shell.read("half.pub.jwk") == "mine");
 }
 
+#[test]
+fn a_private_file_that_cannot_be_placed_leaves_no_copy_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("taken")).unwrap();
+    agnap::files::write_private(&folder.path().join("taken"), b"secret").unwrap_err();
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
 #[tokio::test]
 async fn a_mistake_is_one_line_that_says_what_to_do() {
     let shell = Shell::without_server().await;
@@ -142,6 +150,7 @@ async fn a_grant_is_requested_delegated_and_cancelled() {
 
     shell.fails("agent delegate --right write", "request_denied");
     shell.fails("agent delegate --right read --out ./grant.json --force", "the parent's grant");
+    shell.fails("agent delegate --right read --out bot.json", "the parent's key");
     assert!(shell.json("agent delegate --right read")["receipt"].is_string());
     fs::create_dir(shell.path("sub")).unwrap();
     for file in ["child.json", "child.jwk"] {
