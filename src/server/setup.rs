@@ -94,6 +94,7 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
 impl Config {
     /// The public URL, the resource servers and the database. Makes every check of a start that needs no database,
     /// and writes nothing.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`agnap config check` calls it"))]
     pub(crate) fn outline(&self) -> Result<(PublicUrl, BTreeMap<String, ResourceServer>, Location), StartError> {
         let public_url = settings(self, self.listen)?.public_url;
         self.transport(&public_url)?;
