@@ -1,14 +1,21 @@
 //! Unguessable values.
 
+use time::OffsetDateTime;
+
 use crate::proof::base64url;
 
 pub(crate) fn bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("AWS-LC aborts rather than fail to give random bytes");
+    getrandom::fill(&mut bytes).expect("nothing is safe without random bytes");
     bytes
 }
 
-/// 128 random bits as 22 base64url characters, fit for a nonce, a `jti` or a reservation id.
+/// 128 random bits as 22 base64url characters, fit for a nonce or a `jti`.
 pub fn id() -> String {
     base64url(&bytes::<16>())
+}
+
+/// An [`id`] after the time, so that the server adds it at the end of its index.
+pub fn reservation_id() -> String {
+    format!("{:011x}{}", OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000, id())
 }

@@ -38,7 +38,12 @@ impl PrivateKey {
     /// Makes a new key, whose `kid` is its thumbprint. An RSA key has 2048 bits.
     pub fn generate(algorithm: Algorithm) -> Result<Self, KeyError> {
         let numbers = match algorithm {
-            Algorithm::Ed25519 => Ed25519KeyPair::generate().and_then(ed25519_numbers),
+            Algorithm::Ed25519 => {
+                // RFC 8032 §5.1.5.
+                let mut seed = [0; 32];
+                getrandom::fill(&mut seed).map_err(|_| KeyError::Crypto)?;
+                ed25519_numbers(Ed25519KeyPair::from_seed_unchecked(&seed).map_err(|_| KeyError::Crypto)?)
+            }
             Algorithm::Es256 => EcdsaKeyPair::generate(&lc::ECDSA_P256_SHA256_FIXED_SIGNING).and_then(ecdsa_numbers),
             Algorithm::Es384 => EcdsaKeyPair::generate(&lc::ECDSA_P384_SHA384_FIXED_SIGNING).and_then(ecdsa_numbers),
             Algorithm::Rs256 | Algorithm::Ps256 | Algorithm::Ps512 => {
