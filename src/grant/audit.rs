@@ -1,12 +1,10 @@
 //! Appending to a tree's hash chain.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value};
 
 use super::Txn;
 use super::ids::GrantId;
-use super::ledger::Tally;
+use super::ledger;
 use super::tokens::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
@@ -115,25 +113,18 @@ pub fn detail(what: &str) -> Detail {
 
 /// Adds an entry to the log of this grant's tree, in the transaction of the change that it tells of.
 pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail: Detail) {
-    let root = grant.root();
-    let mut tally = txn.get::<Tally>(root).map(Arc::unwrap_or_clone).unwrap_or_default();
-    let tree = tally.tree.get_or_insert_default();
-    tree.entries += 1;
-    if event == Event::Denial {
-        tree.posture.denials += 1;
-        tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
-    }
-    let entry = Entry {
-        seq: tree.entries,
-        previous: tree.head.take().unwrap_or_else(|| root.to_owned()),
-        at: txn.now.to_string(),
-        grant: grant.to_string(),
-        event,
-        actor: actor.to_owned(),
-        detail,
-    };
-    let line = serde_json::to_string(&entry).expect("an entry holds only text and integers");
-    tree.head = Some(digest(line.as_bytes()));
-    txn.append(AuditRow { root: root.to_owned(), seq: entry.seq, line });
-    txn.put(root, tally);
+    let (root, at) = (grant.root(), txn.now.to_string());
+    let row = ledger::update_tree(txn, grant, |tree| {
+        tree.entries += 1;
+        if event == Event::Denial {
+            tree.posture.denials += 1;
+            tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
+        }
+        let (seq, previous) = (tree.entries, tree.head.take().unwrap_or_else(|| root.to_owned()));
+        let entry = Entry { seq, previous, at, grant: grant.to_string(), event, actor: actor.to_owned(), detail };
+        let line = serde_json::to_string(&entry).expect("an entry holds only text and integers");
+        tree.head = Some(digest(line.as_bytes()));
+        AuditRow { root: root.to_owned(), seq, line }
+    });
+    txn.append(row);
 }

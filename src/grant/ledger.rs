@@ -79,10 +79,8 @@ impl Record for Tally {
 }
 
 /// Changes the figures of this grant's tree.
-pub fn update_tree(txn: &mut Txn, grant: &GrantId, change: impl FnOnce(&mut TreeTally)) {
-    let mut tally = txn.get::<Tally>(grant.root()).map(Arc::unwrap_or_clone).unwrap_or_default();
-    change(tally.tree.get_or_insert_default());
-    txn.put(grant.root(), tally);
+pub fn update_tree<T>(txn: &mut Txn, grant: &GrantId, change: impl FnOnce(&mut TreeTally) -> T) -> T {
+    txn.update(grant.root(), |tally: &mut Tally| change(tally.tree.get_or_insert_default()))
 }
 
 pub fn tree_tally(txn: &mut Txn, grant: &GrantId) -> TreeTally {

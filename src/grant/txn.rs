@@ -1,9 +1,9 @@
 //! What a decision sees of the store: typed records by id.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -171,6 +171,16 @@ impl<'a> Txn<'a> {
     pub fn put<R: Record>(&mut self, id: &str, record: impl Into<Arc<R>>) {
         let record: Arc<R> = record.into();
         self.changes.records.insert(R::key(id), Some(record));
+    }
+
+    /// Changes a record that is made if it is absent. It is copied once, however often this decision changes it.
+    pub fn update<R: Record + Clone + Default, T>(&mut self, id: &str, change: impl FnOnce(&mut R) -> T) -> T {
+        let mut record = self.get::<R>(id).unwrap_or_default();
+        let slot = self.changes.records.entry(R::key(id)).or_default();
+        *slot = None;
+        let result = change(Arc::make_mut(&mut record));
+        *slot = Some(record);
+        result
     }
 
     pub fn delete<R: Record>(&mut self, id: &str) {

@@ -6,7 +6,8 @@ use quick_cache::{OptionsBuilder, Weighter, sync};
 
 use crate::grant::txn::{AnyRecord, Key, Table};
 
-const CAPACITY_BYTES: u64 = 32 << 20;
+const IN_USE_BYTES: u64 = 32 << 20;
+const RECENT_BYTES: u64 = 4 << 20;
 /// Parsed JSON takes about this many times its text.
 const EXPANSION: usize = 4;
 /// An ordinary pattern uses a small part of what it could, so the worst case has this many times the capacity.
@@ -39,27 +40,64 @@ impl Weighter<Key, Stored> for BySize {
     }
 }
 
-pub struct Cache(sync::Cache<Key, Stored, BySize>);
+type Shelf = sync::Cache<Key, Stored, BySize>;
+
+/// `hot_share` of it is kept for what is read again.
+fn shelf(bytes: u64, hot_share: f64) -> Shelf {
+    // One shard, since a record larger than its shard would never be kept.
+    let options = OptionsBuilder::new()
+        .estimated_items_capacity(1024)
+        .weight_capacity(bytes)
+        .hot_allocation(hot_share)
+        .shards(1)
+        .build();
+    Shelf::with_options(options.expect("the options are constants"), BySize, Default::default(), Default::default())
+}
+
+/// Much that is written is never read. Held among the rest, it would spread the heap, and slow every allocation.
+///
+/// Marks are not kept: nearly every one is read once, and is absent then. A reservation is read to be settled, and no more.
+pub struct Cache {
+    in_use: Shelf,
+    recent: Shelf,
+}
 
 impl Cache {
     pub fn new() -> Self {
-        // One shard, since a record larger than its shard would never be kept.
-        let options =
-            (OptionsBuilder::new().estimated_items_capacity(8192).weight_capacity(CAPACITY_BYTES).shards(1).build())
-                .expect("the options are constants");
-        Self(sync::Cache::with_options(options, BySize, Default::default(), Default::default()))
+        Self { in_use: shelf(IN_USE_BYTES, 0.97), recent: shelf(RECENT_BYTES, 0.5) }
     }
 
-    /// Marks are not kept: nearly every one is read once, and is absent then.
     pub fn get(&self, key: &Key) -> Option<Stored> {
-        if key.table == Table::Marks { None } else { self.0.get(key) }
+        match key.table {
+            Table::Marks => None,
+            Table::Reservations => self.recent.peek(key),
+            _ => self.in_use.get(key).or_else(|| {
+                let (key, stored) = self.recent.remove(key)?;
+                self.in_use.insert(key, stored.clone());
+                Some(stored)
+            }),
+        }
     }
 
-    pub fn set(&self, key: &Key, stored: Option<&Stored>) {
-        match stored {
-            _ if key.table == Table::Marks => {}
-            Some(stored) => self.0.insert(key.clone(), stored.clone()),
-            None => drop(self.0.remove(key)),
+    pub fn loaded(&self, key: &Key, stored: Stored) {
+        match key.table {
+            Table::Marks => {}
+            Table::Reservations => self.recent.insert(key.clone(), stored),
+            _ => self.in_use.insert(key.clone(), stored),
         }
+    }
+
+    pub fn written(&self, key: &Key, stored: Stored) {
+        match key.table {
+            Table::Marks => {}
+            Table::Reservations if self.recent.remove(key).is_some() => {}
+            _ if self.in_use.contains_key(key) => self.in_use.insert(key.clone(), stored),
+            _ => self.recent.insert(key.clone(), stored),
+        }
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.in_use.remove(key);
+        self.recent.remove(key);
     }
 }

@@ -9,14 +9,17 @@ mod cache;
 mod database;
 mod debts;
 mod lists;
-mod probe;
+mod postgres;
 mod queue;
 mod reader;
 mod rows;
+mod sqlite;
 mod writer;
 
 use std::any::Any;
 use std::sync::Arc;
+
+use sqlx::migrate::MigrateError;
 
 pub use backup::{BackupError, BackupSummary};
 pub use database::Location;
@@ -34,9 +37,9 @@ use database::Database;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the database failed: {0}")]
-    Database(Arc<sqlx::Error>),
+    Database(Arc<dyn std::error::Error + Send + Sync>),
     #[error("the database cannot be brought up to date: {0}")]
-    Migration(Arc<sqlx::migrate::MigrateError>),
+    Migration(Arc<MigrateError>),
     #[error("the database was last used by a newer release of agnap, and is left as it is")]
     NewerRelease,
     #[error("the stored record `{id}` is unreadable: {cause}")]
@@ -52,6 +55,21 @@ pub enum StoreError {
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         Self::Database(Arc::new(error))
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(Arc::new(error))
+    }
+}
+
+impl From<MigrateError> for StoreError {
+    fn from(error: MigrateError) -> Self {
+        match error {
+            MigrateError::VersionMissing(_) => Self::NewerRelease,
+            error => Self::Migration(error.into()),
+        }
     }
 }
 
@@ -96,7 +114,7 @@ impl Store {
             Arc::new(Shared { database: Database::open(location).await?, cache: Cache::new(), settings, clock });
         Ok(Self {
             reader: reader::Reader::spawn(shared.clone()),
-            writer: writer::Writer::spawn(shared.clone()),
+            writer: writer::Writer::spawn(shared.clone())?,
             shared,
         })
     }

@@ -1,8 +1,8 @@
 //! Look-ups. Those that arrive while a query runs share the next one.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::cache::{Cache, stamp_of};

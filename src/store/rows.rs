@@ -1,7 +1,8 @@
 //! The statements that check and write records, many rows at a time.
 
-use std::collections::HashMap;
 use std::fmt::Write;
+
+use foldhash::HashMap;
 
 use super::StoreError;
 use super::cache::{Cache, Stored, stamp_of};
@@ -112,7 +113,10 @@ pub async fn correct(
         let unreadable = |error: serde_json::Error| StoreError::Record { id: key.id.clone(), cause: error.to_string() };
         let parse = |(stamp, doc): (i64, String)| Ok(Stored::new(stamp, (guess.decode)(&doc)?, doc.len()));
         guess.stored = stamp.zip(doc).map(parse).transpose().map_err(unreadable)?;
-        cache.set(&key, guess.stored.as_ref());
+        match &guess.stored {
+            Some(stored) => cache.loaded(&key, stored.clone()),
+            None => cache.forget(&key),
+        }
     }
     Ok(any_wrong)
 }
@@ -129,13 +133,13 @@ pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes)
         records.sort_unstable_by_key(|(key, _)| &key.id);
         for (key, record) in records {
             let Some(record) = record else {
-                cache.set(key, None);
+                cache.forget(key);
                 deleted.push((&key.id, 0));
                 continue;
             };
             let doc =
                 record.encode().map_err(|error| StoreError::Record { id: key.id.clone(), cause: error.to_string() })?;
-            cache.set(key, Some(&Stored::new(stamp, record.clone(), doc.len())));
+            cache.written(key, Stored::new(stamp, record.clone(), doc.len()));
             let mut indexed = record.indexed_by();
             cells.extend([key.id.clone().into(), stamp.into(), doc.into()]);
             cells.extend(columns.iter().map(|column| column.take(&mut indexed)));

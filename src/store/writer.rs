@@ -1,18 +1,20 @@
 //! Group commit. The decisions that arrive while one transaction commits share the next. Nothing waits on a timer.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashMap;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use super::cache::Cache;
-use super::database::{Connection, Statement};
+use super::database::{Connection, Database, Statement};
 use super::debts::Debts;
 use super::queue::Queue;
 use super::rows::{self, Guess};
-use super::{Shared, StoreError};
+use super::{Shared, StoreError, postgres};
 use crate::authority::limits::sharing_work;
 use crate::grant::Txn;
 use crate::grant::ids::Seed;
@@ -59,10 +61,19 @@ enum Message {
 pub struct Writer(Queue<Message>);
 
 impl Writer {
-    pub fn spawn(shared: Arc<Shared>) -> Self {
-        let (sender, receiver) = Queue::new();
-        tokio::spawn(Committer { shared, connection: None, debts: Debts::default() }.serve(receiver));
-        Self(sender)
+    pub fn spawn(shared: Arc<Shared>) -> Result<Self, StoreError> {
+        let (sender, mut receiver) = Queue::new();
+        let blocks = matches!(shared.database, Database::Sqlite(_));
+        // The queue outlives the connection, since its end is what `stop` waits for.
+        let serve =
+            async move { Committer { shared, connection: None, debts: Debts::default() }.serve(&mut receiver).await };
+        if blocks {
+            let (runtime, thread) = (Handle::current(), std::thread::Builder::new().name("writer".into()));
+            thread.spawn(move || runtime.block_on(serve)).map_err(sqlx::Error::Io)?;
+        } else {
+            tokio::spawn(serve);
+        }
+        Ok(Self(sender))
     }
 
     pub async fn decide<T: Send + 'static, E: Send + 'static>(
@@ -113,7 +124,7 @@ enum Failure {
 }
 
 impl Committer {
-    async fn serve(mut self, mut queue: mpsc::Receiver<Message>) {
+    async fn serve(mut self, queue: &mut mpsc::Receiver<Message>) {
         while let Some(first) = queue.recv().await {
             let (mut jobs, mut weight, mut next) = (Vec::new(), 0, Some(first));
             while let Some(Message::Decide(job_weight, job)) = next {
@@ -191,7 +202,8 @@ async fn prepare(
     let now = shared.clock.now();
     let mut sheet = Sheet::new(&shared.cache, debts, connection.is_sqlite());
     loop {
-        sheet.changes = Changes::default();
+        sheet.changes.records.clear();
+        sheet.changes.audit.clear();
         for job in jobs.iter_mut() {
             let start = Instant::now();
             if let Some(changes) = job.run(&mut sheet, &shared.settings, now) {
@@ -252,8 +264,7 @@ impl<'a> Sheet<'a> {
             _ => String::new(),
         };
         if !self.wanted.is_empty() {
-            let numbers = self.wanted.iter().map(|lock| lock.0.to_string()).collect::<Vec<_>>().join(",");
-            script += &format!("SELECT count(pg_advisory_xact_lock(n)) FROM unnest('{{{numbers}}}'::bigint[]) n");
+            script += &postgres::take_locks(self.wanted.iter());
         }
         self.held.extend(std::mem::take(&mut self.wanted).into_iter().map(|lock| (lock, self.round)));
         if script.is_empty() { Ok(()) } else { connection.script(script).await }
