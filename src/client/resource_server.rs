@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -12,8 +13,8 @@ use crate::authority::Right;
 use crate::proof::PrivateKey;
 use crate::protocol::{
     ActiveToken, DescribeOperations, GrantRequest, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH,
-    RefOr, RegisterSet, RegisteredSet, Reserve, ReserveDecision, ResourceDiscovery, ResourceServerKey, Secret, Settle,
-    Settled, Settlement, SettlementState, TokenFormat,
+    RefOr, RegisterSet, RegisteredSet, Reserve, ReserveDecision, ReserveMany, ReserveResult, ReserveResults,
+    ResourceDiscovery, ResourceServerKey, Secret, Settle, Settled, Settlement, SettlementState, TokenFormat,
 };
 
 /// A registered resource server's line to its authorization server. It is cheap to clone.
@@ -32,6 +33,7 @@ struct Inner {
 struct Endpoints {
     introspection: Url,
     reservation: Url,
+    batch_reservation: Option<Url>,
     settlement: Url,
     operations: Url,
 }
@@ -84,7 +86,21 @@ impl ResourceServer {
 
     /// Checks one call and charges it to the allowance. Sending the same request again charges nothing more.
     pub async fn reserve(&self, request: &Reserve) -> Result<ReserveDecision, ClientError> {
+        self.reserve_written(request).await
+    }
+
+    pub(super) async fn reserve_written(&self, request: &impl Serialize) -> Result<ReserveDecision, ClientError> {
         self.post(|endpoints| &endpoints.reservation, request).await?.parse()
+    }
+
+    /// One result for each request, in their order.
+    pub(super) async fn reserve_many(&self, reservations: Vec<&RawValue>) -> Result<Vec<ReserveResult>, ClientError> {
+        let url = self.endpoints().await?.batch_reservation.clone();
+        let url = url.ok_or(ClientError::State("the server takes reservations only one at a time"))?;
+        let request = ReserveMany { resource_server: self.reference(), reservations };
+        let answer: ReserveResults = self.0.signer.request(Method::POST, url).json(&request).fetch().await?;
+        let is_whole = answer.results.len() == request.reservations.len();
+        is_whole.then_some(answer.results).ok_or(ClientError::State("the server did not answer each reservation once"))
     }
 
     /// Reports how any number of reserved calls came out. After an error, all may safely be sent again.
@@ -158,6 +174,7 @@ impl ResourceServer {
         let endpoints = Endpoints {
             introspection: parse_url(&found.introspection_endpoint)?,
             reservation: parse_url(&found.reservation_endpoint)?,
+            batch_reservation: found.batch_reservation_endpoint.as_deref().map(parse_url).transpose()?,
             settlement: parse_url(&found.settlement_endpoint)?,
             operations: parse_url(&found.operations_endpoint)?,
         };

@@ -8,11 +8,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{RefOr, ResourceServerKey, Secret};
+use super::{GnapError, RefOr, ResourceServerKey, Secret};
 use crate::authority::{Right, Window};
 
 /// The longest `reservation`, `proof_id` or `idempotency_key`, in characters.
 pub const MAX_OPAQUE_ID_CHARS: usize = 128;
+/// The most reservations in one request.
+pub const MAX_RESERVATIONS: usize = 64;
 /// The most settlements in one request.
 pub const MAX_SETTLEMENTS: usize = 1000;
 
@@ -21,7 +23,7 @@ pub const MAX_SETTLEMENTS: usize = 1000;
 pub struct Reserve {
     pub resource_server: RefOr<ResourceServerKey>,
     pub access_token: Secret,
-    /// A random id, chosen by the resource server.
+    /// A random id, chosen by the resource server. One that starts with the time costs less to store.
     pub reservation: String,
     /// A digest of what the agent signed.
     pub proof_id: String,
@@ -41,6 +43,30 @@ pub enum ReserveDecision {
         amount_reserved: bool,
     },
     Deny(CallDenial),
+}
+
+/// Several reservations under one signature. Each is decided by itself.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "ReserveMany")]
+pub struct ReserveMany<Request = Reserve> {
+    pub resource_server: RefOr<ResourceServerKey>,
+    /// Each names the same resource server, by its id.
+    pub reservations: Vec<Request>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReserveResults {
+    /// In the order of the request's `reservations`.
+    pub results: Vec<ReserveResult>,
+}
+
+/// What the reservation would have got in a request of its own.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ReserveResult {
+    Answer(ReserveDecision),
+    Error(GnapError),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -19,6 +19,9 @@ pub struct ResourceDiscovery {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_registration_endpoint: Option<String>,
     pub reservation_endpoint: String,
+    /// Takes several reservations at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_reservation_endpoint: Option<String>,
     pub settlement_endpoint: String,
     /// Takes [`DescribeOperations`].
     pub operations_endpoint: String,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +16,9 @@ use crate::grant::txn::{Record, Table};
 use crate::grant::{Txn, settlement};
 use crate::proof::SignedRequest;
 use crate::protocol::{
-    ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_SETTLEMENTS, Message, OperationInfo, RefOr,
-    Reserve, ReserveDecision, ResourceServerKey, Settle, Settled,
+    ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_RESERVATIONS, MAX_SETTLEMENTS, Message,
+    OperationInfo, RefOr, Reserve, ReserveDecision, ReserveMany, ReserveResult, ReserveResults, ResourceServerKey,
+    Settle, Settled,
 };
 
 const MAX_TITLE_CHARS: usize = 200;
@@ -85,6 +87,27 @@ impl Service {
         let (caller, request) = self.authenticate::<Reserve>(signed).await?;
         // The reservation's own record is what refuses a replay on other instances, which saves writing a mark.
         self.admit_read(&caller.proof, REFUSED)?;
+        self.reserve_as(Arc::new(caller), request).await
+    }
+
+    pub async fn reserve_many(&self, signed: &SignedRequest<'_>) -> Result<ReserveResults, GnapError> {
+        let (caller, ReserveMany { reservations, .. }) = self.authenticate::<ReserveMany>(signed).await?;
+        if reservations.len() > MAX_RESERVATIONS {
+            return Err(GnapError::invalid_request(format!("`reservations` may hold {MAX_RESERVATIONS} at most")));
+        }
+        if !reservations.iter().all(|one| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id)) {
+            return Err(GnapError::invalid_request(
+                "each of `reservations` needs the sender's id in `resource_server`",
+            ));
+        }
+        self.admit_read(&caller.proof, REFUSED)?;
+        let caller = Arc::new(caller);
+        let decided = join_all(reservations.into_iter().map(|request| self.reserve_as(caller.clone(), request))).await;
+        let results = decided.into_iter().map(|one| one.map_or_else(ReserveResult::Error, ReserveResult::Answer));
+        Ok(ReserveResults { results: results.collect() })
+    }
+
+    async fn reserve_as(&self, caller: Arc<Caller>, request: Reserve) -> Result<ReserveDecision, GnapError> {
         let call = Arc::new((caller, Attempt::try_from(request)?));
         let (first, second) = (call.clone(), call.clone());
         let unless_overdue = move |txn: &mut Txn| match reservation::waits_on_overdue(txn, &first.1) {

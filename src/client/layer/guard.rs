@@ -12,6 +12,7 @@ use quick_cache::sync::Cache;
 use time::OffsetDateTime;
 
 use super::reserved::Ticket;
+use super::reserver::Reserver;
 use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
@@ -38,6 +39,7 @@ struct Shared {
     /// By the digest of the token. An entry tells whose key and grant it is, never that it is still live.
     tokens: Cache<[u8; 32], Arc<ActiveToken>>,
     reads: ReplayMemory,
+    reserver: Reserver,
     settler: Settler,
 }
 
@@ -81,6 +83,7 @@ impl Guard {
         let challenge = HeaderValue::try_from(TokenChallenge { as_uri, referrer, access }.to_string())
             .unwrap_or(HeaderValue::from_static("GNAP"));
         Self(Arc::new(Shared {
+            reserver: Reserver::new(server.clone()),
             settler: Settler::new(server.clone()),
             server,
             public_url,
@@ -233,7 +236,7 @@ impl Guard {
         let ticket = Ticket::unanswered(&self.0.settler);
         ticket.reservation().clone_into(&mut request.reservation);
         request.proof_id = proof_id;
-        match tokio::time::timeout(SERVER_TIMEOUT, self.0.server.reserve(request)).await.map_err(unavailable)? {
+        match tokio::time::timeout(SERVER_TIMEOUT, self.0.reserver.reserve(request)).await.map_err(unavailable)? {
             Ok(ReserveDecision::Allow { amount_reserved }) => Ok((ticket.allowed(), amount_reserved)),
             Ok(ReserveDecision::Deny(denial)) => {
                 ticket.denied();

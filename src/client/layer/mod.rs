@@ -7,6 +7,7 @@ mod guard;
 mod incoming;
 mod refusal;
 mod reserved;
+mod reserver;
 mod service;
 mod settler;
 

@@ -116,8 +116,11 @@ pub(super) struct Ticket {
 impl Ticket {
     /// For a reservation that is about to be requested. Nothing has run, so it would be released.
     pub(super) fn unanswered(settler: &Settler) -> Self {
-        let settlement =
-            Settlement { reservation: crate::random::id(), outcome: Outcome::Released, totals: BTreeMap::new() };
+        let settlement = Settlement {
+            reservation: crate::random::reservation_id(),
+            outcome: Outcome::Released,
+            totals: BTreeMap::new(),
+        };
         Self { settler: settler.clone(), open: Some(settler.open(settlement)) }
     }
 

@@ -16,6 +16,7 @@ use crate::service::Service;
 const INTROSPECT: &str = "/gnap/introspect";
 const REGISTER: &str = "/gnap/register";
 const RESERVE: &str = "/gnap/reserve";
+const RESERVE_MANY: &str = "/gnap/reserve-many";
 pub const SETTLE: &str = "/gnap/settle";
 const OPERATIONS: &str = "/gnap/operations";
 
@@ -25,6 +26,7 @@ pub fn routes(base: &str) -> Router<Arc<Service>> {
         .route(&format!("{base}{INTROSPECT}"), post(introspect))
         .route(&format!("{base}{REGISTER}"), post(register_set))
         .route(&format!("{base}{RESERVE}"), post(reserve))
+        .route(&format!("{base}{RESERVE_MANY}"), post(reserve_many))
         .route(&format!("{base}{SETTLE}"), post(settle))
         .route(&format!("{base}{OPERATIONS}"), post(describe_operations))
 }
@@ -38,6 +40,7 @@ async fn discover(State(service): App) -> Response {
         resource_registration_endpoint: Some(url.join(REGISTER)),
         token_formats_supported: TokenFormat::ALL.map(|format| format.name().to_owned()).into(),
         reservation_endpoint: url.join(RESERVE),
+        batch_reservation_endpoint: Some(url.join(RESERVE_MANY)),
         settlement_endpoint: url.join(SETTLE),
         operations_endpoint: url.join(OPERATIONS),
         jwks_uri: url.join(JWKS_ROUTE),
@@ -59,6 +62,10 @@ async fn register_set(State(service): App, signed: Signed) -> Result<Response, A
 
 async fn reserve(State(service): App, signed: Signed) -> Result<Response, ApiError> {
     Ok(json(&service.reserve(&signed.request()).await?))
+}
+
+async fn reserve_many(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+    Ok(json(&service.reserve_many(&signed.request()).await?))
 }
 
 async fn settle(State(service): App, signed: Signed) -> Result<Response, ApiError> {

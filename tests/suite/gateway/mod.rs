@@ -1,5 +1,6 @@
 //! The gateway, judged by what a recording service behind it receives.
 
+mod batches;
 mod calls;
 mod commands;
 mod config;

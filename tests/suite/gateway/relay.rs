@@ -45,7 +45,7 @@ impl Relay {
         };
         let mut discovery = json!(real);
         discovery["grant_request_endpoint"] = json!(relay.grant_endpoint);
-        for endpoint in ["introspection", "reservation", "settlement", "operations"] {
+        for endpoint in ["introspection", "reservation", "batch_reservation", "settlement", "operations"] {
             discovery[format!("{endpoint}_endpoint")] = json!(format!("{url}/{endpoint}"));
         }
         let router = Router::new()

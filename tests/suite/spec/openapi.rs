@@ -125,6 +125,7 @@ fn describe_routes(api: &mut Api) {
     api.on("POST /gnap/introspect", "introspect", "Ask about a token").takes::<Introspect>().gives_content("The answer.", answer);
     api.on("POST /gnap/register", "registerSet", "Register a resource set").takes::<RegisterSet>().gives::<RegisteredSet>();
     api.on("POST /gnap/reserve", "reserve", "Check a call, and charge it").takes::<Reserve>().gives::<ReserveDecision>();
+    api.on("POST /gnap/reserve-many", "reserveMany", "Check several calls, and charge each").takes::<ReserveMany>().gives::<ReserveResults>();
     api.on("POST /gnap/settle", "settle", "Report how calls came out").takes::<Settle>().gives::<Settled>();
     api.on("POST /gnap/operations", "describeOperations", "Describe operations for owners").takes::<DescribeOperations>();
 

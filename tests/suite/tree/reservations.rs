@@ -85,6 +85,34 @@ on_both! {
         }
     }
 
+    /// Promises 2 and 6.
+    async fn each_reservation_of_a_batch_is_decided_by_itself(database) {
+        let world = World::with_rule(database, &list(None)).await;
+        let agent = world.bot_grant(&list(Some(3))).await;
+        let one = |more| {
+            let mut one = body(&agent, more);
+            one.as_object_mut().unwrap().entry("resource_server").or_insert("tools".into());
+            one
+        };
+        let many = |reservations: Value| world.as_server("tools", "reserve-many", json!({"reservations": reservations}));
+        let outcomes = |answer: Value| -> Vec<String> {
+            let name = |result: &Value| outcome(result.get("answer").unwrap_or(&result["error"]));
+            answer["results"].as_array().unwrap().iter().map(name).collect()
+        };
+        let first = one(json!({"proof_id": "once"}));
+        let batch = many(json!([first, one(json!({"reservation": ""})), one(json!({"proof_id": "once"})), one(json!({"access_token": "none"})), one(json!({}))]));
+        assert_eq!(outcomes(batch.send().await.ok()), ["allow", "invalid_request", "duplicate_call", "invalid_token", "allow"]);
+
+        batch.send().await.refused("invalid_resource_server");
+        let replayed = "invalid_resource_server";
+        assert_eq!(outcomes(batch.to(world.add_instance().await).send().await.ok()), [replayed, "invalid_request", replayed, replayed, replayed]);
+        assert_eq!(outcome(&reserve(&world, &first).await), "allow");
+
+        many(json!([one(json!({})), one(json!({"resource_server": "photos"}))])).send().await.refused("invalid_request");
+        many((0..65).map(|_| one(json!({}))).collect()).send().await.refused("invalid_request");
+        assert_eq!(exhaust(&world, &agent, "a").await, 1);
+    }
+
     async fn a_reservation_is_settled_once_and_only_by_its_server(database) {
         let world = World::with_rule(database, &list(None)).await;
         let agent = world.bot_grant(&list(Some(2))).await;
