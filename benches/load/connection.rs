@@ -3,11 +3,13 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::request::Request;
+
+const LAST_CHUNK: &[u8] = b"\r\n0\r\n\r\n";
 
 pub struct Connection {
     stream: TcpStream,
@@ -28,7 +30,8 @@ impl fmt::Display for Answer<'_> {
 struct Head {
     status: u16,
     length: usize,
-    body_length: usize,
+    /// `None` for a stream, whose chunks are left as they came.
+    body_length: Option<usize>,
 }
 
 impl Connection {
@@ -44,7 +47,9 @@ impl Connection {
         let head = loop {
             ensure!(self.stream.read_buf(&mut self.buffer).await? > 0, "the server closed the connection");
             if let Some(head) = parse_head(&self.buffer)?
-                && self.buffer.len() >= head.length + head.body_length
+                && head
+                    .body_length
+                    .map_or(self.buffer.ends_with(LAST_CHUNK), |body| self.buffer.len() >= head.length + body)
             {
                 break head;
             }
@@ -66,11 +71,9 @@ fn parse_head(bytes: &[u8]) -> Result<Option<Head>> {
     let (httparse::Status::Complete(length), Some(status)) = (response.parse(bytes)?, response.code) else {
         return Ok(None);
     };
-    let body_length = if status == 204 {
-        0
-    } else {
-        let header = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
-        str::from_utf8(header.context("an answer has no Content-Length")?.value)?.parse()?
+    let body_length = match response.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length")) {
+        Some(header) => Some(str::from_utf8(header.value)?.parse()?),
+        None => (status == 204).then_some(0),
     };
     Ok(Some(Head { status, length, body_length }))
 }

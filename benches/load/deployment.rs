@@ -57,10 +57,24 @@ impl Deployment {
         proof: ProofMethod,
         more: impl FnOnce(&Path) -> Result<String>,
     ) -> Result<Self> {
-        let proxy_lines = match proof {
+        let settings = match proof {
             ProofMethod::Mtls => "trusted_proxies = ['127.0.0.1']\nclient_cert_header = true",
             _ => "",
         };
+        Self::configured(database, proof, settings, more).await
+    }
+
+    /// Each grant is over after a second, so housekeeping ends as many as the load makes.
+    pub async fn short_lived(database: Database) -> Result<Self> {
+        Self::configured(database, ProofMethod::HttpSig, "grant_lifetime_seconds = 1", |_| Ok(String::new())).await
+    }
+
+    async fn configured(
+        database: Database,
+        proof: ProofMethod,
+        settings: &str,
+        more: impl FnOnce(&Path) -> Result<String>,
+    ) -> Result<Self> {
         let (folder, address) = (TempDir::new()?, free_address()?);
         let (owner, resource_server) = (new_key()?, new_key()?);
         let clients = (0..CLIENTS).map(|_| new_key()).collect::<Result<Vec<_>>>()?;
@@ -88,7 +102,7 @@ impl Deployment {
             data_dir = "data"
             token_lifetime_seconds = 3600
             {database_line}
-            {proxy_lines}
+            {settings}
 
             [[resource_server]]
             id = "{RESOURCE_SERVER}"

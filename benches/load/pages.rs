@@ -1,5 +1,7 @@
 //! How long an owner waits for a page, with many grants stored and one large tree among them.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use http::header::{COOKIE, SET_COOKIE};
 use http::{HeaderMap, Method};
@@ -17,14 +19,16 @@ const TREE_SHARE: usize = 10;
 const OWNER_PASSWORD: &str = "only for this benchmark";
 
 pub async fn start(database: Database) -> Result<Deployment> {
-    Deployment::with(database, agnap::proof::ProofMethod::HttpSig, |folder| {
-        std::fs::write(folder.join("owner.password"), OWNER_PASSWORD)?;
-        Ok("password_file = 'owner.password'".to_owned())
-    })
-    .await
+    Deployment::with(database, agnap::proof::ProofMethod::HttpSig, give_password).await
 }
 
-async fn sign_in(deployment: &Deployment) -> Result<HeaderMap> {
+/// Gives the line for the owner's table.
+pub fn give_password(folder: &Path) -> Result<String> {
+    std::fs::write(folder.join("owner.password"), OWNER_PASSWORD)?;
+    Ok("password_file = 'owner.password'".to_owned())
+}
+
+pub async fn sign_in(deployment: &Deployment) -> Result<HeaderMap> {
     let url = Endpoint::post(deployment.server.address, "/sign-in").url();
     let http = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build()?;
     let cookie_of = |response: &reqwest::Response| -> Result<HeaderMap> {

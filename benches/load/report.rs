@@ -60,7 +60,7 @@ impl Report {
     }
 
     pub fn add_timings(&mut self, name: &str, mut timings: Vec<Timing>) {
-        timings.sort_by_key(|timing| timing.work);
+        timings.sort_by(|a, b| a.work.cmp(&b.work));
         self.timings.extend(timings.into_iter().map(|timing| (name.to_owned(), timing)));
     }
 

@@ -28,6 +28,7 @@ enum Work {
     Server(Database, ServerWork),
     /// With another proof method than `httpsig`.
     Proving(Database, ServerWork, ProofMethod),
+    CleanUp(Database),
     Revoke(Database),
     Stored(Database),
     Pages(Database),
@@ -67,6 +68,7 @@ pub fn all() -> Vec<Scenario> {
         let with_agnap = [
             ("introspect", server(ServerWork::Introspect)),
             ("grant", server(ServerWork::Grant)),
+            ("clean-up", Work::CleanUp(database)),
             ("reserve-settle-hot", server(ServerWork::ReserveAndSettle { trees: 1 })),
             ("reserve-settle-many", server(ServerWork::ReserveAndSettle { trees: TOKENS })),
             ("reserve-depth-0", server(ServerWork::Reserve { depth: 0 })),
@@ -132,9 +134,10 @@ impl Scenario {
     fn baseline(&self) -> Option<PeerWork> {
         match self.work {
             Work::Peer(work) => Some(work),
-            Work::Format(..) | Work::Server(_, ServerWork::Grant) | Work::Proving(_, ServerWork::Grant, _) => {
-                Some(PeerWork::Token)
-            }
+            Work::Format(..)
+            | Work::CleanUp(_)
+            | Work::Server(_, ServerWork::Grant)
+            | Work::Proving(_, ServerWork::Grant, _) => Some(PeerWork::Token),
             Work::Server(_, ServerWork::GovernedCall(Concurrency::Serial) | ServerWork::ToolCall) => None,
             Work::Floor | Work::Server(..) | Work::Proving(..) => Some(PeerWork::Introspection),
             Work::DirectCall(_)
@@ -161,6 +164,7 @@ impl Scenario {
             Work::Proving(database, work, proof) => {
                 work.measure(&Deployment::proving(database, proof).await?, load).await?
             }
+            Work::CleanUp(database) => Deployment::short_lived(database).await?.measure_grants(load).await?,
             Work::Format(database, format) => formats::measure(database, format, load).await?,
             Work::Large(database) => {
                 report.add_timings(&self.name, large::measure(database, options.audit_entries).await?);

@@ -1,5 +1,6 @@
 //! What clients and resource servers ask of the server.
 
+use agnap::random::reservation_id;
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -31,7 +32,7 @@ impl Deployment {
     pub async fn measure_reserve_and_settle(&self, grants: &[Grant], load: Load) -> Result<Measurement> {
         let mut next_grant = round_robin(grants);
         let batch = || {
-            let ids: Vec<_> = (0..SETTLEMENT_BATCH).map(|_| agnap::random::id()).collect();
+            let ids: Vec<_> = (0..SETTLEMENT_BATCH).map(|_| reservation_id()).collect();
             let mut script = ids.iter().map(|id| self.reserve(next_grant()?, id)).collect::<Result<Vec<_>>>()?;
             script.push(self.settle(&ids)?);
             Ok(script)
@@ -46,7 +47,7 @@ impl Deployment {
             grants = self.children(&Vec::from_iter(&grants)).await?;
         }
         let mut next_grant = round_robin(&grants);
-        self.target().measure(load, || Ok(vec![self.reserve(next_grant()?, &agnap::random::id())?])).await
+        self.target().measure(load, || Ok(vec![self.reserve(next_grant()?, &reservation_id())?])).await
     }
 
     pub fn reserve(&self, grant: &Grant, id: &str) -> Result<Request> {

@@ -1,27 +1,26 @@
 //! Single requests on large inputs, each beside one about a tenth of the size, to show how cost grows.
 
+mod owner;
+
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use agnap::proof::{BoundKey, PrivateKey, ProofMethod};
-use anyhow::{Context, Result, ensure};
-use futures_util::future::try_join_all;
-use http::Method;
+use agnap::proof::{PrivateKey, ProofMethod};
+use anyhow::{Context, Result};
+use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 
 use crate::connection::Connection;
 use crate::deployment::{Database, Deployment};
-use crate::generator::fetch_all;
-use crate::grants::{Grant, access, capped_access, new_key};
+use crate::grants::{Grant, capped_access, new_key};
 use crate::request::{Endpoint, Expected, Request};
-use crate::{bare, gateway};
+use crate::{bare, gateway, pages};
 
 const REPEATS: usize = 9;
 const ALLOWED: Expected = Expected::once(r#""decision":"allow""#);
 
 pub struct Timing {
-    pub work: &'static str,
+    pub work: String,
     pub size: usize,
     pub took: Duration,
 }
@@ -29,6 +28,7 @@ pub struct Timing {
 struct Bench {
     server: Deployment,
     client: PrivateKey,
+    cookie: HeaderMap,
     timings: Vec<Timing>,
 }
 
@@ -43,10 +43,12 @@ pub async fn measure(database: Database, audit_entries: usize) -> Result<Vec<Tim
     let rule = |folder: &Path| {
         std::fs::write(folder.join("large.pub.jwk"), serde_json::to_vec(client.public())?)?;
         std::fs::write(folder.join("large.json"), item_of(500).to_string())?;
-        Ok("[[rule]]\nname = 'large'\nowner = 'owner'\nclient = 'large.pub.jwk'\naccess_file = 'large.json'".to_owned())
+        let rule = "[[rule]]\nname = 'large'\nowner = 'owner'\nclient = 'large.pub.jwk'\naccess_file = 'large.json'";
+        Ok(format!("{}\n{rule}", pages::give_password(folder)?))
     };
     let server = Deployment::with(database, ProofMethod::HttpSig, rule).await?;
-    let mut bench = Bench { server, client, timings: Vec::new() };
+    agnap::files::write_private(&server.folder.path().join("owner.jwk"), server.owner.to_jwk().to_string().as_bytes())?;
+    let mut bench = Bench { cookie: pages::sign_in(&server).await?, server, client, timings: Vec::new() };
     for (operations, kibibytes, depth, children, polls, entries) in
         [(50, 100, 3, 1000, 200, audit_entries / 10), (500, 1000, 32, 10_000, 2000, audit_entries)]
     {
@@ -63,22 +65,21 @@ pub async fn measure(database: Database, audit_entries: usize) -> Result<Vec<Tim
 
 impl Bench {
     /// The median.
-    async fn time(
-        &mut self,
-        work: &'static str,
-        size: usize,
-        request: impl Fn(&Deployment) -> Result<Request>,
-    ) -> Result<()> {
+    async fn time(&mut self, work: &str, size: usize, request: impl Fn(&Deployment) -> Result<Request>) -> Result<()> {
         let mut times = Vec::new();
         for _ in 0..REPEATS {
             let request = request(&self.server)?;
             let mut connection = Connection::open(request.address).await?;
             let start = Instant::now();
-            connection.demand(&request).await.context(work)?;
+            connection.demand(&request).await.context(work.to_owned())?;
             times.push(start.elapsed());
         }
-        self.timings.push(Timing { work, size, took: *times.select_nth_unstable(REPEATS / 2).1 });
+        self.record(work, size, *times.select_nth_unstable(REPEATS / 2).1);
         Ok(())
+    }
+
+    fn record(&mut self, work: &str, size: usize, took: Duration) {
+        self.timings.push(Timing { work: work.to_owned(), size, took });
     }
 
     async fn large_grant(&self, operations: usize) -> Result<Grant> {
@@ -99,7 +100,8 @@ impl Bench {
         };
         self.time("operations: introspect", count, introspect).await?;
         self.time("operations: reserve", count, |server| reserve(server, &grant, "")).await?;
-        self.time("operations: owner's view", count, |server| as_owner(server, Method::GET, &grant.id, None)).await
+        self.views("operations", count, &grant.id).await?;
+        self.consent(count, &grant).await
     }
 
     async fn arguments(&mut self, kibibytes: usize) -> Result<()> {
@@ -125,94 +127,38 @@ impl Bench {
         for _ in 0..depth {
             grant = self.server.children(&[&grant]).await?.pop().context("there is no child")?;
         }
-        self.time("depth: reserve", depth, |server| server.reserve(&grant, &agnap::random::id())).await
+        self.time("depth: reserve", depth, |server| server.reserve(&grant, &agnap::random::id())).await?;
+        self.views("depth", depth, &grant.id).await
     }
 
     async fn children(&mut self, count: usize) -> Result<()> {
         let root = self.root().await?;
         let child = self.server.children(&vec![&root; count]).await?.pop().context("there is no child")?;
         self.time("children: reserve", count, |server| server.reserve(&child, &agnap::random::id())).await?;
-        self.time("children: owner's view", count, |server| as_owner(server, Method::GET, &root.id, None)).await
-    }
-
-    /// From the first approval until every waiting agent has its token.
-    async fn long_polls(&mut self, count: usize) -> Result<()> {
-        let (server, roots) = (&self.server, self.server.roots(count, &access()).await?);
-        let ask = |root: &Grant| {
-            let client = json!({"key": BoundKey::httpsig(root.key.public().clone())});
-            let body = json!({"client": client, "access_token": {"access": access()}, "ask": {"grant_ref": root.id}});
-            server.grant.signed(&root.key, None, Some(&body), Expected::SUCCESS)
-        };
-        let asks: Vec<Value> =
-            fetch_all(server.server.address, &roots.iter().map(ask).collect::<Result<Vec<_>>>()?).await?;
-        let (mut polls, mut approvals) = (Vec::new(), Vec::new());
-        for (root, ask) in roots.iter().zip(&asks) {
-            let id =
-                ask["continue"]["uri"].as_str().and_then(|uri| uri.rsplit('/').next()).context("an ask has no URI")?;
-            let endpoint = Endpoint::post(server.server.address, &format!("/gnap/continue/{id}"));
-            let mut poll =
-                endpoint.signed(&root.key, ask["continue"]["access_token"]["value"].as_str(), None, Expected::TOKEN)?;
-            poll.bytes.splice(poll.bytes.len() - 2.., *b"prefer: wait=60\r\n\r\n");
-            polls.push((Connection::open(server.server.address).await?, poll));
-            approvals.push(as_owner(
-                server,
-                Method::POST,
-                &format!("{id}/decision"),
-                Some(json!({"decision": "approve", "revision": 1})),
-            )?);
-        }
-        let waiting =
-            try_join_all(polls.iter_mut().map(async |(connection, poll)| connection.demand(poll).await.map(drop)));
-        let approving = async {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let start = Instant::now();
-            fetch_all::<Value>(server.server.address, &approvals).await.map(|_| start)
-        };
-        let (_, start) = tokio::try_join!(waiting, approving)?;
-        self.timings.push(Timing { work: "long polls: approve and deliver all", size: count, took: start.elapsed() });
-        Ok(())
+        self.views("children", count, &root.id).await
     }
 
     async fn open_api(&mut self, count: usize) -> Result<()> {
         let body = json!({"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Note"}}}});
         let parameters = json!([{"name": "id", "in": "path", "required": true, "schema": {"type": "integer"}}]);
         let operation =
-            |n| json!({"post": {"operationId": format!("op{n}"), "parameters": parameters, "requestBody": body}});
+            |n| json!({"post": {"operationId": format!("{n}"), "parameters": parameters, "requestBody": body}});
         let paths: Map<_, _> = (0..count).map(|n| (format!("/notes{n}/{{id}}"), operation(n))).collect();
         let note = json!({"type": "object", "properties": {"text": {"type": "string", "pattern": "^[a-z]+$"}}});
         let document = json!({"openapi": "3.1.0", "paths": paths, "components": {"schemas": {"Note": note}}});
         std::fs::write(self.server.folder.path().join("api.json"), document.to_string())?;
         let connector = "[[http]]\nbase_url = 'http://127.0.0.1'\nopenapi = { file = 'api.json', allow = ['*'], prefix = 'large.' }";
-        let took = gateway::start_with(&self.server, connector).await?.start_to_ready;
-        self.timings.push(Timing { work: "OpenAPI operations: gateway start", size: count, took });
-        Ok(())
-    }
-
-    /// Through the command line.
-    async fn audit(&mut self, entries: usize) -> Result<()> {
-        let (root, server) = (self.root().await?, &self.server);
-        for _ in 0..entries / 2000 {
-            let ids: Vec<_> = (0..1000).map(|_| agnap::random::id()).collect();
-            let reservations = ids.iter().map(|id| server.reserve(&root, id)).collect::<Result<Vec<_>>>()?;
-            fetch_all::<Value>(server.server.address, &reservations).await?;
-            fetch_all::<Value>(server.server.address, &[server.settle(&ids)?]).await?;
-        }
-        let folder = server.folder.path();
-        agnap::files::write_private(&folder.join("owner.jwk"), server.owner.to_jwk().to_string().as_bytes())?;
-        for (work, arguments, output) in [
-            ("audit entries: export", ["owner", "audit", &root.id], "log.jsonl"),
-            ("audit entries: verify", ["audit", "verify", "log.jsonl"], "verdict"),
-        ] {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_agnap"));
-            command
-                .args(arguments)
-                .current_dir(folder)
-                .env("AGNAP_SERVER", format!("http://{}", server.server.address));
-            let start = Instant::now();
-            ensure!(command.stdout(std::fs::File::create(folder.join(output))?).status()?.success(), "{work} failed");
-            self.timings.push(Timing { work, size: entries, took: start.elapsed() });
-        }
-        Ok(())
+        let gateway = gateway::start_with(&self.server, connector).await?;
+        self.record("OpenAPI operations: gateway start", count, gateway.start_to_ready);
+        let grant = self.large_grant(count / 2).await?;
+        let (endpoint, listed) = (
+            Endpoint::new(Method::GET, gateway.address, "/operations"),
+            Expected { fragment: r#""large."#, times: count / 2 },
+        );
+        self.time("OpenAPI operations: list the granted half", count, |_| {
+            endpoint.signed(&grant.key, Some(&grant.token), None, listed)
+        })
+        .await
     }
 }
 
@@ -224,9 +170,4 @@ fn reserve(server: &Deployment, grant: &Grant, text: &str) -> Result<Request> {
     let (reservation, proof_id) = (agnap::random::id(), agnap::random::id());
     let body = json!({"access_token": grant.token, "reservation": reservation, "proof_id": proof_id, "operation": "large.0", "arguments": arguments(text)});
     server.as_resource_server(&server.reservation, body, ALLOWED)
-}
-
-fn as_owner(server: &Deployment, method: Method, route: &str, body: Option<Value>) -> Result<Request> {
-    let endpoint = Endpoint::new(method, server.server.address, &format!("/owner/api/grants/{route}"));
-    endpoint.signed(&server.owner, None, body.as_ref(), Expected::SUCCESS)
 }
