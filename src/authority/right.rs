@@ -107,6 +107,12 @@ impl Right {
         self.item().into_iter().flat_map(Item::operations)
     }
 
+    /// Its operations or, for another right, its name: one for each action of its description.
+    #[cfg(feature = "server")]
+    pub(crate) fn action_names(&self) -> impl Iterator<Item = &str> {
+        self.operations().chain((!self.is_operation()).then(|| self.name()))
+    }
+
     pub fn names_operation(&self, operation: &str) -> bool {
         self.item().is_some_and(|item| item.names_operation(operation))
     }

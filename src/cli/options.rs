@@ -1,6 +1,6 @@
 //! Options that several verbs share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -66,12 +66,12 @@ pub struct ConfigOption {
 
 impl ConfigOption {
     pub fn load(&self) -> Result<Config> {
-        Ok(self
-            .config
-            .as_deref()
-            .map_or_else(|| Ok(Config::local(defaults::LOCAL_DATA_DIR)), Config::load)?
-            .with_environment()?)
+        load_config(self.config.as_deref())
     }
+}
+
+pub fn load_config(file: Option<&Path>) -> Result<Config> {
+    Ok(file.map_or_else(|| Ok(Config::local(defaults::LOCAL_DATA_DIR)), Config::load)?.with_environment()?)
 }
 
 #[derive(clap::Args)]

@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::options::load_config;
+use crate::defaults::SERVER_CONFIG;
 use crate::listen::shutdown_signal;
-use crate::server::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, Server};
-
-/// Where a server without a configuration file keeps its state.
-pub const LOCAL_DATA_DIR: &str = "agnap-data";
+use crate::server::{LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, Server};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -20,11 +19,7 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
-        let config = match &self.config {
-            Some(path) => Config::load(path)?,
-            None => Config::local(LOCAL_DATA_DIR),
-        };
-        let config = config.with_environment()?;
+        let config = load_config(self.config.as_deref())?;
         let local_key = self.config.is_none().then(|| config.data_dir.join(LOCAL_KEY_FILE));
         let server = Server::bind(config).await?;
         // After the server, which makes the key that a gateway for `local` reads.
@@ -55,8 +50,10 @@ fn welcome(server: &Server, local_key: Option<&Path>) -> String {
              agnap agent request --right read\n",
             key.display()
         );
-        if Path::new("agnap.toml").exists() {
-            text += "\nThe agnap.toml in this folder is not in use. To use it, add --config agnap.toml.\n";
+        if Path::new(SERVER_CONFIG).exists() {
+            text += &format!(
+                "\nThe {SERVER_CONFIG} in this folder is not in use. To use it, add --config {SERVER_CONFIG}.\n"
+            );
         }
     }
     text

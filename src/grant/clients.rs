@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, Entries, ResourceServer, check_name};
+use super::directory::{Directory, Entries, ResourceServer};
+use super::directory_checks::check_name;
 use super::model::Grant;
 use super::request::check_display;
 use crate::proof::{BoundKey, Certificate};

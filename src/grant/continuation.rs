@@ -3,6 +3,7 @@
 use time::Duration;
 
 use super::Txn;
+use super::answer::{Answer, answer, continuation_member, hand_out_continuation};
 use super::audit::{self, detail};
 use super::decision;
 use super::identity::Inquiry;
@@ -12,9 +13,10 @@ use super::lifecycle;
 use super::line::Line;
 use super::marks::spend_proof;
 use super::model::{Grant, LastCall, News, Notice, Wanted};
-use super::request::{Answer, Wish, answer, consider, continuation_member, hand_out_continuation};
+use super::request::consider;
 use super::tokens;
 use super::txn::Lock;
+use super::wish::Wish;
 use crate::proof::{VerifiedKey, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError, GrantState, Secret};

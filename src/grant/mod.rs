@@ -3,6 +3,7 @@
 //! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
 
 pub mod allowance;
+pub mod answer;
 pub mod audit;
 pub mod challenge;
 pub mod clients;
@@ -10,6 +11,7 @@ pub mod continuation;
 pub mod decision;
 pub mod derivation;
 pub mod directory;
+pub mod directory_checks;
 pub mod evidence;
 pub mod identity;
 pub mod ids;
@@ -36,5 +38,6 @@ pub mod txn;
 mod undecided;
 pub mod view;
 pub mod widening;
+pub mod wish;
 
 pub use txn::Txn;

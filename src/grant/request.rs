@@ -1,84 +1,35 @@
 //! A new grant request (RFC 9635 §2), and what it shares with a modification.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Txn;
 use super::allowance::{Plan, place_offers};
+use super::answer::{Answer, Issued, answer, hand_out_continuation};
 use super::audit::{self, Excerpt, detail};
 use super::derivation::{Derivation, not_active};
 use super::directory::OwnerRef;
 use super::evidence::{Verified, unknown_parent};
 use super::identity::{self, Inquiry};
 use super::ids::{GrantId, Seed};
-use super::interaction::{self, Offered};
+use super::interaction::Offered;
 use super::ledger::{self, Tally};
 use super::line::Line;
 use super::marks::spend_proof;
-use super::model::{Continuation, Grant, Origin, Pending, RuleRef, TokenPlan, Wanted};
+use super::model::{Continuation, Grant, Origin, Pending, RuleRef};
 use super::policy::{Ruling, rule_on};
-use super::token_form::{Form, check_bearer, check_flags};
-use super::tokens::{self, continuation_value};
+use super::token_form::check_bearer;
+use super::tokens;
 use super::txn::Lock;
-use crate::proof::{VerifiedKey, digest};
+use super::wish::Wish;
+use crate::proof::VerifiedKey;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{
-    AccessToken, AssertionClaims, AttestationClaims, ClientDisplay, Continue, DelegationMode, ErrorCode, ErrorResponse,
-    GnapError, GrantKind, GrantResponse, OneOrMany, ReceiptClaims, Secret, Timestamp, TokenRequest, TokenValue,
+    AssertionClaims, AttestationClaims, ClientDisplay, DelegationMode, ErrorCode, ErrorResponse, GnapError, GrantKind,
+    Timestamp,
 };
 
-const MAX_TOKENS_REQUESTED: usize = 32;
-const MAX_LABEL_BYTES: usize = 128;
 const MAX_DISPLAY_BYTES: usize = 2048;
 const MAX_TREE_SIZE: u64 = 100_000;
-
-/// What a client is told, once the change behind it is stored.
-pub enum Answer {
-    Response {
-        response: Box<GrantResponse>,
-        receipt: Option<Box<ReceiptClaims>>,
-    },
-    /// A refusal that is itself recorded.
-    Refusal(ErrorResponse),
-}
-
-/// The tokens that a request asks for, checked.
-#[derive(Clone)]
-pub struct Wish {
-    pub wanted: Wanted,
-    excerpt: Excerpt,
-}
-
-impl Wish {
-    pub fn new(wanted: Wanted) -> Self {
-        Self { excerpt: Excerpt::of_access(wanted.items()), wanted }
-    }
-
-    /// Of a request that asks only who the owner is (RFC 9635 §1.6.7).
-    pub fn no_tokens() -> Self {
-        Self::new(OneOrMany::Many(Vec::new()))
-    }
-
-    /// RFC 9635 §2.1.
-    pub fn from_request(request: &OneOrMany<TokenRequest>) -> Result<Self, GnapError> {
-        let tokens = request.as_slice();
-        tokens.iter().try_for_each(check_flags)?;
-        if tokens.iter().any(|token| token.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES)) {
-            return Err(GnapError::invalid_request(format!("a `label` may be {MAX_LABEL_BYTES} bytes at most")));
-        }
-        let labels: HashSet<_> = tokens.iter().filter_map(|token| token.label.as_ref()).collect();
-        if matches!(request, OneOrMany::Many(_)) && labels.len() != tokens.len() {
-            return Err(GnapError::invalid_request("each token in an `access_token` array needs a `label` of its own"));
-        }
-        let plan = |token: &TokenRequest| {
-            let form = Form { bearer: !token.flags.is_empty(), format: None };
-            Some(TokenPlan { label: token.label.clone(), items: token.access.clone(), form })
-        };
-        (request.filter_map(plan)).filter(|_| tokens.len() <= MAX_TOKENS_REQUESTED).map(Self::new).ok_or_else(|| {
-            GnapError::invalid_request(format!("`access_token` takes 1 to {MAX_TOKENS_REQUESTED} tokens"))
-        })
-    }
-}
 
 /// RFC 9635 §2.3.2.
 pub fn check_display(display: &ClientDisplay) -> Result<(), GnapError> {
@@ -134,7 +85,8 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorR
         _ => None,
     };
     let before = txn.savepoint();
-    let opened = new_descendant(txn, parent, request).and_then(|mut line| {
+    let moves = source.as_ref().map_or(0, |source| source.moves);
+    let opened = new_descendant(txn, parent, moves, request).and_then(|mut line| {
         line.grant_mut().source = source;
         open(txn, line, request)
     });
@@ -203,7 +155,8 @@ fn new_root(txn: &mut Txn, request: &NewGrant) -> Result<Line, GnapError> {
     Ok(Line::root(directory, txn.now, Arc::new(grant)))
 }
 
-fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Line, GnapError> {
+/// `moves` are those of the token that it is derived from, and count towards its depth.
+fn new_descendant(txn: &mut Txn, parent: Line, moves: usize, request: &NewGrant) -> Result<Line, GnapError> {
     let above = parent.grant();
     if let Some(ending) = parent.ending() {
         return Err(GnapError::request_denied(format!("the grant {} is over: {}", above.id, ending.reason)));
@@ -218,13 +171,13 @@ fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Lin
     }
     let origin = match &request.standing {
         Standing::Child { assertion, .. } => {
-            admit_child(txn, &parent, request)?;
+            admit_child(txn, &parent, moves, request)?;
             assertion.spend(txn)?;
             let offers = place_offers(&parent, &assertion.claims.access)?;
             Origin::Child { assertion_jti: Some(assertion.claims.jti.clone()), offers }
         }
         Standing::Derived { derivation, .. } => {
-            admit_child(txn, &parent, request)?;
+            admit_child(txn, &parent, moves, request)?;
             Origin::Child { assertion_jti: None, offers: derivation.offers(&parent, &request.wish.wanted)? }
         }
         _ if parent.grants().any(|grant| grant.source.is_some()) => {
@@ -243,15 +196,11 @@ fn new_descendant(txn: &mut Txn, parent: Line, request: &NewGrant) -> Result<Lin
 }
 
 /// Whether the tree takes one more child, with this key.
-fn admit_child(txn: &mut Txn, parent: &Line, request: &NewGrant) -> Result<(), GnapError> {
+fn admit_child(txn: &mut Txn, parent: &Line, moves: usize, request: &NewGrant) -> Result<(), GnapError> {
     let policy = parent.delegation();
     if policy.mode == DelegationMode::None {
         return Err(GnapError::request_denied("the owner allows no delegation in this task"));
     }
-    let moves = match &request.standing {
-        Standing::Derived { derivation, .. } => derivation.source(parent)?.moves,
-        _ => 0,
-    };
     let depth = parent.depth() + moves + 1;
     if depth > usize::from(policy.max_depth) {
         return Err(GnapError::request_denied(format!(
@@ -272,8 +221,6 @@ fn admit_child(txn: &mut Txn, parent: &Line, request: &NewGrant) -> Result<(), G
     }
     Ok(())
 }
-
-type Issued = Option<OneOrMany<AccessToken>>;
 
 fn open(txn: &mut Txn, mut line: Line, request: &NewGrant) -> Result<(Line, Issued), GnapError> {
     let seed = txn.seed;
@@ -359,57 +306,4 @@ pub fn consider(
     let new_items = Plan::new(line, &wanted)?.new_positions();
     line.grant_mut().pending = Some(Pending { wanted, new_items, expires_at, interaction, unredeemed: None });
     Ok(None)
-}
-
-pub fn continuation_member(txn: &Txn, grant: &Grant, token: String) -> Continue {
-    Continue {
-        uri: txn.settings.continuation_uri(&grant.id),
-        access_token: TokenValue { value: Secret::new(token) },
-        wait: txn.settings.poll_wait.whole_seconds().try_into().unwrap_or(u32::MAX),
-    }
-}
-
-/// Makes the token that `seed` gives the grant's current one, and starts the wait.
-pub fn hand_out_continuation(txn: &Txn, line: &mut Line, seed: &Seed) -> Continue {
-    let token = continuation_value(seed);
-    let grant = line.grant_mut();
-    grant.continuation.digest = Some(digest(token.as_bytes()));
-    grant.continuation.poll_after = txn.now + txn.settings.poll_wait;
-    continuation_member(txn, grant, token)
-}
-
-/// RFC 9635 §3. `started` is the seed of a request that this very call made.
-pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, started: Option<&Seed>) -> Answer {
-    let grant = line.grant();
-    let receipt = issued.as_ref().and_then(|_| receipt(line)).map(Box::new);
-    let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| !pending.needs_link());
-    let subject = identity::subject(txn, grant);
-    let response = GrantResponse {
-        continuation: Some(continuation),
-        interact: started.and_then(|seed| interaction::response(txn, grant, seed)),
-        delegation_ref: (issued.is_some() || subject.is_some()).then(|| grant.id.to_string()),
-        subject,
-        approval_uri: in_inbox.then(|| txn.settings.owner_page_uri(&grant.id)),
-        access_token: issued,
-        receipt: None,
-        instance_id: None,
-    };
-    Answer::Response { response: Box::new(response), receipt }
-}
-
-/// What the server signs of a child that was delegated by an assertion.
-pub fn receipt(line: &Line) -> Option<ReceiptClaims> {
-    let grant = line.grant();
-    let Origin::Child { assertion_jti: Some(assertion_jti), .. } = &grant.origin else { return None };
-    Some(ReceiptClaims {
-        receipt_id: format!("{}-{}", grant.id, grant.revision),
-        root_ref: grant.id.root().to_owned(),
-        parent_ref: grant.ancestors.last()?.to_string(),
-        child_ref: grant.id.to_string(),
-        child_key_thumbprint: grant.key.thumbprint().to_owned(),
-        assertion_jti: assertion_jti.clone(),
-        access: line.held().iter().map(|path| path.issued()).collect(),
-        depth: grant.ancestors.len(),
-        iat: line.now.seconds(),
-    })
 }

@@ -8,12 +8,14 @@ use tokio::time::{Instant, timeout_at};
 use super::Service;
 use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, UNKNOWN_POLLS, UNKNOWN_POLLS_FROM_ADDRESS, network_of};
 use crate::grant::Txn;
+use crate::grant::answer::Answer;
 use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
 use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::model::Grant;
-use crate::grant::request::{self, Answer, NewGrant, Standing, Wish, check_display, unknown_asker};
+use crate::grant::request::{self, NewGrant, Standing, check_display, unknown_asker};
+use crate::grant::wish::Wish;
 use crate::proof::{BoundKey, SignedRequest, digest};
 use crate::protocol::{
     Client, ErrorCode, ErrorResponse, GnapError, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr,

@@ -4,7 +4,7 @@ use super::Service;
 use super::owner::{ActingOwner, parse_id};
 use crate::grant::decision::load_own;
 use crate::grant::ids::GrantId;
-use crate::grant::{Txn, request};
+use crate::grant::{Txn, answer};
 use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{GnapError, GrantState, RECEIPT_TYPE, ReceiptClaims};
 
@@ -28,7 +28,7 @@ impl Service {
         let claims = |txn: &mut Txn| {
             let lines = grants.iter().filter_map(|id| load_own(txn, &acting.owner, id).ok());
             let live = lines.filter(|line| line.state() == GrantState::Approved);
-            Ok::<Vec<_>, GnapError>(live.filter_map(|line| request::receipt(&line)).collect())
+            Ok::<Vec<_>, GnapError>(live.filter_map(|line| answer::receipt(&line)).collect())
         };
         let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
         self.store.read(claims).await?.into_iter().map(sign).collect()

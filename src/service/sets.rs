@@ -3,8 +3,8 @@
 use super::Service;
 use super::client::MAX_UNKNOWN_KEY_BYTES;
 use crate::authority::Right;
-use crate::grant::request::Wish;
 use crate::grant::sets::{self, Expansion, Registration, has_reference};
+use crate::grant::wish::Wish;
 use crate::proof::SignedRequest;
 use crate::protocol::{GnapError, OneOrMany, RegisterSet, RegisteredSet, TokenRequest};
 
