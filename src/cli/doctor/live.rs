@@ -24,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Signatures fail at 120 s by default.
 const WORRYING_SKEW_SECONDS: i64 = 30;
 const SET_CLOCKS: &str = "set the clock of both machines, by NTP";
+const MEND_CERTIFICATE: &str = "serve a current certificate for that host, with its chain; \
+                                trust a private authority by `ca` in the gateway's file, or by SSL_CERT_FILE";
 
 pub(super) async fn check(setup: &Setup, findings: &mut Findings) -> Result<()> {
     if let Some((_, outline)) = &setup.server {
@@ -74,6 +76,11 @@ async fn is_listening(mut address: SocketAddr) -> bool {
     matches!(timeout(PATIENCE, TcpStream::connect(address)).await, Ok(Ok(_)))
 }
 
+/// By rustls's words, since its error is buried in those of I/O.
+fn is_about_certificate(error: &impl ToString) -> bool {
+    error.to_string().contains("invalid peer certificate")
+}
+
 /// Whether it answers as the server that was meant.
 async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findings: &mut Findings) -> Result<bool> {
     let endpoint = client.grant_endpoint();
@@ -87,6 +94,7 @@ async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findi
         Ok(health) => health,
         Err(error) => {
             match listen {
+                _ if is_about_certificate(&error) => findings.fail("TLS", error, MEND_CERTIFICATE),
                 Some(listen) if is_listening(listen).await => {
                     let mend = "make the server's public_url, and grant_endpoint, the address at which it is reached";
                     findings.fail("public URL", format!("the server listens on {listen}, but there is {error}"), mend);
@@ -153,6 +161,7 @@ async fn check_gateway(gateway: &Gateway, findings: &mut Findings) {
             let cause = format!("the gateway at {url} uses the server {}", catalog.grant_endpoint);
             return findings.fail("gateway", cause, "restart it with this configuration, or correct public_url");
         }
+        Ok(Err(error)) if is_about_certificate(&error) => return findings.fail("TLS", error, MEND_CERTIFICATE),
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("{url} does not answer"),
     };

@@ -14,7 +14,7 @@ use rustls_pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde_json::{Value, json};
 
 use super::{certify, config, jwk, key_pair, read, write_server_certificate};
-use crate::gateway::rig::until;
+use crate::gateway::rig::{agnap, until};
 use crate::support::{Database, Reply, World, new_key, on_both};
 
 pub struct Secured {
@@ -217,6 +217,18 @@ async fn a_renewed_certificate_is_served_without_a_restart() {
     assert!(is_trusted_with(&renewed).await);
     let next = write_server_certificate(server.world.folder());
     until(async || is_trusted_with(&next).await).await;
+}
+
+#[tokio::test]
+async fn doctor_names_a_certificate_that_is_not_trusted() {
+    let server = Secured::start(Database::Sqlite, "", |text| text).await;
+    server.world.write("other.pem", &certify(&new_key()).1);
+    for (authority, is_named) in [("other.pem", true), ("tls.pem", false)] {
+        let mut doctor = agnap(server.world.folder(), &["doctor"]);
+        let output = doctor.env("SSL_CERT_FILE", authority).output().await.unwrap();
+        let said = String::from_utf8(output.stdout).unwrap();
+        assert_eq!((said.contains("TLS: "), output.status.success()), (is_named, !is_named), "{said}");
+    }
 }
 
 #[tokio::test]
