@@ -19,9 +19,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -144,6 +145,10 @@ impl Transport {
             }
         }
         drop(listener);
+        if let requests @ 1.. = load.requests.load(Relaxed) {
+            let seconds = serving.transport.timeouts.shutdown_seconds;
+            tracing::info!(requests, "stopping once the requests in flight are over, or in {seconds} seconds");
+        }
         serving.phase.send_replace(Phase::Finishing);
         if timeout(serving.transport.timeouts.shutdown(), serving.phase.closed()).await.is_err() {
             tracing::warn!("`shutdown_seconds` are over, so the requests that are left are cut off");

@@ -34,7 +34,9 @@ async fn a_stopping_gateway_settles_its_calls_whether_or_not_they_finish() {
         } else {
             calling.abort();
         }
-        let was_cut = stopping.await.unwrap().iter().any(|line| line["calls"] == 1);
+        let log = stopping.await.unwrap();
+        assert!(!finishes || log.iter().any(|line| line["requests"] == 1), "{log:?}");
+        let was_cut = log.iter().any(|line| line["calls"] == 1);
         assert_eq!(was_cut, !finishes);
         let audit = world.as_owner("alice", Method::GET, &format!("/grants/{}/audit", agent.id()), None).await.text;
         let settlement = audit.lines().find(|line| line.contains("settlement")).expect("the call is settled");
