@@ -38,8 +38,7 @@ impl Bound {
         let gateway = Gateway::load(config)?;
         super::launcher::confine(config, gateway.mcp_servers())?;
         let address = gateway.listen_address();
-        let listener = TcpListener::bind(address)
-            .await
+        let listener = crate::listen::bind(address)
             .with_context(|| format!("the gateway cannot listen on {address} (`listen` in {})", config.display()))?;
         gateway.discover().await.with_context(|| config.display().to_string())?;
         Ok(Self { gateway, listener })

@@ -41,6 +41,9 @@ pub(crate) use crate::operation::load::Limits;
 use crate::operation::load::Load;
 pub use crate::public_url::PublicUrl;
 
+/// Connections that the system holds until they are accepted. tokio's 128 would make much of a burst wait a second.
+const BACKLOG: u32 = 4096;
+
 /// How connections are taken. The default is plain HTTP with no proxy.
 #[derive(Clone, Default)]
 pub struct Transport {
@@ -159,6 +162,15 @@ impl Transport {
         }
         Ok(())
     }
+}
+
+/// As [`TcpListener::bind`], with room for a burst of connections.
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let another process take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// [`Transport::serve`] with the defaults.

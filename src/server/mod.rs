@@ -66,8 +66,7 @@ pub struct Server {
 
 impl Server {
     pub async fn bind(config: Config) -> Result<Self, StartError> {
-        let listener =
-            TcpListener::bind(config.listen).await.map_err(|error| StartError::Listen(config.listen, error))?;
+        let listener = crate::listen::bind(config.listen).map_err(|error| StartError::Listen(config.listen, error))?;
         Self::open(config, listener, Clock::system()).await
     }
 

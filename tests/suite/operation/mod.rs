@@ -14,6 +14,7 @@ use std::time::Duration;
 use axum::Router;
 use http::Method;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
@@ -134,10 +135,13 @@ impl Process {
         draft.token(agent.token()).json(&json!({"arguments": {}})).signed(&agent.key)
     }
 
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+    }
+
     /// Sends SIGTERM, and gives the whole log once the process has ended well.
     async fn stop(mut self) -> Vec<Value> {
-        let pid = rustix::process::Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap();
-        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
         assert!(self.child.wait().await.unwrap().success(), "{:?}", self.log.lock());
         self.reading.await.unwrap();
         self.log.lock().clone()

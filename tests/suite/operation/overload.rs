@@ -80,6 +80,20 @@ async fn large_bodies_are_shed_and_small_ones_go_on() {
     until_arrival(&call_of(15), &mut arrival).await;
 }
 
+/// Other systems allow a listener only 128.
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_burst_of_connections_waits_for_a_busy_listener() {
+    let (world, server) = limited("").await;
+    let gateway = Process::gateway(&world, &mock(Router::new()).await, "", &[]).await;
+    for process in [server, gateway] {
+        process.signal(Signal::STOP);
+        let burst = (0..300).map(|_| tokio::net::TcpStream::connect(process.address));
+        let connected = tokio::time::timeout(Duration::from_secs(60), futures_util::future::try_join_all(burst)).await;
+        assert_eq!(connected.expect("some were left out").unwrap().len(), 300);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn headers_have_one_limit_in_both_versions_of_http() {
     let world = World::with_config(Database::Sqlite, &config("")).await;
