@@ -6,7 +6,7 @@ use quick_cache::{OptionsBuilder, Weighter, sync};
 
 use crate::grant::txn::{AnyRecord, Key, Table};
 
-const IN_USE_BYTES: u64 = 32 << 20;
+const IN_USE_BYTES: u64 = 24 << 20;
 const RECENT_BYTES: u64 = 4 << 20;
 /// Parsed JSON takes about this many times its text.
 const EXPANSION: usize = 4;

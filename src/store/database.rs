@@ -100,6 +100,21 @@ pub struct Insert {
     pub after: String,
 }
 
+/// A tuple that either driver can fill.
+pub trait Row:
+    for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static
+{
+}
+
+impl<T> Row for T where
+    T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>
+        + for<'r> FromRow<'r, PgRow>
+        + Send
+        + Unpin
+        + 'static
+{
+}
+
 impl Database {
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
         Ok(match location {
@@ -113,6 +128,13 @@ impl Database {
             Self::Sqlite(pool) => Connection::Sqlite(pool.connect()?),
             Self::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
         })
+    }
+
+    pub async fn list<R: Row>(&self, statement: Statement) -> Result<Vec<R>, StoreError> {
+        match self {
+            Self::Sqlite(pool) => pool.list(statement).await,
+            Self::Postgres(_) => self.connect().await?.fetch(statement).await,
+        }
     }
 
     pub async fn close(&self) {
@@ -139,11 +161,7 @@ impl Connection {
         })
     }
 
-    pub async fn fetch<Row>(&mut self, statement: Statement) -> Result<Vec<Row>, StoreError>
-    where
-        Row: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>,
-        Row: for<'r> FromRow<'r, PgRow> + Send + Unpin,
-    {
+    pub async fn fetch<R: Row>(&mut self, statement: Statement) -> Result<Vec<R>, StoreError> {
         Ok(match self {
             Self::Sqlite(inner) => inner.fetch(statement)?,
             Self::Postgres(inner) => {

@@ -63,7 +63,7 @@ fn count(number: usize) -> Value {
 
 impl Store {
     async fn column(&self, statement: Statement) -> Result<Vec<String>, StoreError> {
-        let rows: Vec<(String,)> = self.shared.database.connect().await?.fetch(statement).await?;
+        let rows: Vec<(String,)> = self.shared.database.list(statement).await?;
         Ok(rows.into_iter().map(|(text,)| text).collect())
     }
 
@@ -94,8 +94,7 @@ impl Store {
             )
         };
         let sql = filters.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
-        let mut rows: Vec<(i64, String)> =
-            self.shared.database.connect().await?.fetch(Statement::new(sql, values)).await?;
+        let mut rows: Vec<(i64, String)> = self.shared.database.list(Statement::new(sql, values)).await?;
         rows.sort_unstable_by(|a, b| b.cmp(a));
         for (number, id) in rows {
             if let Some(ids) = found.get_mut(number as usize) {

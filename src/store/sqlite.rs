@@ -10,17 +10,19 @@ use rusqlite::{CachedStatement, OpenFlags, params_from_iter};
 use sqlx::migrate::Migrator;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{ConnectOptions, Connection as _};
+use tokio::sync::Semaphore;
 
 use super::StoreError;
-use super::database::{Insert, PATIENCE, Statement, Value};
+use super::database::{Insert, PATIENCE, Row, Statement, Value};
 
 const SESSION: &str = "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192; \
     PRAGMA wal_autocheckpoint = 8000";
 const KEPT_STATEMENTS: usize = 128;
+const LISTS_AT_ONCE: usize = 4;
 
-/// It grows to one connection for each thread, since only the reader and the writer keep theirs while they wait.
 pub struct Pool {
     path: PathBuf,
+    lists: Arc<Semaphore>,
     idle: Mutex<Vec<rusqlite::Connection>>,
 }
 
@@ -29,7 +31,11 @@ impl Pool {
         let options = SqliteConnectOptions::new().filename(path).create_if_missing(true).busy_timeout(PATIENCE);
         let mut migrating = options.journal_mode(SqliteJournalMode::Wal).connect().await?;
         migrator.run_direct(None, &mut migrating, false).await?;
-        let pool = Arc::new(Self { path: path.to_owned(), idle: Mutex::default() });
+        let pool = Arc::new(Self {
+            path: path.to_owned(),
+            lists: Semaphore::new(LISTS_AT_ONCE).into(),
+            idle: Mutex::default(),
+        });
         // First, because the last connection to close empties the log into the database.
         pool.connect()?;
         migrating.close().await?;
@@ -40,6 +46,16 @@ impl Pool {
         let idle = self.idle.lock().pop();
         let inner = idle.map_or_else(|| open_existing(&self.path), Ok)?;
         Ok(Connection { inner: Some(inner), pool: self.clone() })
+    }
+
+    /// On another thread after all, since a list may pass over any number of rows.
+    pub async fn list<R: Row>(self: &Arc<Self>, statement: Statement) -> Result<Vec<R>, StoreError> {
+        let (pool, turn) = (self.clone(), self.lists.clone().acquire_owned().await);
+        let fetch = move || {
+            let _turn = turn;
+            pool.connect()?.fetch(statement)
+        };
+        Ok(tokio::task::spawn_blocking(fetch).await.map_err(|_| StoreError::Stopped)??)
     }
 
     pub fn close(&self) {
@@ -89,10 +105,7 @@ impl Connection {
         Ok(self.prepared(&sql)?.execute(params_from_iter(values))? as u64)
     }
 
-    pub fn fetch<Row>(&self, Statement { sql, values }: Statement) -> rusqlite::Result<Vec<Row>>
-    where
-        Row: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>,
-    {
+    pub fn fetch<R: Row>(&self, Statement { sql, values }: Statement) -> rusqlite::Result<Vec<R>> {
         self.prepared(&sql)?.query_map(params_from_iter(values), |row| row.try_into())?.collect()
     }
 
