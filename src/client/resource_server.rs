@@ -93,14 +93,18 @@ impl ResourceServer {
         self.post(|endpoints| &endpoints.reservation, request).await?.parse()
     }
 
-    /// One result for each request, in their order.
-    pub(super) async fn reserve_many(&self, reservations: Vec<&RawValue>) -> Result<Vec<ReserveResult>, ClientError> {
-        let url = self.endpoints().await?.batch_reservation.clone();
-        let url = url.ok_or(ClientError::State("the server takes reservations only one at a time"))?;
+    /// One result for each request, in their order. `None` if the server takes them only one at a time.
+    pub(super) async fn reserve_many(
+        &self,
+        reservations: Vec<&RawValue>,
+    ) -> Result<Option<Vec<ReserveResult>>, ClientError> {
+        let Some(url) = self.endpoints().await?.batch_reservation.clone() else { return Ok(None) };
         let request = ReserveMany { resource_server: self.reference(), reservations };
         let answer: ReserveResults = self.0.signer.request(Method::POST, url).json(&request).fetch().await?;
         let is_whole = answer.results.len() == request.reservations.len();
-        is_whole.then_some(answer.results).ok_or(ClientError::State("the server did not answer each reservation once"))
+        is_whole
+            .then_some(Some(answer.results))
+            .ok_or(ClientError::State("the server did not answer each reservation once"))
     }
 
     /// Reports how any number of reserved calls came out. After an error, all may safely be sent again.

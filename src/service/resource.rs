@@ -109,16 +109,17 @@ impl Service {
 
     async fn reserve_as(&self, caller: Arc<Caller>, request: Reserve) -> Result<ReserveDecision, GnapError> {
         let call = Arc::new((caller, Attempt::try_from(request)?));
-        let (first, second) = (call.clone(), call.clone());
-        let unless_overdue = move |txn: &mut Txn| match reservation::waits_on_overdue(txn, &first.1) {
-            true => Ok(None),
-            false => reservation::reserve(txn, &first.0, &first.1).map(Some),
-        };
-        let decision = match self.store.write(unless_overdue).await? {
-            Some(decision) => decision,
-            None => {
-                while self.review_due_reservations().await? {}
-                self.store.write(move |txn| reservation::reserve(txn, &second.0, &second.1)).await?
+        // Housekeeping goes only as far as this tree needs. Once it has nothing left, the call waits no longer.
+        let mut may_wait = true;
+        let decision = loop {
+            let call = call.clone();
+            let decide = move |txn: &mut Txn| match may_wait && reservation::waits_on_overdue(txn, &call.1) {
+                true => Ok(None),
+                false => reservation::reserve(txn, &call.0, &call.1).map(Some),
+            };
+            match self.store.write(decide).await? {
+                Some(decision) => break decision,
+                None => may_wait = self.review_due_reservations().await?,
             }
         };
         Ok(call.1.with_required_access(decision, self.clock.now()))

@@ -12,13 +12,13 @@ use quick_cache::sync::Cache;
 use time::OffsetDateTime;
 
 use super::reserved::Ticket;
-use super::reserver::Reserver;
+use super::reserver::{NotReserved, Reserver};
 use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
-use crate::client::{ClientError, ResourceServer};
+use crate::client::ResourceServer;
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
-use crate::protocol::{ActiveToken, ErrorCode, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
+use crate::protocol::{ActiveToken, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -242,13 +242,11 @@ impl Guard {
                 ticket.denied();
                 Err(denial.into())
             }
-            Err(error) => Err(match invalid_request(&error) {
-                Some(description) => {
-                    ticket.denied();
-                    Refusal::invalid_request(description)
-                }
-                None => unavailable(error),
-            }),
+            Err(NotReserved::Invalid(description)) => {
+                ticket.denied();
+                Err(Refusal::invalid_request(description))
+            }
+            Err(NotReserved::Unavailable(cause)) => Err(unavailable(cause)),
         }
     }
 }
@@ -260,14 +258,6 @@ fn prove(signed: SignedRequest<'_>, key: &BoundKey) -> Result<(VerifiedKey, Opti
     let content = is_attached.then(|| proof::attached_content(signed.body)).transpose()?;
     let signed = content.as_ref().map_or(signed, |body| SignedRequest { attached: Some(signed.body), body, ..signed });
     Ok((signed.verify(key, OffsetDateTime::now_utc(), MAX_CLOCK_SKEW)?, content.map(Bytes::from)))
-}
-
-/// The server's reason, if it refused the content of a request, which no retry will mend.
-pub(super) fn invalid_request(error: &ClientError) -> Option<&str> {
-    match error {
-        ClientError::Gnap { error, .. } if error.code == ErrorCode::InvalidRequest => Some(&error.description),
-        _ => None,
-    }
 }
 
 fn unavailable(error: impl Display) -> Refusal {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::guard::SERVER_TIMEOUT;
 use crate::client::{ClientError, ResourceServer};
 use crate::operation::context;
-use crate::protocol::{MAX_RESERVATIONS, Reserve, ReserveDecision, ReserveResult};
+use crate::protocol::{ErrorCode, GnapError, MAX_RESERVATIONS, Reserve, ReserveDecision, ReserveResult};
 
 /// So that a full request is well within what the server takes.
 const MAX_SHARED_BYTES: usize = 16 << 10;
@@ -20,10 +20,38 @@ pub(super) struct Reserver {
     ready: Arc<Mutex<Vec<Waiting>>>,
 }
 
+#[derive(Clone)]
+pub(super) enum NotReserved {
+    /// The server refused the request's content, and stored nothing.
+    Invalid(String),
+    /// The reservation may have been made.
+    Unavailable(String),
+}
+
+impl From<GnapError> for NotReserved {
+    fn from(error: GnapError) -> Self {
+        match error.code {
+            ErrorCode::InvalidRequest => Self::Invalid(error.description),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<ClientError> for NotReserved {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Gnap { error, .. } => error.into(),
+            error => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+type Outcome = Result<ReserveDecision, NotReserved>;
+
 struct Waiting {
     request: Arc<RawValue>,
-    /// Dropped, it tells the caller to send its request alone, which is safe to repeat.
-    reply: oneshot::Sender<ReserveDecision>,
+    /// Dropped, it tells the caller to send its request alone.
+    reply: oneshot::Sender<Outcome>,
 }
 
 impl Reserver {
@@ -31,22 +59,22 @@ impl Reserver {
         Self { server, ready: Arc::default() }
     }
 
-    pub(super) async fn reserve(&self, request: &Reserve) -> Result<ReserveDecision, ClientError> {
+    pub(super) async fn reserve(&self, request: &Reserve) -> Outcome {
         let request: Arc<RawValue> =
-            to_raw_value(request).map_err(|error| ClientError::InvalidRequest(error.to_string()))?.into();
+            to_raw_value(request).map_err(|error| NotReserved::Invalid(error.to_string()))?.into();
         // A request has room for one parent span.
         let is_traced = context::with(|context| context.trace.is_some()) == Some(true);
         if request.get().len() <= MAX_SHARED_BYTES
             && !is_traced
-            && let Ok(decision) = self.join(request.clone()).await
+            && let Ok(outcome) = self.join(request.clone()).await
         {
-            return Ok(decision);
+            return outcome;
         }
-        self.server.reserve_written(&request).await
+        Ok(self.server.reserve_written(&request).await?)
     }
 
-    fn join(&self, request: Arc<RawValue>) -> oneshot::Receiver<ReserveDecision> {
-        let (reply, decision) = oneshot::channel();
+    fn join(&self, request: Arc<RawValue>) -> oneshot::Receiver<Outcome> {
+        let (reply, outcome) = oneshot::channel();
         let mut ready = self.ready.lock();
         ready.push(Waiting { request, reply });
         if ready.len() == 1 {
@@ -60,20 +88,32 @@ impl Reserver {
                 send(server, all).await;
             });
         }
-        decision
+        outcome
     }
 }
 
-/// Whatever fails here is tried again alone, where its error reaches its own caller and no neighbour.
 async fn send(server: ResourceServer, batch: Vec<Waiting>) {
     if batch.len() < 2 {
         return;
     }
     let requests: Vec<_> = batch.iter().map(|waiting| &*waiting.request).collect();
-    let Ok(Ok(results)) = timeout(SERVER_TIMEOUT, server.reserve_many(requests)).await else { return };
-    for (waiting, result) in batch.into_iter().zip(results) {
-        if let ReserveResult::Answer(decision) = result {
-            let _ = waiting.reply.send(decision);
-        }
+    let results = match timeout(SERVER_TIMEOUT, server.reserve_many(requests)).await {
+        Ok(Ok(None)) => return,
+        Ok(Ok(Some(results))) => Ok(results),
+        Ok(Err(error)) => Err(NotReserved::from(error)),
+        Err(elapsed) => Err(NotReserved::Unavailable(elapsed.to_string())),
+    };
+    let outcome_of = |result| match result {
+        ReserveResult::Answer(decision) => Ok(decision),
+        ReserveResult::Error(error) => Err(NotReserved::from(error)),
+    };
+    let outcomes = match results {
+        Ok(results) => results.into_iter().map(outcome_of).collect(),
+        // Nothing was done. Sent alone, the one at fault fails no neighbour.
+        Err(NotReserved::Invalid(_)) => return,
+        Err(failure) => vec![Err(failure); batch.len()],
+    };
+    for (waiting, outcome) in batch.into_iter().zip(outcomes) {
+        let _ = waiting.reply.send(outcome);
     }
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::guard::{SERVER_TIMEOUT, invalid_request};
+use super::guard::SERVER_TIMEOUT;
 use crate::client::ResourceServer;
-use crate::protocol::{MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
+use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
 
 /// How long settlements gather. No caller waits for this.
 const GATHER: Duration = Duration::from_millis(20);
@@ -89,7 +89,11 @@ impl Settler {
             }
             Ok(Err(error)) => {
                 tracing::warn!(%error, calls = settlements.len(), "could not settle");
-                Err(if invalid_request(&error).is_some() { NotSettled::Refused } else { NotSettled::Unreachable })
+                Err(if error.code() == Some(ErrorCode::InvalidRequest) {
+                    NotSettled::Refused
+                } else {
+                    NotSettled::Unreachable
+                })
             }
             Err(_) => {
                 tracing::warn!(calls = settlements.len(), "could not settle: the server did not answer in time");

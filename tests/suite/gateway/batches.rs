@@ -10,7 +10,7 @@ use super::rig::*;
 
 on_both_databases!(
     calls_that_are_ready_together_share_requests,
-    a_lost_batch_is_charged_once,
+    a_lost_batch_allows_nothing_and_is_released,
     one_call_cannot_fail_its_neighbours
 );
 
@@ -47,14 +47,19 @@ async fn calls_that_are_ready_together_share_requests(rig: Rig) {
     assert!(relay.attempts("batch_reservation") + relay.attempts("reservation") < 50);
 }
 
-async fn a_lost_batch_is_charged_once(rig: Rig) {
+/// Promise 1.
+async fn a_lost_batch_allows_nothing_and_is_released(rig: Rig) {
     let relay = rig.relay().await;
     for loss in [Loss::Request, Loss::Answer] {
+        let agent = rig.session(capped_comments(10)).await;
         relay.lose("batch_reservation", loss);
-        let (agent, before) = (rig.session(capped_comments(10)).await, relay.attempts("batch_reservation"));
+        relay.lose("reservation", loss);
+        let before = relay.attempts("batch_reservation");
         let outcomes = refusals(&rig, &relay, (0..20).map(|n| (&agent, comment(&n.to_string()))).collect()).await;
-        assert_eq!(outcomes.iter().filter(|refusal| refusal.is_none()).count(), 10);
+        assert_eq!(outcomes, [Some(RefusalCode::IntrospectionFailed); 20]);
         assert!(relay.attempts("batch_reservation") > before);
+        until(async || rig.world.introspect("tools", agent.token()).await["remaining"][0]["left"] == "10").await;
+        relay.mend();
     }
 }
 
