@@ -37,7 +37,11 @@ pub struct Excerpt {
 impl Excerpt {
     pub fn of(value: &Value) -> Self {
         let mut preview = String::new();
-        write_preview(value, &mut preview);
+        write_preview(value, Order::Given, &mut preview);
+        if preview.len() > MAX_PREVIEW_BYTES {
+            preview.clear();
+            write_preview(value, Order::ShortestFirst, &mut preview);
+        }
         if preview.len() > MAX_PREVIEW_BYTES {
             preview.truncate(preview.floor_char_boundary(MAX_PREVIEW_BYTES));
             preview.push('…');
@@ -69,9 +73,29 @@ fn write_text(text: &str, out: &mut String) {
     );
 }
 
-fn write_members(members: &Map<String, Value>, out: &mut String) {
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Given,
+    /// For a preview that is cut, so that an agent cannot push an amount out of it with a long text.
+    ShortestFirst,
+}
+
+fn rough_length(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Number(number) => number.as_str().len(),
+        Value::Array(_) | Value::Object(_) => MAX_PREVIEW_BYTES / 2,
+        Value::Null | Value::Bool(_) => 0,
+    }
+}
+
+fn write_members(members: &Map<String, Value>, order: Order, out: &mut String) {
+    let mut members = Vec::from_iter(members);
+    if order == Order::ShortestFirst {
+        members.sort_by_key(|(name, value)| name.len() + rough_length(value));
+    }
     out.push('{');
-    for (index, (name, value)) in members.iter().enumerate() {
+    for (index, (name, value)) in members.into_iter().enumerate() {
         if out.len() > MAX_PREVIEW_BYTES {
             return;
         }
@@ -81,17 +105,17 @@ fn write_members(members: &Map<String, Value>, out: &mut String) {
         if names_a_secret(name) && !value.is_number() {
             out.push_str("\"[hidden]\"")
         } else {
-            write_preview(value, out)
+            write_preview(value, order, out)
         }
     }
     out.push('}');
 }
 
 /// Writes JSON until the preview is full.
-fn write_preview(value: &Value, out: &mut String) {
+fn write_preview(value: &Value, order: Order, out: &mut String) {
     match value {
         Value::String(text) => write_text(text, out),
-        Value::Object(members) => write_members(members, out),
+        Value::Object(members) => write_members(members, order, out),
         Value::Array(elements) => {
             out.push('[');
             for (index, element) in elements.iter().enumerate() {
@@ -99,7 +123,7 @@ fn write_preview(value: &Value, out: &mut String) {
                     return;
                 }
                 out.push_str(if index == 0 { "" } else { "," });
-                write_preview(element, out);
+                write_preview(element, order, out);
             }
             out.push(']');
         }

@@ -60,6 +60,15 @@ on_both! {
         assert_eq!((&entries[8]["grant"], &entries[8]["detail"]["preview"]), (&json!(child.id()), &json!(r#"{"repository":"a"}"#)));
     }
 
+    async fn a_long_argument_does_not_push_the_others_out_of_a_preview(database) {
+        let world = World::with_rule(database, &list(None)).await;
+        let root = world.bot_grant(&list(None)).await;
+        world.reserve(root.token(), "pay", json!({"a_memo": "x".repeat(600), "amount": 950, "to": "acme"})).await;
+        let lines = export(&world, &root).await;
+        let entry: Value = serde_json::from_str(lines.iter().find(|line| line.contains("a_memo")).unwrap()).unwrap();
+        assert!(entry["detail"]["preview"].as_str().unwrap().starts_with(r#"{"to":"acme","amount":950,"a_memo":"xxx"#), "{entry}");
+    }
+
     async fn any_change_to_an_export_is_detected(database) {
         let world = World::with_rule(database, &list(None)).await;
         let root = world.bot_grant(&list(None)).await;
