@@ -267,19 +267,16 @@ impl Charge {
 
     fn adjust(&self, txn: &mut Txn, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
         for (id, counters) in &self.counters {
-            let mut tally = txn.get::<Tally>(id).map(Arc::unwrap_or_clone).unwrap_or_default();
-            let mut changed = false;
-            for (account, meter) in
-                counters.iter().filter_map(|(account, meter)| Some((*account, self.meters.get(*meter)?)))
-            {
-                let name = meter.counter_name(account);
-                if let Some(counter) = change(tally.counter(&name, meter), meter) {
-                    tally.counters.insert(name, counter);
-                    changed = true;
-                }
-            }
-            if changed {
-                txn.put(id, tally);
+            let tally = txn.get::<Tally>(id).unwrap_or_default();
+            let changed = |(account, position): &(u32, usize)| {
+                let meter = self.meters.get(*position)?;
+                let name = meter.counter_name(*account);
+                change(tally.counter(&name, meter), meter).map(|counter| (name, counter))
+            };
+            let changed: Vec<_> = counters.iter().filter_map(changed).collect();
+            drop(tally);
+            if !changed.is_empty() {
+                txn.update(id, |tally: &mut Tally| tally.counters.extend(changed));
             }
         }
     }
