@@ -12,6 +12,7 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
+use axum::serve::ListenerExt;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode};
@@ -40,7 +41,7 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
         .route(SERVICE_PATH, post(async |_: Bytes| json_answer(SERVICE_ANSWER)))
         .with_state(Arc::new(key));
     let listener = tokio::net::TcpListener::bind(address).await?;
-    Ok(agnap::listen::serve(listener, router, std::future::pending()).await?)
+    Ok(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await?)
 }
 
 async fn verify(

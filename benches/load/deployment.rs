@@ -95,6 +95,7 @@ impl Deployment {
         write_key("owner", &owner)?;
         write_key("tools", &resource_server)?;
         fs::write(folder.path().join("access.json"), grants::access().to_string())?;
+        fs::write(folder.path().join("sessions.json"), crate::mcp::session_access().to_string())?;
         let mut config = format!(
             r#"
             listen = "{address}"
@@ -116,7 +117,7 @@ impl Deployment {
             name = "sessions"
             owner = "owner"
             attestor = "attestor.pub.jwk"
-            access_file = "access.json"
+            access_file = "sessions.json"
             "#
         );
         for (number, client) in clients.iter().enumerate() {

@@ -10,12 +10,14 @@ use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
 use crate::gateway;
-use crate::grants::{arguments, capped_access};
+use crate::grants::{OPERATION, arguments, capped_access};
 use crate::measure::Measurement;
 use crate::options::Load;
+use crate::process::Process;
 use crate::usage;
 
 const SERVE_TOOL: &str = "--serve-mcp";
+const GOVERNED_TOOL: &str = "issues_comment";
 const REVISION: &str = "2025-11-25";
 const ANSWER: &str = "posted";
 const WARM_UP: Duration = Duration::from_secs(1);
@@ -47,16 +49,36 @@ pub fn measure_direct(load: Load) -> Result<Measurement> {
 }
 
 pub async fn measure_governed(deployment: &Deployment, load: Load) -> Result<Measurement> {
+    let (gateway, client) = start_governed(deployment, &capped_access()).await?;
+    let behind: Vec<_> =
+        [gateway.id(), deployment.server.id()].into_iter().chain(deployment.postgres_process).collect();
+    client.measure(GOVERNED_TOOL, &behind, load)
+}
+
+/// The median of calls that have `text` as an argument.
+pub async fn time_call_with(deployment: &Deployment, text: &str) -> Result<Duration> {
+    let (_gateway, mut client) = start_governed(deployment, &session_access()).await?;
+    let mut latencies =
+        client.calls(GOVERNED_TOOL, &json!({"repository": "acme/docs", "issue": 42, "body": text}), WARM_UP)?;
+    let middle = latencies.len() / 2;
+    Ok(*latencies.select_nth_unstable(middle).1)
+}
+
+/// What the rule for sessions allows.
+pub fn session_access() -> Value {
+    let any = json!({"wildcard": true});
+    json!([{"type": "agent_operation", "operations": {OPERATION: {"repository": any, "issue": any, "body": any}}}])
+}
+
+async fn start_governed(deployment: &Deployment, access: &Value) -> Result<(Process, Client)> {
     let connector = format!("[[mcp]]\nname = 'issues'\ncommand = {}", json!([env::current_exe()?, SERVE_TOOL]));
     let gateway = gateway::start_with(deployment, &connector).await?;
     let folder = deployment.folder.path();
-    std::fs::write(folder.join("task.json"), capped_access().to_string())?;
+    std::fs::write(folder.join("task.json"), access.to_string())?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_agnap"));
     command.current_dir(folder).env_clear().args(["mcp", "--attestor=attestor.jwk", "--access=task.json"]);
     let client = Client::start(command.arg(format!("--gateway=http://{}", gateway.address)))?;
-    let behind: Vec<_> =
-        [gateway.id(), deployment.server.id()].into_iter().chain(deployment.postgres_process).collect();
-    client.measure("issues_comment", &behind, load)
+    Ok((gateway, client))
 }
 
 struct Client {
@@ -98,8 +120,8 @@ impl Client {
         }
     }
 
-    fn calls(&mut self, tool: &str, duration: Duration) -> Result<Vec<Duration>> {
-        let (params, start) = (json!({"name": tool, "arguments": arguments()}), Instant::now());
+    fn calls(&mut self, tool: &str, arguments: &Value, duration: Duration) -> Result<Vec<Duration>> {
+        let (params, start) = (json!({"name": tool, "arguments": arguments}), Instant::now());
         let mut latencies = Vec::new();
         while start.elapsed() < duration {
             let (answer, latency) = self.request("tools/call", &params)?;
@@ -112,9 +134,9 @@ impl Client {
     fn measure(mut self, tool: &str, behind: &[u32], load: Load) -> Result<Measurement> {
         let id = self.process.id();
         let (idle_kib, processes) = (usage::resident_kib(id)?, [&[id], behind].concat());
-        self.calls(tool, WARM_UP)?;
+        self.calls(tool, &arguments(), WARM_UP)?;
         let (cpu, own_cpu, start) = (usage::tree_cpu(&processes)?, usage::own_cpu()?, Instant::now());
-        let mut latencies = self.calls(tool, load.duration)?;
+        let mut latencies = self.calls(tool, &arguments(), load.duration)?;
         let (elapsed, count) = (start.elapsed(), u32::try_from(latencies.len())?);
         latencies.sort_unstable();
         let percentile = |percent| latencies.get(latencies.len() * percent / 100).copied().unwrap_or_default();

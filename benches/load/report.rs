@@ -14,7 +14,7 @@ use crate::peer::PeerWork;
 use crate::revoke::Revocation;
 use crate::stored::StoredRates;
 use crate::usage;
-use crate::workloads::SETTLEMENT_BATCH;
+use crate::workloads::{LATE_SETTLEMENT_BATCH, SETTLEMENT_BATCH};
 
 pub struct Report {
     conditions: String,
@@ -97,7 +97,7 @@ impl fmt::Display for Report {
                 "\nCPU is user and system time per correct answer, of every process that serves it, PostgreSQL \
                  included.\nMemory (resident) and start to ready (on an empty database) are those of the process \
                  that takes the request.\nA reserve-settle row counts reservations, and includes the cost of \
-                 settling them {SETTLEMENT_BATCH} at a time."
+                 settling them {SETTLEMENT_BATCH} at a time, or {LATE_SETTLEMENT_BATCH} if late."
             )?;
         }
         if !self.timings.is_empty() {

@@ -9,6 +9,7 @@ use crate::measure::Measurement;
 use crate::options::{Load, Options};
 use crate::peer::{self, PeerWork};
 use crate::report::Report;
+use crate::workloads::{LATE_SETTLEMENT_BATCH, SETTLEMENT_BATCH};
 use crate::{bare, formats, gateway, large, mcp, pages, revoke, stored};
 
 /// How many times more grants the larger `stored` database holds than the smaller.
@@ -40,7 +41,7 @@ enum Work {
 enum ServerWork {
     Introspect,
     Grant,
-    ReserveAndSettle { trees: usize },
+    ReserveAndSettle { trees: usize, batch: usize },
     Reserve { depth: usize },
     GovernedCall(Concurrency),
     ToolCall,
@@ -69,8 +70,12 @@ pub fn all() -> Vec<Scenario> {
             ("introspect", server(ServerWork::Introspect)),
             ("grant", server(ServerWork::Grant)),
             ("clean-up", Work::CleanUp(database)),
-            ("reserve-settle-hot", server(ServerWork::ReserveAndSettle { trees: 1 })),
-            ("reserve-settle-many", server(ServerWork::ReserveAndSettle { trees: TOKENS })),
+            ("reserve-settle-hot", server(ServerWork::ReserveAndSettle { trees: 1, batch: SETTLEMENT_BATCH })),
+            ("reserve-settle-many", server(ServerWork::ReserveAndSettle { trees: TOKENS, batch: SETTLEMENT_BATCH })),
+            (
+                "reserve-settle-late",
+                server(ServerWork::ReserveAndSettle { trees: TOKENS, batch: LATE_SETTLEMENT_BATCH }),
+            ),
             ("reserve-depth-0", server(ServerWork::Reserve { depth: 0 })),
             ("reserve-depth-8", server(ServerWork::Reserve { depth: 8 })),
             ("gateway-call", server(ServerWork::GovernedCall(Concurrency::Full))),
@@ -200,8 +205,8 @@ impl ServerWork {
         match self {
             Self::Introspect => server.measure_introspection(&server.roots(TOKENS, &access()).await?, load).await,
             Self::Grant => server.measure_grants(load).await,
-            Self::ReserveAndSettle { trees } => {
-                server.measure_reserve_and_settle(&server.roots(trees, &capped_access()).await?, load).await
+            Self::ReserveAndSettle { trees, batch } => {
+                server.measure_reserve_and_settle(&server.roots(trees, &capped_access()).await?, batch, load).await
             }
             Self::Reserve { depth } => server.measure_reserve_at_depth(depth, load).await,
             Self::ToolCall => mcp::measure_governed(server, load).await,

@@ -6,6 +6,7 @@ use crate::deployment::Deployment;
 use crate::grants::capped_access;
 use crate::measure::Measurement;
 use crate::options::Load;
+use crate::workloads::SETTLEMENT_BATCH;
 
 pub struct StoredRates {
     pub introspection: Measurement,
@@ -23,7 +24,7 @@ pub async fn measure(deployment: &Deployment, in_use: usize, spread: usize, load
     }
     Ok(StoredRates {
         introspection: deployment.measure_introspection(&grants, load).await?,
-        reservation: deployment.measure_reserve_and_settle(&grants, load).await?,
+        reservation: deployment.measure_reserve_and_settle(&grants, SETTLEMENT_BATCH, load).await?,
         // Last, since it stores more.
         grant: deployment.measure_grants(load).await?,
     })

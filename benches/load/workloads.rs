@@ -12,6 +12,8 @@ use crate::request::{Endpoint, Expected, Request};
 
 /// A gateway settles at once all that ended while its last settlement was in flight: about half of 32 calls.
 pub const SETTLEMENT_BATCH: usize = 16;
+/// As with slow tools: so many calls are open that the server no longer has them in its cache.
+pub const LATE_SETTLEMENT_BATCH: usize = 256;
 const TREES_AT_DEPTH: usize = 100;
 
 impl Deployment {
@@ -29,15 +31,15 @@ impl Deployment {
         self.target().measure(load, introspection).await
     }
 
-    pub async fn measure_reserve_and_settle(&self, grants: &[Grant], load: Load) -> Result<Measurement> {
+    pub async fn measure_reserve_and_settle(&self, grants: &[Grant], batch: usize, load: Load) -> Result<Measurement> {
         let mut next_grant = round_robin(grants);
-        let batch = || {
-            let ids: Vec<_> = (0..SETTLEMENT_BATCH).map(|_| reservation_id()).collect();
+        let script = || {
+            let ids: Vec<_> = (0..batch).map(|_| reservation_id()).collect();
             let mut script = ids.iter().map(|id| self.reserve(next_grant()?, id)).collect::<Result<Vec<_>>>()?;
             script.push(self.settle(&ids)?);
             Ok(script)
         };
-        self.target().measure(load, batch).await
+        self.target().measure(load, script).await
     }
 
     /// Reservations alone, by grants that lie `depth` delegations below a root with a ceiling.

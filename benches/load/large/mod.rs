@@ -12,9 +12,10 @@ use serde_json::{Map, Value, json};
 
 use crate::connection::Connection;
 use crate::deployment::{Database, Deployment};
+use crate::generator::fetch_all;
 use crate::grants::{Grant, capped_access, new_key};
 use crate::request::{Endpoint, Expected, Request};
-use crate::{bare, gateway, pages};
+use crate::{bare, gateway, mcp, pages};
 
 const REPEATS: usize = 9;
 const ALLOWED: Expected = Expected::once(r#""decision":"allow""#);
@@ -32,9 +33,12 @@ struct Bench {
     timings: Vec<Timing>,
 }
 
+fn constraints() -> Value {
+    json!({"name": {"regex": "[a-z]+"}, "count": {"range": {"max": 9}}, "text": {"wildcard": true}})
+}
+
 fn item_of(operations: usize) -> Value {
-    let arguments = json!({"name": {"regex": "[a-z]+"}, "count": {"range": {"max": 9}}, "text": {"wildcard": true}});
-    let operations: Map<_, _> = (0..operations).map(|number| (format!("large.{number}"), arguments.clone())).collect();
+    let operations: Map<_, _> = (0..operations).map(|number| (format!("large.{number}"), constraints())).collect();
     json!([{"type": "agent_operation", "operations": operations}])
 }
 
@@ -53,6 +57,7 @@ pub async fn measure(database: Database, audit_entries: usize) -> Result<Vec<Tim
         [(50, 100, 3, 1000, 200, audit_entries / 10), (500, 1000, 32, 10_000, 2000, audit_entries)]
     {
         bench.operations(operations).await?;
+        bench.items(operations).await?;
         bench.arguments(kibibytes).await?;
         bench.depth(depth).await?;
         bench.children(children).await?;
@@ -82,8 +87,8 @@ impl Bench {
         self.timings.push(Timing { work: work.to_owned(), size, took });
     }
 
-    async fn large_grant(&self, operations: usize) -> Result<Grant> {
-        let request = |key: &PrivateKey| Ok((key.clone(), self.server.root_request(key, &item_of(operations))?));
+    async fn grant_of(&self, access: &Value) -> Result<Grant> {
+        let request = |key: &PrivateKey| Ok((key.clone(), self.server.root_request(key, access)?));
         self.server.obtain(&[&self.client], request).await?.pop().context("there is no grant")
     }
 
@@ -92,21 +97,34 @@ impl Bench {
     }
 
     async fn operations(&mut self, count: usize) -> Result<()> {
-        let (grant, client) = (self.large_grant(count).await?, self.client.clone());
+        let (grant, client) = (self.grant_of(&item_of(count)).await?, self.client.clone());
         self.time("operations: grant", count, |server| server.root_request(&client, &item_of(count))).await?;
         let introspection = json!({"access_token": grant.token});
         let introspect = |server: &Deployment| {
             server.as_resource_server(&server.introspection, introspection.clone(), Expected::ACTIVE)
         };
         self.time("operations: introspect", count, introspect).await?;
-        self.time("operations: reserve", count, |server| reserve(server, &grant, "")).await?;
+        self.time("operations: reserve", count, |server| reserve(server, &grant, 0, "")).await?;
         self.views("operations", count, &grant.id).await?;
         self.consent(count, &grant).await
     }
 
+    /// One for each operation. The last is called once all the others have counters.
+    async fn items(&mut self, count: usize) -> Result<()> {
+        let item =
+            |number| json!({"type": "agent_operation", "operations": {format!("large.{number}"): constraints()}});
+        let (access, client): (Value, _) = ((0..count).rev().map(item).collect(), self.client.clone());
+        self.time("items: grant", count, |server| server.root_request(&client, &access)).await?;
+        let grant = self.grant_of(&access).await?;
+        let calls = (0..count).map(|number| reserve(&self.server, &grant, number, "")).collect::<Result<Vec<_>>>()?;
+        fetch_all::<Value>(self.server.server.address, &calls).await?;
+        self.time("items, all used: reserve", count, |server| reserve(server, &grant, 0, "")).await?;
+        self.views("items, all used", count, &grant.id).await
+    }
+
     async fn arguments(&mut self, kibibytes: usize) -> Result<()> {
-        let (grant, text) = (self.large_grant(1).await?, "x".repeat(kibibytes << 10));
-        self.time("KiB of arguments: reserve", kibibytes, |server| reserve(server, &grant, &text)).await?;
+        let (grant, text) = (self.grant_of(&item_of(1)).await?, "x".repeat(kibibytes << 10));
+        self.time("KiB of arguments: reserve", kibibytes, |server| reserve(server, &grant, 0, &text)).await?;
         let service = bare::start().await?;
         let connector = format!(
             "[[http]]\nbase_url = 'http://{}'\noperations.'large.0' = {{ method = 'POST', path = '{}', body = ['name', 'count', 'text'] }}",
@@ -119,7 +137,9 @@ impl Bench {
         let call = |_: &Deployment| {
             endpoint.signed(&grant.key, Some(&grant.token), Some(&body), Expected::once(bare::SERVICE_ANSWER))
         };
-        self.time("KiB of arguments: gateway call", kibibytes, call).await
+        self.time("KiB of arguments: gateway call", kibibytes, call).await?;
+        self.record("KiB of arguments: MCP call", kibibytes, mcp::time_call_with(&self.server, &text).await?);
+        Ok(())
     }
 
     async fn depth(&mut self, depth: usize) -> Result<()> {
@@ -150,7 +170,7 @@ impl Bench {
         let connector = "[[http]]\nbase_url = 'http://127.0.0.1'\nopenapi = { file = 'api.json', allow = ['*'], prefix = 'large.' }";
         let gateway = gateway::start_with(&self.server, connector).await?;
         self.record("OpenAPI operations: gateway start", count, gateway.start_to_ready);
-        let grant = self.large_grant(count / 2).await?;
+        let grant = self.grant_of(&item_of(count / 2)).await?;
         let (endpoint, listed) = (
             Endpoint::new(Method::GET, gateway.address, "/operations"),
             Expected { fragment: r#""large."#, times: count / 2 },
@@ -166,8 +186,8 @@ fn arguments(text: &str) -> Value {
     json!({"name": "abc", "count": 1, "text": text})
 }
 
-fn reserve(server: &Deployment, grant: &Grant, text: &str) -> Result<Request> {
+fn reserve(server: &Deployment, grant: &Grant, operation: usize, text: &str) -> Result<Request> {
     let (reservation, proof_id) = (agnap::random::id(), agnap::random::id());
-    let body = json!({"access_token": grant.token, "reservation": reservation, "proof_id": proof_id, "operation": "large.0", "arguments": arguments(text)});
+    let body = json!({"access_token": grant.token, "reservation": reservation, "proof_id": proof_id, "operation": format!("large.{operation}"), "arguments": arguments(text)});
     server.as_resource_server(&server.reservation, body, ALLOWED)
 }
