@@ -94,9 +94,11 @@ impl Reader {
 async fn serve(shared: Arc<Shared>, mut queue: mpsc::Receiver<Message>) {
     let (mut connection, mut messages) = (None, Vec::new());
     while queue.recv_many(&mut messages, MAX_BATCH).await > 0 {
-        // The requests that are ready to run join this batch first.
-        tokio::task::yield_now().await;
-        messages.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - messages.len()));
+        // Nothing queues behind a SQLite statement, so the requests that are ready to run get their turn first.
+        if connection.as_ref().is_some_and(Connection::is_sqlite) {
+            tokio::task::yield_now().await;
+            messages.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - messages.len()));
+        }
         let mut batch = Vec::with_capacity(messages.len());
         for message in messages.drain(..) {
             match message {
