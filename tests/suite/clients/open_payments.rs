@@ -100,6 +100,8 @@ async fn the_npm_client_lives_a_whole_grant() {
     assert_eq!(world.introspect("tools", text(&issued, "/access_token/value")).await["access"], access);
     let rotated = sdk("token.rotate", managing(&issued));
     assert_eq!((is_active(&issued).await, is_active(&rotated).await), (false, true));
+    // The client sends no nonce, so within the same second this would be refused as a replay.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     assert_eq!(sdk("token.rotate", managing(&issued)), json!({"refused": "invalid_rotation"}));
     assert_eq!(sdk("token.revoke", managing(&rotated)), Value::Null);
     assert!(!is_active(&rotated).await);

@@ -165,7 +165,9 @@ async fn a_call_costs_one_reservation_and_settlements_share_requests() {
     relay.lose("settlement", Loss::Request);
     call().await.result();
     assert!(join_all((0..20).map(|_| call())).await.iter().all(|answer| answer.status == 200));
-    assert_eq!((relay.attempts("introspection"), relay.attempts("reservation")), (1, 21));
+    let batches = relay.delivered("batch_reservation");
+    let batched: usize = batches.iter().map(|batch| batch["reservations"].as_array().unwrap().len()).sum();
+    assert_eq!((relay.attempts("introspection"), relay.attempts("reservation") + batched), (1, 21));
 
     let failed = relay.attempts("settlement");
     until(async || relay.attempts("settlement") > failed).await;

@@ -126,6 +126,14 @@ async fn as_resource_server(check: &mut Checker<'_>) -> (Held, String) {
     check.server("operations", json!({"operations": [{"name": "issues.comment", "title": "Comment"}]})).await;
     let call = |repository| World::reservation(grant.token(), "issues.comment", json!({"repository": repository}));
     assert_eq!(check.server("reserve", call("acme/other")).await["decision"], "deny");
+    let (mut denied, mut invalid) = (call("acme/other"), call("acme/other"));
+    (denied["resource_server"], invalid["resource_server"], invalid["proof_id"]) =
+        (json!("tools"), json!("tools"), json!(""));
+    let results = &check.server("reserve-many", json!({"reservations": [denied, invalid]})).await["results"];
+    assert_eq!(
+        (&results[0]["answer"]["decision"], &results[1]["error"]["code"]),
+        (&json!("deny"), &json!("invalid_request"))
+    );
     let allowed = call("acme/docs");
     let reservation = allowed["reservation"].as_str().unwrap().to_owned();
     assert_eq!(check.server("reserve", allowed).await["decision"], "allow");
