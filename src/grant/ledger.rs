@@ -267,17 +267,14 @@ impl Charge {
 
     fn adjust(&self, txn: &mut Txn, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
         for (id, counters) in &self.counters {
-            let tally = txn.get::<Tally>(id).unwrap_or_default();
-            let changed = |(account, position): &(u32, usize)| {
-                let meter = self.meters.get(*position)?;
-                let name = meter.counter_name(*account);
-                change(tally.counter(&name, meter), meter).map(|counter| (name, counter))
-            };
-            let changed: Vec<_> = counters.iter().filter_map(changed).collect();
-            drop(tally);
-            if !changed.is_empty() {
-                txn.update(id, |tally: &mut Tally| tally.counters.extend(changed));
-            }
+            let meters = counters.iter().filter_map(|(account, meter)| Some((*account, self.meters.get(*meter)?)));
+            txn.update(id, |tally: &mut Tally| {
+                for (account, meter) in meters {
+                    let name = meter.counter_name(account);
+                    let changed = change(tally.counter(&name, meter), meter);
+                    tally.counters.extend(changed.map(|counter| (name, counter)));
+                }
+            });
         }
     }
 }

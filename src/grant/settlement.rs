@@ -46,7 +46,6 @@ pub fn settle(txn: &mut Txn, caller: &Caller, settlements: &[Settlement]) -> Res
     caller.entry(&txn.directory())?;
     let actor = caller.actor();
     let settle_one = |settlement: &Settlement| {
-        check_opaque_id("reservation", &settlement.reservation)?;
         let totals = parse_totals(settlement)?;
         let id = Reservation::id(&caller.id, &settlement.reservation);
         let state = match load(txn, &id) {

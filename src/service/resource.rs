@@ -11,7 +11,7 @@ use super::Service;
 use crate::grant::directory::Directory;
 use crate::grant::introspection::{self, Caller};
 use crate::grant::marks::spend_proof;
-use crate::grant::reservation::{self, Attempt};
+use crate::grant::reservation::{self, Attempt, Reservation, check_opaque_id};
 use crate::grant::txn::{Record, Table};
 use crate::grant::{Txn, settlement};
 use crate::proof::SignedRequest;
@@ -130,6 +130,13 @@ impl Service {
         if settlements.len() > MAX_SETTLEMENTS {
             return Err(GnapError::invalid_request(format!("`settlements` may hold {MAX_SETTLEMENTS} at most")));
         }
+        settlements.iter().try_for_each(|settlement| check_opaque_id("reservation", &settlement.reservation))?;
+        // A reservation names the lock that settling it needs. Found late, that makes the writer's whole batch start over.
+        let ids = settlements.iter().map(|settlement| Reservation::id(&caller.id, &settlement.reservation));
+        let cold: Vec<_> = ids.filter(|id| self.store.cached::<Reservation>(id).is_none()).collect();
+        let fetch =
+            |txn: &mut Txn| Ok::<_, GnapError>(cold.iter().filter_map(|id| txn.peek::<Reservation>(id)).count());
+        self.store.read(fetch).await?;
         let weight = settlements.len();
         let settlements =
             self.write_as(caller, weight, move |txn, caller| settlement::settle(txn, caller, &settlements)).await?;
