@@ -123,6 +123,10 @@ impl Database {
         })
     }
 
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self, Self::Sqlite(_))
+    }
+
     pub async fn connect(&self) -> Result<Connection, StoreError> {
         Ok(match self {
             Self::Sqlite(pool) => Connection::Sqlite(pool.connect()?),

@@ -1,7 +1,7 @@
 //! Finding records by something other than their id, and deleting those that are no longer needed.
 
 use super::database::{Statement, Value};
-use super::rows::table_name;
+use super::rows::{id_among, table_name};
 use super::{Store, StoreError};
 use crate::grant::ids::GrantId;
 use crate::grant::txn::{Record, Table};
@@ -136,8 +136,10 @@ impl Store {
         }
         let name = table_name(table);
         // The second comparison spares a row that was written anew meanwhile.
+        let due = format!("SELECT id FROM {name} WHERE due_at <= $1 ORDER BY due_at LIMIT $2");
         let sql = format!(
-            "DELETE FROM {name} WHERE id IN (SELECT id FROM {name} WHERE due_at <= $1 ORDER BY due_at LIMIT $2) AND due_at + 0 <= $1"
+            "DELETE FROM {name} WHERE {} AND due_at + 0 <= $1",
+            id_among(&due, self.shared.database.is_sqlite())
         );
         Ok(self.writer.execute(Statement::new(sql, [now.millis().into(), count(limit)])).await? > 0)
     }

@@ -70,6 +70,11 @@ fn members_of(connection: &Connection, position: usize) -> String {
     }
 }
 
+/// Given `IN`, PostgreSQL walks through a table that was small when it last looked.
+pub fn id_among(select: &str, is_sqlite: bool) -> String {
+    if is_sqlite { format!("id IN ({select})") } else { format!("id = ANY (ARRAY({select}))") }
+}
+
 fn json_object<'a>(members: impl Iterator<Item = (&'a String, i64)>) -> String {
     let mut object = String::from("{");
     for (position, (id, stamp)) in members.enumerate() {
@@ -152,7 +157,8 @@ pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes)
             inserts.push(Insert { before, width: 3 + columns.len(), cells, after });
         }
         if !deleted.is_empty() {
-            let sql = format!("DELETE FROM {name} WHERE id IN (SELECT key FROM {})", members_of(connection, 1));
+            let ids = format!("SELECT key FROM {}", members_of(connection, 1));
+            let sql = format!("DELETE FROM {name} WHERE {}", id_among(&ids, connection.is_sqlite()));
             connection.execute(Statement::new(sql, [json_object(deleted.into_iter()).into()])).await?;
         }
     }

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
 use super::cache::Cache;
-use super::database::{Connection, Database, Statement};
+use super::database::{Connection, Statement};
 use super::debts::Debts;
 use super::queue::Queue;
 use super::rows::{self, Guess};
@@ -63,7 +63,7 @@ pub struct Writer(Queue<Message>);
 impl Writer {
     pub fn spawn(shared: Arc<Shared>) -> Result<Self, StoreError> {
         let (sender, mut receiver) = Queue::new();
-        let blocks = matches!(shared.database, Database::Sqlite(_));
+        let blocks = shared.database.is_sqlite();
         // The queue outlives the connection, since its end is what `stop` waits for.
         let serve =
             async move { Committer { shared, connection: None, debts: Debts::default() }.serve(&mut receiver).await };

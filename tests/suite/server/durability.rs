@@ -3,7 +3,8 @@ use http::Method;
 use serde_json::json;
 
 use super::{callback_member, decide_in_browser, link, read, stranger, with_finish, world_with_passwords};
-use crate::support::{Draft, World, on_both, operation};
+use crate::gateway::rig::until;
+use crate::support::{Database, Draft, World, on_both, operation};
 
 on_both! {
     /// Promise 9.
@@ -133,4 +134,25 @@ fn both_databases_have_the_same_schema() {
         files.into_iter().map(|path| (path.file_name().unwrap().to_owned(), plain(path))).collect::<Vec<_>>()
     };
     assert_eq!(migrations("sqlite"), migrations("postgres"));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run tests/run"]
+async fn postgres_walks_through_no_table_that_it_last_saw_empty() {
+    const CALLS: usize = 150;
+    let world = World::with_rule(Database::Postgres, &json!([operation("issues.list", json!({}), None)])).await;
+    let agent = world.bot_grant(&json!([operation("issues.list", json!({}), None)])).await;
+    world.sql("ANALYZE").await;
+    for _ in 0..CALLS {
+        assert_eq!(world.reserve(agent.token(), "issues.list", json!({})).await["decision"], "allow");
+    }
+    // A session reports its counts as it ends.
+    world.stop().await;
+    let count = async |what| {
+        let sql = format!("SELECT ({what})::text FROM pg_stat_user_tables WHERE relname = 'reservations'");
+        world.sql(&sql).await[0].parse::<usize>().unwrap()
+    };
+    until(async || count("n_tup_ins").await == CALLS).await;
+    let read = count("seq_tup_read + idx_tup_fetch").await;
+    assert!(read < 5 * CALLS, "{read} rows were read");
 }
