@@ -14,11 +14,11 @@ use crate::protocol::Secret;
 const CONNECTIONS: u32 = 6;
 
 /// Every statement finds its rows, in their order, by an index. Left to itself, the planner keeps the scan that it chose
-/// while a table was still small, or had no children.
+/// while a table was still small, or had no children, and starts worker processes for a few dozen look-ups.
 const SESSION: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; \
     SET enable_bitmapscan = off; SET enable_memoize = off; SET jit = off; SET plan_cache_mode = force_generic_plan; \
     SET enable_sort = off; SET enable_material = off; \
-    SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '30s'";
+    SET max_parallel_workers_per_gather = 0; SET lock_timeout = '10s'; SET idle_in_transaction_session_timeout = '30s'";
 
 /// Prepared by name, so that it can share a round trip with `BEGIN` and still be planned once.
 const PREPARE_LOCKS: &str = "PREPARE take_locks (bigint[]) AS SELECT count(pg_advisory_xact_lock(n)) FROM unnest($1) n";
