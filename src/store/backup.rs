@@ -7,7 +7,8 @@ use std::io::{self, BufRead, Write};
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use super::database::{Connection, Insert, SCHEMA_VERSION, Statement, Value};
+use super::database::{Connection, Insert, Statement, Value};
+use super::migrations::FORMAT as SCHEMA_VERSION;
 use super::{Store, StoreError};
 use crate::proof::base64url;
 use crate::protocol::Timestamp;

@@ -4,22 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgPool, PgRow};
-use sqlx::{AssertSqlSafe, FromRow, Postgres, SqlSafeStr};
+use sqlx::{AssertSqlSafe, FromRow, Postgres};
 
 use super::{StoreError, postgres, sqlite};
 use crate::protocol::Secret;
-
-/// The version, then its text for SQLite and for PostgreSQL.
-const MIGRATIONS: [(i64, &str, &str); 1] = [(
-    1,
-    include_str!("../../migrations/sqlite/0001_initial.sql"),
-    include_str!("../../migrations/postgres/0001_initial.sql"),
-)];
-
-pub const SCHEMA_VERSION: i64 = MIGRATIONS[MIGRATIONS.len() - 1].0;
 
 /// How long to wait for a connection, or for another process's lock on a SQLite file.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -40,14 +30,6 @@ impl Location {
             Self::Postgres(url) => sqlx::Connection::close(postgres::connect(url).await?).await?,
         }
         Ok(())
-    }
-
-    fn migrator(&self) -> Migrator {
-        let migration = |(version, sqlite, postgres): (i64, &'static str, &'static str)| {
-            let sql = if matches!(self, Self::Sqlite(_)) { sqlite } else { postgres };
-            Migration::new(version, "schema".into(), MigrationType::Simple, sql.into_sql_str(), false)
-        };
-        Migrator::with_migrations(MIGRATIONS.map(migration).into())
     }
 }
 
@@ -117,10 +99,12 @@ impl<T> Row for T where
 
 impl Database {
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
-        Ok(match location {
-            Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path, location.migrator()).await?),
-            Location::Postgres(url) => Self::Postgres(postgres::open(url, location.migrator()).await?),
-        })
+        let database = match location {
+            Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path)?),
+            Location::Postgres(url) => Self::Postgres(postgres::open(url).await?),
+        };
+        super::migrations::run(&mut database.connect().await?).await?;
+        Ok(database)
     }
 
     pub fn is_sqlite(&self) -> bool {

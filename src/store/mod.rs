@@ -9,6 +9,7 @@ mod cache;
 mod database;
 mod debts;
 mod lists;
+mod migrations;
 mod postgres;
 mod queue;
 mod reader;
@@ -18,8 +19,6 @@ mod writer;
 
 use std::any::Any;
 use std::sync::Arc;
-
-use sqlx::migrate::MigrateError;
 
 pub use backup::{BackupError, BackupSummary};
 pub use database::Location;
@@ -38,8 +37,6 @@ use database::Database;
 pub enum StoreError {
     #[error("the database failed: {0}")]
     Database(Arc<dyn std::error::Error + Send + Sync>),
-    #[error("the database cannot be brought up to date: {0}")]
-    Migration(Arc<MigrateError>),
     #[error("the database was last used by a newer release of agnap, and is left as it is")]
     NewerRelease,
     #[error("the stored record `{id}` is unreadable: {cause}")]
@@ -61,15 +58,6 @@ impl From<sqlx::Error> for StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         Self::Database(Arc::new(error))
-    }
-}
-
-impl From<MigrateError> for StoreError {
-    fn from(error: MigrateError) -> Self {
-        match error {
-            MigrateError::VersionMissing(_) => Self::NewerRelease,
-            error => Self::Migration(error.into()),
-        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! PostgreSQL: its sessions, and statements with their values bound.
 
 use sqlx::error::BoxDynError;
-use sqlx::migrate::Migrator;
 use sqlx::postgres::{PgArguments, PgConnectOptions, PgConnection, PgPool, PgPoolOptions};
 use sqlx::{Arguments, AssertSqlSafe, ConnectOptions, Connection, Executor};
 
@@ -37,7 +36,7 @@ pub async fn connect(url: &Secret) -> sqlx::Result<PgConnection> {
     options(url)?.connect().await
 }
 
-pub async fn open(url: &Secret, migrator: Migrator) -> Result<PgPool, StoreError> {
+pub async fn open(url: &Secret) -> Result<PgPool, StoreError> {
     let pool = PgPoolOptions::new().max_connections(CONNECTIONS).acquire_timeout(PATIENCE);
     let pool = pool.after_connect(|connection, _| {
         Box::pin(
@@ -46,9 +45,7 @@ pub async fn open(url: &Secret, migrator: Migrator) -> Result<PgPool, StoreError
     });
     // The pool makes its first ones meanwhile.
     let pool = pool.min_connections(2).connect_lazy_with(options(url)?);
-    let mut migrating = connect(url).await?;
-    migrator.run_direct(None, &mut migrating, false).await?;
-    migrating.close().await?;
+    connect(url).await?.close().await?;
     Ok(pool)
 }
 

@@ -5,11 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rusqlite::types::{ToSql, ToSqlOutput};
+use rusqlite::types::{Assign, ToSql};
 use rusqlite::{CachedStatement, OpenFlags, params_from_iter};
-use sqlx::migrate::Migrator;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
-use sqlx::{ConnectOptions, Connection as _};
 use tokio::sync::Semaphore;
 
 use super::StoreError;
@@ -27,18 +24,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub async fn open(path: &Path, migrator: Migrator) -> Result<Arc<Self>, StoreError> {
-        let options = SqliteConnectOptions::new().filename(path).create_if_missing(true).busy_timeout(PATIENCE);
-        let mut migrating = options.journal_mode(SqliteJournalMode::Wal).connect().await?;
-        migrator.run_direct(None, &mut migrating, false).await?;
+    pub fn open(path: &Path) -> Result<Arc<Self>, StoreError> {
         let pool = Arc::new(Self {
             path: path.to_owned(),
             lists: Semaphore::new(LISTS_AT_ONCE).into(),
             idle: Mutex::default(),
         });
-        // First, because the last connection to close empties the log into the database.
-        pool.connect()?;
-        migrating.close().await?;
+        pool.connect()?.execute_batch("PRAGMA journal_mode = WAL")?;
         Ok(pool)
     }
 
@@ -117,10 +109,10 @@ impl Connection {
 }
 
 impl ToSql for Value {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
         match self {
-            Self::Text(text) => text.to_sql(),
-            Self::Integer(integer) => integer.to_sql(),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Integer(integer) => integer.to_sql(parameter),
         }
     }
 }

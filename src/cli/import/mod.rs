@@ -110,7 +110,7 @@ impl Import {
         files::write_private(&record_of(config), &serde_json::to_vec_pretty(&sources)?)?;
         let head = files::read_text(config)?;
         let save = |tables: &[Table]| {
-            let text = tables.iter().fold(head.clone(), |text, table| text + &table.text());
+            let text = tables.iter().fold(head.clone(), |text, table| text + table.text().as_str());
             fs::write(config, text).with_context(|| format!("cannot write {}", config.display()))
         };
         save(&self.tables)?;

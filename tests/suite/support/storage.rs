@@ -1,6 +1,6 @@
 //! The database behind a world, for what only shows there: what is stored, and what happens when a write fails.
 
-use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use super::world::World;
 
@@ -9,17 +9,15 @@ const TABLES: [&str; 6] = ["grants", "tallies", "reservations", "marks", "regist
 impl World {
     /// Runs a statement, and gives the first column of its rows.
     pub async fn sql(&self, sql: &str) -> Vec<String> {
-        let sql = AssertSqlSafe(sql.to_owned());
         match self.postgres_url() {
-            Some(url) => {
-                sqlx::query_scalar(sql).fetch_all(&mut PgConnection::connect(url).await.unwrap()).await.unwrap()
-            }
+            Some(url) => sqlx::query_scalar(AssertSqlSafe(sql.to_owned()))
+                .fetch_all(&mut PgConnection::connect(url).await.unwrap())
+                .await
+                .unwrap(),
             None => {
-                let url = format!("sqlite://{}", self.folder().join("data/agnap.sqlite").display());
-                let mut connection = SqliteConnection::connect(&url).await.unwrap();
-                let rows = sqlx::query_scalar(sql).fetch_all(&mut connection).await.unwrap();
-                connection.close().await.unwrap();
-                rows
+                let connection = rusqlite::Connection::open(self.folder().join("data/agnap.sqlite")).unwrap();
+                let mut statement = connection.prepare(sql).unwrap();
+                statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
             }
         }
     }
