@@ -77,7 +77,7 @@ impl Reservation {
 
     fn allowed(&self) -> ReserveDecision {
         let mut meters = self.call.iter().flat_map(|call| &call.charge.meters);
-        ReserveDecision::Allow { amount_reserved: meters.any(|meter| meter.is_amount) }
+        ReserveDecision::Allow { amount_reserved: meters.any(|meter| meter.is_amount), resumes: None }
     }
 }
 
@@ -141,7 +141,7 @@ impl Attempt {
 }
 
 fn deny(code: DenialCode, description: impl Into<String>) -> CallDenial {
-    CallDenial { code, description: description.into(), required_access: None, state: None }
+    CallDenial { code, description: description.into(), required_access: None, state: None, approval_uri: None }
 }
 
 fn duplicate(description: &str, state: ReservationState) -> CallDenial {

@@ -32,6 +32,24 @@ pub struct Reserve {
     pub operation: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,
+    /// Without it, the call is refused only while the outcome of the same call is unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+}
+
+/// What it would do to run a call twice, which decides when the server refuses a repeat of it.
+///
+/// A repeat is a call of the same owner at the same resource server, with the same operation and arguments, and with
+/// the same idempotency key or none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// It changes nothing, so no repeat is refused.
+    Read,
+    /// A repeat is refused while the call is running or its outcome is unknown.
+    Write,
+    /// A repeat is refused while the call is running. If its outcome is unknown, a repeat resumes its reservation.
+    IdempotentWrite,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +59,9 @@ pub enum ReserveDecision {
         /// The call counts against a ceiling on an amount.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         amount_reserved: bool,
+        /// The earlier reservation, of unknown outcome, that this call sends again. Nothing more was charged.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        resumes: Option<String>,
     },
     Deny(CallDenial),
 }
@@ -79,6 +100,9 @@ pub struct CallDenial {
     /// The state of the call that this one repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<ReservationState>,
+    /// The page where the owner says how the earlier call ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_uri: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -131,6 +131,7 @@ impl Guard {
         };
         let Caller { token, active, idempotency_key, .. } = caller;
         let mut request = Reserve {
+            effect: None,
             resource_server: self.0.server.reference(),
             access_token: token,
             reservation: String::new(),
@@ -237,7 +238,7 @@ impl Guard {
         ticket.reservation().clone_into(&mut request.reservation);
         request.proof_id = proof_id;
         match tokio::time::timeout(SERVER_TIMEOUT, self.0.reserver.reserve(request)).await.map_err(unavailable)? {
-            Ok(ReserveDecision::Allow { amount_reserved }) => Ok((ticket.allowed(), amount_reserved)),
+            Ok(ReserveDecision::Allow { amount_reserved, .. }) => Ok((ticket.allowed(), amount_reserved)),
             Ok(ReserveDecision::Deny(denial)) => {
                 ticket.denied();
                 Err(denial.into())
