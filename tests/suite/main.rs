@@ -15,6 +15,7 @@ mod containers;
 mod demo;
 mod examples;
 mod faults;
+mod formats;
 mod gateway;
 mod interop;
 mod keys;
