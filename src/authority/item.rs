@@ -11,7 +11,7 @@ use super::ceiling::{Ceiling, Ceilings, NO_CEILINGS};
 use super::constraint::{Fields, PathArgument};
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
 use super::json;
-use super::limits::{MAX_OPERATION_NAME, MAX_OPERATIONS, MAX_WORK, Work};
+use super::limits::{MAX_OPERATION_NAME, MAX_OPERATIONS, MAX_WORK, Work, exceeds};
 use super::pattern::Pattern;
 use super::read::{self, Budget, Parsed};
 use super::right::Call;
@@ -57,7 +57,7 @@ pub(super) fn check_operation_name(operation: &str) -> Parsed<()> {
     if operation.contains('*') {
         return Err(InvalidAccess::new("an operation's name has no wildcards: name each operation"));
     }
-    if !(1..=MAX_OPERATION_NAME).contains(&operation.len()) || operation.contains(char::is_control) {
+    if operation.is_empty() || exceeds(operation.len(), MAX_OPERATION_NAME) || operation.contains(char::is_control) {
         return Err(InvalidAccess::new(format_args!(
             "an operation's name has 1 to {MAX_OPERATION_NAME} bytes, and no control characters"
         )));
@@ -68,7 +68,7 @@ pub(super) fn check_operation_name(operation: &str) -> Parsed<()> {
 impl Operations {
     fn read(value: &Value, budget: &mut Budget) -> Parsed<Self> {
         let members = read::object(value)?;
-        if !(1..=MAX_OPERATIONS).contains(&members.len()) {
+        if members.is_empty() || exceeds(members.len(), MAX_OPERATIONS) {
             return Err(InvalidAccess::new(format_args!("must name 1 to {MAX_OPERATIONS} operations")));
         }
         let read_one = |(operation, written): (&String, &Value)| {
@@ -82,7 +82,7 @@ impl Operations {
 
     /// Each dot at which `key` divides into an operation and one of its arguments.
     fn argument_dots<'a>(&'a self, key: &'a str) -> impl Iterator<Item = usize> {
-        let dots = key.match_indices('.').map(|(dot, _)| dot).take_while(|&dot| dot <= MAX_OPERATION_NAME);
+        let dots = key.match_indices('.').map(|(dot, _)| dot).take_while(|&dot| !exceeds(dot, MAX_OPERATION_NAME));
         dots.filter(move |&dot| {
             let operation = key.get(..dot).and_then(|operation| self.0.get(operation));
             operation.zip(key.get(dot + 1..)).is_some_and(|(operation, argument)| operation.arguments.names(argument))

@@ -7,7 +7,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
-use super::limits::{MAX_JSON_DEPTH, MAX_NUMBER_DIGITS};
+use super::limits::{MAX_JSON_DEPTH, MAX_NUMBER_DIGITS, exceeds};
 use super::number::Number;
 use super::words::name;
 
@@ -24,8 +24,13 @@ pub struct JsonError(serde_json::Error);
 /// Parses wire input. Refuses duplicate keys, nesting past [`MAX_JSON_DEPTH`], numbers of more than
 /// [`MAX_NUMBER_DIGITS`] digits, and the keys that serde_json reserves.
 pub fn parse(bytes: &[u8]) -> Result<Value, JsonError> {
+    parse_at_depth(bytes, 0)
+}
+
+/// As [`parse`], for a value that lies within `depth` arrays and objects of its document.
+pub(crate) fn parse_at_depth(bytes: &[u8], depth: usize) -> Result<Value, JsonError> {
     let mut deserializer = serde_json::Deserializer::from_slice(bytes);
-    let strict = Strict { depth: 0, from_text: true };
+    let strict = Strict { depth, from_text: true };
     let value = strict.deserialize(&mut deserializer).map_err(JsonError)?;
     deserializer.end().map_err(JsonError)?;
     Ok(value)
@@ -48,17 +53,23 @@ pub(super) enum Unfit {
 
 fn check_number(number: &serde_json::Number) -> Result<(), Unfit> {
     let digits = number.as_str().bytes().filter(u8::is_ascii_digit).count();
-    if digits > MAX_NUMBER_DIGITS { Err(Unfit::LongNumber) } else { Ok(()) }
+    if exceeds(digits, MAX_NUMBER_DIGITS) { Err(Unfit::LongNumber) } else { Ok(()) }
 }
 
 fn check_key(key: &str) -> Result<(), Unfit> {
     if key == NUMBER_TOKEN || key == RAW_VALUE_TOKEN { Err(Unfit::ReservedKey) } else { Ok(()) }
 }
 
+/// Holds the name of a member of an object that is read piece by piece to the rules of [`parse`].
+pub(crate) fn check_member(key: &str, is_first_use: bool) -> Result<(), String> {
+    check_key(key).map_err(|unfit| unfit.to_string())?;
+    if is_first_use { Ok(()) } else { Err(format!("the key {} appears twice", name(key))) }
+}
+
 /// Holds a value that was built in memory to the rules of [`parse`].
 pub(super) fn check(value: &Value, depth: usize, max_depth: usize) -> Result<(), Unfit> {
     match value {
-        Value::Array(_) | Value::Object(_) if depth >= max_depth => Err(Unfit::TooDeep(max_depth)),
+        Value::Array(_) | Value::Object(_) if exceeds(depth + 1, max_depth) => Err(Unfit::TooDeep(max_depth)),
         Value::Array(elements) => elements.iter().try_for_each(|element| check(element, depth + 1, max_depth)),
         Value::Object(members) => members.iter().try_for_each(|(key, member)| {
             check_key(key)?;
@@ -77,7 +88,7 @@ struct Strict {
 
 impl Strict {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth >= MAX_JSON_DEPTH {
+        if exceeds(self.depth + 1, MAX_JSON_DEPTH) {
             return Err(E::custom(Unfit::TooDeep(MAX_JSON_DEPTH)));
         }
         Ok(Self { depth: self.depth + 1, ..self })
@@ -130,6 +141,8 @@ impl<'de> Visitor<'de> for Strict {
         while let Some(element) = access.next_element_seed(inner)? {
             elements.push(element);
         }
+        // A vector starts with room for four, which many short arrays would multiply.
+        elements.shrink_to_fit();
         Ok(Value::Array(elements))
     }
 
@@ -197,12 +210,36 @@ pub fn canonical(value: &Value) -> String {
     Canonical(value).to_string()
 }
 
+/// As [`canonical`], with each decimal string spelled as the number that it stands for.
+#[cfg(feature = "server")]
+pub(crate) fn canonical_by_value(value: &Value) -> String {
+    Spelling { value, decimals_as_numbers: true }.to_string()
+}
+
 pub(super) struct Canonical<'a>(pub(super) &'a Value);
 
 impl fmt::Display for Canonical<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Spelling { value: self.0, decimals_as_numbers: false }.fmt(f)
+    }
+}
+
+struct Spelling<'a> {
+    value: &'a Value,
+    decimals_as_numbers: bool,
+}
+
+impl fmt::Display for Spelling<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inner = |value| Self { value, ..*self };
         let comma = |index: usize| if index == 0 { "" } else { "," };
-        match self.0 {
+        match self.value {
+            Value::String(_)
+                if self.decimals_as_numbers
+                    && let Some(number) = Number::from_value(self.value) =>
+            {
+                write!(f, "{number}")
+            }
             Value::Number(written) => match Number::parse(written.as_str()) {
                 Some(number) => write!(f, "{number}"),
                 None => write!(f, "{written}"),
@@ -210,14 +247,14 @@ impl fmt::Display for Canonical<'_> {
             Value::Array(elements) => {
                 f.write_char('[')?;
                 for (index, element) in elements.iter().enumerate() {
-                    write!(f, "{}{}", comma(index), Canonical(element))?;
+                    write!(f, "{}{}", comma(index), inner(element))?;
                 }
                 f.write_char(']')
             }
             Value::Object(members) => {
                 f.write_char('{')?;
                 for (index, (key, member)) in sorted(members).into_iter().enumerate() {
-                    write!(f, "{}{}:{}", comma(index), Value::from(key.as_str()), Canonical(member))?;
+                    write!(f, "{}{}:{}", comma(index), Value::from(key.as_str()), inner(member))?;
                 }
                 f.write_char('}')
             }

@@ -40,6 +40,26 @@ const STEPS_PER_CHECK: u64 = 10;
 thread_local! {
     /// What the checks within [`sharing_work`] have left.
     static SHARED: Cell<Option<u64>> = const { Cell::new(None) };
+    /// Set within [`without_limits`].
+    static LIFTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Reads stored rights. They kept to the limits of the release that took them, which today's may be below.
+#[cfg(feature = "server")]
+pub(crate) fn without_limits<T>(read: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LIFTED.set(self.0);
+        }
+    }
+    let _outer = Restore(LIFTED.replace(true));
+    read()
+}
+
+/// Whether input of this size is refused.
+pub(super) fn exceeds<N: PartialOrd>(size: N, limit: N) -> bool {
+    size > limit && !LIFTED.get()
 }
 
 /// Runs `checks` with [`MAX_WORK`] steps for all of them together, in place of that many for each. So a request cannot

@@ -12,7 +12,7 @@ use regex_syntax::hir::translate::TranslatorBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind, Look};
 
 use super::error::InvalidAccess;
-use super::limits::{MAX_PATTERN_SIZE, Work};
+use super::limits::{MAX_PATTERN_SIZE, Work, exceeds};
 use super::read::{Budget, Parsed};
 
 // In units of `MAX_PATTERN_SIZE`: an engine's fixed overhead, looking up a Unicode class, and folding
@@ -98,7 +98,7 @@ impl Pattern {
 
 fn charge(budget: &mut Budget, size: u64) -> Parsed<()> {
     budget.pattern_size = budget.pattern_size.saturating_add(size);
-    if budget.pattern_size > MAX_PATTERN_SIZE {
+    if exceeds(budget.pattern_size, MAX_PATTERN_SIZE) {
         return Err(InvalidAccess::new(format_args!(
             "takes the regexes and globs of this access past {MAX_PATTERN_SIZE} units of expanded size: \
              use ASCII classes such as [a-z], and max_length in place of a counted repetition"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::error::InvalidAccess;
-use super::limits::{MAX_CURRENCY, MAX_LIST};
+use super::limits::{MAX_CURRENCY, MAX_LIST, exceeds};
 use super::pattern::Pattern;
 use super::words::{listed, name};
 
@@ -40,7 +40,7 @@ pub(super) fn non_empty_string(value: &Value) -> Parsed<&str> {
 }
 
 pub(super) fn currency(value: &Value) -> Parsed<String> {
-    let text = value.as_str().filter(|text| (1..=MAX_CURRENCY).contains(&text.len()));
+    let text = value.as_str().filter(|text| !text.is_empty() && !exceeds(text.len(), MAX_CURRENCY));
     text.map(str::to_owned)
         .ok_or_else(|| InvalidAccess::new(format_args!("must be a string of 1 to {MAX_CURRENCY} bytes")))
 }
@@ -86,7 +86,7 @@ pub(super) fn list_up_to<'a, T>(
     max: usize,
     mut read: impl FnMut(&'a Value) -> Parsed<T>,
 ) -> Parsed<Vec<T>> {
-    let elements = value.as_array().filter(|elements| (1..=max).contains(&elements.len()));
+    let elements = value.as_array().filter(|elements| !elements.is_empty() && !exceeds(elements.len(), max));
     let elements =
         elements.ok_or_else(|| InvalidAccess::new(format_args!("must be an array of 1 to {max} entries")))?;
     let read_one = |(index, element)| read(element).map_err(|error| error.in_element(index));

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use serde_json::json;
 
+use super::audit::{print_download, print_export};
 use super::options::ConfigOption;
 use super::output::{Format, table};
 use crate::client::Owner;
-use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView};
+use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::server::Operator;
 
 #[derive(clap::Args)]
@@ -45,12 +46,16 @@ pub enum Verb {
         #[arg(long)]
         admin: Option<bool>,
     },
+    /// End all grants and requests of an owner, and suspend their standing rules
+    Stop { name: String },
     /// Shut an owner out, and end their grants, rules and sessions for good
     Disable { name: String },
     /// Let a disabled owner sign in again
     Enable { name: String },
     /// Delete an owner, and end their grants, rules and sessions
     Remove { name: String },
+    /// Export the log of changes to owners, rules and resource servers, for `agnap audit verify`
+    Changes,
 }
 
 impl Command {
@@ -80,6 +85,13 @@ impl Verb {
                 return print_invitation(&access.invite(NewOwner { name, email, admin }).await?, format);
             }
             Self::Recover { name } => return print_invitation(&access.recover(&name).await?, format),
+            Self::Changes => return access.export_changes().await,
+            Self::Stop { name } => {
+                let stopped = access.stop(&name).await?;
+                let rules = stopped.suspended_rules.len();
+                let said = format!("Ended every grant and request of {name}. Standing rules suspended: {rules}.");
+                return format.print(&stopped, [said]);
+            }
             Self::Remove { name } => {
                 access.remove(&name).await?;
                 return format.print(&json!({"name": name, "removed": true}), [format!("Removed {name}.")]);
@@ -121,6 +133,20 @@ impl Access<'_> {
             Self::Database(operator) => operator.change(name, change).await?,
             Self::Api(owner) => owner.change_owner(name, &change).await?,
         })
+    }
+
+    async fn stop(self, name: &str) -> Result<Stopped> {
+        Ok(match self {
+            Self::Database(operator) => operator.stop(name).await?,
+            Self::Api(owner) => owner.stop_owner(name).await?,
+        })
+    }
+
+    async fn export_changes(self) -> Result<()> {
+        match self {
+            Self::Database(operator) => operator.export_changes(print_export).await,
+            Self::Api(owner) => print_download(owner.changes().await?).await,
+        }
     }
 
     async fn remove(self, name: &str) -> Result<()> {

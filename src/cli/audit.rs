@@ -1,14 +1,14 @@
 //! `agnap audit`: checking an exported log without trusting whoever stored it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 
 use super::options::{self, ServerOption};
-use super::output::Format;
-use crate::protocol::audit::{Checkpoint, CheckpointLine, Verifier};
+use super::output::{self, Format};
+use crate::protocol::audit::{CHANGE_LOG, Checkpoint, CheckpointLine, Verifier};
 use crate::protocol::{Jwks, Timestamp};
 use crate::{client, files};
 
@@ -53,7 +53,9 @@ impl Verify {
         let checkpoint = verify(&self.export, &keys, earlier).with_context(|| self.export.display().to_string())?;
         let Checkpoint { entries, root_ref, iss, iat, .. } = &checkpoint;
         let at = Timestamp::from_seconds(*iat);
-        let intact = format!("Intact: {entries} entries for grant {root_ref}, signed by {iss} at {at}.");
+        let subject =
+            if root_ref == CHANGE_LOG { "of the log of changes".into() } else { format!("for grant {root_ref}") };
+        let intact = format!("Intact: {entries} entries {subject}, signed by {iss} at {at}.");
         self.format.print(&checkpoint, [intact].into_iter().chain(extends))
     }
 
@@ -65,6 +67,21 @@ impl Verify {
         };
         Ok(client::fetch_jwks(url.parse().context(url)?).await?)
     }
+}
+
+/// Prints whole lines of an export: escaped on a terminal, and otherwise byte for byte, as the chain hashes them.
+pub fn print_export(lines: &str) -> Result<()> {
+    if io::stdout().is_terminal() { lines.lines().try_for_each(output::line) } else { output::bytes(lines.as_bytes()) }
+}
+
+pub async fn print_download(mut export: client::Download) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return print_export(&String::from_utf8(export.read_all().await?.body)?);
+    }
+    while let Some(chunk) = export.chunk().await? {
+        output::bytes(&chunk)?;
+    }
+    Ok(())
 }
 
 fn verify(export: &Path, keys: &Jwks, earlier: Option<Checkpoint>) -> Result<Checkpoint> {

@@ -2,10 +2,11 @@
 
 use http::Method;
 
-use super::{ClientError, Owner, Request};
+use super::owner::EXPORT_TIMEOUT;
+use super::{ClientError, Download, Owner, Request};
 use crate::protocol::{
     Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, ResourceServerList, ResourceServerSettings,
-    ResourceServerView, ServedOwners,
+    ResourceServerView, ServedOwners, Stopped,
 };
 
 impl Owner {
@@ -30,6 +31,16 @@ impl Owner {
 
     pub async fn remove_owner(&self, name: &str) -> Result<(), ClientError> {
         self.admin(Method::DELETE, &["owners", name]).send().await?.success().map(drop)
+    }
+
+    /// Ends all of an owner's grants and requests, and suspends their standing rules.
+    pub async fn stop_owner(&self, name: &str) -> Result<Stopped, ClientError> {
+        self.admin(Method::POST, &["owners", name, "stop"]).fetch().await
+    }
+
+    /// The log of changes to owners, rules and resource servers, as JSON Lines that end in a signed checkpoint.
+    pub async fn changes(&self) -> Result<Download, ClientError> {
+        self.admin(Method::GET, &["changes"]).timeout(EXPORT_TIMEOUT).download().await
     }
 
     pub async fn resource_servers(&self) -> Result<ResourceServerList, ClientError> {

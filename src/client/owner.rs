@@ -16,7 +16,7 @@ use crate::protocol::{
 
 /// A page of 100 modifications of the largest size fits, so that no agent can stop its owner from listing grants.
 const RESPONSE_BYTES: usize = 512 << 20;
-const EXPORT_TIMEOUT: Duration = Duration::from_secs(3600);
+pub(super) const EXPORT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// An owner, who signs with the key that the server has for them. It is cheap to clone.
 #[derive(Clone, Debug)]

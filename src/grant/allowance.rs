@@ -85,9 +85,9 @@ impl Plan {
     pub fn new(line: &Line, wanted: &Wanted) -> Result<Self, GnapError> {
         // A node that a resource server has stopped honouring is of no use to keep.
         let honoured = |path: &Path| {
-            let (node, owner) = (path.node(), line.grant().owner.as_ref());
-            let unserved = |epoch| owner.and_then(|owner| line.directory.unserved(&owner.name, epoch, &node.right));
-            node.epoch == line.directory.epoch || unserved(node.epoch) == unserved(line.directory.epoch)
+            let node = path.node();
+            node.epoch == line.epoch()
+                || line.unserved(node.epoch, &node.right) == line.unserved(line.epoch(), &node.right)
         };
         let held: Vec<_> = line.held().into_iter().filter(honoured).map(|path| (path.node(), path.issued())).collect();
         let parent = line.parent();
@@ -254,7 +254,7 @@ fn beneath_source(line: &Line, parent: Option<&Line>, right: &Right) -> Result<P
 }
 
 fn beneath_rule(line: &Line, right: &Right, applies: fn(&RuleItem) -> bool) -> Place {
-    let mut items = line.rule().into_iter().flat_map(|(_, rule)| &rule.items);
+    let mut items = line.rule().into_iter().flat_map(|rule| &rule.items);
     items.find(|item| applies(item) && fits(&item.right, right)).map_or(Place::Additional, |item| Place::Beneath {
         above: Above::Rule(item.fingerprint.clone()),
         offer: None,

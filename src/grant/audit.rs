@@ -1,4 +1,4 @@
-//! Appending to a tree's hash chain.
+//! Appending to a hash chain.
 
 use serde_json::{Map, Value};
 
@@ -9,7 +9,7 @@ use super::tokens::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
 use crate::proof::digest;
-use crate::protocol::DenialCode;
+use crate::protocol::Timestamp;
 use crate::protocol::audit::{Detail, Entry, Event};
 
 const MAX_PREVIEW_BYTES: usize = 512;
@@ -137,18 +137,27 @@ pub fn detail(what: &str) -> Detail {
 
 /// Adds an entry to the log of this grant's tree, in the transaction of the change that it tells of.
 pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail: Detail) {
-    let (root, at) = (grant.root(), txn.now.to_string());
+    let now = txn.now;
     let row = ledger::update_tree(txn, grant, |tree| {
-        tree.entries += 1;
-        if event == Event::Denial {
-            tree.posture.denials += 1;
-            tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
-        }
-        let (seq, previous) = (tree.entries, tree.head.take().unwrap_or_else(|| root.to_owned()));
-        let entry = Entry { seq, previous, at, grant: grant.to_string(), event, actor: actor.to_owned(), detail };
-        let line = serde_json::to_string(&entry).expect("an entry holds only text and integers");
-        tree.head = Some(digest(line.as_bytes()));
-        AuditRow { root: root.to_owned(), seq, line }
+        append((&mut tree.entries, &mut tree.head), (grant.root(), grant), now, event, actor, detail)
     });
     txn.append(row);
+}
+
+/// Makes the next entry of the chain `root`, and moves the chain's length and head on to it.
+pub(super) fn append(
+    (entries, head): (&mut u64, &mut Option<String>),
+    (root, grant): (&str, &str),
+    now: Timestamp,
+    event: Event,
+    actor: &str,
+    detail: Detail,
+) -> AuditRow {
+    *entries += 1;
+    let (seq, previous) = (*entries, head.take().unwrap_or_else(|| root.to_owned()));
+    let entry =
+        Entry { seq, previous, at: now.to_string(), grant: grant.to_owned(), event, actor: actor.to_owned(), detail };
+    let line = serde_json::to_string(&entry).expect("an entry holds only text and integers");
+    *head = Some(digest(line.as_bytes()));
+    AuditRow { root: root.to_owned(), seq, line }
 }

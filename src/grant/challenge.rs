@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Txn;
@@ -21,15 +20,13 @@ const TARGET_ARGUMENTS: [&str; 10] =
     ["recipient", "to", "destination", "target", "account", "repository", "repo", "path", "url", "host"];
 
 /// By [`OwnThreshold::id`].
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct OwnThreshold(pub Threshold);
 
 impl OwnThreshold {
     /// Follows the account, which outlasts being disabled, where an [`OwnerRef`] does not.
     pub fn id(txn: &mut Txn, owner: &OwnerRef) -> String {
-        let directory = txn.directory();
-        let entry = directory.owners.get(&owner.name).filter(|entry| entry.since == owner.since);
-        format!("{}/{}", owner.name, entry.map_or(owner.since, |entry| entry.created))
+        txn.owner(owner).map_or_else(|| owner.column(), |owner| owner.account_id())
     }
 
     pub fn of(txn: &mut Txn, owner: &OwnerRef) -> Arc<Self> {

@@ -23,7 +23,7 @@ fn conflict(description: impl std::fmt::Display) -> GnapError {
 
 /// Another owner's grant is as good as missing.
 pub fn load_own(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<Line, GnapError> {
-    let own = |line: &Line| line.grant().owner.as_ref() == Some(owner) && line.directory.has_owner(owner);
+    let own = |line: &Line| line.grant().owner.as_ref() == Some(owner) && line.owner.is_some();
     Line::load(txn, id).filter(own).ok_or_else(no_such_grant)
 }
 
@@ -62,23 +62,17 @@ pub fn decide(
 
     let wrong_user = identity::expects_another(txn, &line);
     let consent = match decision.decision {
-        Verdict::Approve if !wrong_user => Some(consent(&line, owner, pending, decision)?),
+        Verdict::Approve if !wrong_user => Some(consent(&line, pending, decision)?),
         _ => None,
     };
     if let Some(consent) = &consent {
-        let shown = Some(&pending.wanted).filter(|_| grant.kind() != GrantKind::Ask);
+        let shown = (grant.kind() != GrantKind::Ask).then_some(&pending.wanted);
         challenge::require(txn, owner, &consent.wanted, shown, decision.challenge_response.as_deref())?;
     }
     let entry = consent.as_ref().map_or(detail(if wrong_user { "unknown_user" } else { "denied" }), |consent| {
         Excerpt::of_access(consent.wanted.items()).detail("approved")
     });
-    audit::record(
-        txn,
-        id,
-        Event::Decision,
-        &format!("owner:{}", owner.name),
-        Detail { revision: Some(grant.revision), ..entry },
-    );
+    audit::record(txn, id, Event::Decision, &owner.actor(), Detail { revision: Some(grant.revision), ..entry });
 
     identity::note_decision(line.grant_mut(), link.is_some(), wrong_user);
     let Some(callback) = callback else {
@@ -99,7 +93,7 @@ pub fn decide(
     Ok(callback.uri(&interact_ref, &txn.settings.grant_endpoint()))
 }
 
-fn consent(line: &Line, owner: &OwnerRef, pending: &Pending, decision: &Decision) -> Result<Consent, GnapError> {
+fn consent(line: &Line, pending: &Pending, decision: &Decision) -> Result<Consent, GnapError> {
     let kind = line.grant().kind();
     if decision.delegation.is_some() && kind != GrantKind::Root {
         return Err(GnapError::invalid_request("`delegation` is set on the root, for its whole tree"));
@@ -111,8 +105,8 @@ fn consent(line: &Line, owner: &OwnerRef, pending: &Pending, decision: &Decision
         Some(given) => narrowed(&pending.wanted, given)?,
     };
     let wanted = wanted.ok_or_else(|| GnapError::invalid_request("`access` leaves nothing to approve"))?;
-    let epoch = line.directory.epoch;
-    if let Some(name) = wanted.items().find_map(|right| line.directory.unserved(&owner.name, epoch, right)) {
+    let epoch = line.epoch();
+    if let Some(name) = wanted.items().find_map(|right| line.unserved(epoch, right)) {
         return Err(GnapError::invalid_request(format!(
             "no resource server of yours serves `{name}`, so it cannot be approved"
         )));
@@ -183,7 +177,7 @@ pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) ->
 pub fn revoke(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<(), GnapError> {
     let mut line = load_own(txn, owner, id)?;
     if line.grant().end.is_none() {
-        lifecycle::end(txn, &mut line, GrantState::Revoked, &format!("owner:{}", owner.name), None);
+        lifecycle::end(txn, &mut line, GrantState::Revoked, &owner.actor(), None);
     }
     Ok(())
 }

@@ -1,17 +1,15 @@
 //! A token that a resource server derives from one that it was shown (RFC 9767 §4). It belongs to a child grant that
 //! holds part of that token's access, and ends with that token.
 
-use serde::{Deserialize, Serialize};
-
 use super::allowance::hang_offers;
-use super::directory::{Directory, Epoch};
+use super::directory::Epoch;
 use super::introspection::{Caller, Presented};
 use super::line::Line;
 use super::model::{Grant, Offer, Wanted};
 use crate::protocol::{GnapError, Timestamp};
 
 /// The parent's token that a grant was derived from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Source {
     /// The resource server that derived it.
     pub server: String,
@@ -24,12 +22,12 @@ pub struct Source {
 
 impl Source {
     /// Whether the resource server may still hold what it derived: a key that is taken away must lose all it had.
-    pub fn is_still_allowed(&self, directory: &Directory, derived: &Grant) -> bool {
-        directory.resource_servers.get(&self.server).is_some_and(|server| {
+    pub fn is_still_allowed(&self, line: &Line, derived: &Grant) -> bool {
+        line.directory.resource_servers.get(&self.server).is_some_and(|server| {
             let mut names =
                 derived.nodes().iter().filter(|node| node.is_held()).flat_map(|node| node.right.action_names());
             server.key == *derived.key.key()
-                && derived.owner.as_ref().is_some_and(|owner| server.honours(&owner.name, self.epoch))
+                && line.owner.as_ref().is_some_and(|owner| server.honours(owner, self.epoch))
                 && names.all(|name| server.tokens.may_derive.matches(name))
         })
     }
@@ -55,7 +53,7 @@ impl Derivation {
             server: self.caller.id.clone(),
             token_digest: token.digest.clone(),
             until: token.expires_at,
-            epoch: parent.directory.epoch,
+            epoch: parent.epoch(),
             moves: token.moves(),
         })
     }

@@ -3,7 +3,6 @@
 use serde::Deserialize;
 
 use super::Txn;
-use super::directory::Directory;
 use super::ids::GrantId;
 use super::marks::{mark_id, spend};
 use super::settings::Settings;
@@ -85,40 +84,61 @@ pub fn unknown_parent() -> GnapError {
     refuse("assertion", "its `parent_ref` is not the `delegation_ref` of any grant")
 }
 
-/// Checks an attestation against the key in its header or, if it has none, the attestors of the standing rules.
-/// A signer that no rule names has shown only that it holds its key.
-pub fn verify_attestation(
-    compact: &str,
-    directory: &Directory,
-    occasion: &Occasion,
-) -> Result<Verified<AttestationClaims>, GnapError> {
-    #[derive(Deserialize)]
-    struct Introduction {
-        jwk: Option<PublicKey>,
+/// A runtime's attestation, before its signer is known.
+pub struct Attestation<'a> {
+    signed: jws::Unverified<'a>,
+    /// The key in its header.
+    pub introduced: Option<PublicKey>,
+}
+
+impl<'a> Attestation<'a> {
+    pub fn parse(compact: &'a str) -> Result<Self, GnapError> {
+        #[derive(Deserialize)]
+        struct Introduction {
+            jwk: Option<PublicKey>,
+        }
+        let signed = jws::Unverified::parse(compact).map_err(|why| refuse("runtime evidence", why))?;
+        let introduced = signed.header::<Introduction>().map_err(|why| refuse("runtime evidence", why))?.jwk;
+        Ok(Self { signed, introduced })
     }
-    let refuse = |why: &dyn std::fmt::Display| refuse("runtime evidence", why);
-    let signed = jws::Unverified::parse(compact).map_err(|why| refuse(&why))?;
-    let (payload, signer) = match signed.header::<Introduction>().map_err(|why| refuse(&why))?.jwk {
-        Some(key) => (signed.verify(&key, ATTESTATION_TYPE).map_err(|why| refuse(&why))?, key),
-        None => (directory.rules.values())
-            .filter(|rule| rule.attestor && signed.kid().is_none_or(|kid| kid == rule.key.kid()))
-            .find_map(|rule| Some((signed.verify(&rule.key, ATTESTATION_TYPE).ok()?, rule.key.clone())))
-            .ok_or_else(|| {
-                refuse(&format!("it is not a `{ATTESTATION_TYPE}` signed by the attestor of any standing rule"))
-            })?,
-    };
-    let claims: AttestationClaims = protocol::parse(payload).map_err(|error| refuse(&error.description))?;
-    if claims.event != "start" {
-        return Err(refuse(&"its `event` must be `start`"));
+
+    pub fn kid(&self) -> Option<&str> {
+        self.signed.kid()
     }
-    (occasion.check(
-        &claims.aud,
-        &claims.key_thumbprint,
-        (claims.iat, claims.exp),
-        &[&claims.event_id, &claims.runtime_ref],
-    ))
-    .map_err(|why| refuse(&why))?;
-    Ok(Verified { claims, signer })
+
+    /// Checks it against the key in its header or, if it has none, these attestors of standing rules. A signer that no
+    /// rule names has shown only that it holds its key.
+    pub fn verify(
+        &self,
+        attestors: &[PublicKey],
+        occasion: &Occasion,
+    ) -> Result<Verified<AttestationClaims>, GnapError> {
+        let refuse = |why: &dyn std::fmt::Display| refuse("runtime evidence", why);
+        let (payload, signer) = match &self.introduced {
+            Some(key) => (self.signed.verify(key, ATTESTATION_TYPE).map_err(|why| refuse(&why))?, key.clone()),
+            None => (attestors.iter())
+                .find_map(|key| Some((self.signed.verify(key, ATTESTATION_TYPE).ok()?, key.clone())))
+                .ok_or_else(|| {
+                    let advice =
+                        if self.kid().is_none() { ": name its key in the header, by `kid` or `jwk`" } else { "" };
+                    refuse(&format!(
+                        "it is not a `{ATTESTATION_TYPE}` signed by the attestor of any standing rule{advice}"
+                    ))
+                })?,
+        };
+        let claims: AttestationClaims = protocol::parse(payload).map_err(|error| refuse(&error.description))?;
+        if claims.event != "start" {
+            return Err(refuse(&"its `event` must be `start`"));
+        }
+        (occasion.check(
+            &claims.aud,
+            &claims.key_thumbprint,
+            (claims.iat, claims.exp),
+            &[&claims.event_id, &claims.runtime_ref],
+        ))
+        .map_err(|why| refuse(&why))?;
+        Ok(Verified { claims, signer })
+    }
 }
 
 impl Verified<AssertionClaims> {

@@ -1,14 +1,15 @@
 //! Whom a client expects to decide, and telling it who did (RFC 9635 §2.2, §2.4, §3.4).
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Txn;
-use super::directory::{Directory, OwnerRef};
+use super::directory::index::{self, By};
+use super::directory::{Owner, OwnerRef};
 use super::line::Line;
+use super::marks::mark_id;
 use super::model::Grant;
 use super::pseudonym::Pseudonyms;
-use super::txn::{Record, Table};
+use super::txn::{Columns, Record, Table};
 use crate::protocol::{
     ErrorCode, GnapError, GrantKind, ID_TOKEN_FORMAT, IdTokenClaims, Subject, SubjectId, SubjectRequest, Timestamp,
 };
@@ -19,50 +20,48 @@ const MAX_HINTS: usize = 16;
 const MAX_HINT_BYTES: usize = 320;
 
 /// The part of a grant that concerns who its owner is.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Identity {
-    user: Vec<Hint>,
+    pub user: Vec<Hint>,
     /// What the open request asks to be told.
-    asked: Option<Asked>,
+    pub asked: Option<Asked>,
     /// The open request was decided on the page behind its link, which says what is asked.
-    shown: bool,
+    pub shown: bool,
     /// The latest request came before another owner than the client expected.
-    wrong_user: bool,
-    release: Option<Release>,
+    pub wrong_user: bool,
+    pub release: Option<Release>,
 }
 
 /// Something that the client says of its end user, in a form that can be checked.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug)]
 pub enum Hint {
     Pairwise(String),
     Email(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Asked {
-    opaque: bool,
-    iss_sub: bool,
-    email: bool,
-    id_token: bool,
-    about: Vec<Hint>,
+    pub opaque: bool,
+    pub iss_sub: bool,
+    pub email: bool,
+    pub id_token: bool,
+    pub about: Vec<Hint>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Release {
-    asked: Asked,
-    pairwise: String,
-    email: Option<String>,
-    updated_at: Timestamp,
-    at: Timestamp,
+#[derive(Clone, Debug)]
+pub struct Release {
+    pub asked: Asked,
+    pub pairwise: String,
+    pub email: Option<String>,
+    pub updated_at: Timestamp,
+    pub at: Timestamp,
 }
 
 /// What was last told of an owner, and since when.
-#[derive(Serialize, Deserialize)]
-struct Profile {
-    owner: OwnerRef,
-    email: Option<String>,
-    since: Timestamp,
+pub struct Profile {
+    pub owner: OwnerRef,
+    pub email: Option<String>,
+    pub since: Timestamp,
 }
 
 impl Record for Profile {
@@ -125,15 +124,40 @@ fn pairwise(pseudonyms: &Pseudonyms, thumbprint: &str, owner: &OwnerRef) -> Stri
     pseudonyms.of("client", thumbprint, &owner.column())
 }
 
-/// Whether the client with this key knows some owner by `reference` (RFC 9635 §2.4.1).
-pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, GnapError> {
-    let (directory, pseudonyms) = (txn.directory(), Pseudonyms::load(txn)?);
-    let mut owners = directory.owners.keys().filter_map(|name| directory.owner_named(name));
-    Ok(owners.any(|owner| pairwise(&pseudonyms, thumbprint, &owner) == reference))
+/// Says whom a pairwise id stands for, once a client was told it. By the client's thumbprint and the id.
+pub struct Pairwise(pub OwnerRef);
+
+impl Record for Pairwise {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "pairwise/";
+
+    fn columns(&self) -> Columns {
+        Columns { owner: Some(self.0.column()), ..Columns::default() }
+    }
 }
 
-fn email_of<'a>(directory: &'a Directory, owner: &OwnerRef) -> Option<&'a String> {
-    directory.owners.get(&owner.name)?.email.as_ref()
+/// The owners whose pairwise ids were given out under format 1, which kept no [`Pairwise`].
+#[derive(Default)]
+pub struct EarlierSubjects(pub Vec<OwnerRef>);
+
+impl Record for EarlierSubjects {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "earlier-subjects";
+}
+
+/// Whether the client with this key knows some owner by `reference` (RFC 9635 §2.4.1).
+pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, GnapError> {
+    let pseudonyms = Pseudonyms::load(txn)?;
+    let known = txn.peek::<Pairwise>(&mark_id("pairwise", thumbprint, reference)).map(|known| known.0.clone());
+    let owner = known.or_else(|| {
+        let earlier = txn.peek::<EarlierSubjects>("")?;
+        earlier.0.iter().find(|owner| pairwise(&pseudonyms, thumbprint, owner) == reference).cloned()
+    });
+    Ok(owner.is_some_and(|owner| txn.owner(&owner).is_some()))
+}
+
+fn email_of(line: &Line) -> Option<&String> {
+    line.owner.as_ref()?.email.as_ref()
 }
 
 impl Identity {
@@ -153,13 +177,13 @@ fn names_another_id(txn: &mut Txn, grant: &Grant) -> bool {
 /// Whether the client named somebody other than the grant's owner (RFC 9635 §2.4).
 pub fn expects_another(txn: &mut Txn, line: &Line) -> bool {
     let grant = line.grant();
-    let (Some(identity), Some(owner)) = (&grant.identity, &grant.owner) else { return false };
-    let is_anothers = |email: &str| match email_of(&line.directory, owner) {
+    let (Some(identity), Some(_)) = (&grant.identity, &grant.owner) else { return false };
+    let mut is_anothers = |email: &str| match email_of(line) {
         Some(own) => !own.eq_ignore_ascii_case(email),
-        None => line.directory.owners.values().flat_map(|other| &other.email).any(|e| e.eq_ignore_ascii_case(email)),
+        None => !index::find::<Owner>(txn, By::Email(email)).is_empty(),
     };
-    names_another_id(txn, grant)
-        || identity.hints().any(|hint| matches!(hint, Hint::Email(email) if is_anothers(email)))
+    identity.hints().any(|hint| matches!(hint, Hint::Email(email) if is_anothers(email)))
+        || names_another_id(txn, grant)
 }
 
 /// Takes a request's inquiry into its grant. Says whether an owner is to be asked to tell who they are.
@@ -194,17 +218,15 @@ pub fn release(txn: &mut Txn, line: &mut Line) -> Result<(), GnapError> {
     let grant = line.grant();
     let asked = grant.identity.as_ref().filter(|identity| identity.shown).and_then(|identity| identity.asked.clone());
     let (Some(asked), Some(owner)) = (asked, &grant.owner) else { return Ok(()) };
-    let email = email_of(&line.directory, owner).cloned();
+    let email = email_of(line).cloned();
     let known = txn.get::<Profile>(&owner.name).filter(|known| known.owner == *owner && known.email == email);
     let updated_at = known.map_or(txn.now, |known| known.since);
     txn.put(&owner.name, Profile { owner: owner.clone(), email: email.clone(), since: updated_at });
-    let release = Release {
-        pairwise: pairwise(&*Pseudonyms::load(txn)?, grant.key.thumbprint(), owner),
-        email: email.filter(|_| asked.email),
-        asked,
-        updated_at,
-        at: txn.now,
-    };
+    let pairwise = pairwise(&*Pseudonyms::load(txn)?, grant.key.thumbprint(), owner);
+    if asked.tells_pairwise() {
+        txn.put(&mark_id("pairwise", grant.key.thumbprint(), &pairwise), Pairwise(owner.clone()));
+    }
+    let release = Release { pairwise, email: email.filter(|_| asked.email), asked, updated_at, at: txn.now };
     line.grant_mut().identity.get_or_insert_default().release = Some(release);
     Ok(())
 }
@@ -268,14 +290,14 @@ pub struct Disclosure {
 impl Disclosure {
     pub fn of(txn: &mut Txn, line: &Line) -> Self {
         let grant = line.grant();
-        let (Some(pending), Some(owner)) = (grant.undecided(), &grant.owner) else { return Self::default() };
+        let (Some(pending), Some(_)) = (grant.undecided(), &grant.owner) else { return Self::default() };
         let asked = grant.identity.as_ref().and_then(|identity| identity.asked.as_ref());
         let push = pending.finish().filter(|finish| finish.request.is_push());
         Self {
             wrong_user: expects_another(txn, line),
             asks_identity: asked.is_some(),
             pairwise: asked.is_some_and(Asked::tells_pairwise),
-            email: asked.filter(|asked| asked.email).and_then(|_| email_of(&line.directory, owner).cloned()),
+            email: asked.filter(|asked| asked.email).and_then(|_| email_of(line).cloned()),
             derived_by: grant.source.as_ref().map(|source| source.server.clone()),
             pushed_to: push
                 .and_then(|push| Some(url::Url::parse(&push.request.uri).ok()?.origin().ascii_serialization())),

@@ -42,6 +42,10 @@ impl GrantId {
         id.get(id.len().saturating_sub(ID_CHARS)..).unwrap_or(id)
     }
 
+    pub fn root_id(&self) -> Self {
+        Self(self.root().to_owned())
+    }
+
     pub fn root(&self) -> &str {
         Self::root_of(self)
     }

@@ -6,11 +6,13 @@ use time::Duration;
 use url::Url;
 
 use super::Txn;
+use super::allowance::Plan;
+use super::directory::keys::{self, KeyUse};
 use super::directory::{OwnerRef, Rule};
 use super::ids::{GrantId, Seed, symbol};
 use super::line::Line;
 use super::marks::{Mark, mark_id};
-use super::model::{Callback, Grant, Interaction, Pending, StartModes};
+use super::model::{Callback, Grant, Interaction, Origin, Pending, StartModes};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, Finish, GnapError, GrantState, InteractRequest, InteractResponse, UserCodeUri};
 use crate::public_url::is_loopback;
@@ -198,14 +200,16 @@ pub fn is_live_link(line: &Line, link: &str) -> bool {
 /// Makes the request this owner's, and leaves `link` as the one way in: once a mode has worked, the others are refused
 /// (RFC 9635 §4.1).
 fn claim(txn: &mut Txn, line: &mut Line, owner: &OwnerRef, link: &str) -> Result<(), GnapError> {
-    let grant = line.grant();
-    if grant.owner.as_ref().is_some_and(|other| other != owner) {
-        return Err(GnapError::new(ErrorCode::NotFound, "This request is for another owner to decide."));
+    if line.grant().owner.as_ref().is_some_and(|other| other != owner) {
+        leave_rule(txn, line, owner)?;
     }
-    if grant.owner.is_some() && open_interaction(line).is_some_and(|interaction| interaction.code_digest.is_none()) {
+    let grant = line.grant();
+    if grant.owner.is_none() {
+        keys::introduce(txn, grant.attestor.as_ref().unwrap_or(grant.key.key()), &owner.name);
+    } else if open_interaction(line).is_some_and(|interaction| interaction.code_digest.is_none()) {
         return Ok(());
     }
-    let after_stop = line.directory.epoch_after_stop(Some(owner));
+    let after_stop = txn.owner(owner).and_then(|owner| owner.epoch_after_stop());
     let grant = line.grant_mut();
     grant.after_stop = grant.after_stop.or(after_stop.filter(|_| grant.owner.is_none()));
     grant.owner = Some(owner.clone());
@@ -217,10 +221,33 @@ fn claim(txn: &mut Txn, line: &mut Line, owner: &OwnerRef, link: &str) -> Result
     Ok(())
 }
 
-pub fn follow_link(txn: &mut Txn, owner: &OwnerRef, grant: &GrantId, link: &str) -> Result<Line, GnapError> {
+/// Makes a first request that went to another owner's rule an unknown key's again. That takes a rule of this owner for
+/// the same key, and that nothing confirms the other's: the agent has shown its link to this owner.
+fn leave_rule(txn: &mut Txn, line: &mut Line, owner: &OwnerRef) -> Result<(), GnapError> {
+    let refusal =
+        |more| GnapError::new(ErrorCode::NotFound, format!("This request is for another owner to decide.{more}"));
+    let is_first_request = line.grant().ancestors.is_empty() && line.grant().approval.is_none();
+    let rule = line.rule().filter(|_| is_first_request).ok_or_else(|| refusal(""))?;
+    let (key, attestor) = (KeyUse::of(txn, rule.key.thumbprint()), rule.attestor.then(|| rule.key.clone()));
+    if key.confirmed_owner().is_some() {
+        return Err(refusal(""));
+    }
+    if key.rule_of(&owner.name).is_none() {
+        return Err(refusal(" If the agent is yours, add a standing rule for its key, and open the link again."));
+    }
+    // The request leaves the count of those that wait under the other owner's rule.
+    let mut pending = line.grant_mut().pending.take().ok_or_else(dead_link)?;
+    super::undecided::recount(txn, line);
+    let origin = Origin::Root { rule: None, delegation: None };
+    *line = Line::root(txn, Grant { origin, owner: None, after_stop: None, attestor, ..line.grant().clone() }.into());
+    pending.new_items = Plan::new(line, &pending.wanted)?.new_positions();
+    line.grant_mut().pending = Some(pending);
+    Ok(())
+}
+
+pub fn follow_link(txn: &mut Txn, owner: &OwnerRef, grant: &GrantId, link: &str) -> Result<(), GnapError> {
     let mut line = Line::load(txn, grant).filter(|line| is_live_link(line, link)).ok_or_else(dead_link)?;
-    claim(txn, &mut line, owner, link)?;
-    Ok(line)
+    claim(txn, &mut line, owner, link)
 }
 
 /// Exchanges a user code for a link that only this owner's browser knows.

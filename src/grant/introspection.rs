@@ -64,8 +64,8 @@ impl Presented {
         }
         let paths: Option<Vec<_>> = token.nodes.iter().map(|node| line.path_of(*node)).collect();
         let mut paths = paths.ok_or("the token holds more than its grant now allows")?;
-        let owner = line.grant().owner.as_ref().map_or("", |owner| &owner.name);
-        paths.retain(|path| server.honours(owner, path.node().epoch));
+        let seat = line.owner.as_ref().and_then(|owner| server.seat_of(owner));
+        paths.retain(|path| seat.is_some_and(|since| since <= path.node().epoch));
         if paths.is_empty() || token.form.bearer && !server.tokens.bearer {
             return Err("the token is not meant for this resource server".into());
         }
@@ -92,12 +92,7 @@ pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Resul
     let (mut access, mut remaining) = (Vec::new(), Vec::new());
     for path in paths.iter().filter(|path| line.now < path.until()) {
         if let Some(right) = server.visible_share(path) {
-            remaining.extend(ledger::usage(
-                txn,
-                &ledger::accounts(path, Some((&caller.id, server))),
-                &right,
-                access.len(),
-            ));
+            remaining.extend(ledger::usage(txn, &ledger::accounts(path, Some(server)), &right, access.len()));
             access.push(right);
         }
     }

@@ -1,31 +1,28 @@
 //! Counters, and the arithmetic of charging and crediting them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
 
 use super::Txn;
-use super::directory::{Directory, ResourceServer, Rule, RuleItem};
+use super::directory::{ResourceServer, Rule, RuleItem};
 use super::ids::GrantId;
 use super::line::Path;
+use super::refusals::Refusals;
 use super::txn::{Lock, Record, Table};
 use crate::authority::{Call, Ceiling, Ceilings, Right, Window, add_exactly};
 use crate::protocol::{ErrorCode, GnapError, Timestamp, Usage};
 
 /// The counters of one grant, rule or resource server.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     /// By account and meter.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    counters: BTreeMap<String, Counter>,
+    pub counters: BTreeMap<String, Counter>,
     /// On a root grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub tree: Option<TreeTally>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct TreeTally {
     /// The length of the audit chain, and the digest of its last line.
     pub entries: u64,
@@ -34,11 +31,10 @@ pub struct TreeTally {
     pub descendants: u64,
     /// Calls whose outcome is unknown.
     pub unknown: u64,
-    #[serde(default, skip_serializing_if = "Posture::is_clean")]
     pub posture: Posture,
     /// How many reservations are unsettled, by the second of their deadline.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unsettled: BTreeMap<i64, u64>,
+    pub refusals: Option<Refusals>,
 }
 
 impl TreeTally {
@@ -48,13 +44,17 @@ impl TreeTally {
         self.unsettled.retain(|_, count| *count > 0);
     }
 
+    pub fn has_counted_refusals(&self) -> bool {
+        self.refusals.as_ref().is_some_and(|refusals| !refusals.counted.is_empty())
+    }
+
     pub fn may_have_overdue(&self, now: Timestamp) -> bool {
         self.unsettled.first_key_value().is_some_and(|(deadline, _)| *deadline <= now.seconds())
     }
 }
 
 /// Signs that something in a tree misbehaves. They are shown to its owner, and decide nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Posture {
     /// Calls that were refused.
     pub denials: u64,
@@ -62,12 +62,6 @@ pub struct Posture {
     pub replays: u64,
     /// Calls to this server with one of the tree's tokens and a bad or reused signature.
     pub failed_proofs: u64,
-}
-
-impl Posture {
-    fn is_clean(&self) -> bool {
-        *self == Self::default()
-    }
 }
 
 impl Record for Tally {
@@ -88,17 +82,17 @@ pub fn tree_tally(txn: &mut Txn, grant: &GrantId) -> TreeTally {
 }
 
 /// The start of a window, in seconds since 1970 (0 for no window), and what was spent in it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Counter(i64, Decimal);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counter(pub i64, pub Decimal);
 
 /// What is counted: an operation's calls or one argument's total, in one window.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Meter {
     /// A ceiling's key.
     pub key: String,
     pub is_amount: bool,
-    per: Option<Window>,
-    window: i64,
+    pub per: Option<Window>,
+    pub window: i64,
     pub cost: Decimal,
 }
 
@@ -134,15 +128,15 @@ impl Tally {
 #[derive(Clone, Copy)]
 pub enum Holder<'a> {
     Grant(&'a GrantId),
-    Rule(&'a str),
+    Rule(&'a Rule),
     ResourceServer(&'a str),
 }
 
 impl Holder<'_> {
-    fn tally_id(self) -> String {
+    pub fn tally_id(self) -> String {
         match self {
             Self::Grant(id) => id.to_string(),
-            Self::Rule(name) => format!("rule:{name}"),
+            Self::Rule(rule) => format!("rule:{}/{}/{}", rule.owner, rule.name, rule.budget),
             Self::ResourceServer(id) => format!("resource_server:{id}"),
         }
     }
@@ -157,7 +151,7 @@ pub struct Account<'a> {
 }
 
 /// Every budget that a call on this path draws on.
-pub fn accounts<'a>(path: &Path<'a>, server: Option<(&'a str, &'a ResourceServer)>) -> Vec<Account<'a>> {
+pub fn accounts<'a>(path: &Path<'a>, server: Option<&'a ResourceServer>) -> Vec<Account<'a>> {
     let mut accounts = Vec::new();
     for (grant, node) in &path.nodes {
         let holder = Holder::Grant(&grant.id);
@@ -168,18 +162,18 @@ pub fn accounts<'a>(path: &Path<'a>, server: Option<(&'a str, &'a ResourceServer
             ceilings: &share.ceilings,
         }));
     }
-    let rule = path.rule.map(|(name, item)| (Holder::Rule(name), item.ceilings()));
-    let server = server.map(|(id, server)| (Holder::ResourceServer(id), &server.ceilings));
+    let rule = path.rule.map(|(rule, item)| (Holder::Rule(rule), item.ceilings()));
+    let server = server.map(|server| (Holder::ResourceServer(&server.id), &server.ceilings));
     accounts.extend(rule.into_iter().chain(server).map(|(holder, ceilings)| Account { holder, number: 0, ceilings }));
     accounts
 }
 
 /// What one call was charged, kept so that it can be credited again.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Charge {
     pub meters: Vec<Meter>,
     /// By tally: each counter, as an account's number and a position in `meters`.
-    counters: BTreeMap<String, Vec<(u32, usize)>>,
+    pub counters: BTreeMap<String, Vec<(u32, usize)>>,
 }
 
 pub enum Shortfall<'a> {
@@ -248,7 +242,7 @@ pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Resul
         return Err(shortfall);
     }
     let charge = Charge { meters, counters };
-    charge.adjust(txn, |counter, meter| Some(Counter(counter.0, counter.1.saturating_add(meter.cost))));
+    charge.adjust(txn, true, |counter, meter| Some(Counter(counter.0, counter.1.saturating_add(meter.cost))));
     Ok(charge)
 }
 
@@ -258,15 +252,19 @@ impl Charge {
         if self.meters.iter().all(|meter| refund(meter).is_zero()) {
             return;
         }
-        self.adjust(txn, |Counter(window, used), meter| {
+        self.adjust(txn, false, |Counter(window, used), meter| {
             let left =
                 add_exactly(used, -refund(meter)).filter(|left| window == meter.window && *left >= Decimal::ZERO);
             left.map(|left| Counter(window, left))
         });
     }
 
-    fn adjust(&self, txn: &mut Txn, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
+    /// Unless it `may_create` tallies, it passes over one that has gone with its rule.
+    fn adjust(&self, txn: &mut Txn, may_create: bool, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
         for (id, counters) in &self.counters {
+            if !may_create && txn.get::<Tally>(id).is_none() {
+                continue;
+            }
             let meters = counters.iter().filter_map(|(account, meter)| Some((*account, self.meters.get(*meter)?)));
             txn.update(id, |tally: &mut Tally| {
                 for (account, meter) in meters {
@@ -301,54 +299,44 @@ pub fn usage(txn: &mut Txn, accounts: &[Account], right: &Right, item: usize) ->
 }
 
 /// What all the tasks of a rule have spent of its ceilings.
-pub fn rule_usage(txn: &mut Txn, name: &str, rule: &Rule) -> Vec<Usage> {
+pub fn rule_usage(txn: &mut Txn, rule: &Rule) -> Vec<Usage> {
     let of_item = |(position, item): (usize, &RuleItem)| {
-        let account = Account { holder: Holder::Rule(name), number: 0, ceilings: item.right.ceilings() };
+        let account = Account { holder: Holder::Rule(rule), number: 0, ceilings: item.right.ceilings() };
         usage(txn, &[account], &item.right, position)
     };
     rule.items.iter().enumerate().flat_map(of_item).collect()
 }
 
-/// A later rule of this name may be another owner's, and starts from nothing.
-pub fn forget_rule(txn: &mut Txn, name: &str) {
-    let id = Holder::Rule(name).tally_id();
-    if txn.get::<Tally>(&id).is_some() {
-        txn.delete::<Tally>(&id);
+/// Deletes a removed rule's counters, unless the rule may come back with the configuration file.
+pub fn forget_rule(txn: &mut Txn, rule: &Rule) {
+    if rule.budget != 0 {
+        txn.erase::<Tally>(&Holder::Rule(rule).tally_id());
     }
 }
 
 /// Counts a grant request against its rule's own rate, if the rule has one.
-pub fn count_request(txn: &mut Txn, name: &str, rule: &Rule) -> Result<(), GnapError> {
+pub fn count_request(txn: &mut Txn, rule: &Rule) -> Result<(), GnapError> {
     const COUNTER: &str = "requests";
     let Some(limit) = rule.requests_per_minute else { return Ok(()) };
-    let id = Holder::Rule(name).tally_id();
-    let mut tally = txn.get::<Tally>(&id).map(Arc::unwrap_or_clone).unwrap_or_default();
-    let Counter(window, made) =
-        tally.counter(COUNTER, &Meter::new("", false, Some(Window::Minute), txn.now, Decimal::ONE));
-    if made >= limit.into() {
-        let description = format!("the standing rule `{name}` allows {limit} requests a minute");
-        return Err(GnapError::new(ErrorCode::TooManyAttempts, description));
-    }
-    tally.counters.insert(COUNTER.to_owned(), Counter(window, made + Decimal::ONE));
-    txn.put(&id, tally);
-    Ok(())
+    let meter = Meter::new("", false, Some(Window::Minute), txn.now, Decimal::ONE);
+    txn.update(&Holder::Rule(rule).tally_id(), |tally: &mut Tally| {
+        let Counter(window, made) = tally.counter(COUNTER, &meter);
+        if made >= limit.into() {
+            let description = format!("the standing rule `{}` allows {limit} requests a minute", rule.name);
+            return Err(GnapError::new(ErrorCode::TooManyAttempts, description));
+        }
+        tally.counters.insert(COUNTER.to_owned(), Counter(window, made + Decimal::ONE));
+        Ok(())
+    })
 }
 
-/// Counts every ceiling of a rule or a resource server as reached, in its current window.
-pub fn exhaust_shared(txn: &mut Txn, directory: &Directory) {
-    let rules = directory
-        .rules
-        .iter()
-        .flat_map(|(name, rule)| rule.items.iter().map(|item| (Holder::Rule(name), item.right.ceilings())));
-    let servers = directory.resource_servers.iter().map(|(id, server)| (Holder::ResourceServer(id), &server.ceilings));
-    for (holder, ceilings) in rules.chain(servers).filter(|(_, ceilings)| !ceilings.is_empty()) {
-        let id = holder.tally_id();
-        let mut tally = txn.get::<Tally>(&id).map(Arc::unwrap_or_clone).unwrap_or_default();
-        for ceiling in ceilings.iter() {
-            let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
+/// Counts ceilings of a rule or a resource server as reached, in their current windows.
+pub fn exhaust(txn: &mut Txn, holder: Holder, ceilings: &Ceilings) {
+    for ceiling in ceilings.iter() {
+        let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
+        txn.update(&holder.tally_id(), |tally: &mut Tally| {
             let Counter(window, used) = tally.counter(&meter.counter_name(0), &meter);
             tally.counters.insert(meter.counter_name(0), Counter(window, used.max(ceiling.limit())));
-        }
-        txn.put(&id, tally);
+        });
     }
 }

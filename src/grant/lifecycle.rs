@@ -88,3 +88,10 @@ pub fn forget(txn: &mut Txn, id: &GrantId) {
         txn.delete::<Tally>(id);
     }
 }
+
+/// Clears what a grant tells of its owner, who was removed.
+pub fn anonymize(txn: &mut Txn, id: &GrantId) {
+    if let Some(grant) = txn.get::<Grant>(id).filter(|grant| grant.identity.is_some()) {
+        txn.put(id, Grant { identity: None, ..Grant::clone(&grant) });
+    }
+}

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::Txn;
-use super::directory::{Directory, Rule};
+use super::directory::{Directory, Epoch, Owner, Rule};
 use super::ids::GrantId;
 use super::model::{Above, Grant, Node, NodeRef, Origin};
 use super::txn::{Lock, Table};
@@ -16,6 +16,9 @@ use crate::protocol::{DelegationPolicy, GnapError, GrantKind, GrantState, Timest
 #[derive(Clone)]
 pub struct Line {
     pub directory: Arc<Directory>,
+    /// Missing if the tree has no owner yet, or theirs was removed or disabled.
+    pub owner: Option<Arc<Owner>>,
+    rule: Option<Arc<Rule>>,
     pub now: Timestamp,
     /// From the root down to the parent.
     ancestors: Vec<Level>,
@@ -40,8 +43,8 @@ enum Link {
 /// A node and all above it, from the bottom up.
 pub struct Path<'a> {
     pub nodes: Vec<(&'a Grant, &'a Node)>,
-    /// The rule's name, and its item.
-    pub rule: Option<(&'a str, &'a Right)>,
+    /// The rule, and its item.
+    pub rule: Option<(&'a Rule, &'a Right)>,
 }
 
 /// Why a grant is over.
@@ -53,17 +56,26 @@ pub struct Ending {
 
 impl Line {
     pub fn load(txn: &mut Txn, id: &GrantId) -> Option<Self> {
-        let directory = txn.directory();
+        txn.directory();
         let grant = txn.get::<Grant>(id)?;
         // All are read before any is missed, so that the store fetches them together.
         let ancestors: Vec<_> = grant.ancestors.iter().map(|id| txn.get::<Grant>(id)).collect();
         let mut grants = ancestors.into_iter().chain([Some(grant)]);
-        let root = Self::root(directory, txn.now, grants.next()??);
+        let root = Self::root(txn, grants.next()??);
         grants.try_fold(root, |line, grant| Some(line.extended(grant?)))
     }
 
-    pub fn root(directory: Arc<Directory>, now: Timestamp, grant: Arc<Grant>) -> Self {
-        let mut line = Self { directory, now, ancestors: Vec::new(), own: Level { grant, links: Vec::new() } };
+    pub fn root(txn: &mut Txn, grant: Arc<Grant>) -> Self {
+        let (directory, now) = (txn.directory(), txn.now);
+        let owner = grant.owner.as_ref().and_then(|owner| txn.owner(owner));
+        let rule = match (&grant.origin, &grant.owner) {
+            (Origin::Root { rule: Some(rule), .. }, Some(owner)) => {
+                txn.peek::<Rule>(&Rule::id(&owner.name, &rule.name)).filter(|found| found.since == rule.since)
+            }
+            _ => None,
+        };
+        let mut line =
+            Self { directory, owner, rule, now, ancestors: Vec::new(), own: Level { grant, links: Vec::new() } };
         line.relink();
         line
     }
@@ -130,21 +142,33 @@ impl Line {
     }
 
     /// The standing rule of the tree's client, if it has stood ever since the root was requested.
-    pub fn rule(&self) -> Option<(&str, &Rule)> {
-        let Origin::Root { rule: Some(reference), .. } = &self.root_grant().origin else { return None };
-        let rule = self.directory.rules.get(&reference.name).filter(|rule| rule.since == reference.since)?;
-        Some((&reference.name, rule))
+    pub fn rule(&self) -> Option<&Rule> {
+        self.rule.as_deref()
+    }
+
+    pub fn rule_is_suspended(&self) -> bool {
+        self.owner.as_ref().zip(self.rule()).is_some_and(|(owner, rule)| owner.has_suspended(&rule.name))
+    }
+
+    /// The epoch in which the tree's owner now acts.
+    pub fn epoch(&self) -> Epoch {
+        self.owner.as_ref().map_or(self.directory.epoch, |owner| self.directory.epoch_of(owner))
+    }
+
+    /// A name in this right that no resource server honours for the owner's authority of `epoch`.
+    pub fn unserved<'a>(&self, epoch: Epoch, right: &'a Right) -> Option<&'a str> {
+        self.directory.unserved(self.owner.as_ref()?, epoch, right)
     }
 
     /// A rule's client can start any number of trees, so the rule answers for them all.
     pub fn bill_rule(&self, txn: &mut Txn) -> Result<(), GnapError> {
-        self.rule().map_or(Ok(()), |(name, _)| txn.bill(Lock::new(Table::Registry, name)))
+        self.rule().map_or(Ok(()), |rule| txn.bill(Lock::new(Table::Registry, &Rule::id(&rule.owner, &rule.name))))
     }
 
     pub fn delegation(&self) -> DelegationPolicy {
         match self.root_grant().origin {
             Origin::Root { delegation: Some(policy), .. } => policy,
-            _ => self.rule().map(|(_, rule)| rule.delegation).unwrap_or_default(),
+            _ => self.rule().map(|rule| rule.delegation).unwrap_or_default(),
         }
     }
 
@@ -167,11 +191,10 @@ impl Line {
         if self.grant().end.is_some() {
             return own;
         }
-        if self.grant().owner.as_ref().is_some_and(|owner| !self.directory.has_owner(owner)) {
+        if self.grant().owner.is_some() && self.owner.is_none() {
             return revoked("its owner was removed or disabled");
         }
-        if own.is_none() && self.root_grant().after_stop < self.directory.epoch_after_stop(self.grant().owner.as_ref())
-        {
+        if own.is_none() && self.root_grant().after_stop < self.owner.as_deref().and_then(Owner::epoch_after_stop) {
             return revoked("its owner stopped everything");
         }
         match self.ancestors.iter().find_map(|level| level.ending(self.now)) {
@@ -190,7 +213,7 @@ impl Line {
             level.grant.source.as_ref().is_none_or(|source| {
                 self.now < source.until
                     && above.holds(&source.token_digest)
-                    && source.is_still_allowed(&self.directory, &level.grant)
+                    && source.is_still_allowed(self, &level.grant)
             })
         })
     }
@@ -205,8 +228,8 @@ impl Line {
             match (*level.links.get(position)?)? {
                 Link::Top => return Some(path),
                 Link::Rule(item) => {
-                    let (name, rule) = self.rule()?;
-                    path.rule = Some((name, &rule.items.get(item)?.right));
+                    let rule = self.rule()?;
+                    path.rule = Some((rule, &rule.items.get(item)?.right));
                     return Some(path);
                 }
                 Link::Successor(next) => position = next,
@@ -248,8 +271,7 @@ impl Line {
             Above::Successor(number) => grant.position_of(*number).map(Link::Successor),
             // An edited rule's new ceilings and validity bind the node from above, so they are no reason to end it.
             Above::Rule(fingerprint) => {
-                let (_, Rule { items, .. }) =
-                    self.rule().filter(|(name, _)| self.directory.has_kept(name, node.epoch, &node.right))?;
+                let Rule { items, .. } = self.rule().filter(|rule| rule.has_kept(node.epoch, &node.right))?;
                 (items.iter().position(|item| item.fingerprint == *fingerprint))
                     .or_else(|| items.iter().position(|item| item.right.permits(&node.right)))
                     .map(Link::Rule)

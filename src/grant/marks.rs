@@ -1,6 +1,5 @@
 //! Values that work once.
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Txn;
@@ -13,10 +12,8 @@ const DECISION_GRACE: Duration = Duration::seconds(75);
 /// A spent value is remembered this much longer than it could be used, for instances whose clocks differ.
 const CLOCK_MARGIN: Duration = Duration::seconds(30);
 
-#[derive(Serialize, Deserialize)]
 pub struct Mark {
     /// The id of what the value belongs to.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub holder: String,
     pub until: Timestamp,
 }

@@ -2,19 +2,20 @@
 //!
 //! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
 
+pub mod account;
 pub mod allowance;
 pub mod answer;
 pub mod audit;
+pub mod catalog;
 pub mod challenge;
-pub mod clients;
 pub mod continuation;
 pub mod decision;
 pub mod derivation;
 pub mod directory;
-pub mod directory_checks;
 pub mod evidence;
 pub mod identity;
 pub mod ids;
+pub mod instance;
 pub mod interaction;
 pub mod introspection;
 pub mod ledger;
@@ -22,20 +23,22 @@ pub mod lifecycle;
 pub mod line;
 pub mod marks;
 pub mod model;
+pub mod notification;
 pub mod policy;
 pub mod pseudonym;
 pub mod push;
 pub mod rebinding;
+pub mod refusals;
+pub mod repeats;
 pub mod request;
 pub mod reservation;
 pub mod sets;
 pub mod settings;
 pub mod settlement;
-mod standing;
 pub mod token_form;
 pub mod tokens;
 pub mod txn;
-mod undecided;
+pub mod undecided;
 pub mod view;
 pub mod widening;
 pub mod wish;

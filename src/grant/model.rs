@@ -1,7 +1,5 @@
 //! A grant as it is stored. It holds digests of its tokens and links, never their values.
 
-use serde::{Deserialize, Serialize};
-
 use super::derivation::Source;
 use super::directory::{Epoch, OwnerRef};
 use super::identity::Identity;
@@ -13,62 +11,48 @@ use crate::authority::{Ceilings, Right};
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, Finish, GrantKind, GrantState, OneOrMany, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Grant {
     pub id: GrantId,
     /// From the root down to the parent.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ancestors: Vec<GrantId>,
     pub origin: Origin,
     /// Of a child that a resource server derived.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Box<Source>>,
     pub key: BoundKey,
     pub display: ClientDisplay,
     /// The session that an attestor vouched for.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_ref: Option<String>,
     /// Of a root whose attestor had no rule. A rule that is made for the task names this key.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub attestor: Option<PublicKey>,
     /// Of a root: the last time that its owner had stopped everything when it became theirs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub after_stop: Option<Epoch>,
     /// Missing until somebody signs in through the link or code of an unknown key's request.
     pub owner: Option<OwnerRef>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Box<Identity>>,
     pub created_at: Timestamp,
     pub revision: u64,
     pub continuation: Continuation,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Approval>,
     /// The first request or, beside an approval, a modification.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
     /// Its request is among those counted as waiting for the owner.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counted_undecided: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<Notice>,
     pub tokens: Vec<Token>,
     /// The last number given to a node or a token.
     pub last_number: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
     /// Counts the changes that may have ended a child, since housekeeping last looked at the children.
     pub unreviewed_changes: u32,
     pub due_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug)]
 pub enum Origin {
     Root {
-        #[serde(skip_serializing_if = "Option::is_none")]
         rule: Option<RuleRef>,
         /// The owner's choice, which comes before the rule's.
-        #[serde(skip_serializing_if = "Option::is_none")]
         delegation: Option<DelegationPolicy>,
     },
     Child {
@@ -80,20 +64,20 @@ pub enum Origin {
     Ask,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct RuleRef {
     pub name: String,
     pub since: Epoch,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Offer {
     pub number: u32,
     pub right: Right,
     pub above: NodeRef,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Approval {
     /// In the order of their numbers.
     pub nodes: Vec<Node>,
@@ -102,12 +86,10 @@ pub struct Approval {
 }
 
 /// One token that is asked for or approved.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct TokenPlan<Item> {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     pub items: Vec<Item>,
-    #[serde(default, skip_serializing_if = "Form::is_usual")]
     pub form: Form,
 }
 
@@ -128,7 +110,7 @@ impl<Item> OneOrMany<TokenPlan<Item>> {
 }
 
 /// An approved item in the allowance tree. It only ever narrows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub number: u32,
     /// Counts the times that it was narrowed.
@@ -137,7 +119,6 @@ pub struct Node {
     pub right: Right,
     pub above: Above,
     /// Budgets of this same grant that it also draws on: its assertion item, and the nodes that it was split from.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shares: Vec<Share>,
     pub epoch: Epoch,
     pub until: Timestamp,
@@ -155,11 +136,10 @@ impl Node {
 }
 
 /// A node's number and version.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NodeRef(pub u32, pub u32);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug)]
 pub enum Above {
     /// Nothing but the owner's decision.
     Owner,
@@ -170,43 +150,38 @@ pub enum Above {
     Successor(u32),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Share {
     pub number: u32,
     pub ceilings: Ceilings,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Token {
     pub number: u32,
     pub digest: String,
     pub management_digest: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-    #[serde(default, skip_serializing_if = "Form::is_usual")]
     pub form: Form,
     /// Of the JWTs that were given out in place of its value.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jwt_digests: Vec<String>,
     pub nodes: Vec<NodeRef>,
     /// See [`Token::key`].
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rebound: Option<Rebound>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Continuation {
     /// Missing once the client has been told that the grant is over.
     pub digest: Option<String>,
     /// The call that gave out the current token. Its own token is good until the current one is used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_call: Option<LastCall>,
     pub poll_after: Timestamp,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LastCall {
     pub token_digest: String,
     pub content_digest: String,
@@ -214,16 +189,14 @@ pub struct LastCall {
     pub salt: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Pending {
     pub wanted: Wanted,
     /// The positions, among the wanted items, of those that only the owner could give when they were requested.
     pub new_items: Vec<usize>,
     pub expires_at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interaction: Option<Interaction>,
     /// With a finish method, a decision has no effect until the client shows the `interact_ref` (RFC 9635 §2.5.2).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub unredeemed: Option<Unredeemed>,
 }
 
@@ -248,7 +221,7 @@ impl Pending {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Interaction {
     pub modes: StartModes,
     pub link_digest: Option<String>,
@@ -256,7 +229,7 @@ pub struct Interaction {
     pub finish: Option<Callback>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct StartModes {
     pub redirect: bool,
     pub app: bool,
@@ -264,23 +237,22 @@ pub struct StartModes {
     pub user_code_uri: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Callback {
     pub request: Finish,
     pub server_nonce: String,
     /// The Open Payments endpoint, if the request was made there.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub dialect_endpoint: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Unredeemed {
     pub interact_ref_digest: String,
     /// Missing if the owner said no.
     pub consent: Option<Consent>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Consent {
     pub wanted: Wanted,
     /// What the owner was shown as new, or wrote in answer to an ask.
@@ -288,27 +260,25 @@ pub struct Consent {
     pub delegation: Option<DelegationPolicy>,
     pub epoch: Epoch,
     /// The latest end that the owner allows.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
 }
 
 /// How a request ended while the client was away.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Notice {
     pub news: News,
     /// It was sent once, and is kept in case that answer was lost.
     pub told: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {
     Approved,
     Denied,
     Unanswered,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct End {
     pub state: GrantState,
     pub at: Timestamp,

@@ -29,16 +29,17 @@ pub fn rule_on(line: &Line, wanted: &Wanted) -> Result<Ruling, GnapError> {
             DelegationMode::Manual => Ok(Ruling::AskOwner),
             DelegationMode::None => Err(GnapError::request_denied("the owner allows no delegation in this task")),
         },
-        (GrantKind::Root, Some((name, rule))) => under_rule(line, wanted, plan, name, rule)
-            .map(|ruling| if rule.suspended { Ruling::AskOwner } else { ruling }),
-        (GrantKind::Ask, Some((name, rule))) if !rule.suspended && plan.additional().next().is_none() => {
-            Ok(Ruling::Issue { plan, actor: format!("rule:{name}") })
+        (GrantKind::Root, Some(rule)) => under_rule(line, wanted, plan, rule)
+            .map(|ruling| if line.rule_is_suspended() { Ruling::AskOwner } else { ruling }),
+        (GrantKind::Ask, Some(rule)) if !line.rule_is_suspended() && plan.additional().next().is_none() => {
+            Ok(Ruling::Issue { plan, actor: format!("rule:{}", rule.name) })
         }
         _ => Ok(Ruling::AskOwner),
     }
 }
 
-fn under_rule(line: &Line, wanted: &Wanted, plan: Plan, name: &str, rule: &Rule) -> Result<Ruling, GnapError> {
+fn under_rule(line: &Line, wanted: &Wanted, plan: Plan, rule: &Rule) -> Result<Ruling, GnapError> {
+    let name = &rule.name;
     let actor = format!("rule:{name}");
     let Some(beyond) = plan.additional().next().cloned() else { return Ok(Ruling::Issue { plan, actor }) };
     let refusal = || {

@@ -1,15 +1,12 @@
 //! Names that say nothing of what they stand for, and are the same on every instance.
 
-use serde::{Deserialize, Serialize};
-
 use super::Txn;
 use super::ids::Seed;
 use super::txn::{Record, Table};
 use crate::protocol::{ErrorCode, GnapError};
 
 /// A secret that is made when the database is, and never changes.
-#[derive(Serialize, Deserialize)]
-pub struct Pseudonyms(String);
+pub struct Pseudonyms(pub String);
 
 impl Record for Pseudonyms {
     const TABLE: Table = Table::Registry;

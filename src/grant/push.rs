@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Txn;
@@ -20,14 +19,14 @@ const LEASE: Duration = Duration::seconds(30);
 const MAX_BACKOFF: Duration = Duration::minutes(5);
 
 /// Its id starts with the time of its next attempt, so that the queue lists in that order.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Push {
     pub grant: GrantId,
     pub uri: String,
     /// The `interact_ref` in it is of no use without the client's key and continuation token.
     pub content: PushedFinish,
-    attempts: u32,
-    until: Timestamp,
+    pub attempts: u32,
+    pub until: Timestamp,
 }
 
 impl Record for Push {

@@ -1,7 +1,5 @@
 //! Binding a token to a new key (RFC 9635 §6.1.1).
 
-use serde::{Deserialize, Serialize};
-
 use super::audit::{self, detail};
 use super::ids::GrantId;
 use super::line::Line;
@@ -13,18 +11,17 @@ use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{AccessToken, DelegationMode, ErrorCode, GnapError, GrantKind, Timestamp};
 
 /// The key of a token that has left its grant's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Rebound {
     pub key: BoundKey,
     /// How often the token went to other key material.
-    moves: usize,
+    pub moves: usize,
 }
 
 /// Outlasts a rebound token, so that its holder's second DELETE can still be verified, and succeeds (§6.2).
-#[derive(Serialize, Deserialize)]
-struct LastKey {
-    key: BoundKey,
-    until: Timestamp,
+pub struct LastKey {
+    pub key: BoundKey,
+    pub until: Timestamp,
 }
 
 impl Record for LastKey {

@@ -7,7 +7,7 @@ use super::allowance::{Plan, place_offers};
 use super::answer::{Answer, Issued, answer, hand_out_continuation};
 use super::audit::{self, Excerpt, detail};
 use super::derivation::{Derivation, not_active};
-use super::directory::OwnerRef;
+use super::directory::{Owner, OwnerRef, keys};
 use super::evidence::{Verified, unknown_parent};
 use super::identity::{self, Inquiry};
 use super::ids::{GrantId, Seed};
@@ -18,9 +18,9 @@ use super::marks::spend_proof;
 use super::model::{Continuation, Grant, Origin, Pending, RuleRef};
 use super::policy::{Ruling, rule_on};
 use super::token_form::check_bearer;
-use super::tokens;
 use super::txn::Lock;
 use super::wish::Wish;
+use super::{refusals, tokens};
 use crate::proof::VerifiedKey;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{
@@ -98,7 +98,7 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Answer, ErrorR
             let actor = format!("client:{}", request.proof.key().thumbprint());
             let detail =
                 Detail { reason: Some(error.description.clone()), ..request.wish.excerpt.detail("request_denied") };
-            audit::record(txn, above, Event::Denial, &actor, detail);
+            refusals::record(txn, above, &actor, detail);
             Ok(Answer::Refusal(error.into()))
         }
         Err(error) => Err(error.into()),
@@ -117,7 +117,8 @@ fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Orig
         source: None,
         identity: None,
         key: request.proof.key().clone(),
-        display: txn.directory().registered_display(request.proof.key()).unwrap_or(&request.display).clone(),
+        display: keys::registered_display(txn, request.proof.key().thumbprint())
+            .unwrap_or_else(|| request.display.clone()),
         runtime_ref: request.attestation.as_ref().map(|attestation| attestation.claims.runtime_ref.clone()),
         attestor: None,
         after_stop: None,
@@ -137,22 +138,23 @@ fn blank(txn: &mut Txn, request: &NewGrant, parent: Option<&Grant>, origin: Orig
 }
 
 fn new_root(txn: &mut Txn, request: &NewGrant) -> Result<Line, GnapError> {
-    let directory = txn.directory();
     request.attestation.iter().try_for_each(|attestation| attestation.spend(txn, None))?;
     let signer = request.attestation.as_ref().map(|attestation| &attestation.signer);
-    let rule = directory.rule_for_request(request.proof.key().key(), signer);
-    let owner = rule.and_then(|(_, rule)| directory.owner_named(&rule.owner));
-    let reference = rule.map(|(name, rule)| RuleRef { name: name.clone(), since: rule.since });
-    let mut grant = blank(txn, request, None, Origin::Root { rule: reference, delegation: None }, owner);
-    grant.after_stop = directory.epoch_after_stop(grant.owner.as_ref());
-    match rule {
+    let rule = keys::rule_for_request(txn, request.proof.key().key(), signer);
+    let owner = rule.as_ref().and_then(|rule| txn.owner_named(&rule.owner));
+    let reference = rule.as_ref().map(|rule| RuleRef { name: rule.name.clone(), since: rule.since });
+    let origin = Origin::Root { rule: reference, delegation: None };
+    let mut grant = blank(txn, request, None, origin, owner.as_deref().map(Owner::reference));
+    grant.after_stop = owner.as_deref().and_then(Owner::epoch_after_stop);
+    match &rule {
         None => grant.attestor = signer.cloned(),
         // The word of an attestor that nobody knows adds nothing to a key that has a rule of its own.
-        Some((_, rule)) if !rule.attestor => grant.runtime_ref = None,
+        Some(rule) if !rule.attestor => grant.runtime_ref = None,
         Some(_) => {}
     }
+    rule.iter().for_each(|rule| keys::note_use(txn, rule));
     txn.put(&grant.id, Tally::default());
-    Ok(Line::root(directory, txn.now, Arc::new(grant)))
+    Ok(Line::root(txn, Arc::new(grant)))
 }
 
 /// `moves` are those of the token that it is derived from, and count towards its depth.
@@ -212,7 +214,7 @@ fn admit_child(txn: &mut Txn, parent: &Line, moves: usize, request: &NewGrant) -
         return Err(GnapError::request_denied("a child needs a key of its own, not one of its ancestors'"));
     }
     if parent.root_grant().runtime_ref.is_some() {
-        let attestor = parent.root_grant().attestor.as_ref().or(parent.rule().map(|(_, rule)| &rule.key));
+        let attestor = parent.root_grant().attestor.as_ref().or(parent.rule().map(|rule| &rule.key));
         let by_attestor = |evidence: &&Verified<_>| attestor == Some(&evidence.signer);
         let attestation = request.attestation.as_ref().filter(by_attestor).ok_or_else(|| {
             GnapError::request_denied("every grant in this task needs `runtime_evidence` by its rule's attestor")
@@ -245,9 +247,9 @@ pub fn consider(
     seed: &Seed,
 ) -> Result<Issued, GnapError> {
     line.bill_rule(txn)?;
-    if let Some((name, rule)) = line.rule() {
+    if let Some(rule) = line.rule() {
         offered.iter().try_for_each(|offered| offered.check_against(rule))?;
-        ledger::count_request(txn, name, rule)?;
+        ledger::count_request(txn, rule)?;
     }
     check_bearer(line, &wish.wanted)?;
     let can_start = offered.is_some_and(Offered::can_start);
@@ -285,7 +287,7 @@ pub fn consider(
             false => detail("approved"),
         };
         audit::record(txn, &id, Event::Decision, &actor, Detail { revision, ..approved });
-        plan.apply(line, txn.settings, line.directory.epoch)?;
+        plan.apply(line, txn.settings, line.epoch())?;
         return Ok(tokens::issue(txn, line, seed));
     }
     if line.grant().owner.is_none() && !can_start {

@@ -4,11 +4,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Txn;
-use super::directory::{Entries, RuleItem};
+use super::directory::{Rule, RuleItem};
 use super::introspection::Caller;
 use super::pseudonym::Pseudonyms;
 use super::txn::{Record, Table};
@@ -21,11 +20,10 @@ const MAX_SET_BYTES: usize = 64 << 10;
 const MAX_SETS_OF_SERVER: u32 = 100_000;
 const MAX_REFERENCES_IN_ACCESS: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-struct ResourceSet {
-    server: String,
-    access: Vec<Right>,
-    format: Option<TokenFormat>,
+pub struct ResourceSet {
+    pub server: String,
+    pub access: Vec<Right>,
+    pub format: Option<TokenFormat>,
 }
 
 impl Record for ResourceSet {
@@ -38,8 +36,7 @@ impl Record for ResourceSet {
 }
 
 /// How many sets a resource server has registered.
-#[derive(Serialize, Deserialize)]
-struct SetCount(u32);
+pub struct SetCount(pub u32);
 
 impl Record for SetCount {
     const TABLE: Table = Table::Registry;
@@ -104,14 +101,12 @@ impl Expansion {
 }
 
 /// A reference that is not registered stays, and allows nothing.
-pub fn expand_rules(txn: &mut Txn, entries: &mut Entries) {
-    for rule in entries.rules.values_mut() {
-        let expand = |item: RuleItem| match reference_in(&item.right).and_then(|text| find(txn, text)) {
-            Some(set) => set.access.iter().cloned().map(RuleItem::from).collect(),
-            None => vec![item],
-        };
-        rule.items = std::mem::take(&mut rule.items).into_iter().flat_map(expand).collect();
-    }
+pub fn expand_rule(txn: &mut Txn, rule: &mut Rule) {
+    let expand = |item: RuleItem| match reference_in(&item.right).and_then(|text| find(txn, text)) {
+        Some(set) => set.access.iter().cloned().map(RuleItem::from).collect(),
+        None => vec![item],
+    };
+    rule.items = std::mem::take(&mut rule.items).into_iter().flat_map(expand).collect();
 }
 
 /// A registration, with no reference left in it, checked before the store's turn comes.

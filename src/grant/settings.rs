@@ -57,6 +57,11 @@ impl Settings {
         self.public_url.join("/code")
     }
 
+    /// Where an owner says how calls of unknown outcome ended.
+    pub fn outcomes_uri(&self) -> String {
+        self.public_url.join("/owner/outcomes")
+    }
+
     pub fn owner_page_uri(&self, grant: &GrantId) -> String {
         format!("{}/owner/grants/{grant}", self.public_url)
     }

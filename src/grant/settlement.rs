@@ -4,35 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rust_decimal::Decimal;
-use serde::{Deserialize, Serialize};
+use time::Duration;
 
-use super::Txn;
 use super::audit::{self, detail};
-use super::directory::OwnerRef;
-use super::ids::GrantId;
+use super::directory::{Owner, OwnerRef};
 use super::introspection::Caller;
 use super::ledger::{self, Meter};
-use super::marks::mark_id;
-use super::reservation::{Reservation, ReservedCall, check_opaque_id};
-use super::txn::{Record, Table};
+use super::reservation::{Reservation, check_opaque_id};
+use super::{Txn, repeats};
 use crate::authority::{add_exactly, parse_decimal};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{ErrorCode, GnapError, Outcome, Reconcile, ReservationState, Settlement, SettlementState};
 
-/// How many calls of one operation with the same arguments are unknown in a tree.
-#[derive(Serialize, Deserialize)]
-pub struct UnknownCall(u64);
-
-impl Record for UnknownCall {
-    const TABLE: Table = Table::Marks;
-    const PREFIX: &'static str = "unknown/";
-}
-
-impl UnknownCall {
-    pub fn id(grant: &GrantId, operation: &str, arguments_digest: &str) -> String {
-        mark_id(grant.root(), arguments_digest, operation)
-    }
-}
+/// How soon an unknown outcome that is past retention is looked at again, to see whether it still has an owner.
+const RECHECK_UNKNOWN: Duration = Duration::days(1);
 
 type Totals = BTreeMap<String, Decimal>;
 
@@ -45,16 +30,25 @@ fn load(txn: &mut Txn, id: &str) -> Option<Arc<Reservation>> {
 pub fn settle(txn: &mut Txn, caller: &Caller, settlements: &[Settlement]) -> Result<Vec<SettlementState>, GnapError> {
     caller.entry(&txn.directory())?;
     let actor = caller.actor();
-    let settle_one = |settlement: &Settlement| {
+    let states = txn.each(settlements, |txn, settlement| {
         let totals = parse_totals(settlement)?;
         let id = Reservation::id(&caller.id, &settlement.reservation);
-        let state = match load(txn, &id) {
-            Some(reservation) => conclude(txn, &id, reservation, settlement.outcome, &totals, &actor)?,
-            None => ReservationState::NotFound,
-        };
-        Ok(SettlementState { reservation: settlement.reservation.clone(), state })
+        let id = txn.peek::<Reservation>(&id).and_then(|reservation| reservation.resumes.clone()).unwrap_or(id);
+        let Some(reservation) = load(txn, &id) else { return Ok(ReservationState::NotFound) };
+        // Of a call that was sent twice, that one attempt did nothing says nothing of the other.
+        let was_resent = reservation.call.as_ref().is_some_and(|call| call.resends.is_some());
+        let outcome =
+            if was_resent && settlement.outcome == Outcome::Released { Outcome::Unknown } else { settlement.outcome };
+        conclude(txn, &id, reservation, outcome, &totals, &actor)
+    });
+    // One whose records are unreadable stays counted, and holds up none of the others.
+    let answer = |(settlement, state): (&Settlement, Option<_>)| {
+        Ok(SettlementState {
+            reservation: settlement.reservation.clone(),
+            state: state.unwrap_or(Ok(ReservationState::Unknown))?,
+        })
     };
-    settlements.iter().map(settle_one).collect()
+    settlements.iter().zip(states).map(answer).collect()
 }
 
 fn parse_totals(settlement: &Settlement) -> Result<Totals, GnapError> {
@@ -87,10 +81,10 @@ pub fn reconcile(
         Some(id) => vec![id.clone()],
         None => txn.directory().resource_servers.keys().cloned().collect(),
     };
-    let column = owner.column();
+    let account = txn.owner(owner).map(|owner| owner.account_id());
     let mut found: Vec<_> = (servers.iter().map(|server| Reservation::id(server, reservation)))
         .filter_map(|id| Some((load(txn, &id)?, id)))
-        .filter(|(found, _)| found.call.as_ref().is_some_and(|call| call.owner == column))
+        .filter(|(found, _)| found.call.as_ref().is_some_and(|call| Some(&call.owner) == account.as_ref()))
         .collect();
     let (reservation, id) =
         found.pop().ok_or_else(|| GnapError::new(ErrorCode::NotFound, "you have no such reservation"))?;
@@ -100,9 +94,7 @@ pub fn reconcile(
         ));
     }
     match reservation.state_at(txn.now) {
-        ReservationState::Unknown => {
-            conclude(txn, &id, reservation, request.outcome, &Totals::new(), &format!("owner:{}", owner.name))
-        }
+        ReservationState::Unknown => conclude(txn, &id, reservation, request.outcome, &Totals::new(), &owner.actor()),
         state => Err(GnapError::new(
             ErrorCode::Conflict,
             format!("this call is {state}, and only an unknown one is reconciled"),
@@ -110,18 +102,52 @@ pub fn reconcile(
     }
 }
 
-/// Housekeeping for a reservation that has fallen due: unknown if it was never settled, and otherwise forgotten.
+/// Housekeeping for a reservation that has fallen due. One that was never settled becomes unknown. An unknown one that
+/// is past retention, and whose owner is disabled or removed, counts as used. A settled one is deleted.
 pub fn review(txn: &mut Txn, id: &str) -> Result<(), GnapError> {
     let Some(reservation) = load(txn, id).or_else(|| txn.get(id)) else { return Ok(()) };
     if reservation.due_at.is_none_or(|due| txn.now < due) {
         return Ok(());
     }
-    if reservation.state == ReservationState::Reserved {
-        conclude(txn, id, reservation, Outcome::Unknown, &Totals::new(), "server")?;
-    } else {
-        txn.delete::<Reservation>(id);
+    match (&reservation.call, reservation.state) {
+        (Some(_), ReservationState::Reserved) => {
+            _ = conclude(txn, id, reservation, Outcome::Unknown, &Totals::new(), "server")?
+        }
+        (Some(call), ReservationState::Unknown) => {
+            let owner = txn.owner_named(Owner::name_in(&call.owner));
+            let has_owner = owner.is_some_and(|owner| !owner.disabled && owner.account_id() == call.owner);
+            let kept_until = call.at + txn.settings.retention;
+            if has_owner || txn.now < kept_until {
+                let due_at = Some(kept_until.max(txn.now + RECHECK_UNKNOWN));
+                txn.put(id, Reservation { due_at, ..Reservation::clone(&reservation) });
+            } else {
+                conclude(txn, id, reservation, Outcome::Used, &Totals::new(), "server")?;
+                txn.delete::<Reservation>(id);
+            }
+        }
+        _ => txn.delete::<Reservation>(id),
     }
     Ok(())
+}
+
+/// Makes a reservation of unknown outcome run again, with nothing more charged.
+pub(super) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation, GnapError> {
+    let changed =
+        || GnapError::new(ErrorCode::TemporarilyUnavailable, "the earlier call has just been settled: try again");
+    let overdue =
+        load(txn, id).filter(|first| first.state_at(txn.now) == ReservationState::Unknown).ok_or_else(changed)?;
+    conclude(txn, id, overdue, Outcome::Unknown, &Totals::new(), actor)?;
+    let mut reservation = Arc::unwrap_or_clone(load(txn, id).ok_or_else(changed)?);
+    let (call, deadline) = (reservation.call.as_mut().ok_or_else(changed)?, txn.now + txn.settings.reservation_timeout);
+    call.resends = Some(call.resends.unwrap_or(0) + 1);
+    ledger::update_tree(txn, &call.grant, |tree| {
+        tree.unknown = tree.unknown.saturating_sub(1);
+        tree.count_unsettled(deadline, 1);
+    });
+    repeats::recount(txn, id, call, Some(ReservationState::Unknown), ReservationState::Reserved);
+    (reservation.state, reservation.due_at) = (ReservationState::Reserved, Some(deadline));
+    txn.put(id, reservation.clone());
+    Ok(reservation)
 }
 
 fn conclude(
@@ -153,11 +179,13 @@ fn conclude(
         ledger::update_tree(txn, &call.grant, |tree| tree.count_unsettled(deadline, -1));
     }
     if state == Unknown || before == Unknown {
-        count_unknown(txn, call, if state == Unknown { 1 } else { -1 });
+        let change = if state == Unknown { 1 } else { -1 };
+        ledger::update_tree(txn, &call.grant, |tree| tree.unknown = tree.unknown.saturating_add_signed(change));
     }
+    repeats::recount(txn, id, call, Some(before), state);
 
     let detail = Detail {
-        reservation: id.split_once('/').map(|(_, chosen)| chosen.to_owned()),
+        reservation: Some(Reservation::chosen_id(id).to_owned()),
         operation: Some(call.operation.clone()),
         preview: (!totals.is_empty()).then(|| audit::Excerpt::of(&serde_json::json!(totals)).preview),
         ..detail(&state.to_string())
@@ -165,16 +193,7 @@ fn conclude(
     audit::record(txn, &call.grant, Event::Settlement, actor, detail);
     let mut settled = Arc::unwrap_or_clone(reservation);
     settled.state = state;
-    settled.due_at = (state != Unknown).then(|| txn.now + txn.settings.retention);
+    settled.due_at = Some(txn.now + txn.settings.retention);
     txn.put(id, settled);
     Ok(state)
-}
-
-fn count_unknown(txn: &mut Txn, call: &ReservedCall, change: i64) {
-    ledger::update_tree(txn, &call.grant, |tree| tree.unknown = tree.unknown.saturating_add_signed(change));
-    let id = UnknownCall::id(&call.grant, &call.operation, &call.arguments_digest);
-    match txn.get_in_tree::<UnknownCall>(&id, &call.grant).map_or(0, |alike| alike.0).saturating_add_signed(change) {
-        0 => txn.delete::<UnknownCall>(&id),
-        count => txn.put(&id, UnknownCall(count)),
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Txn;
 use super::directory::{Patterns, ResourceServer};
@@ -19,7 +19,7 @@ use crate::protocol::{
 const MAX_JWTS_OF_TOKEN: usize = 4;
 
 /// What a resource server has opted in to.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TokenOptions {
     pub bearer: bool,
     pub format: Option<TokenFormat>,
@@ -35,7 +35,7 @@ impl TokenOptions {
 }
 
 /// How one token differs from the usual: opaque, and bound to a key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Form {
     pub bearer: bool,
     /// The resource server that registered a set in the request, and the format that it asked for.
@@ -43,10 +43,6 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn is_usual(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn flags(&self) -> Vec<String> {
         self.bearer.then(|| BEARER_FLAG.to_owned()).into_iter().collect()
     }
@@ -69,7 +65,7 @@ pub fn check_flags(token: &TokenRequest) -> Result<(), GnapError> {
 
 /// Each right of a bearer token needs a resource server that takes one.
 pub fn check_bearer(line: &Line, wanted: &Wanted) -> Result<(), GnapError> {
-    let owner = line.grant().owner.as_ref();
+    let owner = line.owner.as_ref();
     for right in wanted.as_slice().iter().filter(|token| token.form.bearer).flat_map(|token| &token.items) {
         if right.is_operation() {
             return Err(invalid_flag("a token with `agent_operation` is always bound to a key: leave out `bearer`"));
@@ -77,7 +73,7 @@ pub fn check_bearer(line: &Line, wanted: &Wanted) -> Result<(), GnapError> {
         let takes_it = |server: &ResourceServer| {
             server.tokens.bearer
                 && server.rights.matches(right.name())
-                && owner.is_none_or(|owner| server.seats.contains_key(&owner.name))
+                && owner.is_none_or(|owner| server.seat_of(owner).is_some())
         };
         if !line.directory.resource_servers.values().any(takes_it) {
             return Err(invalid_flag(format!("no resource server takes bearer tokens for `{}`", right.name())));
@@ -92,13 +88,12 @@ pub fn envelope(txn: &Txn, line: &Line, token: &Token, paths: &[Path]) -> Option
         return None;
     }
     let (grant, servers) = (line.grant(), &line.directory.resource_servers);
-    let owner = grant.owner.as_ref()?;
+    let owner = line.owner.as_ref()?;
     let by_set = token.form.format.iter().filter_map(|(id, format)| Some((id, servers.get(id)?, *format)));
     let by_option = servers.iter().filter_map(|(id, server)| Some((id, server, server.tokens.format?)));
     let (id, server, format) = by_set.chain(by_option).find(|(_, server, format)| {
-        let serves = |path: &Path| {
-            server.honours(&owner.name, path.node().epoch) && server.rights.matches(path.node().right.name())
-        };
+        let serves =
+            |path: &Path| server.honours(owner, path.node().epoch) && server.rights.matches(path.node().right.name());
         server.tokens.can_issue(*format) && (server.tokens.bearer || !token.form.bearer) && paths.iter().all(serves)
     })?;
     let key = (!token.form.bearer).then(|| token.key(grant).clone());
@@ -119,7 +114,7 @@ pub fn envelope(txn: &Txn, line: &Line, token: &Token, paths: &[Path]) -> Option
         flags: token.form.flags(),
     };
     let recipient = server.tokens.encryption_key.clone().filter(|_| format == TokenFormat::JwtEncrypted);
-    Some(Box::new(Envelope { claims, recipient, owner: owner.column() }))
+    Some(Box::new(Envelope { claims, recipient, owner: owner.reference().column() }))
 }
 
 /// The grant that a JWT names: in its claims or, if they are encrypted, in its header (RFC 7519 §5.3). That only says

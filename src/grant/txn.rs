@@ -4,15 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserializer, Serializer};
 
-use super::directory::Directory;
+use super::directory::{Directory, Owner, OwnerRef};
 use super::ids::{GrantId, Seed};
 use super::settings::Settings;
 use crate::protocol::{ErrorCode, GnapError, Timestamp};
 
-/// In the order in which their locks are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Table {
     /// Single-use values.
@@ -20,7 +18,7 @@ pub enum Table {
     Reservations,
     Grants,
     Tallies,
-    /// Everything of low volume: the directory, accounts, sessions.
+    /// The directory, accounts, sessions, and all else that calls do not write.
     Registry,
 }
 
@@ -35,12 +33,20 @@ pub struct Key {
 pub struct Lock(pub i64);
 
 impl Lock {
+    /// The number is part of the stored format, since all instances must agree on it: a class that orders the locks
+    /// as decisions mostly come to need them, then the name's FNV-1a hash.
     pub fn new(table: Table, name: &str) -> Self {
-        // FNV-1a, since every instance and every release must agree on the number.
+        let class: i64 = match table {
+            Table::Marks => 0,
+            Table::Reservations => 1,
+            Table::Grants => 2,
+            Table::Tallies => 3,
+            Table::Registry => 4,
+        };
         let hash = name
             .bytes()
             .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
-        Self(((table as i64) << 56) | (hash >> 8).cast_signed())
+        Self((class << 56) | (hash >> 8).cast_signed())
     }
 
     /// Guards a whole tree: its grants, their counters and its audit chain.
@@ -59,7 +65,22 @@ pub struct Columns {
     pub due_at: Option<Timestamp>,
 }
 
-pub trait Record: Serialize + DeserializeOwned + Send + Sync + 'static {
+/// A value with a stored form. `store::format` declares the forms, so no change to a type here changes what is stored.
+pub trait Stored: Sized {
+    fn store<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error>;
+    fn load<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
+
+    /// The value of a member that is left out, if one may be.
+    fn when_missing() -> Option<Self> {
+        None
+    }
+
+    fn is_left_out(&self) -> bool {
+        false
+    }
+}
+
+pub trait Record: Stored + Send + Sync + 'static {
     const TABLE: Table;
     /// Keeps the kinds of record in one table apart.
     const PREFIX: &'static str = "";
@@ -91,7 +112,9 @@ pub trait AnyRecord: Any + Send + Sync {
 
 impl<R: Record> AnyRecord for R {
     fn encode(&self) -> serde_json::Result<String> {
-        serde_json::to_string(self)
+        let mut doc = Vec::with_capacity(256);
+        self.store(&mut serde_json::Serializer::new(&mut doc))?;
+        String::from_utf8(doc).map_err(serde::ser::Error::custom)
     }
 
     fn indexed_by(&self) -> Columns {
@@ -103,7 +126,34 @@ impl<R: Record> AnyRecord for R {
     }
 }
 
-pub type Decode = fn(&str) -> serde_json::Result<Arc<dyn AnyRecord>>;
+/// Stands for a row that this release cannot read whole. A decision that meets one fails, and so never overwrites it.
+#[derive(Debug)]
+pub struct Unreadable {
+    pub id: String,
+    pub cause: String,
+}
+
+impl AnyRecord for Unreadable {
+    fn encode(&self) -> serde_json::Result<String> {
+        Err(serde::ser::Error::custom(&self.cause))
+    }
+
+    fn indexed_by(&self) -> Columns {
+        Columns::default()
+    }
+
+    fn extra_weight(&self) -> usize {
+        0
+    }
+}
+
+pub fn decode<R: Stored>(doc: &[u8]) -> serde_json::Result<R> {
+    let mut deserializer = serde_json::Deserializer::from_slice(doc);
+    let record = R::load(&mut deserializer)?;
+    deserializer.end().map(|()| record)
+}
+
+pub type Decode = fn(&[u8]) -> serde_json::Result<Arc<dyn AnyRecord>>;
 
 /// Gives its best guess of a record, and notes that the guess needs checking.
 pub trait Source {
@@ -136,11 +186,12 @@ pub struct Txn<'a> {
     pub seed: Seed,
     source: &'a mut dyn Source,
     changes: Changes,
+    unreadable: Option<Arc<Unreadable>>,
 }
 
 impl<'a> Txn<'a> {
     pub fn new(source: &'a mut dyn Source, settings: &'a Settings, now: Timestamp, seed: Seed) -> Self {
-        Self { now, settings, seed, source, changes: Changes::default() }
+        Self { now, settings, seed, source, changes: Changes::default(), unreadable: None }
     }
 
     /// Reads a record that nobody else changes until this decision is stored.
@@ -168,6 +219,16 @@ impl<'a> Txn<'a> {
         self.peek("").unwrap_or_default()
     }
 
+    /// The owner of this name, disabled or not.
+    pub fn owner_named(&mut self, name: &str) -> Option<Arc<Owner>> {
+        self.peek(Some(name).filter(|name| !name.contains(char::is_control))?)
+    }
+
+    /// This very owner, unless they were removed or disabled since.
+    pub fn owner(&mut self, owner: &OwnerRef) -> Option<Arc<Owner>> {
+        self.peek::<Owner>(&owner.name).filter(|found| found.since == owner.since)
+    }
+
     pub fn put<R: Record>(&mut self, id: &str, record: impl Into<Arc<R>>) {
         let record: Arc<R> = record.into();
         self.changes.records.insert(R::key(id), Some(record));
@@ -187,6 +248,13 @@ impl<'a> Txn<'a> {
         self.changes.records.insert(R::key(id), None);
     }
 
+    /// Deletes a record under its lock, whether or not it can be read.
+    pub fn erase<R: Record>(&mut self, id: &str) {
+        if !matches!(self.if_readable(|txn| txn.get::<R>(id)), Some(None)) {
+            self.delete::<R>(id);
+        }
+    }
+
     pub(super) fn append(&mut self, row: AuditRow) {
         self.changes.audit.push(row);
     }
@@ -200,6 +268,41 @@ impl<'a> Txn<'a> {
         self.changes = savepoint;
     }
 
+    /// The first unreadable record that the decision met. The store then fails the decision, whatever it gave.
+    pub fn unreadable(&self) -> Option<&Unreadable> {
+        self.unreadable.as_deref()
+    }
+
+    /// Runs a part of the decision that only reads. `None` if it met an unreadable record, which then fails nothing.
+    pub fn if_readable<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let earlier = self.unreadable.take();
+        let value = read(self);
+        std::mem::replace(&mut self.unreadable, earlier).is_none().then_some(value)
+    }
+
+    /// Decides each item. One that meets an unreadable record gives `None` and changes nothing, and the others go on.
+    pub fn each<I, T>(&mut self, items: &[I], decide: impl Fn(&mut Self, &I) -> T) -> Vec<Option<T>> {
+        let start = self.savepoint();
+        // A savepoint copies all changes so far, so each item gets its own only if one is needed.
+        if let Some(all) = self.if_readable(|txn| items.iter().map(|item| Some(decide(txn, item))).collect()) {
+            return all;
+        }
+        self.roll_back(start);
+        let alone = |item| {
+            let before = self.savepoint();
+            self.if_readable(|txn| decide(txn, item)).or_else(|| {
+                self.roll_back(before);
+                None
+            })
+        };
+        items.iter().map(alone).collect()
+    }
+
+    /// What `find` gives for each item that is there and can be read, for a list.
+    pub fn find_each<I, T>(&mut self, items: &[I], find: impl Fn(&mut Self, &I) -> Option<T>) -> Vec<T> {
+        items.iter().filter_map(|item| self.if_readable(|txn| find(txn, item))?).collect()
+    }
+
     pub fn into_changes(self) -> Changes {
         self.changes
     }
@@ -208,8 +311,11 @@ impl<'a> Txn<'a> {
         let key = R::key(id);
         let record: Arc<dyn Any + Send + Sync> = match self.changes.records.get(&key) {
             Some(changed) => changed.clone()?,
-            None => self.source.read(key, lock, |json| Ok(Arc::new(serde_json::from_str::<R>(json)?)))?,
+            None => self.source.read(key, lock, |doc| Ok(Arc::new(decode::<R>(doc)?)))?,
         };
-        record.downcast().ok()
+        let note_unreadable = |other: Arc<dyn Any + Send + Sync>| {
+            self.unreadable = self.unreadable.take().or(other.downcast().ok());
+        };
+        record.downcast().map_err(note_unreadable).ok()
     }
 }

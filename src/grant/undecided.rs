@@ -1,6 +1,5 @@
 //! Counting the requests that wait for an owner, so that no agent can bury the inbox.
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Txn;
@@ -12,11 +11,10 @@ use crate::protocol::{ErrorCode, GnapError, Timestamp};
 /// Time for housekeeping to write down that the last request lapsed.
 const MARGIN: Duration = Duration::hours(1);
 
-#[derive(Serialize, Deserialize)]
-struct Undecided {
-    count: u32,
+pub struct Undecided {
+    pub count: u32,
     /// A count that nothing has changed for a whole lifetime of a request is dropped, so no error in it lasts.
-    until: Timestamp,
+    pub until: Timestamp,
 }
 
 impl Record for Undecided {
@@ -32,10 +30,12 @@ impl Record for Undecided {
 fn counts(txn: &Txn, line: &Line) -> impl Iterator<Item = (String, u32, &'static str)> + use<> {
     let (grant, settings) = (line.grant(), txn.settings);
     let task = (!grant.ancestors.is_empty()).then(|| (grant.id.root().to_owned(), settings.undecided_per_task, "task"));
-    let rule = match &line.root_grant().origin {
-        Origin::Root { rule: Some(rule), .. } => {
-            Some((format!("{}/{}", rule.since, rule.name), settings.undecided_per_rule, "client's standing rule"))
-        }
+    let rule = match (&line.root_grant().origin, &grant.owner) {
+        (Origin::Root { rule: Some(rule), .. }, Some(owner)) => Some((
+            format!("{}/{}/{}", owner.name, rule.name, rule.since),
+            settings.undecided_per_rule,
+            "client's standing rule",
+        )),
         _ => None,
     };
     task.into_iter().chain(rule)

@@ -2,6 +2,7 @@
 
 use super::Txn;
 use super::allowance::Place;
+use super::directory::keys::vouches_for_display;
 use super::ledger;
 use super::line::Line;
 use super::model::Above;
@@ -22,7 +23,7 @@ pub fn held_access(line: &Line) -> Vec<Right> {
     }
 }
 
-pub fn summary(line: &Line) -> GrantView {
+pub fn summary(txn: &mut Txn, line: &Line) -> GrantView {
     let (grant, state) = (line.grant(), line.state());
     let (access, approved_access) = match grant.undecided().filter(|_| state == GrantState::Pending) {
         Some(pending) => {
@@ -38,7 +39,7 @@ pub fn summary(line: &Line) -> GrantView {
         client: ClientView {
             thumbprint: grant.key.thumbprint().to_owned(),
             name: grant.display.name.clone(),
-            verified: line.directory.vouches_for_display(grant),
+            verified: vouches_for_display(txn, grant),
         },
         access,
         approved_access,
@@ -47,7 +48,7 @@ pub fn summary(line: &Line) -> GrantView {
         wider_access: None,
         parent: grant.ancestors.last().map(ToString::to_string),
         root: grant.id.root().to_owned(),
-        rule: line.rule().map(|(name, _)| name.to_owned()),
+        rule: line.rule().map(|rule| rule.name.clone()),
         delegation: line.delegation(),
         created_at: grant.created_at.to_string(),
         expires_at: line.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
@@ -72,7 +73,7 @@ pub fn with_inherited(line: &Line, right: &Right, place: &Place) -> Right {
             offer.iter().map(|offer| offer.right.clone()).chain(parent).collect()
         }
         Place::Beneath { above: Above::Rule(fingerprint), .. } => {
-            let mut items = line.rule().into_iter().flat_map(|(_, rule)| &rule.items);
+            let mut items = line.rule().into_iter().flat_map(|rule| &rule.items);
             items.find(|item| item.fingerprint == *fingerprint).iter().map(|item| item.right.clone()).collect()
         }
         _ => Vec::new(),

@@ -10,6 +10,8 @@ use super::Jwks;
 use crate::proof::{digest, jws};
 
 pub const CHECKPOINT_TYPE: &str = "agnap-checkpoint+jwt";
+/// Stands where a root grant's id would, in the log of changes to owners, rules and resource servers.
+pub const CHANGE_LOG: &str = "changes";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
@@ -21,7 +23,7 @@ pub struct Entry {
     pub at: String,
     pub grant: String,
     pub event: Event,
-    /// `client:<thumbprint>`, `owner:<name>`, `rule:<name>`, `resource_server:<id>` or `server`.
+    /// `client:<thumbprint>`, `owner:<name>`, `rule:<name>`, `resource_server:<id>`, `operator` or `server`.
     pub actor: String,
     pub detail: Detail,
 }
@@ -36,6 +38,8 @@ pub enum Event {
     Reservation,
     Denial,
     Settlement,
+    /// Only in the log of changes to owners, rules and resource servers.
+    Change,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +60,9 @@ pub struct Detail {
     /// The SHA-256 of the whole of them, in base64url.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// How many refusals the entry stands for, which came too fast to be stored one by one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -162,8 +169,8 @@ impl<'a> Verifier<'a> {
     pub fn finish(self) -> Result<Checkpoint, AuditError> {
         let checkpoint = self.checkpoint.ok_or(AuditError::NoCheckpoint)?;
         if checkpoint.entries != self.entries
-            || self.head.as_ref() != Some(&checkpoint.head)
-            || self.root.as_ref() != Some(&checkpoint.root_ref)
+            || self.head.unwrap_or_default() != checkpoint.head
+            || self.root.is_some_and(|root| root != checkpoint.root_ref)
         {
             return Err(AuditError::CheckpointMismatch);
         }
@@ -172,7 +179,7 @@ impl<'a> Verifier<'a> {
             Some(earlier) if earlier.entries > self.entries => {
                 Err(AuditError::CutOff { now: self.entries, earlier: earlier.entries })
             }
-            Some(earlier) if self.head_at_earlier.as_ref() != Some(&earlier.head) => {
+            Some(earlier) if self.head_at_earlier.unwrap_or_default() != earlier.head => {
                 Err(AuditError::Rewritten(earlier.entries))
             }
             _ => Ok(checkpoint),

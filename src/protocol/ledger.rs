@@ -32,7 +32,7 @@ pub struct Reserve {
     pub operation: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,
-    /// Without it, the call is refused only while the outcome of the same call is unknown.
+    /// Without it, the call is refused only while the outcome of the same call in the same task is unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
 }

@@ -1,41 +1,139 @@
 //! Reading a message strictly. Every error names the member at fault.
 
-use serde::de::DeserializeOwned;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{DeserializeOwned, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::GnapError;
 use crate::authority::json;
 
+/// The most values that are parsed for a sender who is not known yet. A value takes about 100 bytes of memory, however
+/// short its text is.
+pub const MAX_VALUES_OF_UNKNOWN_SENDER: usize = 16_384;
+const MAX_MEMBERS: usize = 1024;
+
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, GnapError> {
     Message::parse(bytes)?.read()
 }
 
-/// A JSON object, whose members can be read apart so that the costly ones wait until the sender is known.
-pub struct Message(Map<String, Value>);
+/// A JSON object whose members are parsed apart, so that the costly ones wait until the sender is known.
+pub struct Message<'a>(Vec<(String, &'a RawValue)>);
 
-impl Message {
-    pub fn parse(bytes: &[u8]) -> Result<Self, GnapError> {
-        match json::parse(bytes).map_err(GnapError::invalid_request)? {
-            Value::Object(members) => Ok(Self(members)),
-            _ => Err(GnapError::invalid_request("the content must be a JSON object")),
+impl<'de> Deserialize<'de> for Message<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members;
+        impl<'de> Visitor<'de> for Members {
+            type Value = Message<'de>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::new();
+                while let Some(member) = map.next_entry::<String, _>()? {
+                    members.push(member);
+                    if members.len() > MAX_MEMBERS {
+                        return Err(serde::de::Error::custom(format_args!(
+                            "a message has {MAX_MEMBERS} members at most"
+                        )));
+                    }
+                }
+                let mut names = HashSet::new();
+                for (name, _) in &members {
+                    json::check_member(name, names.insert(name)).map_err(serde::de::Error::custom)?;
+                }
+                Ok(Message(members))
+            }
         }
+        deserializer.deserialize_map(Members)
+    }
+}
+
+/// No fewer than the values in this JSON text, and found without parsing it.
+fn most_values(text: &RawValue) -> usize {
+    1 + text.get().bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count()
+}
+
+fn parse_member(name: &str, text: &RawValue) -> Result<Value, GnapError> {
+    json::parse_at_depth(text.get().as_bytes(), 1)
+        .map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
+}
+
+fn check_small(what: &str, values: usize) -> Result<(), GnapError> {
+    match values <= MAX_VALUES_OF_UNKNOWN_SENDER {
+        true => Ok(()),
+        false => {
+            Err(GnapError::too_large(format!("{what} may hold {MAX_VALUES_OF_UNKNOWN_SENDER} JSON values at most")))
+        }
+    }
+}
+
+impl<'a> Message<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, GnapError> {
+        serde_json::from_slice(bytes).map_err(|error| {
+            match bytes.trim_ascii_start().starts_with(b"{") || !error.is_data() {
+                true => GnapError::invalid_request(format!("invalid JSON: {error}")),
+                false => GnapError::invalid_request("the content must be a JSON object"),
+            }
+        })
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.contains_key(name)
+        self.text_of(name).is_ok()
     }
 
+    fn text_of(&self, name: &str) -> Result<&'a RawValue, GnapError> {
+        let found = self.0.iter().find(|(other, _)| other == name).map(|(_, text)| *text);
+        found.ok_or_else(|| GnapError::invalid_request(format!("`{name}` is missing")))
+    }
+
+    /// At least as many as the values that reading it would make.
+    pub fn most_values(&self) -> usize {
+        self.0.iter().map(|(_, text)| most_values(text)).sum()
+    }
+
+    /// Refuses a message that is too costly to read for an unknown sender.
+    pub fn check_small(&self, what: &str) -> Result<(), GnapError> {
+        check_small(what, self.most_values())
+    }
+
+    /// Reads one member, which must be small enough to read for an unknown sender.
     pub fn member<T: DeserializeOwned>(&self, name: &str) -> Result<T, GnapError> {
-        let value = self.0.get(name).ok_or_else(|| GnapError::invalid_request(format!("`{name}` is missing")))?;
-        T::deserialize(value).map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
+        let text = self.text_of(name)?;
+        check_small(&format!("`{name}`"), most_values(text))?;
+        T::deserialize(parse_member(name, text)?)
+            .map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
     }
 
     /// Moves one member into a message of its own.
     pub fn split_off(&mut self, name: &str) -> Self {
-        Self(self.0.remove_entry(name).into_iter().collect())
+        Self(self.0.extract_if(.., |(other, _)| other == name).collect())
+    }
+
+    /// Takes out a member that is an array of at most `limit` messages.
+    pub fn take_messages(&mut self, name: &str, limit: usize) -> Result<Vec<Self>, GnapError> {
+        let invalid = |error: &dyn fmt::Display| GnapError::invalid_request(format!("{name}: {error}"));
+        let texts: Vec<&RawValue> =
+            serde_json::from_str(self.split_off(name).text_of(name)?.get()).map_err(|error| invalid(&error))?;
+        if texts.len() > limit {
+            return Err(GnapError::invalid_request(format!("`{name}` may hold {limit} at most")));
+        }
+        texts
+            .into_iter()
+            .map(|text| Self::parse(text.get().as_bytes()).map_err(|error| invalid(&error.description)))
+            .collect()
+    }
+
+    pub fn into_members(self) -> Result<Map<String, Value>, GnapError> {
+        self.0.into_iter().map(|(name, text)| parse_member(&name, text).map(|value| (name, value))).collect()
     }
 
     pub fn read<T: DeserializeOwned>(self) -> Result<T, GnapError> {
-        serde_path_to_error::deserialize(Value::Object(self.0)).map_err(GnapError::invalid_request)
+        serde_path_to_error::deserialize(Value::Object(self.into_members()?)).map_err(GnapError::invalid_request)
     }
 }

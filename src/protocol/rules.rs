@@ -90,6 +90,10 @@ pub struct RuleView {
     pub declared: bool,
     /// It issues nothing: its requests wait for the owner.
     pub suspended: bool,
+    /// Another owner also has a rule for the key, and this one is not in force. It comes into force when its owner
+    /// follows the link of one of the key's requests.
+    #[serde(default)]
+    pub contested: bool,
     /// Over all of its tasks.
     pub usage: Vec<Usage>,
 }

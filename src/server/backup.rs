@@ -3,9 +3,9 @@
 use std::io::{BufRead, Write};
 
 use super::{Clock, Config, StartError, setup};
-use crate::grant::txn::Record;
+use crate::grant::instance::Pulse;
+use crate::grant::txn::{AnyRecord, Record};
 use crate::random;
-use crate::service::rollback::Pulse;
 use crate::store::{BackupError, BackupSummary};
 
 fn failed(error: BackupError) -> StartError {
@@ -29,7 +29,8 @@ pub async fn restore(
     nothing_lost: bool,
 ) -> Result<BackupSummary, StartError> {
     let store = setup::open_store(config, config.listen, Clock::system()).await?;
-    let pulse = serde_json::json!(Pulse::new(random::id(), !nothing_lost)).to_string();
+    let pulse =
+        Pulse::new(random::id(), !nothing_lost).encode().map_err(|error| StartError::Database(error.to_string()))?;
     let summary = store.restore(backup, (Pulse::PREFIX, &pulse)).await;
     store.close().await;
     summary.map_err(failed)

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::setup::insert_once;
 use super::{Config, StartError};
 use crate::files;
-use crate::grant::clients::RegisteredClient;
+use crate::grant::directory::RegisteredClient;
 use crate::listen::{Proxies, Transport};
 use crate::proof::{BoundKey, ProofMethod};
 use crate::protocol::ClientDisplay;

@@ -14,7 +14,6 @@ mod setup;
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,7 +58,6 @@ pub struct Server {
     listener: TcpListener,
     transport: Transport,
     address: SocketAddr,
-    data_dir: PathBuf,
     setup_link: Option<String>,
     open_payments: bool,
 }
@@ -77,15 +75,7 @@ impl Server {
         let mut transport = config.transport(&service.settings.public_url)?;
         transport.operation = operation(&config, service.clone());
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
-        Ok(Self {
-            service,
-            listener,
-            transport,
-            address,
-            data_dir: config.data_dir,
-            setup_link,
-            open_payments: config.open_payments,
-        })
+        Ok(Self { service, listener, transport, address, setup_link, open_payments: config.open_payments })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -107,7 +97,7 @@ impl Server {
 
     /// Serves until `shutdown` completes, then finishes the requests in flight.
     pub async fn run(self, shutdown: impl Future<Output = ()> + Send + 'static) -> io::Result<()> {
-        let Self { service, listener, transport, data_dir, open_payments, .. } = self;
+        let Self { service, listener, transport, open_payments, .. } = self;
         let stopping = service.clone();
         let shutdown = async move {
             shutdown.await;
@@ -120,16 +110,16 @@ impl Server {
         housekeeping.spawn(service.clone().deliver_pushes());
         let declaring = service.clone();
         housekeeping.spawn(async move { declaring.store_declared_passwords_persistently().await });
-        let (watching, witness) = (service.clone(), data_dir.clone());
-        housekeeping.spawn(async move { watching.keep_pulse(&witness).await });
+        let watching = service.clone();
+        housekeeping.spawn(async move { watching.keep_pulse().await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         housekeeping.shutdown().await;
         let close = async {
             if let Err(error) = service.store_declared_passwords().await {
                 tracing::warn!(%error, "the passwords of the configuration file were not stored");
             }
-            if let Err(error) = service.take_pulse(&data_dir).await {
-                tracing::warn!(%error, "the database's age could not be noted");
+            if let Err(error) = service.take_pulse().await {
+                tracing::warn!(%error, "the last check for a roll-back of the database failed");
             }
             service.store.close().await;
         };
@@ -162,6 +152,7 @@ fn operation(config: &Config, service: Arc<Service>) -> Operation {
             ("held_polls", "Long polls that wait for an owner.", service.held_polls.count()),
             ("queued_reads", "Look-ups that wait for the database.", reads),
             ("queued_writes", "Decisions that wait for the database.", writes),
+            ("unreadable_records", "Stored records that this instance could not read.", service.store.unreadable()),
         ]
     };
     Operation {
@@ -188,7 +179,7 @@ fn router(service: Arc<Service>, open_payments: bool) -> Router {
 }
 
 async fn ready(State(service): App) -> Result<Json<serde_json::Value>, ApiError> {
-    service.directory().await?;
+    service.check_ready().await?;
     Ok(Json(serde_json::json!({"status": "ready"})))
 }
 

@@ -1,7 +1,7 @@
 //! Managing owners with the configuration and the database, and no credential.
 
 use super::{Clock, Config, StartError, setup};
-use crate::protocol::{GnapError, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView};
+use crate::protocol::{GnapError, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::service::Service;
 use crate::service::admin::Manager;
 
@@ -33,6 +33,23 @@ impl Operator {
 
     pub async fn remove(&self, name: &str) -> Result<(), GnapError> {
         self.0.remove_owner(Manager::Operator, name.to_owned()).await
+    }
+
+    /// Ends all the owner's grants and requests, and suspends their rules.
+    pub async fn stop(&self, name: &str) -> Result<Stopped, GnapError> {
+        self.0.stop_owner(Manager::Operator, name.to_owned()).await
+    }
+
+    /// Gives `write` the log of changes to owners, rules and resource servers piece by piece, then a signed checkpoint.
+    pub async fn export_changes<E: From<GnapError>>(
+        &self,
+        mut write: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut export = self.0.export_changes(Manager::Operator).await?;
+        while let Some(lines) = self.0.next_audit_page(&mut export).await? {
+            write(&lines)?;
+        }
+        Ok(())
     }
 
     pub async fn close(self) {

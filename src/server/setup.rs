@@ -1,6 +1,6 @@
 //! From a configuration to a service: the files that it names, the database, and the server's own keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -11,7 +11,9 @@ use time::Duration;
 use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, ResourceServerConfig, RuleConfig};
 use super::{Clock, StartError};
 use crate::files::{self, FileError};
-use crate::grant::directory::{Directory, Entries, GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
+use crate::grant::directory::declared::Entries;
+use crate::grant::directory::names::check_name;
+use crate::grant::directory::{GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
 use crate::grant::settings::Settings;
 use crate::grant::token_form::TokenOptions;
 use crate::outbound::Outbound;
@@ -59,7 +61,7 @@ pub async fn open_store(config: &Config, address: SocketAddr, clock: Clock) -> R
 
 async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
     let mut entries = declared_entries(config)?;
-    let passwords = declared_passwords(config)?;
+    let mut passwords = declared_passwords(config)?;
     let (provider, channels) = (config.provider()?, config.channels()?);
     let store = open_store(config, address, clock.clone()).await?;
     let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
@@ -67,7 +69,14 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
         entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);
     }
 
-    let mut service = Service::new(store.settings(), clock, store, signing_keys, Outbound::new(&config.outbound_allow));
+    let mut service = Service::new(
+        store.settings(),
+        clock,
+        store,
+        signing_keys,
+        Outbound::new(&config.outbound_allow),
+        &config.data_dir,
+    );
     (service.provider, service.channels) = (provider, channels);
     let failed = |error: GnapError| match error.code {
         ErrorCode::InvalidRequest => StartError::Config(error.description),
@@ -76,18 +85,18 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
     if beside_server && service.directory().await.map_err(failed)?.epoch > 0 {
         return Ok(service);
     }
-    let directory = service.declare(entries).await.map_err(failed)?;
-    service.take_pulse(&config.data_dir).await.map_err(failed)?;
+    let entries = Arc::new(entries);
+    service.declare(entries.clone()).await.map_err(failed)?;
+    service.take_pulse().await.map_err(failed)?;
     service.publish_signing_key().await.map_err(failed)?;
-    for (name, password) in passwords {
-        if let Some(owner) = directory.owners.get(name) {
-            service.declare_password(name, owner, password);
-        }
+    let names = Vec::from_iter(entries.owners.keys().cloned());
+    for owner in service.records::<Owner>(&names).await.map_err(failed)? {
+        service.declare_password(&owner, passwords.remove(owner.name.as_str()).flatten());
     }
     if beside_server {
         service.store_declared_passwords().await.map_err(failed)?;
     }
-    warn_of_loose_ends(&directory);
+    warn_of_loose_ends(&service, &entries).await.map_err(failed)?;
     Ok(service)
 }
 
@@ -96,18 +105,18 @@ impl Config {
     /// and writes nothing.
     #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`agnap config check` calls it"))]
     pub(crate) fn outline(&self) -> Result<(PublicUrl, BTreeMap<String, ResourceServer>, Location), StartError> {
-        let public_url = settings(self, self.listen)?.public_url;
-        self.transport(&public_url)?;
+        let settings = settings(self, self.listen)?;
+        self.transport(&settings.public_url)?;
         declared_passwords(self)?;
         self.provider()?;
         self.channels()?;
         let mut entries = declared_entries(self)?;
         // A rule's owner may have been invited, which only the database knows.
         for rule in entries.rules.values() {
-            entries.owners.entry(rule.owner.clone()).or_default();
+            entries.owners.entry(rule.owner.clone()).or_insert(Owner { name: rule.owner.clone(), ..Owner::default() });
         }
-        Directory::default().revised(entries.clone()).map_err(StartError::Config)?;
-        Ok((public_url, entries.resource_servers, location(self)?))
+        entries.check(&settings).map_err(|error| StartError::Config(error.description))?;
+        Ok((settings.public_url, entries.resource_servers, location(self)?))
     }
 }
 
@@ -162,7 +171,7 @@ fn local_resource_server(data_dir: &Path) -> Result<ResourceServer, FileError> {
         operations: all(),
         rights: all(),
     };
-    Ok(ResourceServer { built_in: true, declared: true, ..settings.into() })
+    Ok(ResourceServer { built_in: true, declared: true, ..ResourceServer::new(LOCAL_RESOURCE_SERVER, settings) })
 }
 
 pub(super) fn insert_once<T>(
@@ -183,15 +192,27 @@ fn declared_entries(config: &Config) -> Result<Entries, StartError> {
     for owner in &config.owners {
         let key = owner.key.as_deref().map(read_key).transpose()?;
         let email = owner.email.clone();
-        let entry =
-            Owner { email, admin: owner.admin, key_declared: key.is_some(), key, declared: true, ..Owner::default() };
+        let entry = Owner {
+            name: owner.name.clone(),
+            email,
+            admin: owner.admin,
+            key_declared: key.is_some(),
+            key,
+            declared: true,
+            ..Owner::default()
+        };
         insert_once(&mut entries.owners, "owner", &owner.name, entry)?;
     }
     for server in &config.resource_servers {
         insert_once(&mut entries.resource_servers, "resource_server", &server.id, declared_server(config, server)?)?;
     }
     for rule in &config.rules {
-        insert_once(&mut entries.rules, "rule", &rule.name, declared_rule(config, rule)?)?;
+        // A slash in either name would make the id another's.
+        check_name("an owner", &rule.owner).and(check_name("a rule", &rule.name)).map_err(StartError::Config)?;
+        if entries.rules.insert(Rule::id(&rule.owner, &rule.name), declared_rule(config, rule)?).is_some() {
+            let (name, owner) = (&rule.name, &rule.owner);
+            return Err(StartError::Config(format!("two [[rule]] tables are both named `{name}`, and of `{owner}`")));
+        }
     }
     Ok(entries)
 }
@@ -207,7 +228,7 @@ fn declared_server(config: &Config, server: &ResourceServerConfig) -> Result<Res
         encryption_key: encryption_key.transpose()?,
         may_derive: Patterns(server.may_derive.clone()),
     };
-    Ok(ResourceServer { proved_as: Some(key), tokens, declared: true, ..settings.into() })
+    Ok(ResourceServer { proved_as: Some(key), tokens, declared: true, ..ResourceServer::new(&server.id, settings) })
 }
 
 fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError> {
@@ -221,8 +242,6 @@ fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError>
         _ => return Err(one_of("access", "access_file")),
     };
     Ok(Rule {
-        owner: rule.owner.clone(),
-        key: files::read_public_key(&config.resolve(key))?,
         attestor: rule.attestor.is_some(),
         items: access.into_iter().map(Into::into).collect(),
         otherwise: rule.otherwise,
@@ -230,12 +249,11 @@ fn declared_rule(config: &Config, rule: &RuleConfig) -> Result<Rule, StartError>
         finish_uris: rule.finish_uris.clone(),
         requests_per_minute: rule.requests_per_minute.map(NonZeroU32::get),
         declared: true,
-        suspended: false,
-        since: 0,
+        ..Rule::new(&rule.owner, &rule.name, files::read_public_key(&config.resolve(key))?)
     })
 }
 
-fn declared_passwords(config: &Config) -> Result<Vec<(&str, Option<Secret>)>, FileError> {
+fn declared_passwords(config: &Config) -> Result<BTreeMap<&str, Option<Secret>>, FileError> {
     let read = |path| config.read_secret(path);
     config
         .owners
@@ -244,25 +262,30 @@ fn declared_passwords(config: &Config) -> Result<Vec<(&str, Option<Secret>)>, Fi
         .collect()
 }
 
-fn warn_of_loose_ends(directory: &Directory) {
-    for (name, owner) in &directory.owners {
-        for rule in &owner.ended_rules {
-            tracing::warn!(
-                "rule `{rule}` ended when `{name}` was disabled: take it out of the file, or rename it to renew it"
-            );
+/// Logs what the file says that has no effect.
+async fn warn_of_loose_ends(service: &Service, entries: &Entries) -> Result<(), GnapError> {
+    let directory = service.directory().await?;
+    let listed: Vec<_> = (directory.resource_servers.values())
+        .flat_map(|server| server.owners.iter().map(move |name| (&server.id, name)))
+        .filter(|(_, name)| *name != "*" && !name.starts_with(GROUP_PREFIX))
+        .collect();
+    let names = listed.iter().map(|(_, name)| *name).chain(entries.rules.values().map(|rule| &rule.owner));
+    let names = Vec::from_iter(BTreeSet::from_iter(names.filter(|name| check_name("an owner", name).is_ok()).cloned()));
+    let owners = service.records::<Owner>(&names).await?;
+    let owners: BTreeMap<_, _> = owners.iter().map(|owner| (&owner.name, owner)).collect();
+    for (id, name) in listed.iter().filter(|(_, name)| !owners.contains_key(name)) {
+        tracing::warn!("resource server `{id}` lists `{name}`, who is not an owner yet");
+    }
+    for (rule, owner) in entries.rules.values().filter_map(|rule| Some((rule, *owners.get(&rule.owner)?))) {
+        let (name, epoch) = (&rule.name, directory.epoch_of(owner));
+        let stored = service.store.cached::<Rule>(&Rule::id(&owner.name, name));
+        let mut items = stored.as_deref().unwrap_or(rule).items.iter();
+        if owner.ended_rules.contains(name) {
+            let advice = "take it out of the file, or rename it to renew it";
+            tracing::warn!("rule `{name}` ended when `{}` was disabled: {advice}", owner.name);
+        } else if let Some(unserved) = items.find_map(|item| directory.unserved(owner, epoch, &item.right)) {
+            tracing::warn!("rule `{name}` allows `{unserved}`, which no resource server of `{}` serves", owner.name);
         }
     }
-    for (id, server) in &directory.resource_servers {
-        let names = server.owners.iter().filter(|name| *name != "*" && !name.starts_with(GROUP_PREFIX));
-        for name in names.filter(|name| !directory.owners.contains_key(*name)) {
-            tracing::warn!("resource server `{id}` lists `{name}`, who is not an owner yet");
-        }
-    }
-    for (name, rule) in &directory.rules {
-        if let Some(unserved) =
-            rule.items.iter().find_map(|item| directory.unserved(&rule.owner, directory.epoch, &item.right))
-        {
-            tracing::warn!("rule `{name}` allows `{unserved}`, which no resource server of `{}` serves", rule.owner);
-        }
-    }
+    Ok(())
 }

@@ -7,14 +7,15 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::Service;
+use super::directory::no_longer_an_owner;
 use super::owner::{ActingOwner, parse_id};
-use super::resource::Catalog;
+use crate::grant::catalog::Catalog;
 use crate::grant::decision::load_own;
-use crate::grant::directory::Directory;
+use crate::grant::directory::{Directory, Owner, ResourceServer};
 use crate::grant::ids::GrantId;
 use crate::grant::ledger::TreeTally;
 use crate::grant::model::Grant;
-use crate::grant::{Txn, ledger, view};
+use crate::grant::{Txn, ledger, refusals, view};
 use crate::protocol::{ErrorCode, GnapError, GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
 use crate::store::GrantFilter;
 
@@ -44,13 +45,17 @@ pub struct Branches {
 /// Which of an owner's resource servers serves what, and what they call it.
 pub struct Glossary {
     directory: Arc<Directory>,
-    owner: String,
+    owner: Arc<Owner>,
     catalogs: HashMap<String, Arc<Catalog>>,
 }
 
 impl Glossary {
+    fn entry(&self, name: &str, is_operation: bool) -> Option<&ResourceServer> {
+        self.directory.server_of(&self.owner, self.directory.epoch_of(&self.owner), name, is_operation)
+    }
+
     pub fn server(&self, name: &str, is_operation: bool) -> Option<&String> {
-        self.directory.server_of(&self.owner, self.directory.epoch, name, is_operation)
+        self.entry(name, is_operation).map(|server| &server.id)
     }
 
     pub fn info(&self, operation: &str) -> Option<&OperationInfo> {
@@ -59,8 +64,7 @@ impl Glossary {
 
     /// Whether its resource server reserves calls, without which an item under a ceiling is of no use.
     pub fn is_counted(&self, operation: &str) -> bool {
-        let server = self.server(operation, true).and_then(|id| self.directory.resource_servers.get(id));
-        server.is_some_and(|server| server.reserves)
+        self.entry(operation, true).is_some_and(|server| server.reserves)
     }
 }
 
@@ -76,11 +80,9 @@ type Below = HashMap<GrantId, (Vec<GrantId>, bool)>;
 impl Service {
     pub async fn glossary(&self, acting: &ActingOwner) -> Result<Glossary, GnapError> {
         let read = |txn: &mut Txn| {
-            let (directory, owner) = (txn.directory(), acting.name().to_owned());
-            let catalogs = (directory.resource_servers.iter())
-                .filter(|(_, server)| server.honours(&owner, directory.epoch))
-                .filter_map(|(id, _)| Some((id.clone(), txn.peek::<Catalog>(id)?)))
-                .collect();
+            let (directory, owner) = (txn.directory(), txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)?);
+            let servers = Vec::from_iter(directory.serving(&owner).map(|server| server.id.clone()));
+            let catalogs = HashMap::from_iter(txn.find_each(&servers, |txn, id| Some((id.clone(), txn.peek(id)?))));
             Ok(Glossary { directory, owner, catalogs })
         };
         self.store.read(read).await
@@ -107,9 +109,9 @@ impl Service {
         }
         let describe = |txn: &mut Txn, id: &GrantId| {
             let line = load_own(txn, &acting.owner, id).ok()?;
-            Some((id.clone(), GrantView { usage: Some(view::usage(txn, &line)), ..view::summary(&line) }))
+            Some((id.clone(), GrantView { usage: Some(view::usage(txn, &line)), ..view::summary(txn, &line) }))
         };
-        let read = |txn: &mut Txn| Ok::<_, GnapError>(all.iter().filter_map(|id| describe(txn, id)).collect());
+        let read = |txn: &mut Txn| Ok::<_, GnapError>(HashMap::from_iter(txn.find_each(&all, describe)));
         let mut views = self.store.read(read).await?;
         Ok(Branches { branches: top.iter().filter_map(|id| grow(id, &mut views, &below)).collect(), next })
     }
@@ -117,7 +119,7 @@ impl Service {
     /// Entries of the log of this grant's tree, oldest first.
     pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, GnapError> {
         let id = parse_id(id)?;
-        let length = self.tree_figures(acting, &id).await?.entries;
+        let length = self.logged_figures(acting, &id).await?.entries;
         let limit = query.limit.unwrap_or(DEFAULT_TIMELINE_PAGE).clamp(1, MAX_TIMELINE_PAGE) as u64;
         let last = query.before.map_or(length, |before| length.min(before.saturating_sub(1)));
         let after = query.after.unwrap_or(last.saturating_sub(limit)).min(last);
@@ -129,15 +131,31 @@ impl Service {
 
     /// The names that these grants' clients gave themselves, by id.
     pub async fn client_names(&self, acting: &ActingOwner, ids: &[&str]) -> Result<HashMap<String, String>, GnapError> {
-        let name = |txn: &mut Txn, id: &str| {
+        let name = |txn: &mut Txn, id: &&str| {
             let grant = txn.peek::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
-            Some((id.to_owned(), grant.display.name.clone()?))
+            Some(((*id).to_owned(), grant.display.name.clone()?))
         };
-        self.store.read(|txn| Ok(ids.iter().filter_map(|id| name(txn, id)).collect())).await
+        self.store.read(|txn| Ok(HashMap::from_iter(txn.find_each(ids, name)))).await
     }
 
     pub async fn tree_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
         self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::tree_tally(txn, grant))).await
+    }
+
+    /// As [`Self::tree_figures`], once the refusals that were only counted are in the log.
+    pub(super) async fn logged_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
+        let figures = self.tree_figures(acting, grant).await?;
+        if !figures.has_counted_refusals() {
+            return Ok(figures);
+        }
+        let grant = grant.clone();
+        let log = move |txn: &mut Txn| {
+            if ledger::tree_tally(txn, &grant).has_counted_refusals() {
+                refusals::log_counted(txn, &grant);
+            }
+            Ok(ledger::tree_tally(txn, &grant))
+        };
+        self.store.write(log).await
     }
 
     /// Waits until the log of this grant's tree is longer than `entries`, or `hold` has passed.

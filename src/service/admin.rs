@@ -1,17 +1,18 @@
 //! Managing owners and resource servers, by an administrator or by the operator.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Service;
-use super::accounts::{Account, edit_account};
-use super::directory::{locked_directory, revise};
-use super::front_ends::revoke_front_ends;
+use super::evidence::AuditExport;
 use super::owner::ActingOwner;
 use crate::grant::Txn;
-use crate::grant::directory::{Directory, Entries, GROUP_PREFIX, Owner, OwnerRef, Patterns, ResourceServer};
+use crate::grant::account::{edit_account, revoke_front_ends};
+use crate::grant::directory::changes::OPERATOR;
+use crate::grant::directory::{Directory, Edit, GROUP_PREFIX, Owner, OwnerRef, Patterns, ResourceServer, edit};
 use crate::protocol::{
     Editable, ErrorCode, GnapError, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, ResourceServerList,
-    ResourceServerSettings, ResourceServerView,
+    ResourceServerSettings, ResourceServerView, Stopped,
 };
 
 #[derive(Clone, Copy)]
@@ -25,8 +26,10 @@ pub enum Manager<'a> {
 /// The acting administrator, or `None` for the operator.
 type Actor<'a> = Option<&'a OwnerRef>;
 
-fn check_admin(entries: &Entries, owner: &OwnerRef) -> Result<(), GnapError> {
-    match entries.owners.get(&owner.name) {
+type Servers = BTreeMap<String, ResourceServer>;
+
+fn check_admin(entry: Option<Arc<Owner>>, owner: &OwnerRef) -> Result<(), GnapError> {
+    match entry {
         Some(entry) if entry.admin && entry.since == owner.since => Ok(()),
         _ => Err(GnapError::request_denied("only an administrator may do this")),
     }
@@ -50,23 +53,21 @@ fn declared(name: &str) -> GnapError {
     GnapError::conflict(format!("`{name}` stands in the server's configuration file, so change it there"))
 }
 
-fn owner_in<'a>(entries: &'a mut Entries, name: &str) -> Result<&'a mut Owner, GnapError> {
-    entries.owners.get_mut(name).ok_or_else(|| not_found("owner", name))
+fn owner_in(edit: &mut Edit, name: &str) -> Result<Owner, GnapError> {
+    edit.owner(name).map(Arc::unwrap_or_clone).ok_or_else(|| not_found("owner", name))
 }
 
-fn owner_view(directory: &Directory, name: &str) -> Result<OwnerView, GnapError> {
-    let owner = directory.owners.get(name).ok_or_else(|| not_found("owner", name))?;
-    let serving = directory.resource_servers.iter().filter(|(_, server)| server.seats.contains_key(name));
-    Ok(OwnerView {
-        name: name.to_owned(),
+fn owner_view(directory: &Directory, owner: &Owner) -> OwnerView {
+    OwnerView {
+        name: owner.name.clone(),
         email: owner.email.clone(),
         admin: owner.admin,
         disabled: owner.disabled,
         declared: owner.declared,
         single_sign_on: owner.upstream.is_some(),
         groups: owner.groups().to_vec(),
-        resource_servers: serving.map(|(id, _)| id.clone()).collect(),
-    })
+        resource_servers: directory.serving(owner).map(|server| server.id.clone()).collect(),
+    }
 }
 
 fn editable(server: &ResourceServer) -> Editable {
@@ -77,11 +78,12 @@ fn editable(server: &ResourceServer) -> Editable {
     }
 }
 
-impl From<ResourceServerSettings> for ResourceServer {
+impl ResourceServer {
     /// One that an administrator has added.
-    fn from(settings: ResourceServerSettings) -> Self {
+    pub fn new(id: &str, settings: ResourceServerSettings) -> Self {
         let ResourceServerSettings { key, owners, reserves, ceilings, operations, rights } = settings;
         Self {
+            id: id.to_owned(),
             key,
             owners,
             reserves,
@@ -92,7 +94,7 @@ impl From<ResourceServerSettings> for ResourceServer {
             tokens: Default::default(),
             declared: false,
             built_in: false,
-            seats: Default::default(),
+            listings: Default::default(),
         }
     }
 }
@@ -110,8 +112,8 @@ fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, Gn
     Ok(ResourceServerView { id: id.to_owned(), settings, editable: editable(server) })
 }
 
-fn check_wholly_editable(entries: &Entries, id: &str) -> Result<(), GnapError> {
-    match entries.resource_servers.get(id).map(editable) {
+fn check_wholly_editable(servers: &Servers, id: &str) -> Result<(), GnapError> {
+    match servers.get(id).map(editable) {
         None | Some(Editable::All) => Ok(()),
         Some(Editable::Owners) => {
             Err(GnapError::conflict(format!("`{id}` is built in, and only its owners can be changed")))
@@ -121,10 +123,11 @@ fn check_wholly_editable(entries: &Entries, id: &str) -> Result<(), GnapError> {
 }
 
 /// A mistyped name would otherwise wait for whoever comes to bear it.
-fn check_listed(entries: &Entries, owners: &[String]) -> Result<(), GnapError> {
-    let is_known =
-        |name: &&String| *name == "*" || name.starts_with(GROUP_PREFIX) || entries.owners.contains_key(*name);
-    match owners.iter().find(|name| !is_known(name)) {
+fn check_listed(txn: &mut Txn, owners: &[String]) -> Result<(), GnapError> {
+    let names = owners.iter().filter(|name| *name != "*" && !name.starts_with(GROUP_PREFIX));
+    // All are read before any is missed, so that the store fetches them together.
+    let unknown: Vec<_> = names.filter(|name| txn.owner_named(name).is_none()).collect();
+    match unknown.first() {
         Some(name) => Err(GnapError::invalid_request(format!(
             "{name:?} is not an owner's name, a group such as group:staff, or *"
         ))),
@@ -134,33 +137,64 @@ fn check_listed(entries: &Entries, owners: &[String]) -> Result<(), GnapError> {
 
 impl Service {
     async fn directory_for(&self, manager: Manager<'_>) -> Result<Arc<Directory>, GnapError> {
-        let directory = self.directory().await?;
-        if let Manager::Owner(acting) = manager {
-            check_admin(&directory, &acting.owner)?;
-        }
-        Ok(directory)
+        let read = |txn: &mut Txn| {
+            if let Manager::Owner(acting) = manager {
+                check_admin(txn.owner(&acting.owner), &acting.owner)?;
+            }
+            Ok(txn.directory())
+        };
+        self.store.read(read).await
     }
 
     /// The administrator is checked under the directory's lock, so that two cannot disable each other.
     async fn manage<T: Send + 'static>(
         &self,
         manager: Manager<'_>,
-        change: String,
-        decide: impl Fn(&mut Txn, Actor) -> Result<T, GnapError> + Send + 'static,
+        summary: String,
+        change: impl Fn(&mut Edit, Actor) -> Result<T, GnapError> + Send + 'static,
     ) -> Result<T, GnapError> {
         let (result, by) = match manager {
-            Manager::Operator => (self.store.write(move |txn| decide(txn, None)).await?, "the operator"),
+            Manager::Operator => {
+                (self.store.write(move |txn| edit(txn, OPERATOR, |edit| change(edit, None))).await?, "the operator")
+            }
             Manager::Owner(acting) => {
                 let checked = move |txn: &mut Txn, owner: &OwnerRef| {
-                    check_admin(&locked_directory(txn), owner)?;
-                    decide(txn, Some(owner))
+                    edit(txn, &owner.actor(), |edit| {
+                        check_admin(edit.owner(&owner.name), owner)?;
+                        change(edit, Some(owner))
+                    })
                 };
                 (self.write_as_owner(acting, checked).await?, acting.name())
             }
         };
-        tracing::info!(by, "{change}");
+        tracing::info!(by, "{summary}");
         self.chores.notify_one();
         Ok(result)
+    }
+
+    /// Changes the resource servers, unless two would then serve one operation for an owner.
+    async fn manage_servers(
+        &self,
+        manager: Manager<'_>,
+        summary: String,
+        change: impl Fn(&mut Txn, &mut Servers) -> Result<(), GnapError> + Send + Sync + 'static,
+    ) -> Result<Arc<Directory>, GnapError> {
+        self.directory_for(manager).await?;
+        let changed = move |txn: &mut Txn, directory: &Directory| {
+            let mut servers = directory.resource_servers.clone();
+            change(txn, &mut servers).map(|()| servers)
+        };
+        let proposed = self.store.read(|txn| {
+            let directory = txn.directory();
+            changed(txn, &directory)
+        });
+        self.check_overlaps(&proposed.await?, |_| true).await?;
+        self.manage(manager, summary, move |edit, _| {
+            let directory = edit.directory();
+            let servers = changed(edit.txn, &directory)?;
+            edit.set_resource_servers(servers).map(|()| edit.directory())
+        })
+        .await
     }
 
     pub async fn check_administrator(&self, acting: &ActingOwner) -> Result<(), GnapError> {
@@ -169,28 +203,24 @@ impl Service {
 
     pub async fn owners(&self, manager: Manager<'_>) -> Result<OwnerList, GnapError> {
         let directory = self.directory_for(manager).await?;
-        let owners = directory.owners.keys().map(|name| owner_view(&directory, name));
-        Ok(OwnerList { owners: owners.collect::<Result<_, _>>()? })
+        Ok(OwnerList { owners: self.all_owners().await?.iter().map(|owner| owner_view(&directory, owner)).collect() })
     }
 
     pub async fn owner_view(&self, manager: Manager<'_>, name: &str) -> Result<OwnerView, GnapError> {
-        owner_view(&*self.directory_for(manager).await?, name)
+        let directory = self.directory_for(manager).await?;
+        let owner = self.store.read(|txn| txn.owner_named(name).ok_or_else(|| not_found("owner", name))).await?;
+        Ok(owner_view(&directory, &owner))
     }
 
     pub async fn invite_owner(&self, manager: Manager<'_>, new: NewOwner) -> Result<Invitation, GnapError> {
-        self.manage(manager, format!("invited {new:?}"), move |txn, _| {
-            let name = &new.name;
-            let directory = revise(txn, |entries| {
-                if entries.owners.contains_key(name) {
-                    return Err(GnapError::conflict(format!(
-                        "there is already an owner `{name}`; a recovery gives them a new link"
-                    )));
-                }
-                entries.add_owner(name, Owner { email: new.email.clone(), admin: new.admin, ..Owner::default() });
-                Ok(())
-            })?;
-            let owner = directory.owners.get(name).ok_or_else(|| not_found("owner", name))?;
-            edit_account(txn, &Account::id(name, owner), |txn, account| Ok(account.invite(txn, name)))
+        self.manage(manager, format!("invited owner {:?}", new.name), move |edit, _| {
+            let NewOwner { name, email, admin } = new.clone();
+            if edit.owner(&name).is_some() {
+                let description = format!("there is already an owner `{name}`; a recovery gives them a new link");
+                return Err(GnapError::conflict(description));
+            }
+            let owner = edit.add_owner(Owner { name, email, admin, ..Owner::default() })?;
+            edit_account(edit.txn, &owner.account_id(), |txn, account| Ok(account.invite(txn, &owner.name)))
         })
         .await
     }
@@ -201,42 +231,48 @@ impl Service {
         name: String,
         change: OwnerChange,
     ) -> Result<OwnerView, GnapError> {
-        self.manage(manager, format!("changed owner {name:?}: {change:?}"), move |txn, actor| {
-            let directory = revise(txn, |entries| {
-                let owner = owner_in(entries, &name)?;
-                if owner.declared && (change.email.is_some() || change.admin.is_some()) {
-                    return Err(declared(&name));
-                }
-                if change.disabled == Some(true) || change.admin == Some(false) {
-                    check_not_self(actor, &name, "disable or demote")?;
-                }
-                if let Some(email) = &change.email {
-                    owner.email = Some(email.clone()).filter(|email| !email.is_empty());
-                }
-                owner.admin = change.admin.unwrap_or(owner.admin);
-                owner.disabled = change.disabled.unwrap_or(owner.disabled);
-                Ok(())
-            })?;
-            owner_view(&directory, &name)
+        self.manage(manager, format!("changed owner {name:?}"), move |edit, actor| {
+            let mut owner = owner_in(edit, &name)?;
+            if owner.declared && (change.email.is_some() || change.admin.is_some()) {
+                return Err(declared(&name));
+            }
+            if change.disabled == Some(true) || change.admin == Some(false) {
+                check_not_self(actor, &name, "disable or demote")?;
+            }
+            if let Some(email) = &change.email {
+                owner.email = Some(email.clone()).filter(|email| !email.is_empty());
+            }
+            owner.admin = change.admin.unwrap_or(owner.admin);
+            owner.disabled = change.disabled.unwrap_or(owner.disabled);
+            let owner = edit.put_owner(owner)?;
+            Ok(owner_view(&edit.directory(), &owner))
+        })
+        .await
+    }
+
+    /// Ends all the owner's grants and requests and suspends their rules, as their own stop does.
+    pub async fn stop_owner(&self, manager: Manager<'_>, name: String) -> Result<Stopped, GnapError> {
+        self.manage(manager, format!("stopped the tasks of owner {name:?}"), move |edit, _| {
+            let owner = owner_in(edit, &name)?;
+            edit.stop_owner(&owner);
+            Ok(Stopped { suspended_rules: owner.rules.into_keys().collect() })
         })
         .await
     }
 
     /// Takes away the owner's password, passkeys, API key and sessions. Their grants and rules stay.
     pub async fn recover_owner(&self, manager: Manager<'_>, name: String) -> Result<Invitation, GnapError> {
-        self.manage(manager, format!("reset the credentials of owner {name:?}"), move |txn, actor| {
+        self.manage(manager, format!("reset the credentials of owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "recover")?;
-            let directory = revise(txn, |entries| {
-                let owner = owner_in(entries, &name)?;
-                if owner.declared && actor.is_some() {
-                    return Err(declared(&name));
-                }
-                owner.key.take_if(|_| !owner.key_declared);
-                Ok(())
-            })?;
-            let owner = directory.owners.get(&name).ok_or_else(|| not_found("owner", &name))?;
-            revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
-            edit_account(txn, &Account::id(&name, owner), |txn, account| {
+            let mut owner = owner_in(edit, &name)?;
+            if owner.declared && actor.is_some() {
+                return Err(declared(&name));
+            }
+            owner.key.take_if(|_| !owner.key_declared);
+            let owner = edit.put_owner(owner)?;
+            edit.log("credentials_reset", format!("owner {name}"));
+            revoke_front_ends(edit.txn, &owner.reference());
+            edit_account(edit.txn, &owner.account_id(), |txn, account| {
                 account.reset();
                 Ok(match account.has_password() || owner.upstream.is_some() {
                     true => Invitation { name: name.clone(), link: None, expires_at: None },
@@ -248,26 +284,26 @@ impl Service {
     }
 
     pub async fn remove_owner(&self, manager: Manager<'_>, name: String) -> Result<(), GnapError> {
-        self.manage(manager, format!("removed owner {name:?}"), move |txn, actor| {
+        self.manage(manager, format!("removed owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "remove")?;
-            let mut account_id = String::new();
-            revise(txn, |entries| {
-                let owner = entries.owners.remove(&name).ok_or_else(|| not_found("owner", &name))?;
-                account_id = Account::id(&name, &owner);
-                entries.rules.retain(|_, rule| rule.owner != name);
-                for server in
-                    entries.resource_servers.values_mut().filter(|server| editable(server) != Editable::Nothing)
-                {
-                    server.owners.retain(|listed| *listed != name);
-                }
-                if owner.declared { Err(declared(&name)) } else { Ok(()) }
-            })?;
-            if txn.get::<Account>(&account_id).is_some() {
-                txn.delete::<Account>(&account_id);
+            let owner = owner_in(edit, &name)?;
+            if owner.declared {
+                return Err(declared(&name));
             }
-            Ok(())
+            edit.remove_owner(&owner);
+            let mut servers = edit.directory().resource_servers.clone();
+            for server in servers.values_mut().filter(|server| editable(server) != Editable::Nothing) {
+                server.owners.retain(|listed| *listed != name);
+            }
+            edit.set_resource_servers(servers)
         })
         .await
+    }
+
+    /// The chain of changes to owners, accounts, rules, clients and resource servers.
+    pub async fn export_changes(&self, manager: Manager<'_>) -> Result<AuditExport, GnapError> {
+        self.directory_for(manager).await?;
+        self.export_change_log().await
     }
 
     pub async fn resource_servers(&self, manager: Manager<'_>) -> Result<ResourceServerList, GnapError> {
@@ -288,21 +324,19 @@ impl Service {
         settings: ResourceServerSettings,
         may_replace: bool,
     ) -> Result<ResourceServerView, GnapError> {
-        let server = ResourceServer::from(settings);
-        self.manage(manager, format!("set resource server {id:?}"), move |txn, _| {
-            let directory = revise(txn, |entries| {
-                check_wholly_editable(entries, &id)?;
-                check_listed(entries, &server.owners)?;
-                match entries.resource_servers.insert(id.clone(), server.clone()) {
-                    Some(_) if !may_replace => {
-                        Err(GnapError::conflict(format!("there is already a resource server `{id}`")))
-                    }
-                    _ => Ok(()),
+        let server = ResourceServer::new(&id, settings);
+        let put = move |txn: &mut Txn, servers: &mut Servers| {
+            let id = &server.id;
+            check_wholly_editable(servers, id)?;
+            check_listed(txn, &server.owners)?;
+            match servers.insert(id.clone(), server.clone()) {
+                Some(_) if !may_replace => {
+                    Err(GnapError::conflict(format!("there is already a resource server `{id}`")))
                 }
-            })?;
-            server_view(&directory, &id)
-        })
-        .await
+                _ => Ok(()),
+            }
+        };
+        server_view(&*self.manage_servers(manager, format!("set resource server {id:?}"), put).await?, &id)
     }
 
     pub async fn set_served_owners(
@@ -311,25 +345,22 @@ impl Service {
         id: String,
         owners: Vec<String>,
     ) -> Result<ResourceServerView, GnapError> {
-        self.manage(manager, format!("set the owners of resource server {id:?} to {owners:?}"), move |txn, _| {
-            let directory = revise(txn, |entries| {
-                check_listed(entries, &owners)?;
-                let server = entries.resource_servers.get_mut(&id).ok_or_else(|| not_found("resource server", &id))?;
-                server.owners.clone_from(&owners);
-                if editable(server) == Editable::Nothing { Err(declared(&id)) } else { Ok(()) }
-            })?;
-            server_view(&directory, &id)
-        })
-        .await
+        let (summary, changed) = (format!("set the owners of resource server {id:?} to {owners:?}"), id.clone());
+        let set = move |txn: &mut Txn, servers: &mut Servers| {
+            check_listed(txn, &owners)?;
+            let server = servers.get_mut(&changed).ok_or_else(|| not_found("resource server", &changed))?;
+            server.owners.clone_from(&owners);
+            if editable(server) == Editable::Nothing { Err(declared(&changed)) } else { Ok(()) }
+        };
+        server_view(&*self.manage_servers(manager, summary, set).await?, &id)
     }
 
     pub async fn remove_resource_server(&self, manager: Manager<'_>, id: String) -> Result<(), GnapError> {
-        self.manage(manager, format!("removed resource server {id:?}"), move |txn, _| {
-            revise(txn, |entries| {
-                check_wholly_editable(entries, &id)?;
-                entries.resource_servers.remove(&id).map(drop).ok_or_else(|| not_found("resource server", &id))
-            })
-            .map(drop)
+        self.manage(manager, format!("removed resource server {id:?}"), move |edit, _| {
+            let mut servers = edit.directory().resource_servers.clone();
+            check_wholly_editable(&servers, &id)?;
+            servers.remove(&id).ok_or_else(|| not_found("resource server", &id))?;
+            edit.set_resource_servers(servers)
         })
         .await
     }

@@ -1,36 +1,20 @@
 //! The sign-ins that take more than one request. Their state waits in the database, where any instance finds it.
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Service;
 use super::sessions::Browser;
-use super::throttle::{SIGN_INS_FROM_ADDRESS, network_of};
+use super::throttle::{SIGN_INS_FROM_ADDRESS, SIGN_INS_FROM_BROWSER, network_of};
 use crate::grant::Txn;
+use crate::grant::account::Ceremony;
 use crate::grant::marks::mark_id;
-use crate::grant::txn::{Columns, Record, Table};
 use crate::proof::digest;
-use crate::protocol::{GnapError, Timestamp};
+use crate::protocol::GnapError;
 use crate::random;
 
 const CEREMONY_LIFETIME: Duration = Duration::minutes(10);
-
-/// What the second step of a sign-in must know of the first.
-#[derive(Serialize, Deserialize)]
-struct Ceremony {
-    state: String,
-    until: Timestamp,
-}
-
-impl Record for Ceremony {
-    const TABLE: Table = Table::Marks;
-    const PREFIX: &'static str = "ceremony/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until), ..Columns::default() }
-    }
-}
 
 /// The origin key is part of it, so that a program with the owner's cookie cannot start a sign-in under a key of its
 /// own and have the owner's browser finish it.
@@ -47,7 +31,11 @@ impl Service {
         browser: &Browser,
         state: &impl Serialize,
     ) -> Result<String, GnapError> {
-        self.throttles.take(&[(SIGN_INS_FROM_ADDRESS, network_of(browser.peer))], 1, self.clock.now())?;
+        let bucket = match self.recognize(browser).await? {
+            Some(known) => (SIGN_INS_FROM_BROWSER, known.id),
+            None => (SIGN_INS_FROM_ADDRESS, network_of(browser.peer)),
+        };
+        self.throttles.take(&[bucket], 1, self.clock.now())?;
         let (handle, state) = (random::id(), serde_json::json!(state).to_string());
         let id = ceremony_id(kind, browser, &handle);
         let keep = move |txn: &mut Txn| {

@@ -1,9 +1,13 @@
 //! From what a request says of its sender to a key: values, references and instance ids (RFC 9635 §2.3, §3.5, §7.1).
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::seal::{Seal, cannot_seal};
+use crate::grant::directory::names::check_name;
+use crate::grant::directory::{RegisteredClient, index};
 use crate::proof::{BoundKey, SignedRequest, StatedKey};
 use crate::protocol::{Client, ClientDisplay, ErrorCode, GnapError, RefOr};
 
@@ -49,7 +53,7 @@ impl Service {
             None => None,
             Some(wanted) => match signed.certificate.filter(|presented| presented.thumbprint() == wanted) {
                 Some(presented) => Some(presented.clone()),
-                None => self.directory().await?.certificate(wanted),
+                None => self.store.read(|txn| Ok::<_, GnapError>(index::certificate(txn, wanted))).await?,
             },
         };
         stated.resolve(|_| certificate).map_err(|error| GnapError::new(code, error))
@@ -60,7 +64,7 @@ impl Service {
             Some(sealed) => {
                 self.instance_seal().await?.open(sealed, "").and_then(|bytes| serde_json::from_slice(&bytes).ok())
             }
-            None => (self.directory().await?.clients.get(id))
+            None => (self.registered_client(id).await?)
                 .map(|client| Claimant { key: client.key.clone(), display: ClientDisplay::default() }),
         };
         found.ok_or_else(|| {
@@ -69,6 +73,10 @@ impl Service {
                 format!("the reference in `{member}` is not known: send the key, with `proof` and `jwk`"),
             )
         })
+    }
+
+    async fn registered_client(&self, id: &str) -> Result<Option<Arc<RegisteredClient>>, GnapError> {
+        self.store.read(|txn| Ok(check_name("a client", id).ok().and_then(|()| txn.peek(id)))).await
     }
 
     /// RFC 9635 §3.5. An id is its client's key and display, sealed. So issuing one writes nothing, and none is ever swept.

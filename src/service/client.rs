@@ -1,6 +1,7 @@
 //! What a client does: request and continue grants. Signatures are checked here, outside the store's batches.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -10,13 +11,16 @@ use super::throttle::{UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, UNKNOWN_POLLS, UN
 use crate::grant::Txn;
 use crate::grant::answer::Answer;
 use crate::grant::continuation::{self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token};
-use crate::grant::evidence::{Assertion, Occasion, unknown_parent, verify_attestation};
+use crate::grant::directory::Rule;
+use crate::grant::directory::index::{self, ATTESTORS, By, Index};
+use crate::grant::directory::keys::{self, KeyUse};
+use crate::grant::evidence::{Assertion, Attestation, Occasion, unknown_parent};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
 use crate::grant::model::Grant;
 use crate::grant::request::{self, NewGrant, Standing, check_display, unknown_asker};
 use crate::grant::wish::Wish;
-use crate::proof::{BoundKey, SignedRequest, digest};
+use crate::proof::{BoundKey, PublicKey, SignedRequest, digest};
 use crate::protocol::{
     Client, ErrorCode, ErrorResponse, GnapError, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr,
     Secret,
@@ -25,6 +29,8 @@ use crate::protocol::{
 pub const MAX_UNKNOWN_KEY_BYTES: usize = 64 << 10;
 /// An unknown key's request counts against its rate limit once more for each this many bytes.
 const BYTES_PER_UNKNOWN_UNIT: usize = 4 << 10;
+/// How many attestors are tried for runtime evidence whose header names no key.
+const MAX_UNNAMED_ATTESTORS: usize = 256;
 const MAX_LONG_POLL: Duration = Duration::from_secs(60);
 /// How soon a long poll sees a decision that another instance took.
 const LONG_POLL_RECHECK: Duration = Duration::from_secs(1);
@@ -52,10 +58,11 @@ impl Service {
         &self,
         signed: &SignedRequest<'_>,
         peer: IpAddr,
-        mut message: Message,
+        mut message: Message<'_>,
         dialect_endpoint: Option<String>,
     ) -> Reply {
         let access_token = message.split_off("access_token");
+        message.check_small("beside `access_token`, a request")?;
         let mut request: GrantRequest = message.read()?;
         self.name_deriving_server(&mut request).await?;
         let claimant = self.claimant(request.client.as_ref(), signed).await?;
@@ -86,30 +93,30 @@ impl Service {
         };
         let (mut attestation, mut is_stranger) = (None, false);
         if let Some(evidence) = &request.runtime_evidence {
-            let directory = self.directory().await?;
-            let verified = verify_attestation(&evidence.attestation, &directory, &occasion)?;
-            let has_rule = directory.rule_for_request(key.key(), Some(&verified.signer)).is_some();
-            is_stranger = !has_rule && matches!(standing, Standing::Root);
+            let evidence = Attestation::parse(&evidence.attestation)?;
+            let verified = evidence.verify(&self.attestors_for(&evidence).await?, &occasion)?;
+            is_stranger =
+                matches!(standing, Standing::Root) && self.rule_for(key, Some(&verified.signer)).await?.is_none();
             attestation = Some(verified);
         } else if matches!(standing, Standing::Root) {
-            let is_known = |directory: &crate::grant::directory::Directory| {
-                directory.rule_for_key(key.thumbprint()).is_some()
-                    || directory.client_for_key(key.thumbprint()).is_some()
-            };
-            is_stranger = self.find_in_directory(|directory| is_known(directory).then_some(())).await?.is_none();
+            // The decision looks again, so a hit in the cache saves a query.
+            let is_known = |key: &KeyUse| key.owner_in_force().is_some() || key.is_client();
+            is_stranger = !self.store.cached::<KeyUse>(key.thumbprint()).is_some_and(|key| is_known(&key))
+                && !is_known(&*self.key_use(key).await?);
         }
         if is_stranger {
             self.admit_stranger(signed, peer)?;
         }
 
-        let mut wanted = access_token.read::<GrantRequest>()?.access_token;
+        let room = self.parse_budget.room_for(&access_token).await;
+        let mut wanted = room.run(|| access_token.read::<GrantRequest>())?.access_token;
         if request.standing_access {
             if wanted.is_some() || !matches!(standing, Standing::Root) {
                 let description = "`standing_access` goes without `access_token`, `delegation` and `ask`";
                 return Err(GnapError::invalid_request(description).into());
             }
             let attestor = attestation.as_ref().map(|attestation| &attestation.signer);
-            let access = self.directory().await?.standing_access(key.key(), attestor, occasion.now)?;
+            let access = Rule::standing_access(self.rule_for(key, attestor).await?.as_deref(), occasion.now)?;
             wanted = Some(OneOrMany::One(crate::protocol::TokenRequest::new(access)));
         }
         let wish = match &wanted {
@@ -130,6 +137,27 @@ impl Service {
         Ok(GrantResponse { instance_id, ..response })
     }
 
+    async fn key_use(&self, key: &BoundKey) -> Result<Arc<KeyUse>, GnapError> {
+        self.store.read(|txn| Ok(KeyUse::of(txn, key.thumbprint()))).await
+    }
+
+    async fn rule_for(&self, client: &BoundKey, attestor: Option<&PublicKey>) -> Result<Option<Arc<Rule>>, GnapError> {
+        self.store.read(|txn| Ok(keys::rule_for_request(txn, client.key(), attestor))).await
+    }
+
+    /// The keys of the standing rules' attestors that may have signed evidence which does not carry its key.
+    async fn attestors_for(&self, evidence: &Attestation<'_>) -> Result<Vec<PublicKey>, GnapError> {
+        let indexes = match (&evidence.introduced, evidence.kid()) {
+            (Some(_), _) => return Ok(Vec::new()),
+            (None, Some(kid)) => vec![By::AttestorKid(kid).id()],
+            (None, None) => self.store.ids::<Index>(ATTESTORS, "", MAX_UNNAMED_ATTESTORS).await?,
+        };
+        let rules = |txn: &mut Txn| {
+            Ok::<_, GnapError>(txn.find_each(&indexes, |txn, id| Some(index::find_by_id::<Rule>(txn, id))))
+        };
+        Ok(self.store.read(rules).await?.concat().iter().map(|rule| rule.key.clone()).collect())
+    }
+
     pub(super) fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
         if signed.body.len() > MAX_UNKNOWN_KEY_BYTES {
             let limit = MAX_UNKNOWN_KEY_BYTES >> 10;
@@ -141,7 +169,7 @@ impl Service {
         self.throttles.take(&buckets, 1 + (signed.body.len() / BYTES_PER_UNKNOWN_UNIT) as u32, self.clock.now())
     }
 
-    async fn grant(&self, id: &GrantId) -> Result<Option<std::sync::Arc<Grant>>, GnapError> {
+    async fn grant(&self, id: &GrantId) -> Result<Option<Arc<Grant>>, GnapError> {
         self.store.read(|txn| Ok(txn.peek::<Grant>(id))).await
     }
 
@@ -183,8 +211,7 @@ impl Service {
         let id = GrantId::parse(id).ok_or_else(no_grant)?;
         let grant = self.grant(&id).await?.ok_or_else(no_grant)?;
         match_token(&grant, token)?;
-        let is_stranger =
-            grant.owner.is_none() && self.directory().await?.client_for_key(grant.key.thumbprint()).is_none();
+        let is_stranger = grant.owner.is_none() && !self.key_use(&grant.key).await?.is_client();
         if is_stranger && signed.body.is_empty() {
             let buckets = [(UNKNOWN_POLLS_FROM_ADDRESS, network_of(peer)), (UNKNOWN_POLLS, String::new())];
             self.throttles.take(&buckets, 1, self.clock.now())?;
@@ -194,9 +221,15 @@ impl Service {
         // After the rate limits, since even a failure takes a turn at the writer.
         let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, ErrorCode::InvalidClient)).await?;
 
+        let room;
         let step = match continuing {
             Continuing::Cancel => Step::Cancel,
-            Continuing::Modify => self.modification(signed.body, &grant).await?,
+            Continuing::Modify => {
+                let message = Message::parse(signed.body)?;
+                refuse_members(&message, &["interact_ref"], "a modification")?;
+                room = self.parse_budget.room_for(&message).await;
+                self.modification(room.run(|| message.read())?, &grant).await?
+            }
             Continuing::Post { hold } => {
                 let step = poll_or_redemption(signed.body)?;
                 // With no room it is answered at once, as any poll is: a wait is only a preference.
@@ -218,10 +251,7 @@ impl Service {
         self.deliver(answer).await
     }
 
-    async fn modification(&self, body: &[u8], grant: &Grant) -> Result<Step, GnapError> {
-        let message = Message::parse(body)?;
-        refuse_members(&message, &["interact_ref"], "a modification")?;
-        let request: GrantRequest = message.read()?;
+    async fn modification(&self, request: GrantRequest, grant: &Grant) -> Result<Step, GnapError> {
         let wish = match &request.access_token {
             Some(wanted) => Some(self.wish(wanted, grant.owner.is_none()).await?.into()),
             None => None,
@@ -284,5 +314,6 @@ fn poll_or_redemption(body: &[u8]) -> Result<Step, GnapError> {
         &["access_token", "interact", "subject", "user"],
         "a POST to the continuation URI; to modify a grant, use PATCH",
     )?;
+    message.check_small("a POST to the continuation URI")?;
     Ok(message.read::<GrantRequest>()?.interact_ref.map_or(Step::Poll, |interact_ref| Step::Redeem { interact_ref }))
 }

@@ -2,7 +2,6 @@
 
 use super::Service;
 use crate::grant::derivation::{Derivation, not_active};
-use crate::grant::directory::Directory;
 use crate::grant::introspection::{Caller, Presented};
 use crate::grant::request::Standing;
 use crate::proof::VerifiedKey;
@@ -21,11 +20,9 @@ impl Service {
     }
 
     pub(super) async fn derived_standing(&self, proof: &VerifiedKey, existing: &Secret) -> Result<Standing, GnapError> {
-        let with_key = |directory: &Directory| {
-            let mut servers = directory.resource_servers.iter();
-            servers.find(|(_, server)| server.key.thumbprint() == proof.key().thumbprint()).map(|(id, _)| id.clone())
-        };
-        let id = self.find_in_directory(with_key).await?.ok_or_else(|| {
+        let directory = self.directory().await?;
+        let server = directory.resource_servers.values().find(|server| server.key == *proof.key().key());
+        let id = server.map(|server| server.id.clone()).ok_or_else(|| {
             GnapError::new(ErrorCode::InvalidClient, "only a resource server, with its own key, derives a token")
         })?;
         let existing = Presented::new(existing.expose());

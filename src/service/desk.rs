@@ -45,7 +45,7 @@ impl Desk<'_, '_> {
     /// Logs something that the owner did which is neither an approval nor a refusal.
     pub fn note(&mut self, grant: &GrantId, what: &str, reason: String) {
         let entry = Detail { reason: Some(reason), ..detail(what) };
-        audit::record(self.txn, grant, Event::Decision, &format!("owner:{}", self.owner.name), entry);
+        audit::record(self.txn, grant, Event::Decision, &self.owner.actor(), entry);
     }
 }
 

@@ -1,46 +1,20 @@
-//! Reading and changing the owners, resource servers and rules.
+//! Reading the directory, and applying the configuration file to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Service;
+use super::owner::ActingOwner;
 use crate::grant::Txn;
-use crate::grant::directory::{Directory, Entries};
-use crate::grant::sets::expand_rules;
-use crate::grant::txn::{Record, Table};
-use crate::protocol::GnapError;
+use crate::grant::directory::declared::{self, Entries};
+use crate::grant::directory::{Directory, Overlaps, Owner, ResourceServer};
+use crate::grant::txn::Record;
+use crate::protocol::{ErrorCode, GnapError};
 
-/// Stands while grants that a change to the directory may have ended have yet to be looked through.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct ReviewDue(pub u64);
+const PAGE: usize = 500;
 
-impl Record for ReviewDue {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "review";
-}
-
-pub fn locked_directory(txn: &mut Txn) -> Arc<Directory> {
-    txn.get::<Directory>("").unwrap_or_default()
-}
-
-/// Changes the directory within a decision, and gives it as it then stands.
-pub fn revise(
-    txn: &mut Txn,
-    edit: impl FnOnce(&mut Entries) -> Result<(), GnapError>,
-) -> Result<Arc<Directory>, GnapError> {
-    let old = locked_directory(txn);
-    let mut entries = Entries::clone(&old);
-    edit(&mut entries)?;
-    expand_rules(txn, &mut entries);
-    let Some(new) = old.revised(entries).map_err(GnapError::invalid_request)?.map(Arc::new) else { return Ok(old) };
-    let owner_left =
-        old.owners.iter().any(|(name, owner)| new.owners.get(name).is_none_or(|now| now.since != owner.since));
-    let owner_stopped = new.owners.values().any(|owner| owner.stopped_in == new.epoch);
-    if owner_left || owner_stopped || old.rules.iter().any(|(name, rule)| new.rules.get(name) != Some(rule)) {
-        txn.get::<ReviewDue>("");
-        txn.put("", ReviewDue(new.epoch));
-    }
-    txn.put::<Directory>("", new.clone());
-    Ok(new)
+pub(super) fn no_longer_an_owner() -> GnapError {
+    GnapError::new(ErrorCode::InvalidOwner, "your account was removed or disabled")
 }
 
 impl Service {
@@ -48,52 +22,53 @@ impl Service {
         self.store.read(|txn| Ok(txn.directory())).await
     }
 
-    /// For a look-up that a later decision makes again: a hit in the cached directory saves a query.
-    pub(super) async fn find_in_directory<T>(
-        &self,
-        find: impl Fn(&Directory) -> Option<T>,
-    ) -> Result<Option<T>, GnapError> {
-        match self.store.cached::<Directory>("").and_then(|directory| find(&directory)) {
-            Some(found) => Ok(Some(found)),
-            None => Ok(find(&*self.directory().await?)),
+    pub async fn own_entry(&self, acting: &ActingOwner) -> Result<Arc<Owner>, GnapError> {
+        self.store.read(|txn| txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)).await
+    }
+
+    /// The readable records among those with these ids.
+    pub async fn records<R: Record>(&self, ids: &[String]) -> Result<Vec<Arc<R>>, GnapError> {
+        let mut records = Vec::new();
+        for page in ids.chunks(PAGE) {
+            records
+                .extend(self.store.read(|txn| Ok::<_, GnapError>(txn.find_each(page, |txn, id| txn.peek(id)))).await?);
+        }
+        Ok(records)
+    }
+
+    /// Every owner, by name. Only an administrator's or the operator's work may need this.
+    pub async fn all_owners(&self) -> Result<Vec<Arc<Owner>>, GnapError> {
+        let (mut owners, mut after) = (Vec::new(), String::new());
+        loop {
+            let mut names = self.store.ids::<Owner>("", &after, PAGE).await?;
+            owners.extend(self.records(&names).await?);
+            match names.pop().filter(|_| names.len() + 1 == PAGE) {
+                Some(last) => after = last,
+                None => return Ok(owners),
+            }
         }
     }
 
+    /// Refuses resource servers of which two would serve one operation for an owner. It looks through the owners only
+    /// if two have an operation in common.
+    pub(super) async fn check_overlaps(
+        &self,
+        servers: &BTreeMap<String, ResourceServer>,
+        stays: impl Fn(&Owner) -> bool,
+    ) -> Result<(), GnapError> {
+        let overlaps = Overlaps::among(servers);
+        let owners = if overlaps.is_empty() { Vec::new() } else { self.all_owners().await? };
+        owners
+            .iter()
+            .filter(|owner| stays(owner))
+            .try_for_each(|owner| overlaps.check(owner))
+            .map_err(GnapError::invalid_request)
+    }
+
     /// Makes the declared entries those of the configuration file. Entries made at run time stay.
-    pub async fn declare(&self, declared: Entries) -> Result<Arc<Directory>, GnapError> {
-        let replace = move |entries: &mut Entries| {
-            let mut owners = declared.owners.clone();
-            for (name, owner) in &mut owners {
-                let Some(earlier) = entries.owners.get(name) else { continue };
-                if earlier.upstream.is_some() {
-                    return Err(GnapError::invalid_request(format!(
-                        "[[owner]] `{name}` is the name of somebody who signs in through the provider: \
-                         choose another, or first run `agnap accounts remove {name}`"
-                    )));
-                }
-                owner.key = owner.key.take().or_else(|| earlier.key.clone().filter(|_| !earlier.key_declared));
-                owner.disabled = earlier.disabled;
-                let still_declared = earlier.ended_rules.iter().filter(|rule| declared.rules.contains_key(*rule));
-                owner.ended_rules = still_declared.cloned().collect();
-            }
-            let mut servers = declared.resource_servers.clone();
-            for (id, server) in servers.iter_mut().filter(|(_, server)| server.built_in) {
-                let earlier = entries.resource_servers.get(id).filter(|earlier| earlier.built_in);
-                server.owners = earlier.map(|earlier| earlier.owners.clone()).unwrap_or_default();
-            }
-            entries.owners.retain(|_, owner| !owner.declared);
-            entries.owners.extend(owners);
-            entries.resource_servers.retain(|_, server| !server.declared);
-            entries.resource_servers.extend(servers);
-            let mut rules = declared.rules.clone();
-            for (name, rule) in &mut rules {
-                rule.suspended = entries.rules.get(name).is_some_and(|old| old.suspended && old.owner == rule.owner);
-            }
-            entries.rules.retain(|_, rule| !rule.declared && entries.owners.contains_key(&rule.owner));
-            entries.rules.extend(rules);
-            entries.clients = declared.clients.clone();
-            Ok(())
-        };
-        self.store.write(move |txn| revise(txn, &replace)).await
+    pub async fn declare(&self, entries: Arc<Entries>) -> Result<(), GnapError> {
+        let servers = entries.resource_servers_over(&*self.directory().await?);
+        self.check_overlaps(&servers, |owner| !owner.declared || entries.owners.contains_key(&owner.name)).await?;
+        self.store.write_many(entries.count(), move |txn: &mut Txn| declared::apply(txn, &entries)).await
     }
 }

@@ -3,9 +3,10 @@
 use super::Service;
 use super::owner::{ActingOwner, parse_id};
 use crate::grant::decision::load_own;
+use crate::grant::directory::changes::ChangeLog;
 use crate::grant::ids::GrantId;
 use crate::grant::{Txn, answer};
-use crate::protocol::audit::{CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
+use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{GnapError, GrantState, RECEIPT_TYPE, ReceiptClaims};
 
 const AUDIT_PAGE: usize = 2000;
@@ -18,6 +19,13 @@ pub struct AuditExport {
     checkpoint: Option<String>,
 }
 
+impl AuditExport {
+    fn up_to((checkpoint, signed): (Checkpoint, String)) -> Self {
+        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
+        Self { root: checkpoint.root_ref, sent: 0, entries: checkpoint.entries, checkpoint: Some(format!("{line}\n")) }
+    }
+}
+
 impl Service {
     /// A freshly signed receipt for each of these grants that is a live, delegated child.
     pub async fn receipts(
@@ -26,8 +34,8 @@ impl Service {
         grants: &[GrantId],
     ) -> Result<Vec<(ReceiptClaims, String)>, GnapError> {
         let claims = |txn: &mut Txn| {
-            let lines = grants.iter().filter_map(|id| load_own(txn, &acting.owner, id).ok());
-            let live = lines.filter(|line| line.state() == GrantState::Approved);
+            let lines = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
+            let live = lines.into_iter().filter(|line| line.state() == GrantState::Approved);
             Ok::<Vec<_>, GnapError>(live.filter_map(|line| answer::receipt(&line)).collect())
         };
         let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
@@ -37,26 +45,30 @@ impl Service {
     /// Signs a checkpoint of the log of this grant's tree as it now stands.
     pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
         let id = parse_id(id)?;
-        let tree = self.tree_figures(acting, &id).await?;
-        let checkpoint = Checkpoint {
-            iss: self.settings.grant_endpoint(),
-            root_ref: id.root().to_owned(),
-            entries: tree.entries,
-            head: tree.head.unwrap_or_default(),
-            iat: self.clock.now().seconds(),
-        };
+        let tree = self.logged_figures(acting, &id).await?;
+        self.sign_checkpoint(id.root(), tree.entries, tree.head)
+    }
+
+    fn sign_checkpoint(
+        &self,
+        root: &str,
+        entries: u64,
+        head: Option<String>,
+    ) -> Result<(Checkpoint, String), GnapError> {
+        let (iss, iat) = (self.settings.grant_endpoint(), self.clock.now().seconds());
+        let checkpoint = Checkpoint { iss, root_ref: root.to_owned(), entries, head: head.unwrap_or_default(), iat };
         self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
     }
 
     pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
-        let (checkpoint, signed) = self.checkpoint(acting, id).await?;
-        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
-        Ok(AuditExport {
-            root: checkpoint.root_ref,
-            sent: 0,
-            entries: checkpoint.entries,
-            checkpoint: Some(format!("{line}\n")),
-        })
+        self.checkpoint(acting, id).await.map(AuditExport::up_to)
+    }
+
+    pub(super) async fn export_change_log(&self) -> Result<AuditExport, GnapError> {
+        let log = self.store.read(|txn| Ok::<_, GnapError>(ChangeLog::peek(txn))).await?;
+        // Beside a server that has not yet taken up a rotated key, nobody could check the checkpoint otherwise.
+        self.publish_signing_key().await?;
+        self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)
     }
 
     /// The export's next lines, or `None` after its checkpoint.

@@ -1,46 +1,20 @@
 //! The tokens that let a front end speak for an owner over AG-UI.
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Service;
 use super::owner::ActingOwner;
 use crate::grant::Txn;
-use crate::grant::directory::OwnerRef;
+use crate::grant::account::{FrontEnd, FrontEnds};
+use crate::grant::directory::{OwnerRef, changes};
 use crate::grant::tokens::TOKEN_PREFIX;
-use crate::grant::txn::{Columns, Record, Table};
 use crate::proof::{base64url, digest, from_base64url};
-use crate::protocol::{
-    ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret, Timestamp,
-};
+use crate::protocol::{ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret};
 
 const MAX_FRONT_ENDS: usize = 20;
 const MAX_NAME_CHARS: usize = 80;
 pub const DEFAULT_TOKEN_DAYS: u16 = 30;
 pub const MAX_TOKEN_DAYS: u16 = 365;
-
-/// By [`OwnerRef::column`].
-#[derive(Default, Serialize, Deserialize)]
-struct FrontEnds(Vec<FrontEnd>);
-
-#[derive(Clone, Serialize, Deserialize)]
-struct FrontEnd {
-    id: String,
-    name: String,
-    token_digest: String,
-    created_at: Timestamp,
-    expires_at: Timestamp,
-}
-
-impl Record for FrontEnds {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "front_ends/";
-
-    fn columns(&self) -> Columns {
-        let last = self.0.iter().map(|front_end| front_end.expires_at).max();
-        Columns { due_at: Some(last.unwrap_or_default()), ..Columns::default() }
-    }
-}
 
 impl FrontEnd {
     fn view(&self) -> FrontEndView {
@@ -56,13 +30,6 @@ impl FrontEnd {
 fn live_front_ends(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEnd> {
     let all = txn.get::<FrontEnds>(&owner.column()).unwrap_or_default();
     all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
-}
-
-/// For an owner whose credentials may be in other hands.
-pub(super) fn revoke_front_ends(txn: &mut Txn, owner: &OwnerRef) {
-    if txn.get::<FrontEnds>(&owner.column()).is_some() {
-        txn.delete::<FrontEnds>(&owner.column());
-    }
 }
 
 /// A token is `agnap_ui.<its owner's name>.<a secret>`.
@@ -101,6 +68,12 @@ impl Service {
                 expires_at: txn.now + Duration::days(days.into()),
             };
             let issued = IssuedFrontEnd { front_end: front_end.view(), token: Secret::new(token) };
+            changes::record(
+                txn,
+                &owner.actor(),
+                "front_end_added",
+                format!("front end {} of {}", front_end.id, owner.name),
+            );
             live.push(front_end);
             txn.put(&owner.column(), FrontEnds(live));
             Ok(issued)
@@ -114,6 +87,7 @@ impl Service {
             if revoked.is_empty() {
                 return Err(GnapError::new(ErrorCode::NotFound, "you have no such front end"));
             }
+            changes::record(txn, &owner.actor(), "front_end_removed", format!("front end {id} of {}", owner.name));
             txn.put(&owner.column(), FrontEnds(kept));
             Ok(())
         })
@@ -124,7 +98,7 @@ impl Service {
     pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, GnapError> {
         let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
         let find = |txn: &mut Txn| {
-            let owner = txn.directory().owner_named(name.as_ref()?)?;
+            let owner = txn.owner_named(name.as_ref()?).filter(|owner| !owner.disabled)?.reference();
             let is_live = live_front_ends(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
             is_live.then_some(ActingOwner { owner, proof: None })
         };

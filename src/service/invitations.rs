@@ -3,13 +3,13 @@
 use time::Duration;
 
 use super::Service;
-use super::accounts::{Account, edit_account};
-use super::directory::revise;
 use super::passwords::Credentials;
-use super::sessions::{Browser, Method, open_session};
+use super::sessions::{Browser, Cookies, open_session};
 use crate::grant::Txn;
-use crate::grant::directory::Owner;
-use crate::grant::directory_checks::check_name;
+use crate::grant::account::{Account, Method, edit_account};
+use crate::grant::directory::changes::{self, ChangeLog};
+use crate::grant::directory::names::check_name;
+use crate::grant::directory::{Owner, edit};
 use crate::grant::marks::{Mark, mark_id};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, GnapError, Invitation, Secret};
@@ -33,7 +33,7 @@ impl Account {
 
 fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), GnapError> {
     let live = txn.peek::<Mark>(&mark_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
-    if live && txn.directory().awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
+    if live && ChangeLog::peek(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
 }
 
 fn dead_setup_link() -> GnapError {
@@ -47,7 +47,7 @@ fn dead_setup_link() -> GnapError {
 fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), GnapError> {
     let mut find = || {
         let mark = txn.peek::<Mark>(&mark_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
-        let id = Account::id(&mark.holder, txn.directory().owners.get(&mark.holder).filter(|owner| !owner.disabled)?);
+        let id = txn.owner_named(&mark.holder).filter(|owner| !owner.disabled)?.account_id();
         let is_latest = txn.get::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
         is_latest.then(|| (mark.holder.clone(), id))
     };
@@ -60,7 +60,7 @@ impl Service {
     pub async fn new_setup_link(&self) -> Result<Option<String>, GnapError> {
         self.store
             .write(|txn| {
-                Ok(txn.directory().awaits_first_owner().then(|| {
+                Ok(ChangeLog::peek(txn).awaits_first_owner().then(|| {
                     let link = txn.seed.text("setup");
                     txn.put(
                         &mark_id("setup", "", &link),
@@ -76,32 +76,30 @@ impl Service {
         self.store.read(|txn| check_setup_link(txn, link)).await
     }
 
-    /// Gives the cookie of the new owner's session.
+    /// Also signs the new owner in.
     pub async fn create_first_owner(
         &self,
         link: String,
         credentials: Credentials,
         browser: Browser,
-    ) -> Result<Secret, GnapError> {
+    ) -> Result<Cookies, GnapError> {
         let Credentials { name, password } = credentials;
         self.check_setup_link(&link).await?;
         check_name("an owner", &name).map_err(GnapError::invalid_request)?;
         let password = self.chosen_password(password).await?;
         self.store
             .write(move |txn| {
-                let directory = revise(txn, |entries| {
-                    if !entries.awaits_first_owner() {
+                let owner = edit(txn, &format!("owner:{name}"), |edit| {
+                    if !ChangeLog::locked(edit.txn).awaits_first_owner() {
                         return Err(dead_setup_link());
                     }
-                    if entries.owners.contains_key(&name) {
+                    if edit.owner(&name).is_some() {
                         return Err(GnapError::conflict("Somebody who signs in through the provider has that name."));
                     }
-                    entries.add_owner(&name, Owner::default());
-                    Ok(())
+                    edit.add_owner(Owner { name: name.clone(), ..Owner::default() })
                 })?;
-                let owner = directory.owners.get(&name).ok_or_else(dead_setup_link)?;
                 txn.delete::<Mark>(&mark_id("setup", "", &link));
-                txn.put(&Account::id(&name, owner), Account { password: Some(password.clone()), ..Account::default() });
+                txn.put(&owner.account_id(), Account { password: Some(password.clone()), ..Account::default() });
                 open_session(txn, &name, Method::Password, &browser)
             })
             .await
@@ -113,13 +111,13 @@ impl Service {
         Ok(self.store.read(|txn| invited(txn, link)).await?.0)
     }
 
-    /// Gives the cookie of the invited owner's session.
+    /// Also signs the invited owner in.
     pub async fn accept_invitation(
         &self,
         link: String,
         password: Secret,
         browser: Browser,
-    ) -> Result<Secret, GnapError> {
+    ) -> Result<Cookies, GnapError> {
         self.check_invitation(&link).await?;
         let password = self.chosen_password(password).await?;
         self.store
@@ -129,6 +127,7 @@ impl Service {
                     (account.password, account.invitation) = (Some(password.clone()), None);
                     Ok(())
                 })?;
+                changes::record(txn, &format!("owner:{name}"), "password_set", format!("owner {name}, by invitation"));
                 open_session(txn, &name, Method::Password, &browser)
             })
             .await

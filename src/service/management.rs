@@ -33,7 +33,7 @@ impl Service {
         &self,
         signed: &SignedRequest<'_>,
         managed: ManagedToken,
-        message: &Message,
+        message: &Message<'_>,
     ) -> Result<AccessToken, GnapError> {
         let code = ErrorCode::InvalidRotation;
         let new = self.resolve_key(&message.member("key")?, signed, code).await?;

@@ -9,7 +9,7 @@ pub mod client;
 mod derivation;
 pub mod desk;
 mod directory;
-mod evidence;
+pub mod evidence;
 pub mod front_ends;
 mod hasher;
 mod held_polls;
@@ -17,17 +17,19 @@ mod housekeeping;
 mod identity;
 mod invitations;
 mod jwt;
+mod known_browsers;
 mod management;
 pub mod notify;
 pub mod open_payments;
 pub mod owner;
+mod parse_budget;
 #[cfg(feature = "passkeys")]
 pub mod passkeys;
 pub mod passwords;
 mod proofs;
 mod push;
 mod resource;
-pub mod rollback;
+mod rollback;
 pub mod rules;
 mod seal;
 pub mod sessions;
@@ -38,6 +40,7 @@ mod thresholds;
 mod throttle;
 mod wakeups;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, Notify, OnceCell};
@@ -49,6 +52,7 @@ use crate::proof::ReplayMemory;
 use crate::store::Store;
 use hasher::Hasher;
 use held_polls::HeldPolls;
+use parse_budget::ParseBudget;
 use passwords::DeclaredPassword;
 use signing::SigningKeys;
 use throttle::Throttles;
@@ -70,6 +74,9 @@ pub struct Service {
     replays: ReplayMemory,
     throttles: Throttles,
     hasher: Hasher,
+    parse_budget: ParseBudget,
+    witness: Mutex<rollback::Witness>,
+    erasure: parking_lot::Mutex<housekeeping::Erasure>,
     unstored_passwords: Mutex<Vec<DeclaredPassword>>,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
@@ -85,6 +92,7 @@ impl Service {
         store: Store,
         signing_keys: SigningKeys,
         outbound: Outbound,
+        data_dir: &Path,
     ) -> Self {
         Self {
             settings,
@@ -99,6 +107,9 @@ impl Service {
             replays: ReplayMemory::new(REPLAY_MEMORY),
             throttles: Throttles::default(),
             hasher: Hasher::default(),
+            parse_budget: ParseBudget::default(),
+            witness: Mutex::new(rollback::Witness::in_folder(data_dir)),
+            erasure: Default::default(),
             unstored_passwords: Mutex::default(),
             wakeups: Wakeups::default(),
             chores: Notify::new(),

@@ -96,7 +96,8 @@ impl OpenPayments {
             strict["interact"] = json!({"start": ["redirect"], "finish": interact.get("finish")});
         }
         strict["client"] = self.client(&message.member("client")?, signed, peer).await?;
-        let strict = Message::parse(strict.to_string().as_bytes())?;
+        let strict = strict.to_string();
+        let strict = Message::parse(strict.as_bytes())?;
         self.translate(self.service.open_grant(signed, peer, strict, Some(self.endpoint())).await).await
     }
 

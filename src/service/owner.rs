@@ -3,12 +3,14 @@
 use url::Url;
 
 use super::Service;
-use super::rules;
+use super::directory::no_longer_an_owner;
+use super::rules::{self, AlwaysRule};
 use super::throttle::USER_CODES;
 use crate::authority::Right;
 use crate::grant::allowance::{Place, Plan};
 use crate::grant::decision::{self, load_own, no_such_grant};
-use crate::grant::directory::OwnerRef;
+use crate::grant::directory::index::{self, By};
+use crate::grant::directory::{Owner, OwnerRef};
 use crate::grant::identity::{self, Disclosure};
 use crate::grant::ids::GrantId;
 use crate::grant::line::Line;
@@ -49,6 +51,8 @@ pub struct Review {
     pub effective: Vec<Right>,
     /// For `templates/disclosure.html`, which every page with an approve button includes.
     pub disclosure: Disclosure,
+    /// Of an ask that waits: the rule that an answer of `always` would go to, or why there can be none.
+    pub always: Option<Result<AlwaysRule, GnapError>>,
 }
 
 pub(super) fn parse_id(id: &str) -> Result<GrantId, GnapError> {
@@ -58,20 +62,20 @@ pub(super) fn parse_id(id: &str) -> Result<GrantId, GnapError> {
 impl Service {
     /// The GNAP `httpsig` profile with an owner's key, and no token.
     pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, GnapError> {
-        let (directory, key_ids) = (self.directory().await?, signed.key_ids());
+        let key_ids = signed.key_ids();
+        let holders = |txn: &mut Txn| {
+            Ok::<_, GnapError>(txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid)))))
+        };
         let mut refusal =
             GnapError::new(ErrorCode::InvalidOwner, "sign the request with an owner's key (RFC 9635 §7.3.1)");
-        for (name, owner) in directory.owners.iter().filter(|(_, owner)| !owner.disabled) {
-            let Some(key) = owner.key.as_ref().filter(|key| key_ids.iter().any(|id| id == key.kid())) else { continue };
+        for owner in self.store.read(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
+            let Some(key) = &owner.key else { continue };
             match self.verify(signed, &BoundKey::httpsig(key.clone()), ErrorCode::InvalidOwner) {
                 Ok(proof) => {
                     if signed.method.is_safe() {
                         self.admit_read(&proof, ErrorCode::InvalidOwner)?;
                     }
-                    return Ok(ActingOwner {
-                        owner: OwnerRef { name: name.clone(), since: owner.since },
-                        proof: Some(proof),
-                    });
+                    return Ok(ActingOwner { owner: owner.reference(), proof: Some(proof) });
                 }
                 Err(error) => refusal = error,
             }
@@ -88,9 +92,7 @@ impl Service {
         self.store
             .write(move |txn| {
                 proof.iter().try_for_each(|proof| spend_proof(txn, proof, ErrorCode::InvalidOwner))?;
-                if !txn.directory().has_owner(&owner) {
-                    return Err(GnapError::new(ErrorCode::InvalidOwner, "your account was removed or disabled"));
-                }
+                txn.owner(&owner).ok_or_else(no_longer_an_owner)?;
                 decide(txn, &owner)
             })
             .await
@@ -122,13 +124,11 @@ impl Service {
     /// A page may be short while housekeeping catches up with grants that have just ended.
     pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, GnapError> {
         let (ids, next) = self.page_of_ids(acting, query).await?;
-        let matching = |txn: &mut Txn| {
-            let lines = ids.iter().filter_map(|id| Line::load(txn, id));
-            Ok::<Vec<_>, GnapError>(
-                lines.filter(|line| query.state.is_none_or(|state| state == line.state())).collect(),
-            )
+        let matching = |txn: &mut Txn, id: &GrantId| {
+            let line = Line::load(txn, id).filter(|line| query.state.is_none_or(|state| state == line.state()))?;
+            Some(view::summary(txn, &line))
         };
-        let grants = self.store.read(matching).await?.iter().map(view::summary).collect();
+        let grants = self.store.read(|txn| Ok::<_, GnapError>(txn.find_each(&ids, matching))).await?;
         Ok(GrantList { grants, next })
     }
 
@@ -211,7 +211,8 @@ impl Service {
         if after.contains(char::is_control) {
             return Err(GnapError::invalid_request("`after` takes the `next` of a page"));
         }
-        let ids = self.store.owned::<Reservation>(&acting.owner.column(), after, DEFAULT_PAGE).await?;
+        let ids =
+            self.store.owned::<Reservation>(&self.own_entry(acting).await?.account_id(), after, DEFAULT_PAGE).await?;
         let describe = |txn: &mut Txn, id: &String| {
             let reservation = txn.peek::<Reservation>(id)?;
             let (call, (server, chosen)) = (reservation.call.as_ref()?, id.split_once('/')?);
@@ -224,8 +225,7 @@ impl Service {
                 reserved_at: call.at.to_string(),
             })
         };
-        let reservations =
-            self.store.read(|txn| Ok::<_, GnapError>(ids.iter().filter_map(|id| describe(txn, id)).collect())).await?;
+        let reservations = self.store.read(|txn| Ok::<_, GnapError>(txn.find_each(&ids, describe))).await?;
         Ok(UnknownOutcomes { reservations, next: ids.last().filter(|_| ids.len() == DEFAULT_PAGE).cloned() })
     }
 
@@ -246,12 +246,14 @@ impl Service {
 }
 
 fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
-    let mut view = view::summary(&line);
+    let mut view = view::summary(txn, &line);
     view.usage = Some(view::usage(txn, &line));
     if view.state == GrantState::Pending {
         view.challenge = challenge::posed(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
     }
+    let mut always = None;
     if view.kind == GrantKind::Ask && view.state == GrantState::Pending {
+        always = Some(rules::rule_for_always(txn, &line));
         view.wider_access = widening::suggested(&view.access).ok();
     }
     let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
@@ -263,5 +265,5 @@ fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
     if view.state == GrantState::Pending {
         (view.effective_access, view.already_held) = (Some(effective.clone()), Some(already_held.clone()));
     }
-    Review { disclosure: Disclosure::of(txn, &line), effective, already_held, view, line }
+    Review { disclosure: Disclosure::of(txn, &line), always, effective, already_held, view, line }
 }

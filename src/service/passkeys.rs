@@ -4,11 +4,13 @@ use serde_json::json;
 use webauthn_rs::prelude::{self as webauthn, Url, Uuid, Webauthn, WebauthnBuilder};
 
 use super::Service;
-use super::accounts::{Account, Passkey, edit_account};
-use super::sessions::{Browser, Method, SignedIn, open_session};
+use super::sessions::{Browser, Cookies, SignedIn, open_session};
 use crate::grant::Txn;
+use crate::grant::account::{Account, Method, Passkey, edit_account};
+use crate::grant::directory::Owner;
+use crate::grant::directory::index::{self, By};
 use crate::proof::{digest, sha256};
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::protocol::{ErrorCode, GnapError};
 
 const MAX_PASSKEYS: usize = 20;
 const MAX_LABEL_CHARS: usize = 60;
@@ -89,7 +91,7 @@ impl Service {
             added_at: self.clock.now(),
             credential: json!(made).to_string(),
         };
-        self.change_credentials(session, move |_, account| {
+        self.change_credentials(session, "passkey_added", move |_, account| {
             account.passkeys.retain(|held| held.id != passkey.id);
             account.passkeys.push(passkey.clone());
             if account.passkeys.len() > MAX_PASSKEYS { Err(too_many()) } else { Ok(()) }
@@ -103,21 +105,20 @@ impl Service {
         Ok(Challenge { handle, options: json!(options.public_key).to_string() })
     }
 
-    /// Gives the cookie of a new session.
     pub async fn sign_in_with_passkey(
         &self,
         browser: Browser,
         handle: &str,
         answer: &str,
-    ) -> Result<Secret, GnapError> {
+    ) -> Result<Cookies, GnapError> {
         let (relying_party, unknown) = (self.relying_party()?, || refused("it is not one of an owner here"));
         let state = self.finish_ceremony(AUTHENTICATION, &browser, handle).await?;
         let answer = serde_json::from_str(answer).map_err(refused)?;
         let (user, credential_id) = relying_party.identify_discoverable_authentication(&answer).map_err(refused)?;
         let passkey_id = digest(credential_id);
         let find = |txn: &mut Txn| {
-            let directory = txn.directory();
-            let mut accounts = directory.owners.iter().map(|(name, owner)| (name, Account::id(name, owner)));
+            let holders = index::find::<Owner>(txn, By::Passkey(&passkey_id));
+            let mut accounts = holders.iter().map(|owner| (&owner.name, owner.account_id()));
             let (name, id) = accounts.find(|(_, id)| user_handle(id) == user)?;
             let passkey = txn.peek::<Account>(&id)?.passkeys.iter().find(|held| held.id == passkey_id)?.clone();
             Some((name.clone(), id, passkey))

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::Service;
-use super::accounts::{Account, Password, edit_account};
-use super::sessions::{Browser, Method, SignedIn, end_other_sessions, open_session};
-use super::throttle::{PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, network_of};
+use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_session};
+use super::throttle::{
+    PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, PASSWORDS_FROM_BROWSER, network_of,
+};
 use crate::grant::Txn;
-use crate::grant::directory::Owner;
+use crate::grant::account::{Account, Method, Password, edit_account};
+use crate::grant::directory::{Owner, changes};
 use crate::proof::digest;
 use crate::protocol::{ErrorCode, GnapError, Secret};
 
@@ -39,19 +41,21 @@ impl Service {
         Ok(Password { hash: self.hasher.hash(password).await?, declared: false })
     }
 
-    /// Gives the cookie of a new session.
-    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Secret, GnapError> {
+    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Cookies, GnapError> {
         let Credentials { name, password } = credentials;
         let (network, known_as) = (network_of(browser.peer), digest(name.as_bytes()));
-        let buckets = [
-            (PASSWORDS_FOR_NAME_FROM_ADDRESS, format!("{known_as} {network}")),
-            (PASSWORDS_FROM_ADDRESS, network),
-            (PASSWORDS_FOR_NAME, known_as),
-        ];
+        let buckets = match self.recognize(&browser).await?.filter(|known| known.owner == name) {
+            Some(known) => vec![(PASSWORDS_FROM_BROWSER, known.id)],
+            None => vec![
+                (PASSWORDS_FOR_NAME_FROM_ADDRESS, format!("{known_as} {network}")),
+                (PASSWORDS_FROM_ADDRESS, network),
+                (PASSWORDS_FOR_NAME, known_as),
+            ],
+        };
         self.throttles.take(&buckets, 1, self.clock.now())?;
         self.store_declared_passwords().await?;
         let stored_hash = |txn: &mut Txn, name: &str| {
-            let id = Account::id(name, txn.directory().owners.get(name)?);
+            let id = txn.owner_named(name)?.account_id();
             Some(txn.get::<Account>(&id)?.password.as_ref()?.hash.clone())
         };
         let hash = self.store.read(|txn| Ok::<_, GnapError>(stored_hash(txn, &name))).await?;
@@ -75,7 +79,8 @@ impl Service {
             None => None,
         };
         let own = session.clone();
-        self.change_credentials(session, move |txn, account| {
+        let what = if password.is_some() { "password_set" } else { "password_removed" };
+        self.change_credentials(session, what, move |txn, account| {
             if account.password_is_declared() {
                 return Err(GnapError::conflict("Your password is set in the server's configuration file."));
             }
@@ -88,8 +93,8 @@ impl Service {
 
     /// Notes what an owner's `password_file` holds. Only a hash can tell whether that has changed, and a start does not
     /// wait for one: see [`Self::store_declared_passwords`].
-    pub fn declare_password(&mut self, name: &str, owner: &Owner, password: Option<Secret>) {
-        self.unstored_passwords.get_mut().push(DeclaredPassword { account: Account::id(name, owner), password });
+    pub fn declare_password(&mut self, owner: &Owner, password: Option<Secret>) {
+        self.unstored_passwords.get_mut().push(DeclaredPassword { account: owner.account_id(), password });
     }
 
     /// Each sign-in and each use of a session awaits this first, so none of them meets an earlier password.
@@ -117,7 +122,9 @@ impl Service {
         let stored_hash = |account: &Account| {
             account.password.as_ref().filter(|password| password.declared).map(|password| password.hash.clone())
         };
-        let account = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Account>(&id))).await?;
+        let read = |txn: &mut Txn| Ok::<_, GnapError>(txn.if_readable(|txn| txn.peek::<Account>(&id)));
+        // An unreadable account keeps out its own owner, and nobody else.
+        let Some(account) = self.store.read(read).await? else { return Ok(true) };
         let seen = account.as_deref().and_then(stored_hash);
         let password = match declared.password.clone() {
             None if seen.is_none() => return Ok(true),
@@ -128,11 +135,13 @@ impl Service {
             Some(password) => Some(Password { hash: self.hasher.hash(password).await?, declared: true }),
         };
         let replace = move |txn: &mut Txn| {
-            edit_account(txn, &id, |_, account| {
+            edit_account(txn, &id, |txn, account| {
                 let is_as_seen = stored_hash(account) == seen;
                 if is_as_seen {
                     (account.password, account.invitation) = (password.clone(), None);
                     account.generation += 1;
+                    let what = if password.is_some() { "password_set" } else { "password_removed" };
+                    changes::record(txn, changes::OPERATOR, what, format!("owner {}", Owner::name_in(&id)));
                 }
                 Ok(is_as_seen)
             })

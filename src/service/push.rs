@@ -49,7 +49,13 @@ impl Service {
         let (queue, now) =
             (self.store.owned::<Push>(QUEUE, "", MAX_IN_FLIGHT - in_flight.len()).await?, self.clock.now());
         for id in queue.into_iter().take_while(|id| push::is_due(id, now)) {
-            if let Some((id, push)) = self.store.write(move |txn| Ok::<_, GnapError>(push::lease(txn, &id))).await? {
+            let lease = move |txn: &mut Txn| {
+                // One that cannot be read would stay at the head of the queue.
+                let leased = txn.if_readable(|txn| push::lease(txn, &id));
+                txn.delete::<Push>(&id);
+                Ok::<_, GnapError>(leased.flatten())
+            };
+            if let Some((id, push)) = self.store.write(lease).await? {
                 in_flight.spawn(self.clone().attempt_push(id, push));
             }
         }

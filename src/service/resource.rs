@@ -1,45 +1,49 @@
 //! What a resource server does: introspect, reserve, settle, and describe its operations.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::Service;
+use super::parse_budget::{Room, is_large};
+use crate::grant::catalog::Catalog;
 use crate::grant::directory::Directory;
-use crate::grant::introspection::{self, Caller};
+use crate::grant::introspection::{self, Caller, Presented};
 use crate::grant::marks::spend_proof;
 use crate::grant::reservation::{self, Attempt, Reservation, check_opaque_id};
-use crate::grant::txn::{Record, Table};
 use crate::grant::{Txn, settlement};
 use crate::proof::SignedRequest;
 use crate::protocol::{
     ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_RESERVATIONS, MAX_SETTLEMENTS, Message,
-    OperationInfo, RefOr, Reserve, ReserveDecision, ReserveMany, ReserveResult, ReserveResults, ResourceServerKey,
-    Settle, Settled,
+    OperationInfo, RefOr, Reserve, ReserveDecision, ReserveResult, ReserveResults, ResourceServerKey, Settle, Settled,
 };
 
 const MAX_TITLE_CHARS: usize = 200;
 const REFUSED: ErrorCode = ErrorCode::InvalidResourceServer;
 
-/// A resource server's words for its operations, by name.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-pub struct Catalog(pub BTreeMap<String, OperationInfo>);
-
-impl Record for Catalog {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "catalog/";
+/// Reads a reserve request but for its arguments, which may be costly to read.
+fn split_arguments(mut message: Message) -> Result<(Reserve, Message), GnapError> {
+    let arguments = message.split_off("arguments");
+    message.check_small("beside `arguments`, a reservation")?;
+    Ok((message.read()?, arguments))
 }
 
 impl Service {
-    /// RFC 9767 §3.2. The rest of the message is read only once its sender is known.
+    /// Reads a resource server's message, once its sender is known. Gives the room that the message takes.
     pub(super) async fn authenticate<T: DeserializeOwned>(
         &self,
         signed: &SignedRequest<'_>,
-    ) -> Result<(Caller, T), GnapError> {
+    ) -> Result<(Caller, T, Room<'_>), GnapError> {
         let message = Message::parse(signed.body)?;
+        let caller = self.sender_of(signed, &message).await?;
+        let room = self.parse_budget.room_for(&message).await;
+        Ok((caller, room.run(|| message.read())?, room))
+    }
+
+    /// RFC 9767 §3.2.
+    async fn sender_of(&self, signed: &SignedRequest<'_>, message: &Message<'_>) -> Result<Caller, GnapError> {
         let named: RefOr<ResourceServerKey> = message.member("resource_server")?;
         let registered = |directory: &Directory| match &named {
             RefOr::Reference(id) | RefOr::Value(ResourceServerKey { key: RefOr::Reference(id) }) => {
@@ -59,19 +63,18 @@ impl Service {
         };
         // The decision checks the key against the current directory, so a cached one will do here unless it fails.
         let cached = self.store.cached::<Directory>("").unwrap_or_default();
-        let caller = match prove(&cached) {
-            Ok(caller) => caller,
+        match prove(&cached) {
+            Ok(caller) => Ok(caller),
             Err(error) => match self.directory().await? {
-                current if current.epoch == cached.epoch => return Err(error),
-                current => prove(&current)?,
+                current if current.epoch == cached.epoch => Err(error),
+                current => prove(&current),
             },
-        };
-        Ok((caller, message.read()?))
+        }
     }
 
     /// RFC 9767 §3.3. `None` for a token that is not active.
     pub async fn introspect(&self, signed: &SignedRequest<'_>) -> Result<Option<ActiveToken>, GnapError> {
-        let (caller, mut request) = self.authenticate::<Introspect>(signed).await?;
+        let (caller, mut request, _room) = self.authenticate::<Introspect>(signed).await?;
         self.admit_read(&caller.proof, REFUSED)?;
         if let Some(access) = &mut request.access {
             match self.expand_sets(access).await {
@@ -84,49 +87,81 @@ impl Service {
     }
 
     pub async fn reserve(&self, signed: &SignedRequest<'_>) -> Result<ReserveDecision, GnapError> {
-        let (caller, request) = self.authenticate::<Reserve>(signed).await?;
+        let message = Message::parse(signed.body)?;
+        let caller = self.sender_of(signed, &message).await?;
+        let (request, arguments) = split_arguments(message)?;
         // The reservation's own record is what refuses a replay on other instances, which saves writing a mark.
         self.admit_read(&caller.proof, REFUSED)?;
-        self.reserve_as(Arc::new(caller), request).await
+        self.reserve_as(Arc::new(caller), request, arguments).await
     }
 
     pub async fn reserve_many(&self, signed: &SignedRequest<'_>) -> Result<ReserveResults, GnapError> {
-        let (caller, ReserveMany { reservations, .. }) = self.authenticate::<ReserveMany>(signed).await?;
-        if reservations.len() > MAX_RESERVATIONS {
-            return Err(GnapError::invalid_request(format!("`reservations` may hold {MAX_RESERVATIONS} at most")));
+        let mut message = Message::parse(signed.body)?;
+        let caller = self.sender_of(signed, &message).await?;
+        let reservations = message.take_messages("reservations", MAX_RESERVATIONS)?;
+        let reservations = reservations.into_iter().map(split_arguments).collect::<Result<Vec<_>, _>>()?;
+        message.split_off("resource_server");
+        if message.most_values() > 0 {
+            return Err(GnapError::invalid_request("the only members are `resource_server` and `reservations`"));
         }
-        if !reservations.iter().all(|one| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id)) {
+        if !reservations.iter().all(|(one, _)| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id))
+        {
             return Err(GnapError::invalid_request(
                 "each of `reservations` needs the sender's id in `resource_server`",
             ));
         }
         self.admit_read(&caller.proof, REFUSED)?;
         let caller = Arc::new(caller);
-        let decided = join_all(reservations.into_iter().map(|request| self.reserve_as(caller.clone(), request))).await;
+        let decide = |(request, arguments)| self.reserve_as(caller.clone(), request, arguments);
+        let decided = join_all(reservations.into_iter().map(decide)).await;
         let results = decided.into_iter().map(|one| one.map_or_else(ReserveResult::Error, ReserveResult::Answer));
         Ok(ReserveResults { results: results.collect() })
     }
 
-    async fn reserve_as(&self, caller: Arc<Caller>, request: Reserve) -> Result<ReserveDecision, GnapError> {
-        let call = Arc::new((caller, Attempt::try_from(request)?));
+    /// `arguments` holds only that member. Large ones are parsed only for a token that is live.
+    async fn reserve_as(
+        &self,
+        caller: Arc<Caller>,
+        request: Reserve,
+        arguments: Message<'_>,
+    ) -> Result<ReserveDecision, GnapError> {
+        if is_large(&arguments) {
+            let token = Presented::new(request.access_token.expose());
+            if !self.store.read(|txn| reservation::is_live(txn, &caller, &token)).await? {
+                return self.decide_call(Arc::new((caller, Attempt::new(request, None)?))).await;
+            }
+        }
+        let room = self.parse_budget.room_for(&arguments).await;
+        let attempt = room.run(|| match arguments.into_members()?.remove("arguments") {
+            None => Attempt::new(request, Some(Default::default())),
+            Some(Value::Object(members)) => Attempt::new(request, Some(members)),
+            Some(_) => Err(GnapError::invalid_request("`arguments` must be an object")),
+        })?;
+        let call = Arc::new((caller, attempt));
+        let decision = self.decide_call(call.clone()).await?;
+        // No grant could hold a copy of large arguments.
+        let is_large = room.is_large;
+        Ok(room.run(move || if is_large { decision } else { call.1.with_required_access(decision, self.clock.now()) }))
+    }
+
+    async fn decide_call(&self, call: Arc<(Arc<Caller>, Attempt)>) -> Result<ReserveDecision, GnapError> {
         // Housekeeping goes only as far as this tree needs. Once it has nothing left, the call waits no longer.
         let mut may_wait = true;
-        let decision = loop {
+        loop {
             let call = call.clone();
             let decide = move |txn: &mut Txn| match may_wait && reservation::waits_on_overdue(txn, &call.1) {
                 true => Ok(None),
                 false => reservation::reserve(txn, &call.0, &call.1).map(Some),
             };
             match self.store.write(decide).await? {
-                Some(decision) => break decision,
+                Some(decision) => return Ok(decision),
                 None => may_wait = self.review_due_reservations().await?,
             }
-        };
-        Ok(call.1.with_required_access(decision, self.clock.now()))
+        }
     }
 
     pub async fn settle(&self, signed: &SignedRequest<'_>) -> Result<Settled, GnapError> {
-        let (caller, Settle { settlements, .. }) = self.authenticate(signed).await?;
+        let (caller, Settle { settlements, .. }, _room) = self.authenticate(signed).await?;
         if settlements.len() > MAX_SETTLEMENTS {
             return Err(GnapError::invalid_request(format!("`settlements` may hold {MAX_SETTLEMENTS} at most")));
         }
@@ -135,7 +170,7 @@ impl Service {
         let ids = settlements.iter().map(|settlement| Reservation::id(&caller.id, &settlement.reservation));
         let cold: Vec<_> = ids.filter(|id| self.store.cached::<Reservation>(id).is_none()).collect();
         let fetch =
-            |txn: &mut Txn| Ok::<_, GnapError>(cold.iter().filter_map(|id| txn.peek::<Reservation>(id)).count());
+            |txn: &mut Txn| Ok::<_, GnapError>(txn.find_each(&cold, |txn, id| txn.peek::<Reservation>(id)).len());
         self.store.read(fetch).await?;
         let weight = settlements.len();
         let settlements =
@@ -144,7 +179,7 @@ impl Service {
     }
 
     pub async fn describe_operations(&self, signed: &SignedRequest<'_>) -> Result<(), GnapError> {
-        let (caller, DescribeOperations { operations, .. }) = self.authenticate(signed).await?;
+        let (caller, DescribeOperations { operations, .. }, _room) = self.authenticate(signed).await?;
         let too_long =
             |info: &&OperationInfo| info.title.as_ref().is_some_and(|title| title.chars().count() > MAX_TITLE_CHARS);
         if let Some(info) = operations.iter().find(too_long) {

@@ -3,19 +3,16 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use time::Duration;
 
 use super::Service;
-use super::accounts::{Account, edit_account};
+use super::known_browsers;
 use super::owner::ActingOwner;
 use crate::grant::Txn;
-use crate::grant::directory::OwnerRef;
-use crate::grant::txn::{Columns, Record, Table};
+use crate::grant::account::{Account, Method, SESSION_LIFETIME, Session, edit_account};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
+use crate::protocol::{ErrorCode, GnapError, Secret};
 
-pub const SESSION_LIFETIME: Duration = Duration::hours(12);
 /// How long after showing a credential an owner may add another, or administer.
 const RECENT: Duration = Duration::minutes(10);
 const MAX_USER_AGENT_CHARS: usize = 200;
@@ -28,42 +25,16 @@ pub struct Browser {
     /// A secret that the browser keeps for our origin alone. Browsers send cookies to every port of a host, so any
     /// program on the server's machine can get the cookie by showing the owner a link, but not this.
     pub origin_key: Option<String>,
+    /// The cookie that an earlier sign-in left: see [`known_browsers`].
+    pub known_as: Option<Secret>,
     pub peer: IpAddr,
     pub user_agent: String,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    Password,
-    /// With the passkey's id.
-    Passkey(String),
-    /// The provider may rely on a session of its own, so it says when it last saw a credential.
-    Provider {
-        authenticated_at: Option<Timestamp>,
-    },
-}
-
-/// By the digest of its cookie.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Session {
-    owner: OwnerRef,
-    generation: u64,
-    origin_key_digest: Option<String>,
-    pub method: Method,
-    pub started_at: Timestamp,
-    pub peer: IpAddr,
-    pub user_agent: String,
-}
-
-impl Record for Session {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "session/";
-
-    fn columns(&self) -> Columns {
-        let due_at = Some(self.started_at + SESSION_LIFETIME);
-        Columns { owner: Some(self.owner.column()), due_at, ..Columns::default() }
-    }
+/// What a sign-in gives the browser.
+pub struct Cookies {
+    pub session: Secret,
+    pub known_as: Secret,
 }
 
 #[derive(Clone)]
@@ -86,7 +57,14 @@ impl SignedIn {
     /// The owner, for a change that would outlast a borrowed session.
     pub fn recent(&self) -> Result<&ActingOwner, GnapError> {
         let minutes = RECENT.whole_minutes();
-        let stale = || GnapError::request_denied(format!("This needs a sign-in within the last {minutes} minutes."));
+        let cause = match self.session.method {
+            Method::Provider { authenticated_at: None } => {
+                " Your sign-in provider did not say when you signed in there."
+            }
+            _ => "",
+        };
+        let stale =
+            || GnapError::request_denied(format!("This needs a sign-in within the last {minutes} minutes.{cause}"));
         self.is_recent.then_some(&self.acting).ok_or_else(stale)
     }
 
@@ -113,10 +91,10 @@ impl SignedIn {
 }
 
 fn live_session(txn: &mut Txn, id: &str) -> Option<SignedIn> {
-    let directory = txn.directory();
-    let session = txn.peek::<Session>(id).filter(|session| txn.now < session.started_at + SESSION_LIFETIME)?;
-    let owner = directory.owners.get(&session.owner.name).filter(|_| directory.has_owner(&session.owner))?;
-    let account_id = Account::id(&session.owner.name, owner);
+    // An unreadable session is none, so that its browser can sign in again.
+    let session = txn.if_readable(|txn| txn.peek::<Session>(id))??;
+    let owner = txn.owner(&session.owner).filter(|_| txn.now < session.started_at + SESSION_LIFETIME)?;
+    let account_id = owner.account_id();
     let account = txn.peek::<Account>(&account_id).unwrap_or_default();
     let authenticated_at = match &session.method {
         Method::Passkey(id) if account.passkeys.iter().all(|passkey| passkey.id != *id) => return None,
@@ -133,15 +111,14 @@ fn live_session(txn: &mut Txn, id: &str) -> Option<SignedIn> {
     })
 }
 
-/// Gives a new cookie, and ends the session that the browser's old one stood for.
-pub(super) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &Browser) -> Result<Secret, GnapError> {
-    let directory = txn.directory();
-    let (owner, entry) = (directory.owner_named(name).zip(directory.owners.get(name)))
+/// Starts a session, and ends the one that the browser's old cookie stood for.
+pub(super) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &Browser) -> Result<Cookies, GnapError> {
+    let entry = (txn.owner_named(name).filter(|owner| !owner.disabled))
         .ok_or_else(|| GnapError::request_denied("Your account is disabled. Ask an administrator."))?;
-    end_session(txn, &digest(browser.cookie.expose().as_bytes()));
+    txn.erase::<Session>(&digest(browser.cookie.expose().as_bytes()));
     let session = Session {
-        owner,
-        generation: txn.get::<Account>(&Account::id(name, entry)).map_or(0, |account| account.generation),
+        owner: entry.reference(),
+        generation: txn.get::<Account>(&entry.account_id()).map_or(0, |account| account.generation),
         origin_key_digest: browser.origin_key.as_ref().map(|key| digest(key.as_bytes())),
         method,
         started_at: txn.now,
@@ -150,13 +127,7 @@ pub(super) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &
     };
     let cookie = txn.seed.text("session");
     txn.put(&digest(cookie.as_bytes()), session);
-    Ok(Secret::new(cookie))
-}
-
-fn end_session(txn: &mut Txn, id: &str) {
-    if txn.get::<Session>(id).is_some() {
-        txn.delete::<Session>(id);
-    }
+    Ok(Cookies { session: Secret::new(cookie), known_as: known_browsers::new_cookie(txn, name, browser)? })
 }
 
 pub(super) fn end_other_sessions(txn: &mut Txn, account: &mut Account, own: &SignedIn) {
@@ -177,7 +148,7 @@ impl Service {
         let id = digest(cookie.as_bytes());
         self.store
             .write(move |txn| {
-                end_session(txn, &id);
+                txn.erase::<Session>(&id);
                 Ok(())
             })
             .await

@@ -12,7 +12,7 @@ const MAX_EXPANDED_BYTES: usize = 2 << 20;
 
 impl Service {
     pub async fn register_set(&self, signed: &SignedRequest<'_>) -> Result<RegisteredSet, GnapError> {
-        let (caller, mut request) = self.authenticate::<RegisterSet>(signed).await?;
+        let (caller, mut request, _room) = self.authenticate::<RegisterSet>(signed).await?;
         self.expand_sets(&mut request.access).await?;
         let (registration, instance_id) = (Registration::try_from(request)?, Some(caller.id.clone()));
         let resource_reference =

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Service;
 use crate::files::{self, FileError};
+use crate::grant::instance::PublishedKeys;
 use crate::grant::pseudonym::Pseudonyms;
-use crate::grant::txn::{Record, Table};
 use crate::proof::{Algorithm, PrivateKey, PublicKey, jws};
 use crate::protocol::{ErrorCode, GnapError, Jwks};
 
@@ -17,15 +17,6 @@ use crate::protocol::{ErrorCode, GnapError, Jwks};
 const SIGNING_KEY_FILE: &str = "signing.jwk";
 /// Signs ID tokens, with the algorithm of the profiles in RFC 9635 Appendix C. It is made when first needed.
 const IDENTITY_KEY_FILE: &str = "identity.jwk";
-
-/// Every key that an instance has used, so that what an old one signed still verifies.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct PublishedKeys(Vec<PublicKey>);
-
-impl Record for PublishedKeys {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "keys";
-}
 
 pub struct SigningKeys {
     data_dir: PathBuf,

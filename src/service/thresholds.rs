@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Service;
 use super::owner::ActingOwner;
 use crate::grant::challenge::OwnThreshold;
+use crate::grant::directory::changes;
 use crate::protocol::{GnapError, Threshold, Thresholds};
 
 impl Service {
@@ -20,6 +21,7 @@ impl Service {
             let id = OwnThreshold::id(txn, owner);
             txn.get::<OwnThreshold>(&id);
             txn.put::<OwnThreshold>(&id, record.clone());
+            changes::record(txn, &owner.actor(), "threshold_set", format!("owner {}", owner.name));
             Ok(())
         })
         .await?;

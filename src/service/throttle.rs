@@ -32,6 +32,10 @@ pub const PASSWORDS_FOR_NAME: Limit =
     Limit { what: "wrong passwords for this name", burst: 100, refill: Duration::seconds(5) };
 pub const SIGN_INS_FROM_ADDRESS: Limit =
     Limit { what: "sign-ins begun from your address", burst: 200, refill: Duration::milliseconds(500) };
+pub const PASSWORDS_FROM_BROWSER: Limit =
+    Limit { what: "wrong passwords from this browser", burst: 8, refill: Duration::seconds(30) };
+pub const SIGN_INS_FROM_BROWSER: Limit =
+    Limit { what: "sign-ins begun from this browser", burst: 50, refill: Duration::seconds(2) };
 pub const USER_CODES: Limit = Limit { what: "wrong codes", burst: 8, refill: Duration::seconds(30) };
 
 pub type Bucket = (Limit, String);

@@ -8,8 +8,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use super::database::{Connection, Insert, Statement, Value};
-use super::migrations::FORMAT as SCHEMA_VERSION;
-use super::{Store, StoreError};
+use super::{Store, StoreError, format};
 use crate::proof::base64url;
 use crate::protocol::Timestamp;
 
@@ -17,11 +16,11 @@ const PAGE: usize = 500;
 
 /// Each table with its columns in the order of a [`Row`]'s members. A table has no column where the name is empty.
 const TABLES: [(&str, [&str; 7]); 6] = [
-    ("registry", ["id", "stamp", "doc", "owner", "", "", "due_at"]),
-    ("grants", ["id", "stamp", "doc", "owner", "parent", "state", "due_at"]),
+    ("registry", ["id", "stamp", "doc", "owner", "", "", "cleanup_at"]),
+    ("grants", ["id", "stamp", "doc", "owner", "parent", "state", "cleanup_at"]),
     ("tallies", ["id", "stamp", "doc", "", "", "", ""]),
-    ("reservations", ["id", "stamp", "doc", "owner", "", "", "due_at"]),
-    ("marks", ["id", "stamp", "doc", "", "", "", "due_at"]),
+    ("reservations", ["id", "stamp", "doc", "owner", "", "", "cleanup_at"]),
+    ("marks", ["id", "stamp", "doc", "", "", "", "cleanup_at"]),
     ("audit", ["root", "seq", "line", "", "", "", ""]),
 ];
 
@@ -33,10 +32,8 @@ pub enum BackupError {
     File(#[from] io::Error),
     #[error("this is not a whole agnap backup: {0}")]
     Damaged(String),
-    #[error(
-        "the backup has schema {0}, and this release has {SCHEMA_VERSION}: restore it with the release that made it"
-    )]
-    OtherSchema(i64),
+    #[error("a newer release made this backup, in format {0}: restore it with that release or a later one")]
+    NewerFormat(i64),
     #[error("the database is not empty, and a restore replaces nothing: give it a new `data_dir` or `database`")]
     NotEmpty,
 }
@@ -84,27 +81,24 @@ fn line_of(value: &impl Serialize) -> io::Result<String> {
 impl Store {
     /// Reads one snapshot, and holds up no writer.
     pub async fn back_up(&self, out: &mut (impl Write + Send), now: Timestamp) -> Result<BackupSummary, BackupError> {
-        let mut connection = self.shared.database.connect().await?;
+        let mut connection = self.shared.database.connect_for_bulk().await?;
         let taken_at = now.to_string();
-        writeln!(out, "{}", line_of(&Header { agnap_backup: SCHEMA_VERSION, taken_at: taken_at.clone() })?)?;
-        let trailer = copy_out(&mut connection, out).await;
-        connection.discard().await;
-        let trailer = trailer?;
+        writeln!(out, "{}", line_of(&Header { agnap_backup: format::CURRENT, taken_at: taken_at.clone() })?)?;
+        let trailer = copy_out(&mut connection, out).await?;
         writeln!(out, "{}", line_of(&trailer)?)?;
         Ok(BackupSummary { rows: trailer.rows, taken_at })
     }
 
-    /// Fills an empty database, in one transaction. `replacement` is the id of a registry record and the JSON that it
+    /// Fills an empty database from a backup of any released format, in one transaction.
+    /// `replacement` is the id of a registry record and the JSON that it
     /// gets in place of the backup's.
     pub async fn restore(
         &self,
         backup: impl BufRead + Send,
         replacement: (&str, &str),
     ) -> Result<BackupSummary, BackupError> {
-        let mut connection = self.shared.database.connect().await?;
-        let restored = copy_in(&mut connection, backup, replacement).await;
-        connection.discard().await;
-        restored
+        let mut connection = self.shared.database.connect_for_bulk().await?;
+        copy_in(&mut connection, backup, replacement, self.shared.clock.now()).await
     }
 }
 
@@ -140,13 +134,14 @@ async fn copy_in(
     connection: &mut Connection,
     backup: impl BufRead + Send,
     replacement: (&str, &str),
+    now: Timestamp,
 ) -> Result<BackupSummary, BackupError> {
     let damaged = |why: &str| BackupError::Damaged(why.to_owned());
     let mut lines = backup.lines();
     let header: Header = (lines.next().transpose()?.and_then(|line| serde_json::from_str(&line).ok()))
         .ok_or_else(|| damaged("its first line is not a backup's"))?;
-    if header.agnap_backup != SCHEMA_VERSION {
-        return Err(BackupError::OtherSchema(header.agnap_backup));
+    if header.agnap_backup > format::CURRENT {
+        return Err(BackupError::NewerFormat(header.agnap_backup));
     }
     connection.script("BEGIN".into()).await?;
     if !connection.fetch::<(String,)>(Statement::new("SELECT id FROM registry LIMIT 1", [])).await?.is_empty() {
@@ -161,6 +156,9 @@ async fn copy_in(
                 .map_err(|_| damaged(&format!("line {} is unreadable", checksum.0 + 2)))?;
         };
         checksum.add(&line);
+        if TABLES.iter().all(|(table, _)| *table != row.0) {
+            return Err(damaged(&format!("line {} is of no known table", checksum.0 + 1)));
+        }
         if (row.0.as_str(), row.1.0.as_str()) != ("registry", replacement.0) {
             page.push(row);
         }
@@ -173,6 +171,7 @@ async fn copy_in(
     }
     page.push(Row("registry".into(), (replacement.0.into(), 1, replacement.1.into(), None, None, None, None)));
     insert(connection, page).await?;
+    format::upgrade(connection, header.agnap_backup, now).await?;
     connection.script("COMMIT".into()).await?;
     Ok(BackupSummary { rows: trailer.rows, taken_at: header.taken_at })
 }

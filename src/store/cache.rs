@@ -1,12 +1,15 @@
 //! Parsed records, each with the stamp of the row that it came from.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use quick_cache::{OptionsBuilder, Weighter, sync};
 
-use crate::grant::txn::{AnyRecord, Key, Table};
+use crate::grant::txn::{AnyRecord, Key, Table, Unreadable};
 
 const IN_USE_BYTES: u64 = 24 << 20;
+const MAX_REPORTED: usize = 10_000;
 const RECENT_BYTES: u64 = 4 << 20;
 /// Parsed JSON takes about this many times its text.
 const EXPANSION: usize = 4;
@@ -60,11 +63,13 @@ fn shelf(bytes: u64, hot_share: f64) -> Shelf {
 pub struct Cache {
     in_use: Shelf,
     recent: Shelf,
+    /// The unreadable records that the log has named. They are not cached, so one that is mended works at once.
+    reported: Mutex<HashSet<Key>>,
 }
 
 impl Cache {
     pub fn new() -> Self {
-        Self { in_use: shelf(IN_USE_BYTES, 0.97), recent: shelf(RECENT_BYTES, 0.5) }
+        Self { in_use: shelf(IN_USE_BYTES, 0.97), recent: shelf(RECENT_BYTES, 0.5), reported: Mutex::default() }
     }
 
     pub fn get(&self, key: &Key) -> Option<Stored> {
@@ -94,6 +99,23 @@ impl Cache {
             _ if self.in_use.contains_key(key) => self.in_use.insert(key.clone(), stored),
             _ => self.recent.insert(key.clone(), stored),
         }
+    }
+
+    pub fn report_unreadable(&self, key: &Key, record: &Unreadable) {
+        self.forget(key);
+        let mut reported = self.reported.lock();
+        if reported.len() < MAX_REPORTED && reported.insert(key.clone()) {
+            tracing::error!(
+                table = super::rows::table_name(key.table),
+                id = record.id,
+                cause = record.cause,
+                "a stored record is unreadable, and what depends on it is refused"
+            );
+        }
+    }
+
+    pub fn unreadable_count(&self) -> usize {
+        self.reported.lock().len()
     }
 
     pub fn forget(&self, key: &Key) {

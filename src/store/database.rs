@@ -4,15 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgPool, PgRow};
-use sqlx::{AssertSqlSafe, FromRow, Postgres};
+use sqlx::FromRow;
+use sqlx::postgres::PgRow;
 
 use super::{StoreError, postgres, sqlite};
 use crate::protocol::Secret;
 
-/// How long to wait for a connection, or for another process's lock on a SQLite file.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+/// How far an instance's clock may be from the database's. Spent signatures are remembered for twice this much longer.
+pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(15);
 
 pub enum Location {
     Sqlite(PathBuf),
@@ -27,7 +26,7 @@ impl Location {
         match self {
             Self::Sqlite(path) if !path.try_exists()? => {}
             Self::Sqlite(path) => drop(sqlite::open_existing(path)?),
-            Self::Postgres(url) => sqlx::Connection::close(postgres::connect(url).await?).await?,
+            Self::Postgres(url) => postgres::Pool::open(url).await?.close().await,
         }
         Ok(())
     }
@@ -35,12 +34,12 @@ impl Location {
 
 pub enum Database {
     Sqlite(Arc<sqlite::Pool>),
-    Postgres(PgPool),
+    Postgres(Arc<postgres::Pool>),
 }
 
 pub enum Connection {
     Sqlite(sqlite::Connection),
-    Postgres(PoolConnection<Postgres>),
+    Postgres(Box<postgres::Connection>),
 }
 
 #[derive(Clone)]
@@ -99,12 +98,10 @@ impl<T> Row for T where
 
 impl Database {
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
-        let database = match location {
+        Ok(match location {
             Location::Sqlite(path) => Self::Sqlite(sqlite::Pool::open(path)?),
-            Location::Postgres(url) => Self::Postgres(postgres::open(url).await?),
-        };
-        super::migrations::run(&mut database.connect().await?).await?;
-        Ok(database)
+            Location::Postgres(url) => Self::Postgres(postgres::Pool::open(url).await?),
+        })
     }
 
     pub fn is_sqlite(&self) -> bool {
@@ -114,14 +111,23 @@ impl Database {
     pub async fn connect(&self) -> Result<Connection, StoreError> {
         Ok(match self {
             Self::Sqlite(pool) => Connection::Sqlite(pool.connect()?),
-            Self::Postgres(pool) => Connection::Postgres(pool.acquire().await?),
+            Self::Postgres(pool) => Connection::Postgres(pool.connect().await?.into()),
         })
+    }
+
+    /// A connection for a migration, a backup or a restore, whose statements may take long.
+    pub async fn connect_for_bulk(&self) -> Result<Connection, StoreError> {
+        let mut connection = self.connect().await?;
+        if let Connection::Postgres(inner) = &mut connection {
+            inner.lift_timeouts().await?;
+        }
+        Ok(connection)
     }
 
     pub async fn list<R: Row>(&self, statement: Statement) -> Result<Vec<R>, StoreError> {
         match self {
             Self::Sqlite(pool) => pool.list(statement).await,
-            Self::Postgres(_) => self.connect().await?.fetch(statement).await,
+            Self::Postgres(pool) => pool.list(statement).await,
         }
     }
 
@@ -138,54 +144,47 @@ impl Connection {
         matches!(self, Self::Sqlite(_))
     }
 
+    /// Whether no other connection has failed since this one was made. After a failure, all are made anew.
+    pub fn is_trusted(&self) -> bool {
+        match self {
+            Self::Sqlite(_) => true,
+            Self::Postgres(inner) => inner.is_trusted(),
+        }
+    }
+
+    /// The SQL for a text column as bytes, so that a damaged value fails its own row and not the statement.
+    pub fn as_bytes(&self, column: &str) -> String {
+        if self.is_sqlite() { format!("CAST({column} AS BLOB)") } else { format!("convert_to({column}, 'UTF8')") }
+    }
+
     /// Gives the number of rows changed.
     pub async fn execute(&mut self, statement: Statement) -> Result<u64, StoreError> {
-        Ok(match self {
-            Self::Sqlite(inner) => inner.execute(statement)?,
-            Self::Postgres(inner) => {
-                let (sql, arguments) = postgres::bind(statement).map_err(sqlx::Error::Encode)?;
-                sqlx::query_with(sql, arguments).execute(&mut **inner).await?.rows_affected()
-            }
-        })
+        match self {
+            Self::Sqlite(inner) => Ok(inner.execute(statement)?),
+            Self::Postgres(inner) => inner.execute(statement).await,
+        }
     }
 
     pub async fn fetch<R: Row>(&mut self, statement: Statement) -> Result<Vec<R>, StoreError> {
-        Ok(match self {
-            Self::Sqlite(inner) => inner.fetch(statement)?,
-            Self::Postgres(inner) => {
-                let (sql, arguments) = postgres::bind(statement).map_err(sqlx::Error::Encode)?;
-                sqlx::query_as_with(sql, arguments).fetch_all(&mut **inner).await?
-            }
-        })
+        match self {
+            Self::Sqlite(inner) => Ok(inner.fetch(statement)?),
+            Self::Postgres(inner) => inner.fetch(statement).await,
+        }
     }
 
     /// Runs statements without values, in one round trip.
     pub async fn script(&mut self, sql: String) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(inner) => inner.execute_batch(&sql)?,
-            Self::Postgres(inner) => sqlx::Executor::execute(&mut **inner, AssertSqlSafe(sql)).await.map(drop)?,
+            Self::Sqlite(inner) => Ok(inner.execute_batch(&sql)?),
+            Self::Postgres(inner) => inner.script(sql).await,
         }
-        Ok(())
     }
 
     pub async fn insert(&mut self, inserts: Vec<Insert>) -> Result<(), StoreError> {
         match self {
-            Self::Sqlite(inner) => inserts.into_iter().try_for_each(|insert| inner.insert(insert))?,
-            Self::Postgres(_) if inserts.is_empty() => {}
-            Self::Postgres(inner) => {
-                let (sql, arguments) = postgres::bind_as_arrays(inserts).map_err(sqlx::Error::Encode)?;
-                sqlx::query_with(sql, arguments).execute(&mut **inner).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives up the connection, and rolls back whatever it had begun.
-    pub async fn discard(self) {
-        if let Self::Postgres(inner) = self
-            && let Err(error) = inner.close().await
-        {
-            tracing::debug!(%error, "a failed connection did not close cleanly");
+            Self::Sqlite(inner) => Ok(inserts.into_iter().try_for_each(|insert| inner.insert(insert))?),
+            Self::Postgres(_) if inserts.is_empty() => Ok(()),
+            Self::Postgres(inner) => inner.insert(inserts).await,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::database::{Statement, Value};
 use super::rows::{id_among, table_name};
+use super::writer::Maintenance;
 use super::{Store, StoreError};
 use crate::grant::ids::GrantId;
 use crate::grant::txn::{Record, Table};
@@ -67,6 +68,10 @@ impl Store {
         Ok(rows.into_iter().map(|(text,)| text).collect())
     }
 
+    async fn execute(&self, statement: Statement) -> Result<u64, StoreError> {
+        self.writer.maintain(Maintenance::Execute(statement)).await
+    }
+
     /// Newest first.
     pub async fn grant_ids(&self, filter: &GrantFilter, limit: usize) -> Result<Vec<GrantId>, StoreError> {
         let mut ids = self.grant_ids_of_each(&filter.ranges(), limit).await?.concat();
@@ -118,8 +123,35 @@ impl Store {
         Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
     }
 
+    /// The ids, in order, of the records of one kind that start with `start` and come after `after`.
+    pub async fn ids<R: Record>(&self, start: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
+        let sql = format!("SELECT id FROM {} WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3", table_name(R::TABLE));
+        let (from, to) = (R::key(start.max(after)).id, format!("{}{}", R::key(start).id, char::MAX));
+        let ids = self.column(Statement::new(sql, [from.into(), to.into(), count(limit)])).await?;
+        Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
+    }
+
+    /// The owner columns under which there are grants of an owner of this name.
+    pub async fn owner_columns(&self, name: &str) -> Result<Vec<String>, StoreError> {
+        let (mut columns, mut after) = (Vec::new(), format!("{name}/"));
+        let sql = "SELECT owner FROM grants WHERE owner > $1 AND owner < $2 ORDER BY owner LIMIT 1";
+        // `0` is the character after `/`.
+        while let Some(next) = self.column(Statement::new(sql, [after.into(), format!("{name}0").into()])).await?.pop()
+        {
+            after = next.clone();
+            columns.push(next);
+        }
+        Ok(columns)
+    }
+
+    /// Puts off the clean-up of a record that cannot be read, so that it holds up no other's.
+    pub async fn postpone(&self, table: Table, id: &str, until: Timestamp) -> Result<(), StoreError> {
+        let sql = format!("UPDATE {} SET cleanup_at = $2 WHERE id = $1", table_name(table));
+        self.execute(Statement::new(sql, [id.to_owned().into(), until.millis().into()])).await.map(drop)
+    }
+
     pub async fn due(&self, table: Table, now: Timestamp, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql = format!("SELECT id FROM {} WHERE due_at <= $1 ORDER BY due_at LIMIT $2", table_name(table));
+        let sql = format!("SELECT id FROM {} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2", table_name(table));
         self.column(Statement::new(sql, [now.millis().into(), count(limit)])).await
     }
 
@@ -136,19 +168,25 @@ impl Store {
         }
         let name = table_name(table);
         // The second comparison spares a row that was written anew meanwhile.
-        let due = format!("SELECT id FROM {name} WHERE due_at <= $1 ORDER BY due_at LIMIT $2");
+        let due = format!("SELECT id FROM {name} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2");
         let sql = format!(
-            "DELETE FROM {name} WHERE {} AND due_at + 0 <= $1",
+            "DELETE FROM {name} WHERE {} AND cleanup_at + 0 <= $1",
             id_among(&due, self.shared.database.is_sqlite())
         );
-        Ok(self.writer.execute(Statement::new(sql, [now.millis().into(), count(limit)])).await? > 0)
+        Ok(self.execute(Statement::new(sql, [now.millis().into(), count(limit)])).await? > 0)
+    }
+
+    /// Deletes every record of one kind that is listed under an owner.
+    pub async fn delete_owned<R: Record>(&self, owner: &str) -> Result<(), StoreError> {
+        let sql = format!("DELETE FROM {} WHERE owner = $1 AND id >= $2 AND id < $3", table_name(R::TABLE));
+        let (from, to) = (R::PREFIX.to_owned(), format!("{}{}", R::PREFIX, char::MAX));
+        self.execute(Statement::new(sql, [owner.to_owned().into(), from.into(), to.into()])).await.map(drop)
     }
 
     /// Deletes every registry record whose id has this prefix.
     pub async fn delete_kind(&self, prefix: &str) -> Result<(), StoreError> {
         let sql = "DELETE FROM registry WHERE id >= $1 AND id < $2";
-        self.writer
-            .execute(Statement::new(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]))
+        self.execute(Statement::new(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]))
             .await
             .map(drop)
     }
@@ -156,7 +194,7 @@ impl Store {
     /// Deletes up to `limit` of a tree's oldest entries. Says whether more may be left.
     pub async fn delete_audit(&self, root: &str, limit: usize) -> Result<bool, StoreError> {
         let sql = "DELETE FROM audit WHERE root = $1 AND seq < (SELECT min(seq) FROM audit WHERE root = $1) + $2";
-        let deleted = self.writer.execute(Statement::new(sql, [root.to_owned().into(), count(limit)])).await?;
+        let deleted = self.execute(Statement::new(sql, [root.to_owned().into(), count(limit)])).await?;
         Ok(deleted >= limit as u64)
     }
 }

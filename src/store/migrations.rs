@@ -2,30 +2,72 @@
 
 use aws_lc_rs::digest::{SHA384, digest};
 
-use super::StoreError;
-use super::database::{Connection, Statement};
+use super::database::{Connection, Database, Statement};
+use super::{StoreError, format};
+use crate::protocol::Timestamp;
 
 /// The statements that make each format, for SQLite and for PostgreSQL. A released one is never edited.
-const SCHEMAS: [(&str, &str); 1] = [(
-    include_str!("../../migrations/sqlite/0001_initial.sql"),
-    include_str!("../../migrations/postgres/0001_initial.sql"),
-)];
+const SCHEMAS: [(&str, &str); format::CURRENT as usize] = [
+    (
+        include_str!("../../migrations/sqlite/0001_initial.sql"),
+        include_str!("../../migrations/postgres/0001_initial.sql"),
+    ),
+    (
+        include_str!("../../migrations/sqlite/0002_directory_rows.sql"),
+        include_str!("../../migrations/postgres/0002_directory_rows.sql"),
+    ),
+];
 
-/// The format that this release writes.
-pub const FORMAT: i64 = SCHEMAS.len() as i64;
+/// The formats that a database has been through. Every release looks here, to refuse a later one's database.
+pub const HISTORY: &str = "_sqlx_migrations";
 
-pub async fn run(connection: &mut Connection) -> Result<(), StoreError> {
+pub async fn run(database: &Database, now: Timestamp) -> Result<(), StoreError> {
+    let mut connection = database.connect_for_bulk().await?;
+    // A database that is up to date needs no lock, so a start does not wait for a running instance.
+    if !matches!(stored_format(&mut connection).await, Ok(format::CURRENT)) {
+        migrate(&mut connection, now).await?;
+    }
+    if let Connection::Sqlite(file) = &connection
+        && let Err(error) = file.make_shrinkable()
+    {
+        tracing::warn!(%error, "the SQLite file could not be rewritten without its deleted rows; the next start tries again");
+    }
+    Ok(())
+}
+
+async fn stored_format(connection: &mut Connection) -> Result<i64, StoreError> {
+    let exists = match connection.is_sqlite() {
+        true => "SELECT name FROM sqlite_schema WHERE name = $1",
+        false => "SELECT $1 WHERE to_regclass($1) IS NOT NULL",
+    };
+    if connection.fetch::<(String,)>(Statement::new(exists, [HISTORY.to_owned().into()])).await?.is_empty() {
+        return Ok(0);
+    }
+    let formats: Vec<(i64,)> = connection.fetch(Statement::new(format!("SELECT version FROM {HISTORY}"), [])).await?;
+    Ok(formats.into_iter().map(|(format,)| format).max().unwrap_or(0))
+}
+
+async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), StoreError> {
     let is_sqlite = connection.is_sqlite();
-    let (begin, bytes) =
-        if is_sqlite { ("BEGIN IMMEDIATE", "BLOB") } else { ("BEGIN; SELECT pg_advisory_xact_lock(-1)", "BYTEA") };
-    connection.script(format!(
-        "{begin}; CREATE TABLE IF NOT EXISTS _sqlx_migrations (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
-         installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, success BOOLEAN NOT NULL, \
-         checksum {bytes} NOT NULL, execution_time BIGINT NOT NULL)"
-    )).await?;
-    let stored: Vec<(i64,)> = connection.fetch(Statement::new("SELECT version FROM _sqlx_migrations", [])).await?;
-    let stored = stored.iter().map(|(version,)| *version).max().unwrap_or(0);
-    if stored > FORMAT {
+    let create = |bytes| {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {HISTORY} (version BIGINT PRIMARY KEY, description TEXT NOT NULL, \
+             installed_on TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP, success BOOLEAN NOT NULL, \
+             checksum {bytes} NOT NULL, execution_time BIGINT NOT NULL)"
+        )
+    };
+    // Each transaction of a running instance reads the history, so its lock waits for those and holds back the next.
+    let begin = match is_sqlite {
+        true => format!("BEGIN IMMEDIATE; {}", create("BLOB")),
+        false => format!(
+            "{} SELECT pg_advisory_xact_lock(-1); {}; LOCK {HISTORY}",
+            super::postgres::begin(false),
+            create("BYTEA")
+        ),
+    };
+    connection.script(begin).await?;
+    let stored = stored_format(connection).await?;
+    if stored > format::CURRENT {
         return Err(StoreError::NewerRelease);
     }
     for (format, (sqlite, postgres)) in (1..).zip(SCHEMAS).filter(|(format, _)| *format > stored) {
@@ -33,12 +75,15 @@ pub async fn run(connection: &mut Connection) -> Result<(), StoreError> {
         let hex: String =
             digest(&SHA384, schema.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
         let checksum = if is_sqlite { format!("x'{hex}'") } else { format!("decode('{hex}', 'hex')") };
-        connection
-            .script(format!(
-                "{schema}; INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
+        let note = format!(
+            "INSERT INTO {HISTORY} (version, description, success, checksum, execution_time) \
              VALUES ({format}, 'schema', TRUE, {checksum}, 0)"
-            ))
-            .await?;
+        );
+        connection.script(format!("{schema}{note}")).await?;
+    }
+    if (1..format::CURRENT).contains(&stored) {
+        format::upgrade(connection, stored, now).await?;
+        tracing::info!("the database is upgraded from format {stored} to {}", format::CURRENT);
     }
     connection.script("COMMIT".into()).await
 }

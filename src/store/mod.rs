@@ -5,9 +5,11 @@
 //! trips, and never decides anything: each answer rests on rows read after its request arrived.
 
 mod backup;
+mod batch;
 mod cache;
 mod database;
 mod debts;
+pub mod format;
 mod lists;
 mod migrations;
 mod postgres;
@@ -19,6 +21,8 @@ mod writer;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 pub use backup::{BackupError, BackupSummary};
 pub use database::Location;
@@ -28,19 +32,35 @@ use crate::clock::Clock;
 use crate::grant::Txn;
 use crate::grant::ids::Seed;
 use crate::grant::settings::Settings;
-use crate::grant::txn::Record;
+use crate::grant::txn::{Record, Unreadable};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use cache::Cache;
 use database::Database;
+use writer::Maintenance;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the database failed: {0}")]
     Database(Arc<dyn std::error::Error + Send + Sync>),
-    #[error("the database was last used by a newer release of agnap, and is left as it is")]
+    #[error("the database did not answer within {} seconds", .0.as_secs())]
+    Silent(Duration),
+    #[error("a newer release of agnap has upgraded the database, so this one changes nothing: upgrade it too")]
     NewerRelease,
+    #[error(
+        "this instance's clock is {} seconds {} the database's, so it changes nothing: set the clocks right",
+        .ahead_millis.abs() / 1000,
+        if *.ahead_millis > 0 { "ahead of" } else { "behind" }
+    )]
+    Clock { ahead_millis: i64 },
+    #[error(
+        "`database` leads to a pooler in transaction mode, such as PgBouncer, and agnap needs sessions of its own: \
+         connect to PostgreSQL directly, or set `pool_mode = session`"
+    )]
+    Pooler,
     #[error("the stored record `{id}` is unreadable: {cause}")]
     Record { id: String, cause: String },
+    #[error("another instance has held this task's lock for too long, and nothing was done: try again")]
+    Locked,
     #[error("a decision panicked")]
     Panic,
     #[error("the store has stopped")]
@@ -61,17 +81,30 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
+impl From<&Unreadable> for StoreError {
+    fn from(record: &Unreadable) -> Self {
+        Self::Record { id: record.id.clone(), cause: record.cause.clone() }
+    }
+}
+
 /// The one place where a private cause becomes a wire error.
 impl From<StoreError> for GnapError {
     fn from(error: StoreError) -> Self {
-        if matches!(error, StoreError::Overloaded) {
-            return Self::new(ErrorCode::TemporarilyUnavailable, error);
-        }
-        tracing::error!(%error, "a request failed in the store");
-        Self::new(
-            ErrorCode::TemporarilyUnavailable,
-            "the server's database failed, so the outcome is not known: try again",
-        )
+        let description = match error {
+            StoreError::Overloaded | StoreError::Locked | StoreError::NewerRelease | StoreError::Clock { .. } => {
+                error.to_string()
+            }
+            // The log has named the record, which may be somebody else's.
+            StoreError::Record { .. } => {
+                "a stored record that this depends on is unreadable, so nothing was done: the server's log names it"
+                    .into()
+            }
+            error => {
+                tracing::error!(%error, "a request failed in the store");
+                "the server's database failed, so the outcome is not known: try again".into()
+            }
+        };
+        Self::new(ErrorCode::TemporarilyUnavailable, description)
     }
 }
 
@@ -87,6 +120,8 @@ struct Shared {
     cache: Cache,
     settings: Arc<Settings>,
     clock: Clock,
+    /// How many transactions this instance has committed.
+    commits: AtomicU64,
 }
 
 pub struct Store {
@@ -98,8 +133,9 @@ pub struct Store {
 impl Store {
     /// Connects, and applies any migration that is due.
     pub async fn open(location: &Location, settings: Arc<Settings>, clock: Clock) -> Result<Self, StoreError> {
-        let shared =
-            Arc::new(Shared { database: Database::open(location).await?, cache: Cache::new(), settings, clock });
+        let database = Database::open(location).await?;
+        migrations::run(&database, clock.now()).await?;
+        let shared = Arc::new(Shared { database, cache: Cache::new(), settings, clock, commits: AtomicU64::new(0) });
         Ok(Self {
             reader: reader::Reader::spawn(shared.clone()),
             writer: writer::Writer::spawn(shared.clone())?,
@@ -148,6 +184,22 @@ impl Store {
     /// How many look-ups and how many decisions are queued.
     pub fn waiting(&self) -> (usize, usize) {
         (self.reader.waiting(), self.writer.waiting())
+    }
+
+    /// How many transactions this instance has committed.
+    pub fn commits(&self) -> u64 {
+        self.shared.commits.load(Ordering::Relaxed)
+    }
+
+    /// How many records this instance has found unreadable.
+    pub fn unreadable(&self) -> usize {
+        self.shared.cache.unreadable_count()
+    }
+
+    /// Removes deleted rows from SQLite's files, and gives their space back. Says whether it got to the end.
+    pub async fn erase_deleted(&self) -> Result<bool, StoreError> {
+        while self.writer.maintain(Maintenance::Shrink).await? > 0 {}
+        Ok(self.writer.maintain(Maintenance::EmptyLog).await? > 0)
     }
 
     /// Waits for the writes that are under way, and closes the connections.

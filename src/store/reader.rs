@@ -64,10 +64,13 @@ impl Reader {
         let mut notes = Notes { cache: &shared.cache, checked: Vec::new(), unchecked: Vec::new() };
         let now = shared.clock.now();
         loop {
-            let answer =
-                sharing_work(|| question(&mut Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32]))));
+            let answer = {
+                let mut txn = Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32]));
+                let answer = sharing_work(|| question(&mut txn));
+                txn.unreadable().map_or(Ok(answer), |record| Err(record.into()))
+            };
             if notes.unchecked.is_empty() {
-                return Ok(answer);
+                return answer;
             }
             let (reply, truth) = oneshot::channel();
             self.0.push(Message::Check(Check { guesses: notes.unchecked.clone(), reply }))?;
@@ -76,7 +79,7 @@ impl Reader {
                 truth.get(&key).is_some_and(|truth| stamp_of(truth.stored.as_ref()) == stamp_of(guess.stored.as_ref()))
             };
             if notes.unchecked.drain(..).all(holds) {
-                return Ok(answer);
+                return answer;
             }
             notes.checked.push(truth);
         }
@@ -106,14 +109,9 @@ async fn serve(shared: Arc<Shared>, mut queue: mpsc::Receiver<Message>) {
                 Message::Stop => return,
             }
         }
-        let together = check(&shared, &mut connection, &batch).await;
+        let truth = check(&shared, &mut connection, &batch).await;
         for one in batch {
-            // An unreadable record fails only those who asked for it.
-            let truth = match &together {
-                Err(StoreError::Record { .. }) => check(&shared, &mut connection, std::slice::from_ref(&one)).await,
-                together => together.clone(),
-            };
-            let _ = one.reply.send(truth);
+            let _ = one.reply.send(truth.clone());
         }
     }
 }
@@ -126,14 +124,11 @@ async fn check(shared: &Shared, kept: &mut Option<Connection>, batch: &[Check]) 
         }
     }
     // A kept connection may have died while idle, so its failure earns one more try.
-    if let Some(mut connection) = kept.take() {
-        match rows::correct(&mut connection, &shared.cache, &mut guesses).await {
-            Ok(_) => {
-                *kept = Some(connection);
-                return Ok(Arc::new(guesses));
-            }
-            Err(_) => connection.discard().await,
-        }
+    if let Some(mut connection) = kept.take().filter(Connection::is_trusted)
+        && rows::correct(&mut connection, &shared.cache, &mut guesses).await.is_ok()
+    {
+        *kept = Some(connection);
+        return Ok(Arc::new(guesses));
     }
     let mut connection = shared.database.connect().await?;
     rows::correct(&mut connection, &shared.cache, &mut guesses).await?;

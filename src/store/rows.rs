@@ -1,13 +1,17 @@
 //! The statements that check and write records, many rows at a time.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::StoreError;
 use super::cache::{Cache, Stored, stamp_of};
-use super::database::{Connection, Insert, Statement, Value};
-use crate::grant::txn::{Changes, Columns, Decode, Key, Table};
+use super::database::{CLOCK_TOLERANCE, Connection, Insert, Statement, Value};
+use super::migrations::HISTORY;
+use super::{StoreError, format};
+use crate::authority::limits::without_limits;
+use crate::clock::Clock;
+use crate::grant::txn::{Changes, Columns, Decode, Key, Table, Unreadable};
 
 const TABLES: [Table; 5] = [Table::Marks, Table::Reservations, Table::Grants, Table::Tallies, Table::Registry];
 
@@ -25,7 +29,7 @@ impl Column {
             Self::Owner => "owner",
             Self::Parent => "parent",
             Self::State => "state",
-            Self::DueAt => "due_at",
+            Self::DueAt => "cleanup_at",
         }
     }
 
@@ -83,13 +87,30 @@ fn json_object<'a>(members: impl Iterator<Item = (&'a String, i64)>) -> String {
     object + "}"
 }
 
+/// Stand for a table's number in the rows that tell of a newer format, and of the database's time.
+const NEWER_FORMAT: i64 = -1;
+const OTHER_TIME: i64 = -2;
+
 /// Checks guesses against the database in one statement, and mends those that are wrong. Says whether any was.
+///
+/// The same statement checks that this instance may use the database at all: by its format, and by its clock.
 pub async fn correct(
     connection: &mut Connection,
     cache: &Cache,
     guesses: &mut HashMap<Key, Guess>,
 ) -> Result<bool, StoreError> {
-    let (mut selects, mut values) = (Vec::new(), Vec::new());
+    let (no_doc, doc) = (connection.as_bytes("''"), connection.as_bytes("stored.doc"));
+    let (mut values, own_time) = (Vec::new(), Clock::system().now().millis());
+    let mut selects = vec![format!(
+        "SELECT CAST({NEWER_FORMAT} AS BIGINT), '', version, {no_doc} FROM {HISTORY} WHERE version > {}",
+        format::CURRENT
+    )];
+    if !connection.is_sqlite() {
+        values.push(own_time.into());
+        let time = "CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)";
+        let tolerance = CLOCK_TOLERANCE.as_millis();
+        selects.push(format!("SELECT {OTHER_TIME}, '', {time}, NULL WHERE abs({time} - $1) > {tolerance}"));
+    }
     for table in TABLES {
         let mut stamps = (guesses.iter().filter(|(key, _)| key.table == table))
             .map(|(key, guess)| (&key.id, stamp_of(guess.stored.as_ref())))
@@ -97,7 +118,7 @@ pub async fn correct(
         if stamps.peek().is_some() {
             values.push(json_object(stamps).into());
             selects.push(format!(
-                "SELECT CAST({} AS BIGINT), guess.key, stored.stamp, stored.doc FROM {} guess \
+                "SELECT CAST({} AS BIGINT), guess.key, stored.stamp, {doc} FROM {} guess \
                  LEFT JOIN {} stored ON stored.id = guess.key WHERE COALESCE(stored.stamp, 0) <> CAST(guess.value AS BIGINT)",
                 table as i64,
                 members_of(connection, values.len()),
@@ -105,25 +126,41 @@ pub async fn correct(
             ));
         }
     }
-    if selects.is_empty() {
-        return Ok(false);
-    }
-    let wrong: Vec<(i64, String, Option<i64>, Option<String>)> =
+    let wrong: Vec<(i64, String, Option<i64>, Option<Vec<u8>>)> =
         connection.fetch(Statement::new(selects.join(" UNION ALL "), values)).await?;
     let any_wrong = !wrong.is_empty();
     for (number, id, stamp, doc) in wrong {
+        match (number, stamp) {
+            (NEWER_FORMAT, _) => return Err(StoreError::NewerRelease),
+            (OTHER_TIME, Some(time)) => return Err(StoreError::Clock { ahead_millis: own_time - time }),
+            _ => {}
+        }
         let Some(table) = TABLES.into_iter().find(|table| *table as i64 == number) else { continue };
         let key = Key { table, id };
-        let Some(guess) = guesses.get_mut(&key) else { continue };
-        let unreadable = |error: serde_json::Error| StoreError::Record { id: key.id.clone(), cause: error.to_string() };
-        let parse = |(stamp, doc): (i64, String)| Ok(Stored::new(stamp, (guess.decode)(&doc)?, doc.len()));
-        guess.stored = stamp.zip(doc).map(parse).transpose().map_err(unreadable)?;
-        match &guess.stored {
-            Some(stored) => cache.loaded(&key, stored.clone()),
-            None => cache.forget(&key),
+        if let Some(guess) = guesses.get_mut(&key) {
+            guess.stored = stamp.map(|stamp| load(cache, &key, stamp, &doc.unwrap_or_default(), guess.decode));
+            if guess.stored.is_none() {
+                cache.forget(&key);
+            }
         }
     }
     Ok(any_wrong)
+}
+
+/// Parses a row. One that cannot be read becomes an [`Unreadable`], which fails only the decisions that read it.
+fn load(cache: &Cache, key: &Key, stamp: i64, doc: &[u8], decode: Decode) -> Stored {
+    match without_limits(|| decode(doc)) {
+        Ok(record) => {
+            let stored = Stored::new(stamp, record, doc.len());
+            cache.loaded(key, stored.clone());
+            stored
+        }
+        Err(error) => {
+            let unreadable = Unreadable { id: key.id.clone(), cause: error.to_string() };
+            cache.report_unreadable(key, &unreadable);
+            Stored::new(stamp, Arc::new(unreadable), 0)
+        }
+    }
 }
 
 /// Writes changes. They go into the cache at once: should the commit fail, their new stamp will match no row.

@@ -21,7 +21,9 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn blocks(page: &str) -> Vec<(&str, &str, &str)> {
     let parts: Vec<_> = page.split("```").collect();
     parts
-        .chunks_exact(2)
+        .as_chunks::<2>()
+        .0
+        .iter()
         .map(|pair| pair[1].split_once('\n').map(|(language, content)| (pair[0], language, content)).unwrap())
         .collect()
 }

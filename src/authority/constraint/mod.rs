@@ -22,7 +22,7 @@ pub use path::{PathArgument, Step};
 
 use super::error::{Fault, InvalidAccess, Problem};
 use super::json::Type;
-use super::limits::{MAX_CONSTRAINTS, MAX_NESTING, Work};
+use super::limits::{MAX_CONSTRAINTS, MAX_NESTING, Work, exceeds};
 use super::read::{self, Budget, Parsed};
 use super::words::{listed, name};
 
@@ -104,12 +104,12 @@ impl Constraint {
     /// Reads one that stands on an argument or a field. The caller reads its `optional`.
     fn read_on_field(value: &Value, budget: &mut Budget) -> Parsed<Self> {
         budget.constraints += 1;
-        if budget.constraints > MAX_CONSTRAINTS {
+        if exceeds(budget.constraints, MAX_CONSTRAINTS) {
             return Err(InvalidAccess::new(format_args!(
                 "an access array holds at most {MAX_CONSTRAINTS} constraints"
             )));
         }
-        if budget.nesting >= MAX_NESTING {
+        if exceeds(budget.nesting + 1, MAX_NESTING) {
             return Err(InvalidAccess::new(format_args!("constraints are nested more than {MAX_NESTING} deep")));
         }
         let members = value

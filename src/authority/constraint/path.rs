@@ -98,7 +98,7 @@ impl PathIn {
 
     fn holds(&self, path: &str) -> bool {
         // A directory itself comes without its slash, and siblings such as `a-b/` may sort before `a/`.
-        let itself = |directory: &String| directory.bytes().cmp(path.bytes().chain([b'/']));
+        let itself = |directory: &String| directory.bytes().cmp(path.bytes().chain(*b"/"));
         self.directories.start(path) || self.directories.0.binary_search_by(itself).is_ok()
     }
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Constraint, Kind, Prefixes, Source, one_each};
 use crate::authority::error::InvalidAccess;
 use crate::authority::json::Type;
-use crate::authority::limits::{MAX_PATTERN_LENGTH, Work};
+use crate::authority::limits::{MAX_PATTERN_LENGTH, Work, exceeds};
 use crate::authority::pattern::Pattern;
 use crate::authority::read::{self, Budget, Parsed};
 use crate::authority::words::{listed, quoted};
@@ -61,7 +61,7 @@ pub(super) struct Regex {
 
 pub(super) fn pattern_text(value: &Value) -> Parsed<&str> {
     let text = read::string(value)?;
-    if text.len() > MAX_PATTERN_LENGTH {
+    if exceeds(text.len(), MAX_PATTERN_LENGTH) {
         return Err(InvalidAccess::new(format_args!("is longer than {MAX_PATTERN_LENGTH} bytes")));
     }
     Ok(text)

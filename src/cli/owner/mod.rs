@@ -8,14 +8,13 @@ mod rules;
 mod servers;
 mod timeline;
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
 
 use super::options::ServerOption;
-use super::output::{self, Format};
+use super::output::Format;
 use super::{accounts, key};
 use crate::client::Owner;
 
@@ -96,19 +95,7 @@ impl Command {
             Verb::Rule(rule) => rule.run(&owner, format).await,
             Verb::Accounts(verb) => verb.run(accounts::Access::Api(&owner), format).await,
             Verb::Servers(verb) => verb.run(&owner, format).await,
-            Verb::Audit(Id { id }) => export_audit(&owner, &id).await,
+            Verb::Audit(Id { id }) => super::audit::print_download(owner.audit(&id).await?).await,
         }
     }
-}
-
-async fn export_audit(owner: &Owner, id: &str) -> Result<()> {
-    let mut export = owner.audit(id).await?;
-    if io::stdout().is_terminal() {
-        return String::from_utf8(export.read_all().await?.body)?.lines().try_for_each(output::line);
-    }
-    // Byte for byte, since the chain hashes each line as it is.
-    while let Some(chunk) = export.chunk().await? {
-        output::bytes(&chunk)?;
-    }
-    Ok(())
 }

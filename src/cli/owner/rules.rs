@@ -113,7 +113,11 @@ pub async fn stop_everything(owner: &Owner, format: Format) -> Result<()> {
 }
 
 fn state(rule: &RuleView) -> &'static str {
-    if rule.suspended { "suspended" } else { "active" }
+    match (rule.suspended, rule.contested) {
+        (true, _) => "suspended",
+        (_, true) => "not in force: another owner has a rule for this key",
+        _ => "active",
+    }
 }
 
 fn role(rule: &RuleView) -> &'static str {

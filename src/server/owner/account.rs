@@ -14,13 +14,12 @@ use super::browser::{Frame, Page, Submitted, Visit, form_status};
 use super::fields::pasted_json;
 use super::wording::{Moment, sentence};
 use crate::authority::visible;
+use crate::grant::account::{Account, Method, Session};
 use crate::grant::directory::Owner;
 use crate::proof::PublicKey;
 use crate::protocol::{GnapError, Secret, Timestamp};
 use crate::service::Service;
-use crate::service::accounts::Account;
 use crate::service::passwords::MIN_PASSWORD_CHARS;
-use crate::service::sessions::{Method, Session};
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -56,9 +55,8 @@ fn moment(time: &Timestamp) -> Moment {
 }
 
 async fn own_entry(visit: &Visit) -> Result<Owner, Response> {
-    let name = visit.owner()?.name();
-    let directory = visit.service.directory().await.map_err(|error| visit.failure(&error))?;
-    Ok(directory.owners.get(name).cloned().unwrap_or_default())
+    let entry = visit.service.own_entry(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
+    Ok(Arc::unwrap_or_clone(entry))
 }
 
 #[derive(Template)]

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, Request, State};
 use axum::response::Response;
 use axum::routing::{get, post, put};
 
-use super::api::OwnerCall;
+use super::api::{OwnerCall, download};
 use crate::protocol::{self, ServedOwners};
 use crate::server::App;
 use crate::server::http::{ApiError, Segments, json, no_content};
@@ -21,6 +21,8 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/admin/owners", get(list_owners).post(invite))
         .route("/admin/owners/{name}", get(show_owner).patch(change_owner).delete(remove_owner))
         .route("/admin/owners/{name}/recovery", post(recover))
+        .route("/admin/owners/{name}/stop", post(stop_owner))
+        .route("/admin/changes", get(export_changes))
         .route("/admin/resource-servers", get(list_servers))
         .route("/admin/resource-servers/{id}", get(show_server).put(put_server).delete(remove_server))
         .route("/admin/resource-servers/{id}/owners", put(set_served_owners))
@@ -72,6 +74,15 @@ async fn remove_owner(State(service): App, Segments(name): Segments<String>, cal
 
 async fn recover(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
     Ok(json(&service.recover_owner(call.manager(), name).await?))
+}
+
+async fn stop_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.stop_owner(call.manager(), name).await?))
+}
+
+async fn export_changes(State(service): App, call: AdminCall) -> Answer {
+    let export = service.export_changes(call.manager()).await?;
+    Ok(download(service, export))
 }
 
 async fn list_servers(State(service): App, call: AdminCall) -> Answer {

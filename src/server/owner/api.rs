@@ -15,6 +15,7 @@ use crate::protocol::{self, GnapError};
 use crate::server::App;
 use crate::server::http::{ApiError, Segments, Signed, json, no_content};
 use crate::service::Service;
+use crate::service::evidence::AuditExport;
 use crate::service::owner::ActingOwner;
 
 pub fn routes() -> Router<Arc<Service>> {
@@ -88,10 +89,14 @@ pub(super) async fn audit_download(
     id: &str,
 ) -> Result<Response, GnapError> {
     let export = service.export_audit(acting, id).await?;
+    Ok(download(service, export))
+}
+
+pub(super) fn download(service: Arc<Service>, export: AuditExport) -> Response {
     let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
         Ok::<_, GnapError>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
     });
-    Ok(([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response())
+    ([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response()
 }
 
 async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {

@@ -7,7 +7,6 @@ use crate::authority::{Right, visible};
 use crate::grant::widening::{Pinned, Reach, pinned_arguments, widen};
 use crate::protocol::{Decision, GnapError, Scope};
 use crate::service::owner::Review;
-use crate::service::rules::rule_for_always;
 
 pub struct Answers {
     /// It asks for a single call.
@@ -70,8 +69,6 @@ impl Answers {
         }
         places.sort();
         places.dedup();
-        let line = &review.line;
-        let rule = line.grant().owner.as_ref().map(|owner| rule_for_always(&line.directory, owner, line));
         let is_single = |right: &Right| {
             (right.ceilings().iter()).any(|it| it.argument().is_none() && it.per().is_none() && it.limit() == 1.into())
         };
@@ -79,9 +76,9 @@ impl Answers {
             is_one_call: matches!(actions.all.as_slice(), [only] if is_single(&only.right)),
             places,
             reaches,
-            is_for_runtime: matches!(&rule, Some(Ok((_, rule))) if rule.attestor),
-            rule: match rule {
-                Some(Ok((name, _))) => Ok((name.clone(), !line.directory.rules.contains_key(&name))),
+            is_for_runtime: matches!(&review.always, Some(Ok(always)) if always.rule.attestor),
+            rule: match &review.always {
+                Some(Ok(always)) => Ok((always.rule.name.clone(), always.is_new)),
                 Some(Err(error)) => Err(sentence(&error.description.replace('`', ""))),
                 None => Err(String::new()),
             },

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::wording::sentence;
+use crate::grant::account::SESSION_LIFETIME;
 use crate::proof::digest;
 use crate::protocol::{GnapError, Secret};
 use crate::public_url::PublicUrl;
@@ -21,11 +22,16 @@ use crate::random;
 use crate::server::http::{MAX_BODY_BYTES, peer_of, status_of};
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
-use crate::service::sessions::{Browser, SESSION_LIFETIME, SignedIn};
+use crate::service::sessions::{Browser, Cookies, SignedIn};
 
 /// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
      base-uri 'none'; frame-ancestors 'none'";
+
+/// Ends the name of the cookie by which a browser that has signed in before is known.
+const KNOWN_AS: &str = "-browser";
+/// The longest that browsers keep a cookie.
+const KNOWN_FOR: time::Duration = time::Duration::days(400);
 
 /// What the layout and the forms of a page need.
 #[derive(Clone)]
@@ -45,6 +51,7 @@ pub struct Visit {
     pub route: String,
     cookie: Secret,
     cookie_is_new: bool,
+    known_as: Option<Secret>,
     session: Option<SignedIn>,
 }
 
@@ -73,15 +80,20 @@ impl FromRequestParts<Arc<Service>> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
         let name = cookie_name(&service.settings.public_url);
-        let sent = (parts.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok()))
-            .flat_map(Cookie::split_parse)
-            .find_map(|cookie| cookie.ok().filter(|cookie| cookie.name() == name && !cookie.value().is_empty()));
+        let sent = |name: &str| {
+            (parts.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok()))
+                .flat_map(Cookie::split_parse)
+                .find_map(|cookie| cookie.ok().filter(|cookie| cookie.name() == name && !cookie.value().is_empty()))
+                .map(|cookie| Secret::new(cookie.value()))
+        };
+        let (known_as, sent) = (sent(&[name, KNOWN_AS].concat()), sent(name));
         let mut visit = Self {
             service: service.clone(),
             peer: peer_of(parts),
             route: parts.uri.path().to_owned(),
             cookie_is_new: sent.is_none(),
-            cookie: Secret::new(sent.map_or_else(random::id, |cookie| cookie.value().to_owned())),
+            cookie: sent.unwrap_or_else(|| Secret::new(random::id())),
+            known_as,
             session: None,
         };
         if !visit.cookie_is_new {
@@ -123,7 +135,7 @@ impl Visit {
             Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
         };
         protect(response.headers_mut());
-        if self.cookie_is_new { self.with_cookie(response, &self.cookie) } else { response }
+        if self.cookie_is_new { self.with_cookie(response, "", &self.cookie, SESSION_LIFETIME) } else { response }
     }
 
     pub fn notice(&self, heading: &str, text: &str) -> Response {
@@ -142,16 +154,22 @@ impl Visit {
         see_other(&self.service.settings.public_url.join(route))
     }
 
-    pub fn with_cookie(&self, mut response: Response, value: &Secret) -> Response {
+    /// Adds the cookies of a sign-in.
+    pub fn signed_in(&self, response: Response, cookies: &Cookies) -> Response {
+        let response = self.with_cookie(response, "", &cookies.session, SESSION_LIFETIME);
+        self.with_cookie(response, KNOWN_AS, &cookies.known_as, KNOWN_FOR)
+    }
+
+    fn with_cookie(&self, mut response: Response, suffix: &str, value: &Secret, lifetime: time::Duration) -> Response {
         let url = &self.service.settings.public_url;
-        let cookie = Cookie::build((cookie_name(url), value.expose()))
+        let cookie = Cookie::build(([cookie_name(url), suffix].concat(), value.expose()))
             .path(if url.path().is_empty() { "/" } else { url.path() })
-            .max_age(SESSION_LIFETIME)
+            .max_age(lifetime)
             .http_only(true)
             .secure(url.is_https())
             .same_site(SameSite::Lax);
         if let Ok(value) = cookie.to_string().parse() {
-            response.headers_mut().insert(header::SET_COOKIE, value);
+            response.headers_mut().append(header::SET_COOKIE, value);
         }
         response
     }
@@ -194,6 +212,7 @@ impl<T> Submitted<T> {
         Browser {
             cookie: self.visit.cookie.clone(),
             origin_key: self.origin_key.clone(),
+            known_as: self.visit.known_as.clone(),
             peer: self.visit.peer,
             user_agent: self.user_agent.clone(),
         }

@@ -63,12 +63,12 @@ async fn inbox(visit: Visit) -> Page {
     let (service, owner) = (&visit.service, visit.owner()?);
     let query = |state, roots| GrantQuery { state: Some(state), roots, limit: Some(INBOX_ROWS), ..Default::default() };
     let (pending, approved) = (query(GrantState::Pending, false), query(GrantState::Approved, true));
-    let (waiting, active, unknown, glossary, directory) = tokio::try_join!(
+    let (waiting, active, unknown, glossary, entry) = tokio::try_join!(
         service.grants(owner, &pending),
         service.grants(owner, &approved),
         service.unknown_outcomes(owner, ""),
         service.glossary(owner),
-        service.directory(),
+        service.own_entry(owner),
     )
     .map_err(|error| visit.failure(&error))?;
     let page = InboxPage {
@@ -76,7 +76,7 @@ async fn inbox(visit: Visit) -> Page {
         waiting: Rows::new(waiting, &glossary),
         active: Rows::new(active, &glossary),
         has_unknown_outcomes: !unknown.reservations.is_empty(),
-        suspended_rules: directory.rules.values().filter(|rule| rule.suspended && rule.owner == owner.name()).count(),
+        suspended_rules: entry.rules.values().filter(|rule| rule.suspended).count(),
     };
     Ok(visit.render(StatusCode::OK, &page))
 }

@@ -125,7 +125,7 @@ async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions)
     let held = view.approved_access.as_ref().unwrap_or(&view.access);
     let access = held.iter().map(Right::without_validity).collect::<Result<Vec<_>, _>>();
     let rule = NewRule {
-        name: suggested_name(&line.directory, line.root_grant()),
+        name: suggested_name(line),
         key: key.clone(),
         attestor,
         access: access.map_err(|error| fail(GnapError::invalid_request(error)))?,

@@ -16,6 +16,7 @@ use super::wording::sentence;
 use crate::protocol::{ErrorCode, GnapError, Secret};
 use crate::service::Service;
 use crate::service::passwords::{Credentials, MIN_PASSWORD_CHARS};
+use crate::service::sessions::Cookies;
 use crate::service::sso::CALLBACK_ROUTE;
 
 pub fn routes() -> Router<Arc<Service>> {
@@ -91,9 +92,9 @@ fn own_route(next: &str) -> &str {
 }
 
 /// Goes on to `next` with the new session's cookie, or shows the form again.
-pub(super) fn conclude(visit: &Visit, next: &str, username: &str, session: Result<Secret, GnapError>) -> Response {
+pub(super) fn conclude(visit: &Visit, next: &str, username: &str, session: Result<Cookies, GnapError>) -> Response {
     match session {
-        Ok(cookie) => visit.with_cookie(visit.redirect(own_route(next)), &cookie),
+        Ok(cookies) => visit.signed_in(visit.redirect(own_route(next)), &cookies),
         Err(error) if error.code == ErrorCode::NotFound => visit.failure(&error),
         Err(error) => form_page(visit, next, username, Some(&error)),
     }
@@ -104,7 +105,7 @@ impl Submitted<SignInForm> {
         Credentials { name: self.fields.username.trim().to_owned(), password: self.fields.password.clone() }
     }
 
-    fn conclude(&self, session: Result<Secret, GnapError>) -> Response {
+    fn conclude(&self, session: Result<Cookies, GnapError>) -> Response {
         conclude(&self.visit, &self.fields.next, &self.fields.username, session)
     }
 }

@@ -12,7 +12,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use serde::{Deserialize, Serialize};
 use time::Duration;
 use tokio::task::JoinSet;
 
@@ -22,7 +21,7 @@ use crate::grant::Txn;
 use crate::grant::directory::Owner;
 use crate::grant::line::Line;
 use crate::grant::model::{Grant, Origin};
-use crate::grant::txn::{Columns, Record, Table};
+use crate::grant::notification::Told;
 use crate::proof::digest;
 use crate::protocol::{GnapError, GrantState, Timestamp};
 use crate::store::GrantFilter;
@@ -40,7 +39,6 @@ const REFILL: Duration = Duration::minutes(10);
 const LEASE: Duration = Duration::minutes(1);
 const FIRST_RETRY: Duration = Duration::seconds(5);
 const LAST_RETRY: Duration = Duration::minutes(10);
-const FORGOTTEN_AFTER: Duration = Duration::days(7);
 
 pub enum Channel {
     Webhook(webhook::Webhook),
@@ -50,33 +48,12 @@ pub enum Channel {
 
 impl Channel {
     /// Where this owner's messages go, if the channel has any for them.
-    fn address<'a>(&'a self, name: &str, owner: &'a Owner) -> Option<&'a str> {
+    fn address<'a>(&'a self, owner: &'a Owner) -> Option<&'a str> {
         match self {
-            Self::Webhook(webhook) => owner.is_among(name, &webhook.owners).then(|| webhook.url.as_str()),
+            Self::Webhook(webhook) => owner.is_among(&webhook.owners).then(|| webhook.url.as_str()),
             #[cfg(feature = "email")]
             Self::Mail(_) => owner.email.as_deref(),
         }
-    }
-}
-
-/// What one owner has been told at one address.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Told {
-    /// As [`request_key`] gives them.
-    requests: BTreeSet<String>,
-    /// While a delivery is under way, after one failed, or until the rate limit allows another.
-    not_before: Timestamp,
-    failures: u32,
-    /// When the rate limit is wholly restored.
-    rested_at: Timestamp,
-}
-
-impl Record for Told {
-    const TABLE: Table = Table::Registry;
-    const PREFIX: &'static str = "told/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.not_before + FORGOTTEN_AFTER), ..Columns::default() }
     }
 }
 
@@ -124,14 +101,13 @@ impl Service {
         if self.channels.is_empty() {
             return Ok(());
         }
-        let (columns, directory) = (self.store.owners_with_waiting_requests().await?, self.directory().await?);
+        let columns = self.store.owners_with_waiting_requests().await?;
+        let owners =
+            self.records::<Owner>(&Vec::from_iter(columns.iter().map(|it| Owner::name_in(it).to_owned()))).await?;
         let mut deliveries = Vec::new();
-        for column in &columns {
-            let name = column.split_once('/').map_or("", |(name, _)| name);
-            let Some(owner) = directory.owners.get(name) else { continue };
+        for owner in &owners {
             for channel in &self.channels {
-                deliveries
-                    .extend(channel.address(name, owner).map(|address| self.tell(name, column, channel, address)));
+                deliveries.extend(channel.address(owner).map(|address| self.tell(owner, channel, address)));
             }
         }
         let mut outcomes = futures_util::stream::iter(deliveries).buffer_unordered(PARALLEL_DELIVERIES);
@@ -141,16 +117,16 @@ impl Service {
         Ok(())
     }
 
-    async fn tell(&self, name: &str, column: &str, channel: &Channel, address: &str) -> Result<(), GnapError> {
+    async fn tell(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), GnapError> {
+        let (name, column) = (owner.name.as_str(), owner.reference().column());
         let id = format!("{column}/{}", digest(address.as_bytes()));
         let told = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Told>(&id))).await?.unwrap_or_default();
         if self.clock.now() < told.not_before {
             return Ok(());
         }
-        let filter = GrantFilter { owner: Some(column.into()), state: Some(GrantState::Pending), ..Default::default() };
+        let filter = GrantFilter { owner: Some(column), state: Some(GrantState::Pending), ..Default::default() };
         let ids = self.store.grant_ids(&filter, LOOKED_AT).await?;
-        let load =
-            |txn: &mut Txn| Ok(ids.iter().filter_map(|id| Line::load(txn, id)).filter(is_worth_telling).collect());
+        let load = |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| Line::load(txn, id).filter(is_worth_telling)));
         let waiting: Vec<Line> = self.store.read::<_, GnapError>(load).await?;
         let news: Vec<_> =
             waiting.iter().map(Line::grant).filter(|grant| !told.requests.contains(&request_key(grant))).collect();

@@ -2,21 +2,22 @@
 
 mod provider;
 
+use std::sync::Arc;
+
 use time::Duration;
 use url::Url;
 
 use self::provider::{Attempt, Exchange, Identity};
 pub use self::provider::{Provider, is_secure};
 use super::Service;
-use super::accounts::{Account, edit_account};
-use super::directory::revise;
-use super::front_ends::revoke_front_ends;
-use super::sessions::{Browser, Method, open_session};
+use super::sessions::{Browser, Cookies, open_session};
 use crate::grant::Txn;
-use crate::grant::directory::{Directory, Entries, Owner, OwnerRef, Upstream};
-use crate::grant::directory_checks::{check_email, check_name};
+use crate::grant::account::{Method, edit_account, revoke_front_ends};
+use crate::grant::directory::index::{By, Index};
+use crate::grant::directory::names::{check_email, check_name};
+use crate::grant::directory::{Edit, Owner, Upstream, edit};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Secret, Timestamp};
+use crate::protocol::{ErrorCode, GnapError, Timestamp};
 use crate::random;
 
 pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
@@ -30,12 +31,13 @@ fn provider_failed(cause: String) -> GnapError {
 }
 
 /// A provider's user may choose their own name, so they never get one that stands, or is waiting, for somebody else.
-fn free_name(entries: &Entries, issuer: &str, identity: &Identity) -> String {
+fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
     let is_usable = |name: &&str| name.len() <= MAX_NAME_CHARS && check_name("an owner", name).is_ok();
     let wanted = identity.preferred_name.as_deref().filter(is_usable).unwrap_or("user");
+    let directory = edit.directory();
     let is_free = |name: &String| {
-        let listed = entries.resource_servers.values().flat_map(|server| &server.owners);
-        entries.owners.keys().chain(listed).all(|taken| !taken.eq_ignore_ascii_case(name))
+        let mut listed = directory.resource_servers.values().flat_map(|server| &server.owners);
+        edit.txn.get::<Index>(&By::Name(name).id()).is_none() && listed.all(|taken| !taken.eq_ignore_ascii_case(name))
     };
     let tagged = (0..).map(|round: u32| {
         let tag = digest(format!("{round} {issuer} {}", identity.subject).as_bytes());
@@ -44,29 +46,31 @@ fn free_name(entries: &Entries, issuer: &str, identity: &Identity) -> String {
     [wanted.to_owned()].into_iter().chain(tagged).find(is_free).unwrap_or_default()
 }
 
-/// Brings the owner who is tied to this issuer and subject up to date, or adds one if `may_add`. Gives their name.
-fn enrol(entries: &mut Entries, upstream: &Upstream, identity: &Identity, may_add: bool) -> Option<String> {
-    let is_same = |tied: &Upstream| (&tied.issuer, &tied.subject) == (&upstream.issuer, &upstream.subject);
-    let known = entries.owners.iter().find(|(_, owner)| owner.upstream.as_ref().is_some_and(is_same));
-    let name = match known {
-        Some((name, _)) => name.clone(),
-        None if may_add => free_name(entries, &upstream.issuer, identity),
-        None => return None,
-    };
-    let owner = entries.owners.entry(name.clone()).or_default();
-    owner.upstream = Some(upstream.clone());
-    if let Some(email) = identity.email.as_ref().filter(|email| check_email(email).is_ok()) {
-        owner.email = Some(email.clone());
-    }
-    Some(name)
+/// The owner who is tied to this subject of the issuer.
+fn tied_owner(edit: &mut Edit, issuer: &str, subject: &str) -> Option<Arc<Owner>> {
+    let names = edit.txn.get::<Index>(&By::Upstream(issuer, subject).id())?;
+    edit.owner(names.0.first()?)
 }
 
-/// Their key and their rules would go on approving without a sign-in.
-fn shut_out(entries: &mut Entries, name: &str) {
-    if let Some(owner) = entries.owners.get_mut(name) {
-        owner.key = None;
-    }
-    entries.rules.values_mut().filter(|rule| rule.owner == name).for_each(|rule| rule.suspended = true);
+/// Brings an owner up to date with what the provider says of them. Groups that it says nothing of stay until they lapse.
+fn update(mut owner: Owner, issuer: &str, identity: &Identity, groups: Option<(Vec<String>, Timestamp)>) -> Owner {
+    let earlier = owner.upstream.take().map(|upstream| (upstream.groups, upstream.groups_until));
+    let (groups, groups_until) = groups.or(earlier).unwrap_or_default();
+    owner.upstream =
+        Some(Upstream { issuer: issuer.to_owned(), subject: identity.subject.clone(), groups, groups_until });
+    owner.email = identity.email.clone().filter(|email| check_email(email).is_ok()).or(owner.email);
+    owner
+}
+
+/// Takes away all by which an owner could go on approving without a sign-in.
+fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), GnapError> {
+    let owner = edit.put_owner(Owner { key: None, ..owner })?;
+    owner.rules.keys().for_each(|name| edit.suspend_rule(&owner.name, name, true));
+    revoke_front_ends(edit.txn, &owner.reference());
+    edit_account(edit.txn, &owner.account_id(), |_, account| {
+        account.reset();
+        Ok(())
+    })
 }
 
 impl Service {
@@ -90,72 +94,72 @@ impl Service {
         Ok(exchange.authorization_url(exchange.discover().await.map_err(provider_failed)?, &attempt, &state))
     }
 
-    /// Gives the cookie of a new session, and the page that the owner was on their way to.
-    pub async fn finish_sso(&self, browser: Browser, state: &str, code: &str) -> Result<(Secret, String), GnapError> {
+    /// Gives the cookies of a new session, and the page that the owner was on their way to.
+    pub async fn finish_sso(&self, browser: Browser, state: &str, code: &str) -> Result<(Cookies, String), GnapError> {
         let exchange = self.exchange()?;
         let attempt: Attempt = self.finish_ceremony(CEREMONY, &browser, state).await?;
         let identity = exchange.identify(code, &attempt).await.map_err(provider_failed)?;
-        let Provider { issuer, allowed_groups, groups_lifetime, .. } = exchange.provider;
+        let Provider { issuer, allowed_groups, groups_lifetime, groups_claim, .. } = exchange.provider;
+        if identity.groups.is_none() && !allowed_groups.is_empty() {
+            tracing::warn!(
+                claim = groups_claim,
+                subject = identity.subject,
+                "the provider sent no groups for a sign-in"
+            );
+            return Err(GnapError::request_denied(
+                "Your sign-in provider did not say which groups you are in, as some do for none or for very many. \
+                 Nothing was changed. Ask an administrator.",
+            ));
+        }
         let is_allowed =
-            allowed_groups.is_empty() || identity.groups.iter().any(|group| allowed_groups.contains(group));
-        let mut groups = identity.groups.clone();
-        groups.sort();
-        let upstream = Upstream {
-            issuer: issuer.clone(),
-            subject: identity.subject.clone(),
-            groups: if is_allowed { groups } else { Vec::new() },
-            groups_until: next_midnight(exchange.now) + *groups_lifetime,
-        };
+            allowed_groups.is_empty() || identity.groups.iter().flatten().any(|it| allowed_groups.contains(it));
+        let groups = identity.groups.clone().map(|mut groups| {
+            groups.retain(|_| is_allowed);
+            groups.sort();
+            (groups, next_midnight(exchange.now) + *groups_lifetime)
+        });
+        let issuer = issuer.clone();
         // A refused sign-in is stored too, since it may be how we learn that a group is lost.
         let decide = move |txn: &mut Txn| {
-            let mut name = None;
-            let directory = revise(txn, |entries| {
-                name = enrol(entries, &upstream, &identity, is_allowed);
-                if let Some(name) = name.as_ref().filter(|_| !is_allowed) {
-                    shut_out(entries, name);
-                }
-                Ok(())
+            let allowed = edit(txn, "server", |edit| {
+                let owner = match tied_owner(edit, &issuer, &identity.subject) {
+                    Some(owner) => Owner::clone(&owner),
+                    None if is_allowed => Owner { name: free_name(edit, &issuer, &identity), ..Owner::default() },
+                    None => return Ok(None),
+                };
+                let owner = update(owner, &issuer, &identity, groups.clone());
+                if is_allowed { edit.put_owner(owner).map(Some) } else { shut_out(edit, owner).map(|()| None) }
             })?;
-            match name.as_ref().and_then(|name| directory.owners.get_key_value(name)) {
-                Some((name, _)) if is_allowed => {
-                    let method = Method::Provider { authenticated_at: identity.authenticated_at };
-                    return Ok(open_session(txn, name, method, &browser));
-                }
-                Some((name, owner)) => {
-                    revoke_front_ends(txn, &OwnerRef { name: name.clone(), since: owner.since });
-                    edit_account(txn, &Account::id(name, owner), |_, account| {
-                        account.reset();
-                        Ok(())
-                    })?;
-                }
-                None => {}
-            }
-            Ok::<_, GnapError>(Err(GnapError::request_denied("You are in none of the groups that may sign in here.")))
+            let method = Method::Provider { authenticated_at: identity.authenticated_at };
+            Ok::<_, GnapError>(match allowed {
+                Some(owner) => open_session(txn, &owner.name, method, &browser),
+                None => Err(GnapError::request_denied("You are in none of the groups that may sign in here.")),
+            })
         };
         Ok((self.store.write(decide).await??, attempt.next))
     }
 
     /// Takes away the groups that no sign-in has confirmed for too long, since a leaver never signs in again.
-    pub(super) async fn drop_lapsed_groups(&self) -> Result<(), GnapError> {
-        let now = self.clock.now();
-        let has_lapsed = move |upstream: &Upstream| !upstream.groups.is_empty() && upstream.groups_until <= now;
-        let is_due = |owner: &Owner| owner.upstream.as_ref().is_some_and(has_lapsed);
-        if !self.store.cached::<Directory>("").is_none_or(|directory| directory.owners.values().any(is_due)) {
-            return Ok(());
-        }
-        if !self.directory().await?.owners.values().any(is_due) {
-            return Ok(());
-        }
-        let lapse = move |entries: &mut Entries| {
-            let tied = entries.owners.values_mut().filter_map(|owner| owner.upstream.as_mut());
-            tied.filter(|upstream| has_lapsed(upstream)).for_each(|upstream| upstream.groups.clear());
-            Ok(())
+    pub(super) async fn drop_lapsed_groups(&self, owner: &Owner) -> Result<(), GnapError> {
+        let (now, name) = (self.clock.now(), owner.name.clone());
+        let has_lapsed = move |owner: &Owner| {
+            owner.upstream.as_ref().is_some_and(|it| !it.groups.is_empty() && it.groups_until <= now)
         };
-        self.store.write(move |txn| revise(txn, lapse).map(drop)).await
+        if !has_lapsed(owner) {
+            return Ok(());
+        }
+        let lapse = move |edit: &mut Edit| {
+            let Some(mut owner) = edit.owner(&name).filter(|owner| has_lapsed(owner)).map(Arc::unwrap_or_clone) else {
+                return Ok(());
+            };
+            owner.upstream.iter_mut().for_each(|upstream| upstream.groups.clear());
+            edit.put_owner(owner).map(drop)
+        };
+        self.store.write(move |txn| edit(txn, "server", &lapse)).await
     }
 }
 
-/// Rounded, so that an owner's sign-ins rewrite the directory once a day at most.
+/// Rounded, so that an owner's sign-ins rewrite their record once a day at most.
 fn next_midnight(now: Timestamp) -> Timestamp {
     Timestamp::from(now.date_time().replace_time(time::Time::MIDNIGHT)) + Duration::DAY
 }

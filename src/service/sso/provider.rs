@@ -58,7 +58,8 @@ pub(super) struct Identity {
     pub preferred_name: Option<String>,
     /// Only an address that the provider has verified.
     pub email: Option<String>,
-    pub groups: Vec<String>,
+    /// Missing if the provider did not say, as Entra does not for a member of over 200 groups.
+    pub groups: Option<Vec<String>>,
     pub authenticated_at: Option<Timestamp>,
 }
 
@@ -166,14 +167,20 @@ impl Exchange<'_> {
             claims.extend(more);
         }
         let text = |name: &str| claims.get(name).and_then(Value::as_str).map(str::to_owned);
-        let groups = claims.get(&self.provider.groups_claim).map(strings).unwrap_or_default();
+        let groups = claims.get(&self.provider.groups_claim).filter(|claim| !claim.is_null()).map(strings);
         let authenticated_at = id_token.auth_time.map(|time| moment(time).min(self.now));
+        if attempt.wants_fresh && authenticated_at.is_none() {
+            // Core §3.1.2.1 requires it after `max_age`. Without it, the provider may have relied on an old session.
+            tracing::warn!(
+                "the provider's ID token has no `auth_time`, so this sign-in does not count as a recent one"
+            );
+        }
         Ok(Identity {
             subject: id_token.sub,
             preferred_name: text("preferred_username").or_else(|| text("email")),
             email: text("email").filter(|_| claims.get("email_verified") == Some(&Value::Bool(true))),
             groups,
-            authenticated_at: authenticated_at.or(attempt.wants_fresh.then_some(self.now)),
+            authenticated_at,
         })
     }
 

@@ -29,6 +29,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Custody {
     resource_server: String,
     reservation: String,

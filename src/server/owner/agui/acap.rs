@@ -55,6 +55,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 
 /// One revision of a request, as it was shown.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Consent {
     revision: u64,
     policy_version: String,
@@ -90,6 +91,7 @@ struct DelegationChange {
 
 /// The owner's answer, ready to apply.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Choice {
     stance: Stance,
     disputed: BTreeSet<String>,
@@ -101,6 +103,7 @@ pub struct Choice {
 
 /// A ConsentRecord of the thread, and how long the tree's log was when it was made.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Given {
     pub record_id: String,
     pub seq: u64,

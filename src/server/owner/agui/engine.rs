@@ -95,6 +95,7 @@ impl Schema {
 
 /// By its id, which is random.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Interrupt {
     pub id: String,
     owner: String,
@@ -107,11 +108,14 @@ pub struct Interrupt {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Answered {
     /// Missing if it was abandoned.
     payload_digest: Option<String>,
     events: Vec<Event>,
 }
+
+crate::store::format::stored_as_serialized!(Interrupt, Thread);
 
 impl Record for Interrupt {
     const TABLE: Table = Table::Registry;
@@ -139,6 +143,7 @@ impl Interrupt {
 
 /// By its grant's id.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Thread {
     /// The interrupts that its latest run ended with.
     open: Vec<String>,

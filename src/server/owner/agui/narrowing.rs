@@ -9,6 +9,7 @@ use crate::grant::allowance::why_wider;
 use crate::protocol::GnapError;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Permission {
     pub claim_id: String,
     pub item: usize,

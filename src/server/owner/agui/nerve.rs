@@ -3,9 +3,12 @@
 use serde_json::{Value, json};
 
 use super::situation::Situation;
+use crate::grant::ledger::Posture;
 
 pub const URI: &str = "https://ravikiran438.github.io/pratyahara-nerve/v1";
 
 pub fn state(situation: &Situation) -> Value {
-    json!({"root": situation.review.view.root, "posture": situation.tree.posture})
+    let Posture { denials, replays, failed_proofs } = situation.tree.posture;
+    let posture = json!({"denials": denials, "replays": replays, "failed_proofs": failed_proofs});
+    json!({"root": situation.review.view.root, "posture": posture})
 }

@@ -41,6 +41,7 @@ pub fn state(public_url: &PublicUrl) -> Value {
 
 /// An approval that waits for its challenge.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Challenge {
     pub consent: Consent,
     choice: Choice,

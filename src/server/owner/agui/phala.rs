@@ -34,14 +34,17 @@ static SUSPENSION: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Rating {}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Suspension {
     rule: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Rated {
     /// Missing if the owner would rather not say.
     valence: Option<Number>,
@@ -72,7 +75,7 @@ fn is_finished(line: &Line) -> bool {
 /// The rule that issued some of the task's access, while it still issues any.
 fn rule_at_work(line: &Line) -> Option<&str> {
     let issued = line.grant().nodes().iter().any(|node| matches!(node.above, Above::Rule(_)));
-    line.rule().filter(|(_, rule)| issued && !rule.suspended).map(|(name, _)| name)
+    line.rule().filter(|_| issued && !line.rule_is_suspended()).map(|rule| rule.name.as_str())
 }
 
 pub fn due(situation: &Situation, thread: &Thread) -> Option<Subject> {

@@ -39,7 +39,7 @@ async fn of_grant(
 ) -> Result<(Vec<Event>, Vec<Value>), GnapError> {
     let (grant, only_looks) = (id.clone(), answers.is_empty() && rating.is_none());
     let (answered, mut events) = service
-        .at_desk(acting, Some(&id).filter(|_| !only_looks), move |desk| {
+        .at_desk(acting, (!only_looks).then_some(&id), move |desk| {
             let mut turn = Turn::begin(desk, &grant)?;
             let answered = answers.iter().filter_map(|answer| turn.answer(answer).transpose());
             let answered = answered.collect::<Result<Vec<_>, _>>()?;

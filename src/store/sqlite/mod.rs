@@ -1,8 +1,13 @@
 //! SQLite, called on the caller's own thread: to hand a statement to another thread costs more than to run it.
 
+mod clock;
+mod space;
+
+use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::types::{Assign, ToSql};
@@ -10,10 +15,13 @@ use rusqlite::{CachedStatement, OpenFlags, params_from_iter};
 use tokio::sync::Semaphore;
 
 use super::StoreError;
-use super::database::{Insert, PATIENCE, Row, Statement, Value};
+use super::database::{Insert, Row, Statement, Value};
 
+/// How long to wait for another process's lock on the file.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// `secure_delete` overwrites what is deleted, which would otherwise stay readable in the file.
 const SESSION: &str = "PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -8192; \
-    PRAGMA wal_autocheckpoint = 8000";
+    PRAGMA wal_autocheckpoint = 8000; PRAGMA secure_delete = ON";
 const KEPT_STATEMENTS: usize = 128;
 const LISTS_AT_ONCE: usize = 4;
 
@@ -21,6 +29,7 @@ pub struct Pool {
     path: PathBuf,
     lists: Arc<Semaphore>,
     idle: Mutex<Vec<rusqlite::Connection>>,
+    _clock_file: File,
 }
 
 impl Pool {
@@ -29,8 +38,9 @@ impl Pool {
             path: path.to_owned(),
             lists: Semaphore::new(LISTS_AT_ONCE).into(),
             idle: Mutex::default(),
+            _clock_file: clock::agree(path)?,
         });
-        pool.connect()?.execute_batch("PRAGMA journal_mode = WAL")?;
+        pool.connect()?.set_up_file()?;
         Ok(pool)
     }
 
@@ -59,7 +69,7 @@ impl Pool {
 pub fn open_existing(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = rusqlite::Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(KEPT_STATEMENTS);
     connection.execute_batch(SESSION)?;
     connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(()))?;

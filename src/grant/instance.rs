@@ -1,0 +1,61 @@
+//! What the instances of a server keep for each other: their public keys, and the database's place in its history.
+
+use super::txn::{Record, Table};
+use crate::proof::PublicKey;
+
+/// How many earlier histories a database remembers.
+const MAX_ANCESTORS: usize = 64;
+
+/// Every key that an instance has used, so that what an old one signed still verifies.
+#[derive(Clone, Default)]
+pub struct PublishedKeys(pub Vec<PublicKey>);
+
+impl Record for PublishedKeys {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "keys";
+}
+
+/// Where a database stands. Each instance keeps the latest that it saw in a file, to notice a database that has gone
+/// back in time.
+#[derive(Clone)]
+pub struct Pulse {
+    /// Names one history of the database. A restore starts another.
+    pub history: String,
+    /// Only rises within one history.
+    pub beats: u64,
+    /// The histories that this one has taken account of, the latest last.
+    pub ancestors: Vec<String>,
+    /// Set by a restore, or once a roll-back is noticed, until it has been made safe.
+    pub rolled_back: bool,
+}
+
+impl Record for Pulse {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "pulse";
+}
+
+impl Pulse {
+    pub fn new(history: String, rolled_back: bool) -> Self {
+        Self { history, beats: 0, ancestors: Vec::new(), rolled_back }
+    }
+
+    /// Whether the database may lack something that was stored when an instance saw `seen`.
+    pub fn is_behind(&self, seen: &Self) -> bool {
+        if self.history == seen.history {
+            return self.beats < seen.beats;
+        }
+        // With no beat yet it is fresh from a restore, whose operator has said whether anything was lost.
+        let is_just_restored = self.beats == 0 && !seen.ancestors.contains(&self.history);
+        !is_just_restored && !self.ancestors.contains(&seen.history)
+    }
+
+    /// Notes that this history takes account of another, and of all that came before that one.
+    pub fn descend_from(&mut self, earlier: &Self) {
+        for history in earlier.ancestors.iter().chain([&earlier.history]) {
+            if *history != self.history && !self.ancestors.contains(history) {
+                self.ancestors.push(history.clone());
+            }
+        }
+        self.ancestors.drain(..self.ancestors.len().saturating_sub(MAX_ANCESTORS));
+    }
+}

@@ -1,0 +1,68 @@
+//! The stored forms of accounts, sessions, and what instances keep for each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, stored_as, stored_objects};
+use crate::grant::account::{Account, Ceremony, FrontEnd, FrontEnds, Method, Passkey, Password, Session};
+use crate::grant::challenge::OwnThreshold;
+use crate::grant::directory::OwnerRef;
+use crate::grant::instance::{PublishedKeys, Pulse};
+use crate::grant::notification::Told;
+use crate::grant::pseudonym::Pseudonyms;
+use crate::proof::PublicKey;
+use crate::protocol::{Threshold, Timestamp};
+
+stored_objects! {
+    Account { password: Option<Password>, passkeys: Vec<Passkey>, invitation: Option<String>, generation: u64 }
+    Password { hash: String, declared: bool }
+    Passkey { id: String, label: String, added_at: Timestamp, credential: String }
+    Session {
+        owner: OwnerRef,
+        generation: u64,
+        origin_key_digest: Option<String>,
+        method: Method,
+        started_at: Timestamp,
+        peer: IpAddr,
+        user_agent: String,
+    }
+    Ceremony { state: String, until: Timestamp }
+    FrontEnd { id: String, name: String, token_digest: String, created_at: Timestamp, expires_at: Timestamp }
+    Threshold { operations: Vec<String>, amounts: BTreeMap<String, String> }
+    Told { requests: BTreeSet<String>, not_before: Timestamp, failures: u32, rested_at: Timestamp }
+    Pulse { history: String, beats: u64, ancestors: Vec<String>, rolled_back: bool }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Method", rename_all = "snake_case", deny_unknown_fields)]
+enum StoredMethod {
+    Password,
+    Passkey(String),
+    Provider { authenticated_at: Option<Timestamp> },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FrontEnds")]
+struct StoredFrontEnds(#[serde(with = "codec")] Vec<FrontEnd>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "OwnThreshold")]
+struct StoredOwnThreshold(#[serde(with = "codec")] Threshold);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "PublishedKeys")]
+struct StoredPublishedKeys(#[serde(with = "codec")] Vec<PublicKey>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Pseudonyms")]
+struct StoredPseudonyms(String);
+
+stored_as!(
+    Method => StoredMethod,
+    FrontEnds => StoredFrontEnds,
+    OwnThreshold => StoredOwnThreshold,
+    PublishedKeys => StoredPublishedKeys,
+    Pseudonyms => StoredPseudonyms,
+);

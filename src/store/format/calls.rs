@@ -1,0 +1,104 @@
+//! The stored forms of reservations, counters and single-use values.
+
+use std::collections::BTreeMap;
+
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, stored_as, stored_names, stored_objects};
+use crate::authority::{Right, Window};
+use crate::grant::catalog::Catalog;
+use crate::grant::ids::GrantId;
+use crate::grant::ledger::{Charge, Counter, Meter, Posture, Tally, TreeTally};
+use crate::grant::marks::Mark;
+use crate::grant::refusals::{Counted, Refusals};
+use crate::grant::repeats::OpenCalls;
+use crate::grant::reservation::{Reservation, ReservedCall};
+use crate::protocol::{CallDenial, DenialCode, OperationInfo, ReservationState, Timestamp};
+
+stored_objects! {
+    Reservation {
+        content_digest: String,
+        made_by: Vec<String>,
+        state: ReservationState,
+        due_at: Option<Timestamp>,
+        denial: Option<CallDenial>,
+        call: Option<ReservedCall>,
+        resumes: Option<String>,
+    }
+    CallDenial {
+        code: DenialCode,
+        description: String,
+        required_access: Option<Vec<Right>>,
+        state: Option<ReservationState>,
+        approval_uri: Option<String>,
+    }
+    ReservedCall {
+        grant: GrantId,
+        owner: String,
+        operation: String,
+        preview: String,
+        arguments_digest: String,
+        at: Timestamp,
+        charge: Charge,
+        counted_as: Vec<String>,
+        is_exclusive: bool,
+        resends: Option<u32>,
+    }
+    Charge { meters: Vec<Meter>, counters: BTreeMap<String, Vec<(u32, usize)>> }
+    Meter { key: String, is_amount: bool, per: Option<Window>, window: i64, cost: Decimal }
+    OpenCalls { running: u64, unknown: u64, latest: String }
+    Tally { counters: BTreeMap<String, Counter>, tree: Option<TreeTally> }
+    TreeTally {
+        entries: u64,
+        head: Option<String>,
+        descendants: u64,
+        unknown: u64,
+        posture: Posture,
+        unsettled: BTreeMap<i64, u64>,
+        refusals: Option<Refusals>,
+    }
+    Refusals { rested_at: Timestamp, counted: Vec<Counted> }
+    Counted { grant: GrantId, what: String, operation: Option<String>, count: u64 }
+    OperationInfo { name: String, title: Option<String>, read_only: bool }
+}
+
+stored_names! {
+    ReservationState {
+        Reserved = "reserved", Used = "used", Released = "released",
+        Unknown = "unknown", Denied = "denied", NotFound = "not_found",
+    }
+    DenialCode {
+        InvalidToken = "invalid_token", InsufficientAccess = "insufficient_access",
+        CeilingReached = "ceiling_reached", DuplicateCall = "duplicate_call",
+    }
+    Window { Minute = "minute", Hour = "hour", Day = "day", Month = "month" }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Mark", deny_unknown_fields)]
+struct StoredMark {
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    holder: String,
+    until: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Counter")]
+struct StoredCounter(#[serde(with = "codec")] i64, #[serde(with = "codec")] Decimal);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Catalog")]
+struct StoredCatalog(#[serde(with = "codec")] BTreeMap<String, OperationInfo>);
+
+stored_as!(Mark => StoredMark, Counter => StoredCounter, Catalog => StoredCatalog);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Posture", deny_unknown_fields)]
+struct StoredPosture {
+    denials: u64,
+    replays: u64,
+    failed_proofs: u64,
+}
+
+stored_as!(Posture => StoredPosture | default);

@@ -1,0 +1,118 @@
+//! The stored forms of the directory's records.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, stored_as, stored_names, stored_objects};
+use crate::authority::{Ceilings, Right};
+use crate::grant::directory::changes::ChangeLog;
+use crate::grant::directory::declared::Declared;
+use crate::grant::directory::index::Index;
+use crate::grant::directory::keys::{KeyUse, Role};
+use crate::grant::directory::review::OwnerReview;
+use crate::grant::directory::{
+    Directory, Listing, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
+    RuleStatus, Upstream,
+};
+use crate::grant::token_form::TokenOptions;
+use crate::proof::jwe::EncryptionKey;
+use crate::proof::{BoundKey, PublicKey};
+use crate::protocol::{ClientDisplay, DelegationPolicy, Timestamp, TokenFormat};
+
+stored_objects! {
+    Directory { epoch: u64, resource_servers: BTreeMap<String, ResourceServer> }
+    ResourceServer {
+        id: String,
+        key: PublicKey,
+        proved_as: Option<BoundKey>,
+        owners: Vec<String>,
+        reserves: bool,
+        ceilings: Ceilings,
+        operations: Patterns,
+        rights: Patterns,
+        tokens: TokenOptions,
+        declared: bool,
+        built_in: bool,
+        listings: BTreeMap<String, Vec<Listing>>,
+    }
+    TokenOptions {
+        bearer: bool,
+        format: Option<TokenFormat>,
+        encryption_key: Option<EncryptionKey>,
+        may_derive: Patterns,
+    }
+    Owner {
+        name: String,
+        email: Option<String>,
+        key: Option<PublicKey>,
+        key_declared: bool,
+        declared: bool,
+        admin: bool,
+        disabled: bool,
+        upstream: Option<Upstream>,
+        ended_rules: BTreeSet<String>,
+        created: u64,
+        since: u64,
+        stopped_in: u64,
+        epoch: u64,
+        seats: BTreeMap<String, u64>,
+        rules: BTreeMap<String, RuleStatus>,
+    }
+    Upstream { issuer: String, subject: String, groups: Vec<String>, groups_until: Timestamp }
+    RuleStatus { thumbprint: String, suspended: bool }
+    OwnerRef { name: String, since: u64 }
+    Rule {
+        owner: String,
+        name: String,
+        key: PublicKey,
+        attestor: bool,
+        items: Vec<RuleItem>,
+        otherwise: Otherwise,
+        delegation: DelegationPolicy,
+        finish_uris: Vec<String>,
+        requests_per_minute: Option<u32>,
+        declared: bool,
+        since: u64,
+        budget: u64,
+        narrowings: Vec<(u64, Vec<Right>)>,
+    }
+    RuleItem { right: Right, fingerprint: String, answers_asks: bool }
+    RegisteredClient { key: BoundKey, display: Option<ClientDisplay> }
+    KeyUse { roles: BTreeSet<Role>, introduced: BTreeSet<String>, first_used: Option<String>, until: Timestamp }
+    ChangeLog { epoch: u64, entries: u64, head: Option<String>, first_owners: u64 }
+    Declared { owners: BTreeSet<String>, rules: BTreeSet<String>, clients: BTreeSet<String> }
+    OwnerReview {}
+}
+
+stored_names! {
+    Otherwise { Ask = "ask", Narrow = "narrow", Deny = "deny" }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Role", rename_all = "snake_case", deny_unknown_fields)]
+enum StoredRole {
+    Owner(String),
+    ResourceServer(String),
+    Rule { owner: String, name: String, declared: bool },
+    Client(String),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Listing")]
+struct StoredListing(u64, Option<u64>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Patterns")]
+struct StoredPatterns(Vec<String>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Index")]
+struct StoredIndex(#[serde(with = "codec")] BTreeSet<String>);
+
+stored_as!(
+    Role => StoredRole,
+    Listing => StoredListing,
+    Patterns => StoredPatterns,
+    Index => StoredIndex,
+);
