@@ -3,6 +3,7 @@
 mod bare;
 mod connection;
 mod deployment;
+mod directory;
 mod formats;
 mod gateway;
 mod generator;

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub struct Options {
     /// Run the scenarios whose names contain any of these, and the peer's that they are compared with.
     /// A `$` marks the end of a name.
-    /// The slow `stored` scenarios run only when a filter says "stored".
+    /// The slow `stored`, `large` and `directory` scenarios run only when a filter has that word.
     pub filters: Vec<String>,
     /// Print the names of the scenarios.
     #[arg(long)]
@@ -33,6 +33,9 @@ pub struct Options {
     /// The length of the longer audit log in `large`
     #[arg(long, default_value_t = 1_000_000)]
     pub audit_entries: usize,
+    /// How many owners, with ten rules each, the `directory` scenarios store. They compare that with a hundredth as many.
+    #[arg(long, default_value_t = 10_000)]
+    pub owners: usize,
     /// `cargo bench` passes this, and `cargo test --all-targets` does not.
     #[arg(long, hide = true)]
     pub bench: bool,

@@ -10,7 +10,7 @@ use crate::options::{Load, Options};
 use crate::peer::{self, PeerWork};
 use crate::report::Report;
 use crate::workloads::{LATE_SETTLEMENT_BATCH, SETTLEMENT_BATCH};
-use crate::{bare, formats, gateway, large, mcp, pages, revoke, stored};
+use crate::{bare, directory, formats, gateway, large, mcp, pages, revoke, stored};
 
 /// How many times more grants the larger `stored` database holds than the smaller.
 const STORED_GROWTH: usize = 100;
@@ -35,6 +35,7 @@ enum Work {
     Pages(Database),
     Format(Database, &'static str),
     Large(Database),
+    Directory(Database),
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +85,7 @@ pub fn all() -> Vec<Scenario> {
             ("revoke", Work::Revoke(database)),
             ("pages", Work::Pages(database)),
             ("large", Work::Large(database)),
+            ("directory", Work::Directory(database)),
             ("stored", Work::Stored(database)),
         ];
         scenarios.extend(with_agnap.map(|(name, work)| Scenario { name: format!("{prefix}/{name}"), work }));
@@ -131,6 +133,7 @@ impl Scenario {
         let is_named = match self.work {
             Work::Stored(_) => filter.contains("stored"),
             Work::Large(_) => filter.contains("large"),
+            Work::Directory(_) => filter.contains("directory"),
             _ => true,
         };
         filter.strip_suffix('$').map_or_else(|| self.name.contains(filter), |end| self.name.ends_with(end)) && is_named
@@ -150,6 +153,7 @@ impl Scenario {
             | Work::Revoke(_)
             | Work::Stored(_)
             | Work::Pages(_)
+            | Work::Directory(_)
             | Work::Large(_) => None,
         }
     }
@@ -173,6 +177,10 @@ impl Scenario {
             Work::Format(database, format) => formats::measure(database, format, load).await?,
             Work::Large(database) => {
                 report.add_timings(&self.name, large::measure(database, options.audit_entries).await?);
+                return Ok(());
+            }
+            Work::Directory(database) => {
+                report.add_timings(&self.name, directory::measure(database, options.owners).await?);
                 return Ok(());
             }
             Work::Revoke(database) => {

@@ -2,7 +2,9 @@
 
 mod admin;
 mod browser;
+mod changes;
 mod credentials;
+mod lockout;
 #[cfg(feature = "email")]
 mod mail;
 mod shell;

@@ -123,6 +123,67 @@ on_both! {
         assert_eq!(provided_owners(&world).await[0]["resource_servers"], json!([]));
     }
 
+    async fn a_missing_groups_claim_is_not_an_empty_one(database) {
+        for (setting, status) in [("", 303), ("allowed_groups = [\"staff\"]", 403)] {
+            let provider = Provider::start().await;
+            let world = World::with_config(database, &provider.config(setting)).await;
+            let (mut browser, _) = provider.sign_in(&world, &carol(&["staff"])).await;
+            add_key(&world, &mut browser, "carol").await;
+            let token = grant(&world, &mut browser).await;
+            world.advance(5);
+            assert_eq!(provider.sign_in(&world, &json!({"sub": "c-1", "_claim_names": {"groups": "src1"}})).await.1, status);
+            assert!(world.is_active(&token).await && is_signed_in(&mut browser).await);
+
+            // It confirms nothing either.
+            world.advance(29 * 86_400);
+            provider.sign_in(&world, &json!({"sub": "c-1"})).await;
+            world.advance(2 * 86_400);
+            world.keep_house().await;
+            assert_eq!(provided_owners(&world).await[0]["groups"], json!([]));
+        }
+    }
+
+    async fn a_sign_in_without_auth_time_is_not_a_recent_one(database) {
+        let provider = Provider::start().await;
+        let world = World::with_config(database, &provider.config("")).await;
+        let (mut browser, _) = provider.sign_in(&world, &carol(&["staff"])).await;
+        world.advance(3600);
+        for (auth_time, status) in [(Value::Null, 403), (json!(world.now().unix_timestamp()), 303)] {
+            let back = provider.authorize(&world, &mut browser, &json!({"sub": "c-1", "auth_time": auth_time}), &provider.key).await;
+            finish(&mut browser, &back, "").await;
+            assert_eq!(add_key(&world, &mut browser, "carol").await, status);
+        }
+    }
+
+    /// Promise 7: a grant holds for just as long as its resource server has listed its owner, in any way, without a break.
+    async fn a_grant_lasts_while_any_entry_lists_its_owner(database) {
+        use rand::{RngExt, SeedableRng};
+        let (provider, mut random) = (Provider::start().await, rand::rngs::StdRng::seed_from_u64(7));
+        let world = World::with_config(database, &provider.config("").replace(r#"["read", "write"]"#, "[]")).await;
+        let (mut browser, _) = provider.sign_in(&world, &carol(&[])).await;
+        add_key(&world, &mut browser, "carol").await;
+        let server = json!({"key": world.key("mail").public(), "owners": ["carol"], "rights": ["read"]});
+        as_admin(&world, Method::PUT, "/resource-servers/mail", Some(server)).await.ok();
+        world.add_rule("carol", "reader", "reader", &json!(["read"])).await.ok();
+        let (mut listed, mut groups, mut tokens) = (vec!["carol"], vec![], Vec::<(String, bool)>::new());
+        for step in 0..40 {
+            let mut some = |all: &[&'static str]| Vec::from_iter(all.iter().copied().filter(|_| random.random_bool(0.35)));
+            if step % 3 == 0 {
+                groups = some(&["a", "b"]);
+                provider.sign_in(&world, &carol(&groups)).await;
+            } else {
+                listed = some(&["carol", "*", "group:a", "group:b", "alice"]);
+                as_admin(&world, Method::PUT, "/resource-servers/mail/owners", Some(json!({"owners": listed}))).await.ok();
+            }
+            let is_listed = listed.iter().any(|it| ["carol", "*"].contains(it) || groups.iter().any(|group| *it == format!("group:{group}")));
+            tokens.iter_mut().for_each(|(_, is_live)| *is_live &= is_listed);
+            tokens.push((world.request(&world.key("reader"), &json!(["read"]), json!({})).await.token().to_owned(), is_listed));
+            for (token, is_live) in tokens.iter().rev().take(4) {
+                assert_eq!(world.introspect("mail", token).await["active"], *is_live, "step {step}: {listed:?} {groups:?}");
+            }
+        }
+    }
+
     async fn a_providers_user_takes_over_nobody(database) {
         let provider = Provider::start().await;
         let config = provider.config("").replace("admin = true", "admin = true\nemail = \"bob@example.com\"");

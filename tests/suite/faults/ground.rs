@@ -30,7 +30,7 @@ impl Ground {
     }
 
     /// Gives the first line that the commands print.
-    async fn run(&mut self, commands: &str) -> String {
+    pub async fn run(&mut self, commands: &str) -> String {
         self.shell.stdin.as_mut().unwrap().write_all(format!("{commands}\n").as_bytes()).await.unwrap();
         self.answers.next_line().await.unwrap().unwrap_or_else(|| panic!("{commands} failed"))
     }
@@ -44,8 +44,15 @@ impl Ground {
     }
 
     pub async fn own_postgres() -> Self {
+        Self::postgres_with("").await
+    }
+
+    /// `settings` are the arguments of `start_postgres`.
+    pub async fn postgres_with(settings: &str) -> Self {
         let mut ground = Self::new("bash", &["-e"], Kind::Postgres { url: String::new(), restart_next: true });
-        let url = ground.run("source tests/setup.sh; start_postgres fsync=off; echo $postgres_url").await;
+        let url = ground
+            .run(&format!("source tests/setup.sh; start_postgres fsync=off {settings}; echo $postgres_url"))
+            .await;
         ground.kind = Kind::Postgres { url, restart_next: true };
         ground
     }

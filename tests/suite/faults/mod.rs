@@ -5,6 +5,8 @@
 
 mod ground;
 mod load;
+mod postgres;
+mod readiness;
 
 use std::collections::HashMap;
 use std::time::Duration;

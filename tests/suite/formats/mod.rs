@@ -1,5 +1,6 @@
 //! Data that a release stored opens whole in this build. `tests/formats/N` holds what the release of format N wrote.
 
+mod open;
 mod record;
 
 use serde_json::{Value, json};

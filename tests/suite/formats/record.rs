@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
+use super::open::open_in_place;
 use super::{KEYS, authenticator_options, config, listing, payments};
 use crate::support::{Chromium, Database, FormBrowser, Held, PASSWORD, World};
 
@@ -180,5 +181,6 @@ async fn a_fixture_is_recorded_and_opens() {
     for (database, name) in [(Database::Sqlite, "sqlite"), (Database::Postgres, "postgres")] {
         let folder = Path::new(&target).join(name);
         record(database, binary.as_ref(), &folder).await;
+        open_in_place(&folder, database).await.assert_spending_is_kept().await;
     }
 }

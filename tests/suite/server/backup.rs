@@ -113,3 +113,39 @@ async fn a_database_file_that_is_copied_back_is_noticed() {
     world.start().await.unwrap();
     assert_the_worst_is_assumed(&world, &agent).await;
 }
+
+#[tokio::test]
+async fn a_database_file_is_noticed_each_time_that_it_is_copied_back() {
+    let world = World::with_config(Database::Sqlite, &config()).await;
+    let agent = world.bot_grant(&access()).await;
+    world.stop().await;
+    let file = world.folder().join("data/agnap.sqlite");
+    let copy = std::fs::read(&file).unwrap();
+    world.start().await.unwrap();
+    for _ in 0..3 {
+        world.stop().await;
+        std::fs::write(&file, &copy).unwrap();
+        world.start().await.unwrap();
+        assert_the_worst_is_assumed(&world, &agent).await;
+    }
+    let later = world.bot_grant(&access()).await;
+    world.restart().await;
+    assert!(world.is_active(later.token()).await);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run tests/run"]
+async fn the_file_that_a_move_left_behind_is_noticed() {
+    let mut world = World::with_config(Database::Sqlite, &config()).await;
+    let (agent, file) = (world.bot_grant(&access()).await, world.folder().join("backup.jsonl"));
+    world.stop().await;
+    succeeds(&world, "backup", &file, &[]).await;
+    let postgres = World::stopped(Database::Postgres).await;
+    world.write_config(&format!("database = '{}'\n{}", postgres.postgres_url().unwrap(), config()));
+    succeeds(&world, "restore", &file, &["--nothing-lost"]).await;
+    world.start().await.unwrap();
+    assert_eq!(call(&world, &agent).await["decision"], "allow");
+    world.revoke(agent.id()).await;
+    world.reconfigure(&config()).await;
+    assert_the_worst_is_assumed(&world, &agent).await;
+}

@@ -5,12 +5,16 @@ mod bad_input;
 mod configuration;
 mod continuation;
 mod durability;
+mod erasure;
 mod interaction;
 mod introspection;
+mod large_requests;
 mod owner_api;
+mod rule_owners;
 mod rules;
 mod sign_in;
 mod tokens;
+mod unreadable;
 
 use serde_json::{Value, json};
 

@@ -136,7 +136,7 @@ fn describe_routes(api: &mut Api) {
     api.on("POST /grants/{id}/decision", "decide", "Approve or deny a request").takes::<Decision>().gives::<GrantView>();
     let line = json!({"oneOf": [api.schemas.subschema_for::<audit::Entry>(), api.schemas.subschema_for::<audit::CheckpointLine>()]});
     let lines = json!({"application/jsonl": {"schema": {"type": "array", "items": line}}});
-    api.on("GET /grants/{id}/audit", "exportAudit", "Export a tree's audit log").gives_content("One item on each line. The last is the checkpoint.", lines);
+    api.on("GET /grants/{id}/audit", "exportAudit", "Export a tree's audit log").gives_content("One item on each line. The last is the checkpoint.", lines.clone());
     api.on("GET /grants/{id}/timeline", "getTimeline", "Get a page of a tree's audit log").query::<TimelineQuery>().gives::<Timeline>();
     api.on("POST /stop", "stopEverything", "Revoke every grant, and suspend every rule").gives::<Stopped>();
     api.on("GET /rules", "listRules", "List standing rules").gives::<RuleList>();
@@ -159,6 +159,8 @@ fn describe_routes(api: &mut Api) {
     api.on("PATCH /admin/owners/{name}", "changeOwner", "Change an owner").takes::<OwnerChange>().gives::<OwnerView>();
     api.on("DELETE /admin/owners/{name}", "removeOwner", "Remove an owner");
     api.on("POST /admin/owners/{name}/recovery", "recoverOwner", "Make a recovery link").gives::<Invitation>();
+    api.on("POST /admin/owners/{name}/stop", "stopOwner", "Revoke an owner's every grant, and suspend their rules").gives::<Stopped>();
+    api.on("GET /admin/changes", "exportChanges", "Export the log of changes").gives_content("One item on each line. The last is the checkpoint.", lines);
     api.on("GET /admin/resource-servers", "listResourceServers", "List resource servers").gives::<ResourceServerList>();
     api.on("GET /admin/resource-servers/{id}", "getResourceServer", "Get a resource server").gives::<ResourceServerView>();
     api.on("PUT /admin/resource-servers/{id}", "putResourceServer", "Add or replace a resource server").takes::<ResourceServerSettings>().gives::<ResourceServerView>();

@@ -173,6 +173,8 @@ async fn as_owner(check: &mut Checker<'_>, grant: &str, reservation: &str) {
         ("GET /admin/owners/carol", &none),
         ("PATCH /admin/owners/carol", &json!({"email": "carol@example.com"})),
         ("POST /admin/owners/carol/recovery", &none),
+        ("POST /admin/owners/carol/stop", &none),
+        ("GET /admin/changes", &none),
         ("PUT /admin/resource-servers/mail", &server),
         ("PUT /admin/resource-servers/mail/owners", &json!({"owners": ["carol"]})),
         ("GET /admin/resource-servers", &none),

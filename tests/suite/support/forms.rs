@@ -8,6 +8,8 @@ use super::world::{PASSWORD, World};
 pub struct FormBrowser<'a> {
     world: &'a World,
     pub cookie: Option<String>,
+    /// The lasting cookie that a sign-in leaves.
+    pub known_as: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +40,7 @@ impl WebPage {
 
 impl<'a> FormBrowser<'a> {
     pub fn new(world: &'a World) -> Self {
-        Self { world, cookie: None }
+        Self { world, cookie: None, known_as: None }
     }
 
     pub async fn signed_in(world: &'a World, name: &str) -> Self {
@@ -56,12 +58,16 @@ impl<'a> FormBrowser<'a> {
             let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
             draft = draft.bytes(body).header("content-type", "application/x-www-form-urlencoded");
         }
-        if let Some(cookie) = &self.cookie {
-            draft = draft.header("cookie", cookie);
+        let cookies: Vec<_> = [&self.cookie, &self.known_as].into_iter().flatten().cloned().collect();
+        if !cookies.is_empty() {
+            draft = draft.header("cookie", &cookies.join("; "));
         }
         let reply = draft.send().await;
-        self.cookie =
-            reply.header("set-cookie").and_then(|set| set.split(';').next()).map(str::to_owned).or(self.cookie.take());
+        for set in reply.headers.get_all("set-cookie") {
+            let cookie = set.to_str().unwrap().split(';').next().unwrap().to_owned();
+            let slot = if cookie.contains("agnap-browser=") { &mut self.known_as } else { &mut self.cookie };
+            *slot = Some(cookie);
+        }
         WebPage { url: draft.url, reply }
     }
 

@@ -15,15 +15,22 @@ pub struct ServerProcess {
 }
 
 impl World {
+    /// `agnap`, in this world's folder.
+    pub fn agnap(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_agnap"));
+        command.current_dir(self.folder()).kill_on_drop(true);
+        command
+    }
+
     /// One more server, as a process of its own, with this world's configuration and the system's clock.
     pub async fn spawn_server(&self) -> ServerProcess {
-        let mut child = (Command::new(env!("CARGO_BIN_EXE_agnap")).args(["serve", "--config", "agnap.toml"]))
-            .current_dir(self.folder())
-            .env("AGNAP_LISTEN", "127.0.0.1:0")
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
+        self.spawn_server_with(self.agnap()).await
+    }
+
+    /// As [`Self::spawn_server`], given the command that runs `agnap`.
+    pub async fn spawn_server_with(&self, mut agnap: Command) -> ServerProcess {
+        agnap.args(["serve", "--config", "agnap.toml"]).env("AGNAP_LISTEN", "127.0.0.1:0");
+        let mut child = agnap.stdout(Stdio::piped()).spawn().unwrap();
         let mut output = BufReader::new(child.stdout.as_mut().unwrap()).lines();
         let first = output.next_line().await.unwrap().expect("the server says where it listens");
         ServerProcess { address: first.rsplit(' ').next().unwrap().parse().unwrap(), child }

@@ -140,13 +140,18 @@ impl World {
 
     /// The key in `NAME.jwk`, made on first use.
     pub fn key(&self, name: &str) -> PrivateKey {
-        let make = || {
-            let key = new_key();
+        let known = self.keys.lock().get(name).cloned();
+        known.unwrap_or_else(|| self.keep_key(name, new_key()))
+    }
+
+    /// Makes this the key in `NAME.jwk`, unless there is one, and gives the one that is there.
+    pub fn keep_key(&self, name: &str, key: PrivateKey) -> PrivateKey {
+        let write = || {
             self.write(&format!("{name}.jwk"), &key.to_jwk().to_string());
             self.write(&format!("{name}.pub.jwk"), &json!(key.public()).to_string());
             key
         };
-        self.keys.lock().entry(name.to_owned()).or_insert_with(make).clone()
+        self.keys.lock().entry(name.to_owned()).or_insert_with(write).clone()
     }
 
     pub fn write_config(&mut self, config: &str) -> PathBuf {
@@ -258,7 +263,13 @@ impl World {
 
     /// The decision that `tools` gets, with the `reservation` id added.
     pub async fn reserve(&self, token: &str, operation: &str, arguments: Value) -> Value {
-        let body = Self::reservation(token, operation, arguments);
+        self.reserve_with(token, operation, arguments, json!({})).await
+    }
+
+    /// As [`Self::reserve`], with more members in the request.
+    pub async fn reserve_with(&self, token: &str, operation: &str, arguments: Value, more: Value) -> Value {
+        let mut body = Self::reservation(token, operation, arguments);
+        body.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap());
         let mut decision = self.as_server("tools", "reserve", body.clone()).send().await.ok();
         decision["reservation"] = body["reservation"].clone();
         decision
@@ -277,6 +288,22 @@ impl World {
     pub async fn as_owner(&self, name: &str, method: Method, route: &str, body: Option<Value>) -> Reply {
         let draft = self.draft(method, &format!("/owner/api{route}"));
         body.map_or(draft.clone(), |body| draft.json(&body)).signed(&self.key(name)).send().await
+    }
+
+    /// Adds a standing rule of this owner, for the key in `KEY.jwk`.
+    pub async fn add_rule(&self, owner: &str, name: &str, key: &str, access: &Value) -> Reply {
+        let rule = json!({"name": name, "key": self.key(key).public(), "access": access});
+        self.as_owner(owner, Method::POST, "/rules", Some(rule)).await
+    }
+
+    /// The entries of an export that an owner gets from this route, once it has verified.
+    pub async fn verified_log(&self, owner: &str, route: &str) -> Vec<Value> {
+        let keys = serde_json::from_value(self.draft(Method::GET, "/gnap/jwks").send().await.ok()).unwrap();
+        let export = self.as_owner(owner, Method::GET, route, None).await.text;
+        let mut verifier = agnap::protocol::audit::Verifier::new(&keys, None);
+        export.lines().for_each(|line| verifier.push(line).unwrap());
+        let entries = verifier.finish().unwrap().entries as usize;
+        export.lines().take(entries).map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// The grant as `alice` sees it.

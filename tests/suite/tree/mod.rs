@@ -7,6 +7,7 @@ mod delegation;
 mod model;
 mod modification;
 mod races;
+mod repeats;
 mod reservations;
 
 use serde_json::{Value, json};

@@ -105,7 +105,7 @@ on_both! {
 
         batch.send().await.refused("invalid_resource_server");
         let replayed = "invalid_resource_server";
-        assert_eq!(outcomes(batch.to(world.add_instance().await).send().await.ok()), [replayed, "invalid_request", replayed, replayed, replayed]);
+        assert_eq!(outcomes(batch.to(world.add_instance().await).send().await.ok()), [replayed, "invalid_request", replayed, "invalid_token", replayed]);
         assert_eq!(outcome(&reserve(&world, &first).await), "allow");
 
         many(json!([one(json!({})), one(json!({"resource_server": "photos"}))])).send().await.refused("invalid_request");
