@@ -26,6 +26,9 @@ pub struct Command {
     /// Accept the proposed read-only marks without asking
     #[arg(long, short, requires = "from")]
     yes: bool,
+    /// Give the imported commands `confine = false`, which they need where agnap cannot confine, as on macOS and Windows
+    #[arg(long, requires = "from")]
+    unconfined: bool,
     /// The server's port
     #[arg(long, default_value_t = 4400, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
@@ -44,6 +47,7 @@ impl Command {
         let folder = self.folder.strip_prefix(".").unwrap_or(&self.folder);
         let [server, gateway, private_key, public_key] = pair_paths(folder);
         let import = self.from.as_deref().map(|from| Import::plan(from, &gateway)).transpose()?;
+        let import = if self.unconfined { import.map(Import::unconfined) } else { import };
         let mut lines = Vec::new();
         if import.is_none() || !gateway.exists() {
             write_pair(folder, self.port, self.gateway_port)?;

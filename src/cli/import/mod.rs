@@ -92,6 +92,11 @@ impl Import {
         Ok(Self { source, tables, skipped })
     }
 
+    pub fn unconfined(mut self) -> Self {
+        self.tables.iter_mut().for_each(Table::leave_unconfined);
+        self
+    }
+
     /// Adds the servers to the configuration, and starts each once to pin its tools. `yes` confirms the marks.
     pub async fn write(mut self, config: &Path, yes: bool) -> Result<Report> {
         let mut secrets = Vec::new();

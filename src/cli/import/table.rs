@@ -147,6 +147,12 @@ impl Table {
     }
 
     /// A table that lacks a value is a comment, so that the gateway starts without it.
+    pub fn leave_unconfined(&mut self) {
+        if let Some(command) = self.lines.iter().position(|line| line.starts_with("command =")) {
+            self.lines.insert(command + 1, "confine = false".to_owned());
+        }
+    }
+
     pub fn text(&self) -> String {
         let prefix = if self.missing.is_empty() { "" } else { "# " };
         self.lines.iter().fold("\n".to_owned(), |text, line| format!("{text}{prefix}{line}\n"))
