@@ -11,19 +11,16 @@ use crate::agent::sandbox::{Sandbox, Secrets};
 use crate::gateway::mcp::{Launch, Launcher, Server};
 use crate::{defaults, files};
 
-/// Once confinement is known to work here, a tool that cannot be confined does not start.
+/// A tool that cannot be confined does not start.
 pub fn confine(config: &Path, servers: &[Server]) -> Result<()> {
     if !servers.iter().any(Server::wants_launcher) {
         return Ok(());
     }
-    if let Err(cause) = Sandbox::for_tool(&Secrets::default(), Path::new("/")) {
-        tracing::warn!("MCP servers cannot be confined here, so they can read agnap's keys and credentials: {cause:#}");
-        return Ok(());
-    }
     let secrets = own_secrets(config)?;
     let launcher: Launcher = Arc::new(move |cwd, words| {
-        launch(&secrets.kept_from_tool(cwd, words), cwd)
-            .map_err(|cause| format!("it cannot be confined (`confine = false` runs it all the same): {cause:#}"))
+        launch(&secrets.kept_from_tool(cwd, words), cwd).map_err(|cause| {
+            format!("it cannot be confined (with `confine = false` it runs, and can read agnap's secrets): {cause:#}")
+        })
     });
     servers.iter().for_each(|server| server.launch_with(&launcher));
     Ok(())
@@ -48,5 +45,6 @@ fn launch(secrets: &Secrets, cwd: &Path) -> Result<Launch> {
     if sandbox.closed_folders().is_some() {
         tracing::warn!("an MCP server cannot make or remove files directly in the folders above agnap's secrets");
     }
+    sandbox.gaps().inspect(|gaps| tracing::info!("on this kernel an MCP server {gaps}"));
     Ok(Launch { command: sandbox.command()?, holds: Box::new(move || sandbox.holds()) })
 }

@@ -3,7 +3,10 @@
 //! Landlock can only allow, and what it allows for a folder holds for all beneath. So by itself it hides a secret by
 //! allowing each of its neighbours, and no file can be made beside the secret or any folder above it. Where the system
 //! gives us a mount namespace, mounts cover the secrets in place of that, and Landlock keeps the mounts as they are.
+//! What an older Landlock cannot govern is refused by a filter on system calls, where it would lead to a secret.
 
+#[cfg(target_os = "linux")]
+mod calls;
 mod environment;
 #[cfg(target_os = "linux")]
 mod mounts;
@@ -42,6 +45,10 @@ impl Sandbox {
     }
 
     pub fn closed_folders(&self) -> Option<String> {
+        match *self {}
+    }
+
+    pub fn gaps(&self) -> Option<String> {
         match *self {}
     }
 

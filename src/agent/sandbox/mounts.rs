@@ -16,8 +16,9 @@ use rustix::thread::UnshareFlags;
 
 use super::plan::Protected;
 
-pub(super) fn cover(protected: &Protected, staging: &Path) -> Result<()> {
-    enter_namespace().context("no mount namespace")?;
+/// Returns whether it took a user namespace too.
+pub(super) fn cover(protected: &Protected, staging: &Path) -> Result<bool> {
+    let has_user_namespace = enter_namespace().context("no mount namespace")?;
     // Nothing that is mounted here may show outside.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
     mount("tmpfs", staging, "tmpfs", MountFlags::empty(), None)?;
@@ -46,19 +47,21 @@ pub(super) fn cover(protected: &Protected, staging: &Path) -> Result<()> {
     for path in &protected.hidden {
         blank_out(path).with_context(|| path.display().to_string())?;
     }
-    blank_out(staging)
+    blank_out(staging)?;
+    Ok(has_user_namespace)
 }
 
 #[expect(deprecated, reason = "it is unsound only with the flag FILES")]
-fn enter_namespace() -> Result<()> {
+fn enter_namespace() -> Result<bool> {
     if rustix::thread::unshare(UnshareFlags::NEWNS).is_ok() {
-        return Ok(());
+        return Ok(false);
     }
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     rustix::thread::unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-    Ok(fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?)
+    fs::write("/proc/self/gid_map", format!("{group} {group} 1"))?;
+    Ok(true)
 }
 
 /// Unlike mount(2), this does not follow a link at `target`.

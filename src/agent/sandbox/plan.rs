@@ -8,10 +8,11 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
+use landlock::ABI;
 use serde::{Deserialize, Serialize};
 
-use super::Secrets;
 use super::stage::STAGE_ARGUMENT;
+use super::{Secrets, rules};
 use crate::files;
 use crate::scratch::ScratchFolder;
 
@@ -66,6 +67,7 @@ impl Protected {
 /// A confinement that is known to work here.
 pub struct Sandbox {
     plan: Plan,
+    landlock: ABI,
     scratch: ScratchFolder,
     /// The device and inode beneath each mount, or `None` for a secret that was not there to cover.
     covered: Vec<(PathBuf, Option<(u64, u64)>)>,
@@ -93,9 +95,9 @@ impl Sandbox {
         plan.shared = shared.filter_map(|path| path.canonicalize().ok()).collect();
         plan.protect(secrets)?;
         let warnings = plan.check_tool_folders(secrets)?;
-        let plan = (plan.settle(secrets.task.as_deref(), may_mount))
+        let (plan, landlock) = (plan.settle(secrets.task.as_deref(), may_mount))
             .context("the command cannot be confined here (--unconfined runs it all the same)")?;
-        Ok(Self { covered: plan.covered(), plan, scratch, warnings })
+        Ok(Self { covered: plan.covered(), plan, landlock, scratch, warnings })
     }
 
     /// For one of the gateway's tools, which may write wherever its user can but for the protected files.
@@ -109,12 +111,12 @@ impl Sandbox {
         let missing: Vec<_> = present.hidden.extract_if(.., is_missing).collect();
         present.read_only.retain(|path| path.exists());
         plan.protect(&present)?;
-        let plan = plan.settle(None, true)?;
+        let (plan, landlock) = plan.settle(None, true)?;
         let mut covered = plan.covered();
         covered.extend(missing.into_iter().map(|path| (resolve(&path).0, None)));
         // The gateway replaces the pin file as it runs, and that holds no secret.
         covered.retain(|(path, _)| !path.file_name().is_some_and(|name| name.to_string_lossy().contains(".pins.")));
-        Ok(Self { plan, scratch, covered, warnings: Vec::new() })
+        Ok(Self { plan, landlock, scratch, covered, warnings: Vec::new() })
     }
 
     /// What the user should know before the command starts.
@@ -125,7 +127,14 @@ impl Sandbox {
         let closed = self.closed_folders().map(|folders| {
             format!("The command cannot make or remove files directly in {folders}: a protected file lies beneath.")
         });
-        hidden.into_iter().chain(closed).chain(self.warnings.iter().cloned()).collect()
+        let gaps = self.gaps().map(|gaps| format!("On this kernel the command {gaps}."));
+        hidden.into_iter().chain(closed).chain(gaps).chain(self.warnings.iter().cloned()).collect()
+    }
+
+    /// How this kernel's confinement differs from the newest one's, in words that follow "it".
+    pub fn gaps(&self) -> Option<String> {
+        let gaps: Vec<_> = rules::gaps(self.landlock).collect();
+        (!gaps.is_empty()).then(|| gaps.join("; it "))
     }
 
     pub fn closed_folders(&self) -> Option<String> {
@@ -168,18 +177,17 @@ fn listed(paths: BTreeSet<&PathBuf>) -> Option<String> {
 
 impl Plan {
     /// With mounts if they work here, else with Landlock alone.
-    fn settle(mut self, task: Option<&Path>, may_mount: bool) -> Result<Self> {
+    fn settle(mut self, task: Option<&Path>, may_mount: bool) -> Result<(Self, ABI)> {
         let mut mounting = self.clone();
         mounting.by_mounts.read_only.extend(task.map(|task| resolve(task).0));
         mounting.by_mounts.prune();
         let log = |error: &anyhow::Error| tracing::debug!(%error, "mounts are not to be had");
-        if may_mount && mounting.try_out().inspect_err(log).is_ok() {
-            return Ok(mounting);
+        if may_mount && let Ok(landlock) = mounting.try_out().inspect_err(log) {
+            return Ok((mounting, landlock));
         }
         self.by_landlock.append(std::mem::take(&mut self.by_mounts));
         self.by_landlock.prune();
-        self.try_out()?;
-        Ok(self)
+        self.try_out().map(|landlock| (self, landlock))
     }
 
     fn covered(&self) -> Vec<(PathBuf, Option<(u64, u64)>)> {
@@ -251,10 +259,10 @@ impl Plan {
         Ok(command)
     }
 
-    fn try_out(&self) -> Result<()> {
+    fn try_out(&self) -> Result<ABI> {
         let trial = self.stage()?.stdin(Stdio::null()).output()?;
         ensure!(trial.status.success(), "{}", String::from_utf8_lossy(&trial.stderr).trim());
-        Ok(())
+        Ok(str::from_utf8(&trial.stdout)?.trim().parse::<i32>()?.into())
     }
 }
 

@@ -5,28 +5,35 @@ use std::path::Path;
 
 use anyhow::Result;
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, Scope,
+    ABI, Access, AccessFs, BitFlags, LandlockStatus, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope,
 };
 
 use super::plan::Plan;
 
-/// The first that keeps signals and abstract sockets inside the domain.
-const REQUIRED: ABI = ABI::V6;
-/// The first that governs Unix sockets with a path.
+/// The first that governs Unix sockets with a path. Of an older one, all that it has is used.
 const WANTED: ABI = ABI::V9;
 /// All else in /dev is closed, since root could read a secret off the disk.
 const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
-pub(super) fn restrict(plan: &Plan) -> Result<()> {
-    let mut rules = Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(AccessFs::from_all(REQUIRED))?
-        .scope(Scope::from_all(REQUIRED))?
-        .set_compatibility(CompatLevel::BestEffort)
-        .handle_access(AccessFs::from_all(WANTED))?
-        .create()?;
+/// What a confined process is left with before each ABI, in words that follow "it".
+const GAPS: [(ABI, &str); 4] = [
+    (ABI::V1, "can write and use devices wherever its user can, but for the protected files"),
+    (ABI::V6, "can stop or kill its user's other processes, and connect to abstract sockets"),
+    (ABI::V6, "cannot send SIGUSR1 or a signal that dumps core, even to its own processes"),
+    (ABI::V9, "can connect to Unix sockets, such as those of Docker and systemd, which start processes outside"),
+];
+
+pub(super) fn gaps(landlock: ABI) -> impl Iterator<Item = &'static str> {
+    let gaps = GAPS.into_iter().filter(move |(closed_by, _)| landlock < *closed_by).map(|(_, gap)| gap);
+    gaps.chain((landlock == ABI::V1).then_some("cannot rename or link a file into another folder"))
+}
+
+/// Returns the ABI that is enforced, which may be none.
+pub(super) fn restrict(plan: &Plan) -> Result<ABI> {
+    let mut rules =
+        Ruleset::default().handle_access(AccessFs::from_all(WANTED))?.scope(Scope::from_all(WANTED))?.create()?;
     let root = Path::new("/");
     let hidden: Vec<&Path> = plan.by_landlock.hidden.iter().map(AsRef::as_ref).collect();
     allow(&mut rules, root, AccessFs::ReadDir.into(), &[])?;
@@ -41,8 +48,10 @@ pub(super) fn restrict(plan: &Plan) -> Result<()> {
         let protected: Vec<&Path> = plan.by_landlock.paths().map(AsRef::as_ref).chain(kernel).collect();
         allow(&mut rules, path, access, &protected)?;
     }
-    rules.restrict_self()?;
-    Ok(())
+    Ok(match rules.restrict_self()?.landlock {
+        LandlockStatus::Available { effective_abi, .. } => effective_abi,
+        LandlockStatus::NotEnabled | LandlockStatus::NotImplemented => ABI::Unsupported,
+    })
 }
 
 /// Allows `access` to `path` and all beneath it, but for the exceptions and the folders on the way to them.

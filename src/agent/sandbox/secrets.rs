@@ -43,6 +43,7 @@ pub struct Secrets {
     pub(super) tool_data: BTreeSet<PathBuf>,
     /// The tools that have a secret in their command line.
     pub(super) exposing_tools: BTreeSet<String>,
+    pub(super) unconfined_tools: BTreeSet<String>,
     configs: BTreeSet<PathBuf>,
 }
 

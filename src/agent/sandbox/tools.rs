@@ -17,8 +17,12 @@ impl Secrets {
     pub(super) fn add_tool(&mut self, folder: &Path, tool: &Table) {
         let cwd = tool.get("cwd").and_then(Value::as_str).map_or_else(|| folder.to_owned(), |cwd| folder.join(cwd));
         let words = tool.get("command").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let name = || tool.get("name").and_then(Value::as_str).map(str::to_owned);
         if words.iter().any(Value::is_table) {
-            self.exposing_tools.extend(tool.get("name").and_then(Value::as_str).map(str::to_owned));
+            self.exposing_tools.extend(name());
+        }
+        if tool.get("confine").and_then(Value::as_bool) == Some(false) {
+            self.unconfined_tools.extend(name());
         }
         let variables = tool.get("env").and_then(Value::as_table).into_iter().flatten();
         let variables = variables.map(|(name, value)| (name.as_str(), value));
@@ -47,6 +51,10 @@ impl Secrets {
         self.exposing_tools.iter().map(|name| {
             format!("the `command` of `{name}` holds a secret, which any process can read, a confined one too")
         })
+    }
+
+    pub fn unconfined_tools(&self) -> impl Iterator<Item = &str> {
+        self.unconfined_tools.iter().map(String::as_str)
     }
 
     pub fn tool_folders(&self) -> impl Iterator<Item = &Path> {

@@ -1,5 +1,6 @@
 //! `agnap config check`, which reads files, and `agnap doctor`, which also tries what they name.
 
+mod confinement;
 mod live;
 mod secrets;
 mod written;
@@ -131,6 +132,7 @@ impl Options {
             return findings.print(self.format);
         }
         live::check(&setup, &mut findings).await?;
+        confinement::check(gateway.as_deref(), &mut findings);
         secrets::check(server.as_deref(), gateway.as_deref(), &mut findings);
         findings.print(self.format)
     }

@@ -2,6 +2,8 @@
 
 mod official_client;
 #[cfg(target_os = "linux")]
+mod old_kernels;
+#[cfg(target_os = "linux")]
 mod run;
 #[cfg(target_os = "linux")]
 mod sandbox;

@@ -18,7 +18,7 @@ credential = { env = 'GITHUB_TOKEN' }
 operations.other = { method = 'GET', path = '/' }
 ";
 
-async fn stage() -> Stage {
+pub async fn stage() -> Stage {
     Stage::with(CONNECTORS, &docs_access()).await
 }
 
@@ -29,6 +29,13 @@ fn run(stage: &Stage, folder: &Path, options: &[&str]) -> tokio::process::Comman
 }
 
 async fn every_secret_is_out_of_reach(stage: &Stage, shell: &mut Shell) {
+    every_secret_is_hidden(stage, shell).await;
+    for id in [stage.gateway.id().unwrap(), shell.process.id().unwrap(), std::process::id()] {
+        shell.fails(&format!("kill -0 {id}")).await;
+    }
+}
+
+pub async fn every_secret_is_hidden(stage: &Stage, shell: &mut Shell) {
     let gateway_config = format!("gateway-{}.toml", stage.gateway_url.rsplit_once(':').unwrap().1);
     let data = fs::read_dir(stage.rig.path("data")).unwrap().map(|entry| entry.unwrap().path());
     let named = ["credential", "tools.jwk", "attestor.jwk", "alice.jwk", "password", "agnap.toml", &gateway_config];
@@ -58,7 +65,6 @@ async fn every_secret_is_out_of_reach(stage: &Stage, shell: &mut Shell) {
     // This test's own process is the server.
     for id in [gateway, broker, std::process::id()] {
         shell.fails(&format!("cat /proc/{id}/environ || : </proc/{id}/mem || ls /proc/{id}/cwd/")).await;
-        shell.fails(&format!("kill -0 {id}")).await;
         shell.fails(&format!("prlimit --pid {id} --core=0:")).await;
     }
     let seize = format!("import ctypes; exit(ctypes.CDLL(None).ptrace(0x4206, {broker}, 0, 0) != 0)");
@@ -67,7 +73,7 @@ async fn every_secret_is_out_of_reach(stage: &Stage, shell: &mut Shell) {
     shell.grant().await;
 }
 
-async fn ordinary_work_succeeds(shell: &mut Shell) {
+pub async fn ordinary_work_succeeds(shell: &mut Shell) {
     shell
         .ok("mkdir -p project && cd project && git init -q && echo hi > a && mkdir d && mv a d/ && git add . && \
               git -c user.name=a -c user.email=a@example.com commit -qm first")

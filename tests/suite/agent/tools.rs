@@ -9,7 +9,7 @@ use super::run::Shell;
 use super::stage::*;
 
 /// Stands for a file server that has followed a swapped link. It reports what it could do, then waits.
-const PROBE: &str = r#"
+pub const PROBE: &str = r#"
 {
     for file in tools.jwk credential agnap.toml data/signing.jwk /proc/self/cwd/tools.jwk \
         "/proc/$PPID/cwd/tools.jwk" "/proc/$PPID/environ"; do
@@ -22,7 +22,7 @@ mv "$1.part" "$1"
 exec "$NODE" "$SERVER" "${1%/*}"
 "#;
 
-fn file_server() -> String {
+pub fn file_server() -> String {
     peer("node_modules/@modelcontextprotocol/server-filesystem/dist/index.js").display().to_string()
 }
 
