@@ -1,5 +1,5 @@
 //! The server's one HTTP client. It follows no redirect, bounds what it reads, and calls no private address that a
-//! client chose (RFC 9635 §11.34).
+//! client chose (RFC 9635 §11.34). What the operator chose goes through the proxy that the environment names.
 
 mod address;
 
@@ -46,16 +46,24 @@ impl From<reqwest::Error> for OutboundError {
 const PRIVATE: OutboundError =
     OutboundError::Refused("it is a private address, and is not in the server's `outbound_allow`");
 
+#[derive(Clone, Copy)]
+enum Route {
+    /// To public addresses only. A proxy would resolve the name itself, out of the guard's sight.
+    Guarded,
+    Direct,
+    /// As `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY` say.
+    Proxied,
+}
+
 pub struct Outbound {
     allowed: Arc<[AllowedTarget]>,
-    /// Made on first use, since loading the system's certificates would slow every start.
-    guarded: OnceLock<reqwest::Client>,
-    trusting: OnceLock<reqwest::Client>,
+    /// One for each route, made on first use, since loading the system's certificates would slow every start.
+    clients: [OnceLock<reqwest::Client>; 3],
 }
 
 impl Outbound {
     pub fn new(allowed: &[AllowedTarget]) -> Self {
-        Self { allowed: allowed.into(), guarded: OnceLock::new(), trusting: OnceLock::new() }
+        Self { allowed: allowed.into(), clients: Default::default() }
     }
 
     fn is_listed(&self, url: &Url) -> bool {
@@ -86,8 +94,7 @@ impl Outbound {
         if chosen_by == ChosenBy::Client {
             self.check(request.url())?;
         }
-        let guarded = chosen_by == ChosenBy::Client && !self.is_listed(request.url());
-        let mut answer = self.client(guarded)?.execute(request).await?;
+        let mut answer = self.client(self.route(request.url(), chosen_by))?.execute(request).await?;
         let mut response = Response::new(Vec::new());
         (*response.status_mut(), *response.headers_mut()) = (answer.status(), answer.headers().clone());
         while let Some(chunk) = answer.chunk().await? {
@@ -99,15 +106,27 @@ impl Outbound {
         Ok(response)
     }
 
-    fn client(&self, guarded: bool) -> Result<&reqwest::Client, OutboundError> {
-        let slot = if guarded { &self.guarded } else { &self.trusting };
+    fn route(&self, url: &Url, chosen_by: ChosenBy) -> Route {
+        match chosen_by {
+            ChosenBy::Client if !self.is_listed(url) => Route::Guarded,
+            // A proxy tunnels HTTPS, but would read a plain request. And its loopback is not ours.
+            ChosenBy::Operator if url.scheme() == "https" && !is_loopback(url) => Route::Proxied,
+            _ => Route::Direct,
+        }
+    }
+
+    fn client(&self, route: Route) -> Result<&reqwest::Client, OutboundError> {
+        let slot = &self.clients[route as usize];
         if let Some(client) = slot.get() {
             return Ok(client);
         }
-        // A proxy would resolve the name itself, out of the guard's sight.
-        let builder =
-            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT).no_proxy();
-        let client = if guarded { builder.dns_resolver(Guard(self.allowed.clone())) } else { builder }.build()?;
+        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
+        let builder = match route {
+            Route::Guarded => builder.no_proxy().dns_resolver(Guard(self.allowed.clone())),
+            Route::Direct => builder.no_proxy(),
+            Route::Proxied => builder,
+        };
+        let client = builder.build()?;
         Ok(slot.get_or_init(|| client))
     }
 }

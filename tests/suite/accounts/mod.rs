@@ -5,6 +5,8 @@ mod browser;
 mod credentials;
 #[cfg(feature = "email")]
 mod mail;
+#[cfg(target_os = "linux")]
+mod proxy;
 mod shell;
 mod sso;
 mod webhooks;
