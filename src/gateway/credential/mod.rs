@@ -1,5 +1,6 @@
 //! The secrets that the gateway adds to requests.
 
+mod fragments;
 mod oauth;
 mod parts;
 mod scrub;

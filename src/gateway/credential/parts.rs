@@ -57,12 +57,17 @@ pub(in crate::gateway) fn static_header_secrets(name: &str, value: &str) -> Vec<
     std::iter::once(value.to_owned()).chain(header_parts(value)).collect()
 }
 
-/// RFC 7617 §2. Some services take the key as the user name, which is then the longer half.
+/// RFC 7617 §2.
+pub(super) fn basic_pair(encoded: &str) -> Option<String> {
+    String::from_utf8(STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok()?).ok()
+}
+
+/// Some services take the key as the user name, which is then the longer half, and no e-mail address.
 fn basic_parts(encoded: &str) -> Option<[String; 3]> {
-    let pair = String::from_utf8(STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok()?).ok()?;
+    let pair = basic_pair(encoded)?;
     let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));
-    let longer = if user.len() > password.len() { user } else { password };
-    Some([pair.as_str(), password, longer].map(str::to_owned))
+    let key = if user.len() > password.len() && !user.contains('@') { user } else { password };
+    Some([pair.as_str(), password, key].map(str::to_owned))
 }
 
 fn names_a_secret(name: &str) -> bool {

@@ -11,6 +11,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
+use super::fragments::{Fragments, widen};
 use super::{CredentialError, header_parts};
 
 const REDACTED: &str = "[redacted]";
@@ -20,13 +21,14 @@ const MAX_PATTERN_BYTES: usize = 256 << 20;
 /// What may stand between a secret's characters: the zero bytes of UTF-16, and a line break with its indentation.
 const GAP: &str = r"(?:\x00|\\+u0000|(?:[\r\n]|\\+[rn]|(?i:%0[ad]|&#x[ad];)|&#1[03];)[ \t]*)+";
 
-/// Finds a secret as it is, JSON-escaped, percent-encoded, HTML-escaped and in base64, and each of those also wrapped
-/// into lines or in UTF-16.
+/// Finds a secret in any case, JSON-escaped, percent-encoded, HTML-escaped and in base64, and each of those also wrapped
+/// into lines or in UTF-16. [`Fragments`] finds it in hex, and cut short.
 pub(in crate::gateway) struct Scrubber(Vec<Arc<Patterns>>);
 
 struct Patterns {
     secret: Regex,
     gap: Regex,
+    fragments: Fragments,
 }
 
 impl Scrubber {
@@ -41,20 +43,21 @@ impl Scrubber {
         // The first pattern that matches wins, so a secret comes before its parts.
         secrets.sort_by_key(|secret| (Reverse(secret.len()), *secret));
         secrets.dedup();
-        let mut forms = Vec::new();
-        for secret in secrets {
+        let mut forms = Vec::<String>::new();
+        for secret in &secrets {
             forms.push(secret.bytes().map(spellings).collect());
-            forms.extend(base64_forms(secret.as_bytes()));
+            forms.extend(base64_forms(secret.as_bytes()).map(|form| form.bytes().map(base64_spellings).collect()));
         }
         if forms.is_empty() {
             return Ok(Self(Vec::new()));
         }
         // The error would quote the pattern, which spells the secret.
+        let too_long = || CredentialError("the credential is too long".to_owned());
         let build = |pattern: &str| {
-            let built = RegexBuilder::new(pattern).unicode(false).size_limit(MAX_PATTERN_BYTES).build();
-            built.map_err(|_| CredentialError("the credential is too long".to_owned()))
+            RegexBuilder::new(pattern).unicode(false).size_limit(MAX_PATTERN_BYTES).build().map_err(|_| too_long())
         };
-        Ok(Self(vec![Arc::new(Patterns { secret: build(&forms.join("|"))?, gap: build(GAP)? })]))
+        let fragments = Fragments::new(&secrets).map_err(|_| too_long())?;
+        Ok(Self(vec![Arc::new(Patterns { secret: build(&forms.join("|"))?, gap: build(GAP)?, fragments })]))
     }
 
     /// Removes these secrets, and then the other's.
@@ -108,9 +111,20 @@ impl Scrubber {
 impl Patterns {
     /// `None` if it finds nothing.
     fn scrub(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        // Both searches see the original: cutting out a part first would hide the whole from the other.
+        // All searches see the original: cutting out a part first would hide the whole from the others.
         let mut places = self.find_across_gaps(bytes);
         places.extend(self.secret.find_iter(bytes).map(|found| found.range()));
+        places.sort_by_key(|place| place.start);
+        // A whole secret's ends are known, so a block within one is not widened.
+        let (mut whole, mut covered) = (places.iter().peekable(), 0);
+        let mut blocks = self.fragments.find(bytes);
+        blocks.retain(|block| {
+            while let Some(place) = whole.next_if(|place| place.start <= block.start) {
+                covered = covered.max(place.end);
+            }
+            covered < block.end
+        });
+        places.extend(blocks.into_iter().map(|block| widen(bytes, block)));
         places.sort_by_key(|place| place.start);
         let (mut scrubbed, mut copied) = (Vec::new(), 0);
         for Range { start, end } in places {
@@ -159,23 +173,27 @@ fn spellings(byte: u8) -> String {
         b'>' => "|&gt;",
         _ => "",
     });
-    let _ = write!(pattern, r"|\x{byte:02x})");
+    let _ = write!(pattern, r"|(?i:\x{byte:02x}))");
     pattern
 }
 
-/// Patterns for the base64 characters that the secret alone decides, wherever it starts in the encoded bytes.
-fn base64_forms(secret: &[u8]) -> impl Iterator<Item = String> {
+/// The base64 characters that the secret alone decides, wherever it starts in the encoded bytes.
+pub(super) fn base64_forms(secret: &[u8]) -> impl Iterator<Item = String> {
     (0..3).filter_map(|offset| {
         let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret].concat());
         let own = encoded.get((offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6)?;
-        let either = |standard, url_safe| format!("(?:{}|{})", spellings(standard), spellings(url_safe));
-        let spell = |byte| match byte {
-            b'+' => either(b'+', b'-'),
-            b'/' => either(b'/', b'_'),
-            _ => char::from(byte).to_string(),
-        };
-        (own.len() >= MIN_BASE64_CHARS).then(|| own.bytes().map(spell).collect())
+        (own.len() >= MIN_BASE64_CHARS).then(|| own.to_owned())
     })
+}
+
+/// A pattern for one base64 character, in either alphabet.
+fn base64_spellings(byte: u8) -> String {
+    let either = |standard, url_safe| format!("(?:{}|{})", spellings(standard), spellings(url_safe));
+    match byte {
+        b'+' => either(b'+', b'-'),
+        b'/' => either(b'/', b'_'),
+        _ => char::from(byte).to_string(),
+    }
 }
 
 #[cfg(test)]

@@ -105,6 +105,22 @@ async fn an_echoed_part_of_a_credential_is_removed() {
 
 /// Promise 9.
 #[tokio::test]
+async fn a_credential_is_removed_in_upper_case_in_hex_and_cut_short() {
+    let (rig, key) = (Rig::sqlite().await, "sk-test-api03-q8Zr4mW9x7Kp2LbT5vNc3HdY6gJs");
+    rig.write("credential", key);
+    let (gateway, agent) = (rig.gateway(ISSUES).await, rig.session(docs_access()).await);
+    let hex: String = key[14..].bytes().map(|byte| format!("{byte:02x}")).collect();
+    let other = "sk-test-api03-Vb7Qe2Xn5Rt8Yu1Io4Pa6Sd9Fg3H";
+    for echo in [&key.to_uppercase(), &hex, &key[..key.len() - 2], &key[17..]] {
+        let answer = format!("{echo} is not {other}");
+        rig.service.reply(move |_| answer.clone());
+        let answer = gateway.call(&agent, "issues.comment", comment("hello")).await;
+        assert_eq!(answer.result(), &format!("[redacted] is not {other}"), "{echo}");
+    }
+}
+
+/// Promise 9.
+#[tokio::test]
 async fn a_credential_is_removed_from_wrapped_base64_and_from_utf_16() {
     let rig = Rig::sqlite().await;
     let (gateway, agent) = (rig.gateway(ISSUES).await, rig.session(docs_access()).await);
