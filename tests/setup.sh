@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Set-up shared by tests/run and benches/run, which source it from the project's root.
+# Set-up shared by tests/run, tests/cross and benches/run, which source it from the project's root.
 
 fail() {
     echo "error: $*" >&2
@@ -20,7 +20,7 @@ has_package() {
     case $1 in
         postgresql) postgres_programs ;;
         chromium-driver) command -v chromedriver ;;
-        nodejs) command -v node ;;
+        pgbouncer) command -v pgbouncer || [[ -x /usr/sbin/pgbouncer ]] ;;
         python3-venv) python3 -c 'import ensurepip, venv' ;;
         *) command -v "$1" ;;
     esac >/dev/null 2>&1
@@ -45,10 +45,20 @@ require_packages() {
     "${elevate[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Debian's is too old.
+require_node() {
+    local version
+    version=$(node --version 2>/dev/null) || version=none
+    if ! [[ $version =~ ^v([0-9]+) ]] || ((BASH_REMATCH[1] < 26)) || ! command -v npm >/dev/null; then
+        fail "install Node.js 26 or later with npm, and run this again (found: $version)"
+    fi
+}
+
 # usage: install_npm_peers SOURCE DESTINATION
 # Node resolves imports from a script's real path, so the scripts are copied next to node_modules.
 install_npm_peers() {
     local source=$1 destination=$2 wanted
+    require_node
     wanted=$(node --version && cat "$source"/package{,-lock}.json | cksum)
     mkdir -p "$destination"
     if [[ $(cat "$destination/installed" 2>/dev/null) != "$wanted" ]]; then
