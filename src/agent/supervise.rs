@@ -10,6 +10,7 @@ use tokio::process::{Child, Command};
 const GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(unix), expect(dead_code, reason = "only Ctrl-C is caught there"))]
 pub enum Signal {
     Interrupt,
     Quit,
