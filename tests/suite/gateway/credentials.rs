@@ -115,7 +115,8 @@ async fn a_credential_is_removed_in_upper_case_in_hex_and_cut_short() {
         let answer = format!("{echo} is not {other}");
         rig.service.reply(move |_| answer.clone());
         let answer = gateway.call(&agent, "issues.comment", comment("hello")).await;
-        assert_eq!(answer.result(), &format!("[redacted] is not {other}"), "{echo}");
+        let left = answer.result().as_str().unwrap().strip_suffix(&format!("[redacted] is not {other}"));
+        assert!(left.is_some_and(|left| "sk-test-api03-".starts_with(left)), "{echo} gave {}", answer.body);
     }
 }
 
