@@ -7,6 +7,8 @@ mod credentials;
 mod lockout;
 #[cfg(feature = "email")]
 mod mail;
+#[cfg(target_os = "linux")]
+mod proxy;
 mod shell;
 mod sso;
 mod webhooks;
