@@ -3,7 +3,7 @@
 use aws_lc_rs::digest::{SHA384, digest};
 
 use super::database::{Connection, Database, Statement};
-use super::{StoreError, format};
+use super::{StoreError, format, postgres};
 use crate::protocol::Timestamp;
 
 /// The statements that make each format, for SQLite and for PostgreSQL. A released one is never edited.
@@ -25,7 +25,13 @@ pub async fn run(database: &Database, now: Timestamp) -> Result<(), StoreError> 
     let mut connection = database.connect_for_bulk().await?;
     // A database that is up to date needs no lock, so a start does not wait for a running instance.
     if !matches!(stored_format(&mut connection).await, Ok(format::CURRENT)) {
-        migrate(&mut connection, now).await?;
+        while let Err(error) = migrate(&mut connection, now).await {
+            // A running instance of the earlier release may take the tables in another order.
+            if !postgres::is_deadlock(&error) {
+                return Err(error);
+            }
+            connection.script("ROLLBACK".into()).await?;
+        }
     }
     if let Connection::Sqlite(file) = &connection
         && let Err(error) = file.make_shrinkable()
@@ -61,7 +67,7 @@ async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), Stor
         true => format!("BEGIN IMMEDIATE; {}", create("BLOB")),
         false => format!(
             "{} SELECT pg_advisory_xact_lock(-1); {}; LOCK {HISTORY}",
-            super::postgres::begin(false),
+            postgres::begin(false),
             create("BYTEA")
         ),
     };

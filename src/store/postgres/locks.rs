@@ -39,6 +39,11 @@ pub fn is_lock_timeout(error: &StoreError) -> bool {
     has_code(error, "55P03")
 }
 
+/// `deadlock_detected`.
+pub fn is_deadlock(error: &StoreError) -> bool {
+    has_code(error, "40P01")
+}
+
 /// `idle_in_transaction_session_timeout`: the database ended the transaction before its `COMMIT` came.
 pub fn was_rolled_back(error: &StoreError) -> bool {
     has_code(error, "25P03")

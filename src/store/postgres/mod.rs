@@ -13,7 +13,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::{AssertSqlSafe, Connection as _, Executor};
 use tokio::sync::Semaphore;
 
-pub use self::locks::{begin, is_lock_timeout, take_locks, was_rolled_back};
+pub use self::locks::{begin, is_deadlock, is_lock_timeout, take_locks, was_rolled_back};
 use super::StoreError;
 use super::database::{Insert, Row, Statement};
 use crate::protocol::Secret;
