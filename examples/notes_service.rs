@@ -53,7 +53,7 @@ pub fn router(guard: Guard) -> Router {
     Router::new()
         .route("/operations/notes.read", post(read))
         .route("/operations/notes.write", post(write))
-        .layer(GuardLayer::new(guard))
+        .layer(GuardLayer::new(guard).read_only(["notes.read"]).idempotent(["notes.write"]))
         .with_state(Notes::default())
 }
 

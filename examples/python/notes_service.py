@@ -122,7 +122,8 @@ class Notes:
 
         # Parsed once: what the server checks is what runs.
         arguments = read_arguments(operation, request.body)
-        call = {"access_token": token, "operation": operation, "arguments": arguments}
+        effect = "read" if operation == "notes.read" else "idempotent_write"
+        call = {"access_token": token, "operation": operation, "arguments": arguments, "effect": effect}
         reservation = self.server.reserve({**call, **ids})
 
         note = (active["sub"], arguments["name"])

@@ -58,6 +58,8 @@ impl Target {
         }
         let advice = match (refusal.code, refusal.effect) {
             _ if refusal.required_access.is_some() => "\nWith --ask, the owner is asked for this one call.",
+            _ if refusal.idempotent => "\nThe call may have taken effect. It is safe to send again.",
+            _ if refusal.approval_uri.is_some() => "\nGive one with --idempotency-key.",
             (_, Some(Effect::Unknown)) => {
                 "\nThe call may have taken effect. It is refused until the owner reconciles it."
             }
@@ -84,7 +86,8 @@ pub struct Command {
     /// Withdraw the ask after this long [default: when it expires]
     #[arg(long, requires = "ask", value_name = "SECONDS")]
     timeout: Option<u64>,
-    /// Of all calls in the task with this key, at most one takes effect
+    /// Of all calls in the task with this key, at most one takes effect. A new key marks a write as separate from one that
+    /// is still open
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
     #[command(flatten)]

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::layer::Refusal;
+use super::layer::{CALL_NONCE, Effect, Refusal};
 use super::{Agent, ClientError, Grant, Request, Signer, Token, parse_url};
 use crate::authority::{Call, Right};
 use crate::proof::ProofMethod;
@@ -86,7 +86,8 @@ pub enum CallError {
     /// The gateway's answer. Its description may quote the service.
     #[error(transparent)]
     Refused(Refusal),
-    /// After [`ClientError::Transport`] the call may have run. Repeat it only with the same idempotency key.
+    /// After [`ClientError::Transport`] the call may have run. Only with the same idempotency key is a repeat refused
+    /// once it has ended.
     #[error(transparent)]
     Client(#[from] ClientError),
 }
@@ -94,9 +95,23 @@ pub enum CallError {
 impl CallError {
     /// What the owner could approve to let this call through.
     pub fn required_access(&self) -> Option<&[Right]> {
+        self.refusal()?.required_access.as_deref()
+    }
+
+    pub fn refusal(&self) -> Option<&Refusal> {
         match self {
-            Self::Refused(refusal) => refusal.required_access.as_deref(),
+            Self::Refused(refusal) => Some(refusal),
             Self::Client(_) => None,
+        }
+    }
+
+    /// What the call did at the service, as far as this tells.
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Refused(refusal) => refusal.effect.unwrap_or(Effect::None),
+            Self::Client(ClientError::Transport { error, .. }) if error.is_connect() => Effect::None,
+            Self::Client(ClientError::InvalidRequest(_) | ClientError::InvalidUrl { .. }) => Effect::None,
+            Self::Client(_) => Effect::Unknown,
         }
     }
 }
@@ -123,7 +138,19 @@ impl GatewayClient {
     }
 
     /// Makes one call. Of all calls under a root grant with the same `idempotency_key`, at most one takes effect.
+    /// A key also marks a write as separate from others with the same arguments, so give a retry the same one.
     pub async fn call(&self, token: &Token, call: &Call, idempotency_key: Option<&str>) -> Result<Value, CallError> {
+        self.call_with_nonce(token, call, idempotency_key, &random::id()).await
+    }
+
+    /// Of all calls by this key with one `nonce`, one is reserved. The others are told its state.
+    pub(crate) async fn call_with_nonce(
+        &self,
+        token: &Token,
+        call: &Call,
+        idempotency_key: Option<&str>,
+        nonce: &str,
+    ) -> Result<Value, CallError> {
         #[derive(Serialize)]
         struct Body<'a> {
             arguments: &'a Map<String, Value>,
@@ -131,9 +158,11 @@ impl GatewayClient {
 
         let route = format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED));
         let mut request = self.request(Method::POST, &route, token)?.json(&Body { arguments: &call.arguments });
-        // A gateway takes no mTLS call without a key.
-        let fresh = (self.agent.signer().proof_method() == ProofMethod::Mtls).then(random::id);
-        if let Some(key) = idempotency_key.or(fresh.as_deref()) {
+        request = match self.agent.signer().proof_method() {
+            ProofMethod::Mtls => request.header(HeaderName::from_static(CALL_NONCE), nonce),
+            _ => request.nonce(nonce),
+        };
+        if let Some(key) = idempotency_key {
             request = request.header(HeaderName::from_static("idempotency-key"), key);
         }
         Ok(answer::<CallResult>(request.timeout(CALL_TIMEOUT)).await?.result)

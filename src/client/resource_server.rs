@@ -1,5 +1,6 @@
 //! The resource-server API: introspection, sets and derived tokens (RFC 9767), reserve and settle.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
@@ -8,6 +9,7 @@ use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 use url::Url;
 
+use super::layer::Weight;
 use super::{Agent, ClientError, Grant, Response, Signer, parse_url};
 use crate::authority::Right;
 use crate::proof::PrivateKey;
@@ -90,7 +92,17 @@ impl ResourceServer {
     }
 
     pub(super) async fn reserve_written(&self, request: &impl Serialize) -> Result<ReserveDecision, ClientError> {
-        self.post(|endpoints| &endpoints.reservation, request).await?.parse()
+        let response = self.post(|endpoints| &endpoints.reservation, request).await?;
+        // A denial's `required_access` holds all of the call's arguments, and parsing it makes several copies.
+        let weight = Weight::of(&response.body);
+        weight.run(|| {
+            if !weight.is_huge() {
+                return response.parse();
+            }
+            let mut members: BTreeMap<String, Box<RawValue>> = response.parse()?;
+            members.remove("required_access");
+            Response { body: serde_json::to_vec(&members).unwrap_or_default(), ..response }.parse()
+        })
     }
 
     /// One result for each request, in their order. `None` if the server takes them only one at a time.

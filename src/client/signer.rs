@@ -117,6 +117,7 @@ impl Connections {
             connections: self,
             signer: None,
             successor: None,
+            nonce: None,
             method,
             url,
             headers: HeaderMap::new(),
@@ -144,6 +145,7 @@ impl Connections {
             configure(self.tls.apply(reqwest::Client::builder())?)
                 .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
+                .no_decompression()
                 .connect_timeout(CONNECT_TIMEOUT)
                 .build()
                 .map_err(|error| ClientError::transport(url, error))
@@ -158,6 +160,7 @@ pub struct Request<'a> {
     connections: &'a Connections,
     signer: Option<&'a Signer>,
     successor: Option<PrivateKey>,
+    nonce: Option<String>,
     method: Method,
     url: Url,
     headers: HeaderMap,
@@ -211,6 +214,11 @@ impl Request<'_> {
         Self { successor: Some(successor), ..self }
     }
 
+    /// Signs with this nonce in place of a fresh one.
+    pub(super) fn nonce(self, nonce: &str) -> Self {
+        Self { nonce: Some(nonce.to_owned()), ..self }
+    }
+
     /// How long the whole exchange may take; 30 seconds by default.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -238,8 +246,19 @@ impl Request<'_> {
     }
 
     async fn start(self) -> Result<Download, ClientError> {
-        let Self { connections, signer, successor, method, mut url, mut headers, mut body, timeout, limit, fault } =
-            self;
+        let Self {
+            connections,
+            signer,
+            successor,
+            nonce,
+            method,
+            mut url,
+            mut headers,
+            mut body,
+            timeout,
+            limit,
+            fault,
+        } = self;
         if let Some(fault) = fault {
             return Err(ClientError::InvalidRequest(fault));
         }
@@ -253,7 +272,7 @@ impl Request<'_> {
                 headers: &mut headers,
                 body: &mut body,
                 now: OffsetDateTime::now_utc(),
-                nonce: Some(&random::id()),
+                nonce: Some(&nonce.unwrap_or_else(random::id)),
             };
             match &successor {
                 Some(successor) => outgoing.prove_rotation(&signer.key, successor, signer.method)?,

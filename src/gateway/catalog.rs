@@ -92,7 +92,7 @@ impl Catalog {
             .map(|(name, operation)| OperationInfo {
                 name: name.to_owned(),
                 title: operation.title.as_ref().map(|title| title.chars().take(MAX_TITLE_CHARS).collect()),
-                read_only: operation.read_only,
+                read_only: operation.is_read_only(),
             })
             .collect()
     }
@@ -113,7 +113,7 @@ impl Catalog {
                 name: name.to_owned(),
                 title: operation.title.clone(),
                 description: operation.description.clone(),
-                read_only: operation.read_only,
+                read_only: operation.is_read_only(),
                 mcp: operation.tool.is_mcp(),
                 schema: operation.schema.document(),
             })

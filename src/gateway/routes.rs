@@ -1,5 +1,6 @@
 //! The gateway's HTTP interface, and the way of one call through it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,17 +13,17 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use time::OffsetDateTime;
 
 use super::Gateway;
 use super::catalog::Entry;
 use super::connector::Prepared;
 use crate::authority::Call;
-use crate::client::call::{CallResult, Operations, PublicCatalog};
-use crate::client::layer::{Caller, Effect, Refusal, RefusalCode, read_body, read_call};
+use crate::client::call::{Operations, PublicCatalog};
+use crate::client::layer::{Caller, Effect, Ending, Refusal, RefusalCode, read_body, read_call};
 use crate::operation::context;
-use crate::protocol::Outcome;
+use crate::protocol;
 
 pub(super) fn router(gateway: Arc<Gateway>) -> Router {
     let operations = format!("{}/operations", gateway.public_url.path());
@@ -76,7 +77,7 @@ async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response
         }));
         task.await.unwrap_or_else(|_| Err(Refusal::operation_failed(Effect::Unknown, "the gateway failed")))
     };
-    gateway.answer(result.await.map(|result| CallResult { result }))
+    gateway.answer(result.await.map(|result| BTreeMap::from([("result", result)])))
 }
 
 impl Gateway {
@@ -90,38 +91,51 @@ impl Gateway {
         }
     }
 
-    async fn run(&self, request: Parts, body: Bytes) -> Result<Value, Refusal> {
+    async fn run(&self, request: Parts, body: Bytes) -> Result<Box<RawValue>, Refusal> {
         let caller = self.guard.identify(&request, &body).await?;
-        let body = caller.unwrapped().unwrap_or(body);
         let mut found = None;
-        let checked = read_call(&request, &body).and_then(|call| {
-            let entry: &Entry = found.insert(self.catalog.get(&call.operation)?);
-            prepare(entry, call, &caller).map(|(call, prepared)| (call, entry, prepared))
-        });
-        drop(body);
-        let (call, entry, prepared) = match checked {
+        let checked = {
+            let (found, content) = (&mut found, caller.unwrapped());
+            caller.parse(|| {
+                let call = read_call(&request, content.as_ref().unwrap_or(&body))?;
+                let entry: &Entry = Option::insert(found, self.catalog.get(&call.operation)?);
+                prepare(entry, call, &caller).map(|(call, prepared)| (call, &entry.operation, prepared))
+            })
+        };
+        drop((request, body));
+        let (call, operation, prepared) = match checked {
             Ok(checked) => checked,
             Err(refusal) => return Err(self.guard.refuse(caller, refusal).await),
         };
-        let reserved = self.guard.reserve(caller, call).await?;
+        let mut reserved = self.guard.reserve_as(caller, call, operation.effect).await?;
+        let arguments = reserved.take_arguments().expect("a new reservation has no clone");
 
         let started = Instant::now();
-        let result = prepared.send(&reserved).await.map_err(|failure| {
-            let effect = failure.effect(entry.operation.read_only, reserved.amount_reserved());
+        let sent = prepared.send(&reserved, arguments).await;
+        let failed = sent.as_ref().err().map(|failure| failure.ending(operation, reserved.amount_reserved()));
+        let ending = reserved.conclude(failed.unwrap_or(Ending::Succeeded)).await;
+
+        let (name, reservation) = (&reserved.call().operation, reserved.resumes().unwrap_or(reserved.reservation()));
+        match ending {
+            Ending::Unknown => {
+                tracing::warn!(operation = name, reservation, "the outcome is unknown until it is reconciled")
+            }
+            _ => {
+                tracing::debug!(operation = name, reservation, outcome = ?ending.outcome(), elapsed = ?started.elapsed(), "called")
+            }
+        }
+        sent.map_err(|failure| {
+            let effect = match ending {
+                Ending::Refused => Effect::None,
+                Ending::Unknown => Effect::Unknown,
+                Ending::Succeeded | Ending::Declined | Ending::Failed => Effect::Failed,
+            };
             let mut refusal = Refusal::operation_failed(effect, failure.description);
+            refusal.idempotent = effect == Effect::Unknown && operation.effect == protocol::Effect::IdempotentWrite;
             refusal.result = failure.result;
             refusal.service_status = failure.service_status;
             refusal
-        });
-        let outcome = result.as_ref().err().and_then(|refusal| refusal.effect).map_or(Outcome::Used, Effect::outcome);
-        reserved.settle(outcome).await;
-
-        let (operation, reservation) = (&reserved.call().operation, reserved.reservation());
-        match outcome {
-            Outcome::Unknown => tracing::warn!(operation, reservation, "the outcome is unknown until it is reconciled"),
-            _ => tracing::debug!(operation, reservation, ?outcome, elapsed = ?started.elapsed(), "called"),
-        }
-        result
+        })
     }
 }
 

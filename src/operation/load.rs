@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
+use super::shares::{Share, Shares};
 use super::waiting::{Place, Waiting};
 
 /// So much of each body is not counted, so that large requests cannot crowd out ordinary ones.
@@ -82,6 +83,8 @@ pub struct Load {
     idle_connections: Waiting,
     stalled_requests: Waiting,
     stalled_bodies: Waiting,
+    task_requests: Shares,
+    task_bodies: Shares,
 }
 
 /// How much of a limit may wait in peace. Every peer is briefly silent, and honest overload must not turn on those.
@@ -160,7 +163,8 @@ impl Seat {
 
     pub fn begin(&self, lane: Lane) -> Slot {
         let others = self.load.requests.fetch_add(1, Relaxed);
-        let slot = Slot { load: self.load.clone(), lane, received: AtomicUsize::new(0), shed: OnceLock::new() };
+        let (received, shed, shares) = Default::default();
+        let slot = Slot { load: self.load.clone(), lane, received, shed, shares };
         if lane == Lane::Ordinary && self.is_surplus() {
             slot.shed(Overload::Connections);
         } else if others >= lane.share_of(self.load.limits.requests.get())
@@ -184,6 +188,7 @@ pub struct Slot {
     pub lane: Lane,
     received: AtomicUsize,
     shed: OnceLock<Overload>,
+    shares: OnceLock<[Share; 2]>,
 }
 
 impl Slot {
@@ -205,6 +210,24 @@ impl Slot {
             return Err(Overload::Bodies);
         }
         Ok(())
+    }
+
+    /// Counts the request, with its body, against the share of the task that is now known to have sent it.
+    pub fn claim_for(&self, task: &str) -> Result<(), Overload> {
+        let (Load { limits, task_requests, task_bodies, .. }, task) = (&*self.load, task.into());
+        // In HTTP/1 each request also holds a connection.
+        let request = task_requests.take(&task, 1, limits.requests.min(limits.connections).get());
+        let body = task_bodies.take(&task, counted(self.received.load(Relaxed)), self.load.body_limit());
+        let overload = match (request, body) {
+            (Some(request), Some(body)) => {
+                _ = self.shares.set([request, body]);
+                return Ok(());
+            }
+            (None, _) => Overload::Requests,
+            (_, None) => Overload::Bodies,
+        };
+        self.load.shed_counter(overload).fetch_add(1, Relaxed);
+        Err(overload)
     }
 
     /// Notes, each time that it is so, that the request waits for more of its body.

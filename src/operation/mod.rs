@@ -2,5 +2,6 @@
 
 pub mod context;
 pub mod load;
+pub mod shares;
 pub mod trace_parent;
 pub mod waiting;

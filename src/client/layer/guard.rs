@@ -11,20 +11,28 @@ use http_body_util::Full;
 use quick_cache::sync::Cache;
 use time::OffsetDateTime;
 
-use super::reserved::Ticket;
+use super::budget::{Budget, Room, Weight};
+use super::reserved::{Allowed, Ticket};
 use super::reserver::{NotReserved, Reserver};
 use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
 use crate::client::ResourceServer;
+use crate::operation::context;
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
-use crate::protocol::{ActiveToken, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
+use crate::protocol::{
+    ActiveToken, DenialCode, Effect, Outcome, ReservationState, Reserve, ReserveDecision, Secret, TokenChallenge,
+};
 use crate::public_url::PublicUrl;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// What an mTLS call has in place of a signature's nonce.
+pub(crate) const CALL_NONCE: &str = "call-nonce";
 const MAX_CLOCK_SKEW: time::Duration = time::Duration::seconds(120);
 const CACHED_TOKENS: usize = 4096;
 const REMEMBERED_READS: usize = 1 << 20;
+/// How long a large call waits for the memory to be parsed in.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the authorization server may take to answer.
 pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,6 +47,7 @@ struct Shared {
     /// By the digest of the token. An entry tells whose key and grant it is, never that it is still live.
     tokens: Cache<[u8; 32], Arc<ActiveToken>>,
     reads: ReplayMemory,
+    arguments: Budget,
     reserver: Reserver,
     settler: Settler,
 }
@@ -51,7 +60,11 @@ pub struct Caller {
     from_cache: bool,
     proof: VerifiedKey,
     idempotency_key: Option<String>,
+    /// The id that an mTLS call's [`CALL_NONCE`] gives it.
+    nonce: Option<String>,
     unwrapped: Option<Bytes>,
+    weight: Weight,
+    room: Room,
 }
 
 impl Caller {
@@ -63,6 +76,11 @@ impl Caller {
     /// With the proof `jws`: the content that the body held. Act on this in place of the body.
     pub fn unwrapped(&self) -> Option<Bytes> {
         self.unwrapped.clone()
+    }
+
+    /// Runs what parses and checks the body. If that takes long, it holds up no other request.
+    pub fn parse<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.weight.run(work)
     }
 }
 
@@ -90,14 +108,29 @@ impl Guard {
             challenge,
             tokens: Cache::new(CACHED_TOKENS),
             reads: ReplayMemory::new(REMEMBERED_READS),
+            arguments: Budget::default(),
         }))
     }
 
-    /// Verifies the key proof of a call. Only a token's first call costs an introspection.
+    /// Verifies the key proof of a call, and waits until there is memory to parse it in. Only a token's first call, and
+    /// a large one, cost an introspection.
     ///
     /// For `mtls`, the client's [`Certificate`](proof::Certificate) must be among the request's extensions.
     pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<Caller, Refusal> {
-        self.verify(request, body, true).await
+        let mut caller = self.verify(request, body, true).await?;
+        let task = &caller.active.root_grant;
+        let overloaded = |cause: &dyn Display| {
+            let description = format!("{cause} for this task, so nothing was done: try again shortly");
+            Refusal::new(RefusalCode::TemporarilyUnavailable, description)
+        };
+        context::with(|request| request.slot.claim_for(task)).transpose().map_err(|cause| overloaded(&cause))?;
+        caller.weight = Weight::of(caller.unwrapped.as_deref().unwrap_or(body));
+        if caller.weight.is_large() && caller.from_cache {
+            self.introspect(caller.token.expose()).await?;
+        }
+        let room = tokio::time::timeout(ROOM_TIMEOUT, self.0.arguments.take(task, caller.weight)).await;
+        caller.room = room.map_err(|_| overloaded(&"too many large calls are waiting"))?;
+        Ok(caller)
     }
 
     /// Checks a request that reserves nothing, such as a listing. The token is live as of now.
@@ -118,20 +151,29 @@ impl Guard {
         self.introspect(caller.token.expose()).await.err().unwrap_or(refusal)
     }
 
-    /// Has the authorization server check the token and the call, and charge the allowance.
+    /// [`Self::reserve_as`], for a write.
     pub async fn reserve(&self, caller: Caller, call: Call) -> Result<ReservedCall, Refusal> {
-        let (first, others) = match caller.proof.replay_ids().split_first() {
-            Some((first, others)) => (first.to_string(), others.to_vec()),
-            // Nothing in an mTLS call can be spent, so its key alone makes it work once.
-            None if caller.idempotency_key.is_some() => (crate::random::id(), Vec::new()),
-            None => {
-                let description = "an mTLS call has no signature, so it needs an `Idempotency-Key` header";
+        self.reserve_as(caller, call, Effect::Write).await
+    }
+
+    /// Has the authorization server check the token and the call, and charge the allowance. `effect` decides whether
+    /// the call is refused as a repeat of one that is still open.
+    pub async fn reserve_as(&self, caller: Caller, call: Call, effect: Effect) -> Result<ReservedCall, Refusal> {
+        let (first, others) = match (caller.proof.replay_ids().split_first(), &caller.nonce) {
+            (Some((first, others)), _) => (first.to_string(), others.to_vec()),
+            // An mTLS call has no signature to spend, so its nonce or its key makes it work once.
+            (None, Some(nonce)) => (nonce.clone(), Vec::new()),
+            (None, None) if caller.idempotency_key.is_some() => (crate::random::id(), Vec::new()),
+            (None, None) => {
+                let description =
+                    "an mTLS call has no signature, so it needs a `Call-Nonce` or `Idempotency-Key` header";
                 return Err(self.refuse(caller, Refusal::invalid_request(description)).await);
             }
         };
-        let Caller { token, active, idempotency_key, .. } = caller;
+        let Caller { token, active, idempotency_key, room, .. } = caller;
         let mut request = Reserve {
-            effect: None,
+            // What is reserved only to spend a signature runs nothing.
+            effect: Some(Effect::Read),
             resource_server: self.0.server.reference(),
             access_token: token,
             reservation: String::new(),
@@ -153,10 +195,11 @@ impl Guard {
         if let Some(refusal) = refusals.into_iter().max_by_key(|refusal| refusal.code == RefusalCode::DuplicateCall) {
             return Err(refusal);
         }
-        request.idempotency_key = idempotency_key;
-        let (ticket, amount_reserved) = self.submit(&mut request, first).await?;
-        let call = Call { operation: request.operation, arguments: request.arguments };
-        Ok(ReservedCall::new(ticket, call, active, request.idempotency_key, amount_reserved))
+        (request.idempotency_key, request.effect) = (idempotency_key, Some(effect));
+        match self.submit(&mut request, first).await {
+            Ok((ticket, allowed)) => Ok(ReservedCall::new(ticket, allowed, request, active, room)),
+            Err(refusal) => Err(self.with_link(refusal, &mut request).await),
+        }
     }
 
     /// Waits until every reservation is settled with the authorization server, for `patience` at most. Call it before
@@ -208,7 +251,10 @@ impl Guard {
             // Joined as the signature joins them (RFC 9421 §2.1).
             proof::digest(&lines.join(&b", "[..]))
         });
-        Ok(Caller { token: Secret::new(token), active, from_cache, proof, idempotency_key, unwrapped })
+        let nonce = request.headers.get(CALL_NONCE).filter(|nonce| !nonce.is_empty());
+        let nonce = nonce.map(|nonce| proof::digest(&[active.root_grant.as_bytes(), b"\n", nonce.as_bytes()].concat()));
+        let (token, (weight, room)) = (Secret::new(token), Default::default());
+        Ok(Caller { token, active, from_cache, proof, idempotency_key, nonce, unwrapped, weight, room })
     }
 
     async fn introspect(&self, token: &str) -> Result<Arc<ActiveToken>, Refusal> {
@@ -228,19 +274,42 @@ impl Guard {
 
     async fn spend(&self, request: &mut Reserve, proof_id: String) -> Result<(), Refusal> {
         let (ticket, _) = self.submit(request, proof_id).await?;
-        ticket.settle(Outcome::Released, Default::default()).await;
+        ticket.settle(Outcome::Released, Default::default(), Effect::Read).await;
         Ok(())
     }
 
-    async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(Ticket, bool), Refusal> {
+    /// The server gives the owner's link for a repeat of a running write, but not for a replay of it. So a replay is
+    /// put to it as a repeat, under a reservation that never runs.
+    async fn with_link(&self, refusal: Refusal, request: &mut Reserve) -> Refusal {
+        let lacks_link = refusal.state == Some(ReservationState::Reserved) && refusal.approval_uri.is_none();
+        if !lacks_link || request.effect == Some(Effect::Read) {
+            return refusal;
+        }
+        request.effect = Some(Effect::Write);
+        let repeat = self.spend(request, crate::random::id()).await.err();
+        repeat.filter(|repeat| repeat.approval_uri.is_some()).unwrap_or(refusal)
+    }
+
+    async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(Ticket, Allowed), Refusal> {
         // Held from before the request leaves, so that the reservation is released if its answer is never read.
         let ticket = Ticket::unanswered(&self.0.settler);
         ticket.reservation().clone_into(&mut request.reservation);
         request.proof_id = proof_id;
-        match tokio::time::timeout(SERVER_TIMEOUT, self.0.reserver.reserve(request)).await.map_err(unavailable)? {
-            Ok(ReserveDecision::Allow { amount_reserved, .. }) => Ok((ticket.allowed(), amount_reserved)),
+        let reserving = async {
+            if request.effect != Some(Effect::Read) {
+                self.0.settler.catch_up().await;
+            }
+            self.0.reserver.reserve(request).await
+        };
+        match tokio::time::timeout(SERVER_TIMEOUT, reserving).await.map_err(unavailable)? {
+            Ok(ReserveDecision::Allow { amount_reserved, resumes }) => {
+                Ok((ticket.allowed(), Allowed { amount_reserved, resumes }))
+            }
             Ok(ReserveDecision::Deny(denial)) => {
                 ticket.denied();
+                if denial.code == DenialCode::InvalidToken {
+                    self.0.tokens.remove(&proof::sha256(request.access_token.expose().as_bytes()));
+                }
                 Err(denial.into())
             }
             Err(NotReserved::Invalid(description)) => {

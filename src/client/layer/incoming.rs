@@ -37,8 +37,9 @@ async fn collect(body: impl Body) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > MAX_DRAINED_BYTES as u64 {
         return Err(too_large());
     }
-    let mut body = pin!(body);
-    let (mut kept, mut received) = (BytesMut::new(), 0);
+    // A buffer that grows by doubling would leave as much again behind.
+    let expected = usize::try_from(body.size_hint().lower()).ok().filter(|length| *length <= MAX_CALL_BYTES);
+    let (mut body, mut kept, mut received) = (pin!(body), BytesMut::with_capacity(expected.unwrap_or(0)), 0);
     while received <= MAX_DRAINED_BYTES {
         let Some(frame) = body.frame().await else { break };
         let frame = frame.map_err(|_| Refusal::invalid_request("the body was cut short"))?;

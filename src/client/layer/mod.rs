@@ -3,6 +3,8 @@
 //! [`Guard`] holds the checks. The gateway calls it step by step, and [`GuardLayer`] wraps it as a tower layer for a
 //! service that protects itself.
 
+mod budget;
+mod ending;
 mod guard;
 mod incoming;
 mod refusal;
@@ -11,8 +13,17 @@ mod reserver;
 mod service;
 mod settler;
 
+#[cfg(feature = "gateway")]
+pub(crate) use budget::Budget;
+pub(crate) use budget::Weight;
+pub use ending::outcome_of;
+#[cfg(feature = "gateway")]
+pub(crate) use ending::{Ending, effect_of};
+pub(crate) use guard::CALL_NONCE;
 pub use guard::{Caller, Guard};
 pub use incoming::{MAX_CALL_BYTES, read_body, read_call};
 pub use refusal::{Effect, Refusal, RefusalCode};
-pub use reserved::{ReservedCall, outcome_of};
+#[cfg(feature = "gateway")]
+pub(crate) use reserved::Arguments;
+pub use reserved::ReservedCall;
 pub use service::{GuardLayer, Guarded};

@@ -42,7 +42,7 @@ pub enum Effect {
     None,
     /// It ran and failed, and is counted.
     Failed,
-    /// It may have taken effect. It is counted, and cannot be repeated until someone reconciles it.
+    /// It may have taken effect. It is counted, and a repeat does not run it a second time.
     Unknown,
 }
 
@@ -69,8 +69,14 @@ pub struct Refusal {
     /// The state of the call that this one repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<ReservationState>,
+    /// The page where the owner says how that call ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_uri: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
+    /// With the effect `unknown`: the operation is idempotent, so the same call may be sent again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub idempotent: bool,
     /// The HTTP status that the service answered with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_status: Option<u16>,
@@ -93,7 +99,9 @@ impl Refusal {
             description,
             required_access: None,
             state: None,
+            approval_uri: None,
             effect: None,
+            idempotent: false,
             service_status: None,
             result: None,
             status: None,
@@ -153,7 +161,11 @@ impl From<CallDenial> for Refusal {
             DenialCode::CeilingReached => RefusalCode::CeilingReached,
             DenialCode::DuplicateCall => RefusalCode::DuplicateCall,
         };
-        Self { required_access: denial.required_access, state: denial.state, ..Self::new(code, denial.description) }
+        let CallDenial { mut description, required_access, state, approval_uri, .. } = denial;
+        if approval_uri.is_some() {
+            description.push_str("\nA separate call with the same arguments needs an `Idempotency-Key` of its own.");
+        }
+        Self { required_access, state, approval_uri, ..Self::new(code, description) }
     }
 }
 

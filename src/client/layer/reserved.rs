@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use http::StatusCode;
 use parking_lot::Mutex;
+use serde_json::Value;
 
+use super::budget::Room;
+use super::ending::Ending;
 use super::settler::{Open, Settler};
-use crate::authority::Call;
-use crate::protocol::{ActiveToken, Outcome, Settlement};
+use crate::authority::{Call, parse_decimal};
+use crate::proof::digest;
+use crate::protocol::{ActiveToken, Effect, Outcome, Reserve, Settlement};
 
 /// Proof that this very call was allowed and charged. Only [`super::Guard::reserve`] makes one.
 ///
@@ -19,24 +22,53 @@ pub struct ReservedCall(Arc<Reserved>);
 
 struct Reserved {
     call: Call,
+    /// For the call's arguments.
+    #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "it is held, and only the gateway moves it"))]
+    room: Room,
     token: Arc<ActiveToken>,
     reservation: String,
     idempotency_key: Option<String>,
-    amount_reserved: bool,
+    effect: Effect,
+    allowed: Allowed,
+    /// Each `operation.argument` that a ceiling on an amount may have charged.
+    amounts: Vec<String>,
     ticket: Mutex<Option<Ticket>>,
 }
 
+/// What the server said as it allowed a call.
+pub(super) struct Allowed {
+    pub amount_reserved: bool,
+    pub resumes: Option<String>,
+}
+
+/// A reserved call's arguments, which count against the guard's memory until they are dropped.
+#[cfg(feature = "gateway")]
+pub(crate) struct Arguments {
+    pub values: serde_json::Map<String, Value>,
+    _room: Room,
+}
+
+fn is_amount(value: &Value) -> bool {
+    let value = value.get("value").unwrap_or(value);
+    value.is_number() || value.as_str().and_then(parse_decimal).is_some()
+}
+
 impl ReservedCall {
-    pub(super) fn new(
-        ticket: Ticket,
-        call: Call,
-        token: Arc<ActiveToken>,
-        idempotency_key: Option<String>,
-        amount_reserved: bool,
-    ) -> Self {
-        let reservation = ticket.reservation().to_owned();
+    pub(super) fn new(ticket: Ticket, allowed: Allowed, request: Reserve, token: Arc<ActiveToken>, room: Room) -> Self {
+        let Reserve { reservation, idempotency_key, operation, arguments, effect, .. } = request;
+        let charged = arguments.iter().filter(|(_, value)| allowed.amount_reserved && is_amount(value));
+        let amounts = charged.map(|(name, _)| format!("{operation}.{name}")).collect();
+        let (call, effect) = (Call { operation, arguments }, effect.unwrap_or(Effect::Write));
         let ticket = Mutex::new(Some(ticket));
-        Self(Arc::new(Reserved { call, token, reservation, idempotency_key, amount_reserved, ticket }))
+        Self(Arc::new(Reserved { call, room, token, reservation, idempotency_key, effect, allowed, amounts, ticket }))
+    }
+
+    /// Moves the arguments out of [`Self::call`], so that they need not outlast the request that is made of them.
+    /// `None` if this has a clone.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn take_arguments(&mut self) -> Option<Arguments> {
+        let Reserved { call, room, .. } = Arc::get_mut(&mut self.0)?;
+        Some(Arguments { values: std::mem::take(&mut call.arguments), _room: std::mem::take(room) })
     }
 
     /// What was checked. Act on this, and never parse the request a second time.
@@ -60,20 +92,41 @@ impl ReservedCall {
 
     /// Whether the call counts against a ceiling on an amount.
     pub fn amount_reserved(&self) -> bool {
-        self.0.amount_reserved
+        self.0.allowed.amount_reserved
     }
 
-    /// For a call with a signed `Idempotency-Key`: a key to pass on. It includes the root grant, so that one task
-    /// cannot reach the stored answer to another's call.
+    /// The earlier reservation, of unknown outcome, that this call sends again.
+    pub fn resumes(&self) -> Option<&str> {
+        self.0.allowed.resumes.as_deref()
+    }
+
+    /// A key to pass on, or to tell a repeat by.
+    ///
+    /// Every attempt of an idempotent write has the same one, whichever task makes it. Any other call has one only
+    /// with a signed `Idempotency-Key`. That includes the root grant, so that one task cannot reach the stored answer to
+    /// another's call.
     pub fn idempotency_key(&self) -> Option<String> {
-        let key = self.0.idempotency_key.as_deref()?;
-        Some(crate::proof::digest([self.root_grant(), key].join("\n").as_bytes()))
+        let parts = match self.0.effect {
+            Effect::IdempotentWrite => ["reservation", self.resumes().unwrap_or(self.reservation())],
+            Effect::Read | Effect::Write => [self.root_grant(), self.0.idempotency_key.as_deref()?],
+        };
+        Some(digest(parts.join("\n").as_bytes()))
     }
 
-    /// Reports how the call came out. `Used` is queued for the next batch. The others are sent before this returns,
-    /// since they decide whether the caller's next try is allowed. What cannot be sent is retried.
+    /// Reports how the call came out. A read that was `Used` is queued for the next batch. Anything else decides
+    /// whether the caller's next call is allowed, so this waits for the server to have it, for five seconds at most.
+    /// What cannot be sent is retried.
     pub async fn settle(&self, outcome: Outcome) {
         self.finish(outcome, BTreeMap::new()).await;
+    }
+
+    /// Settles by how this attempt ended, and gives how the call now stands.
+    pub(crate) async fn conclude(&self, ending: Ending) -> Ending {
+        // Short of success, a resend does not tell what the first attempt did.
+        let ending = if self.resumes().is_some() && ending != Ending::Succeeded { Ending::Unknown } else { ending };
+        let unspent = self.0.amounts.iter().filter(|_| ending == Ending::Declined);
+        self.finish(ending.outcome(), unspent.map(|key| (key.clone(), "0".to_owned())).collect()).await;
+        ending
     }
 
     /// Reports a call as used for less than was reserved: decimal amounts, by `operation.argument`.
@@ -84,7 +137,7 @@ impl ReservedCall {
     async fn finish(&self, outcome: Outcome, totals: BTreeMap<String, String>) {
         let ticket = self.0.ticket.lock().take();
         if let Some(ticket) = ticket {
-            ticket.settle(outcome, totals).await;
+            ticket.settle(outcome, totals, self.0.effect).await;
         }
     }
 }
@@ -92,17 +145,6 @@ impl ReservedCall {
 impl fmt::Debug for ReservedCall {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "ReservedCall({}, {})", self.0.call.operation, self.0.reservation)
-    }
-}
-
-/// What an HTTP status says of a call's effect.
-pub fn outcome_of(status: StatusCode) -> Outcome {
-    match status.as_u16() {
-        200..300 => Outcome::Used,
-        // A time-out, a conflict and a closed connection may each follow a change.
-        408 | 409 | 499 => Outcome::Unknown,
-        400..500 => Outcome::Released,
-        _ => Outcome::Unknown,
     }
 }
 
@@ -141,12 +183,13 @@ impl Ticket {
         self.open = None;
     }
 
-    pub(super) async fn settle(mut self, outcome: Outcome, totals: BTreeMap<String, String>) {
-        let Some(open) = &mut self.open else { return };
+    pub(super) async fn settle(mut self, outcome: Outcome, totals: BTreeMap<String, String>, effect: Effect) {
+        let Some(mut open) = self.open.take() else { return };
         open.settlement.outcome = outcome;
         open.settlement.totals = totals;
-        if outcome != Outcome::Used && self.settler.send(std::slice::from_ref(&open.settlement)).await.is_ok() {
-            self.open = None;
+        match (outcome, effect) {
+            (Outcome::Used, Effect::Read) => self.settler.enqueue(open),
+            _ => self.settler.settle_now(open).await,
         }
     }
 }

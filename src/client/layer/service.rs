@@ -1,5 +1,6 @@
 //! The checks as a tower layer.
 
+use std::collections::HashMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -7,18 +8,24 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response, StatusCode};
 use http_body::Body;
 use http_body_util::{Either, Full};
 use tower::{Layer, Service};
 
-use super::{Effect, Guard, Refusal, ReservedCall, outcome_of, read_body, read_call};
+use super::ending::{Ending, effect_of};
+use super::{Effect, Guard, Refusal, ReservedCall, read_body, read_call};
 use crate::authority::Call;
+use crate::operation::context;
+use crate::protocol;
 
 type ReadCall = dyn Fn(&Parts, &[u8]) -> Result<Call, Refusal> + Send + Sync;
 
 /// Lets a request through only once its call is reserved, and settles it by the status of the answer
-/// ([`outcome_of`]).
+/// ([`outcome_of`](super::outcome_of)).
+///
+/// A write is refused while the same write is running or its outcome is unknown. Unless an operation is named in
+/// [`Self::read_only`] or [`Self::idempotent`], the request's method says whether it is one (RFC 9110 §9.2).
 ///
 /// The service finds the [`ReservedCall`] among the request's extensions, and may settle it itself. The layer must see
 /// the path that the caller signed, so put it outside anything that strips a prefix.
@@ -26,6 +33,8 @@ type ReadCall = dyn Fn(&Parts, &[u8]) -> Result<Call, Refusal> + Send + Sync;
 pub struct GuardLayer {
     guard: Guard,
     read_call: Arc<ReadCall>,
+    effects: Arc<HashMap<String, protocol::Effect>>,
+    counted_statuses: Arc<Vec<u16>>,
 }
 
 impl GuardLayer {
@@ -40,7 +49,34 @@ impl GuardLayer {
         guard: Guard,
         read_call: impl Fn(&Parts, &[u8]) -> Result<Call, Refusal> + Send + Sync + 'static,
     ) -> Self {
-        Self { guard, read_call: Arc::new(read_call) }
+        Self { guard, read_call: Arc::new(read_call), effects: Arc::default(), counted_statuses: Arc::default() }
+    }
+
+    /// These operations change nothing, so no repeat of them is refused.
+    #[must_use]
+    pub fn read_only(self, operations: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with_effect(protocol::Effect::Read, operations)
+    }
+
+    /// Running one of these twice does no more than running it once, by its nature or because the service goes by
+    /// [`ReservedCall::idempotency_key`]. So a call whose outcome is unknown may be sent again.
+    #[must_use]
+    pub fn idempotent(self, operations: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with_effect(protocol::Effect::IdempotentWrite, operations)
+    }
+
+    /// Gives these operations an effect, whatever their method.
+    #[must_use]
+    pub fn with_effect(mut self, effect: protocol::Effect, operations: impl IntoIterator<Item: Into<String>>) -> Self {
+        Arc::make_mut(&mut self.effects).extend(operations.into_iter().map(|name| (name.into(), effect)));
+        self
+    }
+
+    /// Answers with these statuses count as a call and spend no amount, as 402 does.
+    #[must_use]
+    pub fn counted_statuses(mut self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
+        Arc::make_mut(&mut self.counted_statuses).extend(statuses.into_iter().map(u16::from));
+        self
     }
 
     async fn admit(&self, request: &mut Parts, body: impl Body) -> Result<(ReservedCall, Bytes), Refusal> {
@@ -52,10 +88,12 @@ impl GuardLayer {
             request.headers.insert(CONTENT_LENGTH, content.len().into());
             body = content;
         }
-        match (self.read_call)(request, &body) {
-            Ok(call) => Ok((self.guard.reserve(caller, call).await?, body)),
-            Err(refusal) => Err(self.guard.refuse(caller, refusal).await),
-        }
+        let call = match caller.parse(|| (self.read_call)(request, &body)) {
+            Ok(call) => call,
+            Err(refusal) => return Err(self.guard.refuse(caller, refusal).await),
+        };
+        let effect = self.effects.get(&call.operation).copied().unwrap_or_else(|| effect_of(&request.method));
+        Ok((self.guard.reserve_as(caller, call, effect).await?, body))
     }
 }
 
@@ -103,11 +141,12 @@ where
             };
             request.extensions.insert(reserved.clone());
             // In a task of its own, so that a caller who hangs up cancels neither the call nor its settlement.
-            let running = tokio::spawn(async move {
+            let counted = Arc::clone(&layer.counted_statuses);
+            let running = tokio::spawn(context::carry(async move {
                 let response = inner.call(Request::from_parts(request, Full::new(body))).await?;
-                reserved.settle(outcome_of(response.status())).await;
+                reserved.conclude(Ending::of(response.status().as_u16(), &counted)).await;
                 Ok(response.map(Either::Left))
-            });
+            }));
             running.await.unwrap_or_else(|_| refuse(Refusal::operation_failed(Effect::Unknown, "the service failed")))
         })
     }

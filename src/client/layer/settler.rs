@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::guard::SERVER_TIMEOUT;
 use crate::client::ResourceServer;
 use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
 
-/// How long settlements gather. No caller waits for this.
+/// How long an answer is held for its settlement: enough for the server to restart.
+const ANSWER_DELAY: Duration = Duration::from_secs(5);
+/// How long settlements that no caller waits for gather.
 const GATHER: Duration = Duration::from_millis(20);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
@@ -27,6 +29,10 @@ pub(super) struct Settler(Arc<Shared>);
 struct Shared {
     server: ResourceServer,
     queue: Mutex<Queue>,
+    /// Those that callers wait for, and that became ready at this moment.
+    ready: Mutex<Vec<Open>>,
+    /// Those whose callers were answered though the server did not have them, each with word of its delivery.
+    late: Mutex<Vec<(Settlement, oneshot::Receiver<()>)>>,
     /// Each [`Open`] holds a receiver, so the channel is closed exactly when nothing is open.
     open: watch::Sender<()>,
 }
@@ -43,9 +49,11 @@ pub(super) struct Open {
     /// Set while it is not known whether the reservation was made.
     pub(super) unanswered_since: Option<Instant>,
     counted: Option<watch::Receiver<()>>,
+    /// Dropped with this, which tells a caller that waits.
+    awaited: Option<oneshot::Sender<()>>,
 }
 
-pub(super) enum NotSettled {
+enum NotSettled {
     /// The server will never take this request.
     Refused,
     Unreachable,
@@ -53,11 +61,55 @@ pub(super) enum NotSettled {
 
 impl Settler {
     pub(super) fn new(server: ResourceServer) -> Self {
-        Self(Arc::new(Shared { server, queue: Mutex::default(), open: watch::Sender::new(()) }))
+        let (queue, ready, late) = Default::default();
+        Self(Arc::new(Shared { server, queue, ready, late, open: watch::Sender::new(()) }))
     }
 
     pub(super) fn open(&self, settlement: Settlement) -> Open {
-        Open { settlement, unanswered_since: Some(Instant::now()), counted: Some(self.0.open.subscribe()) }
+        Open {
+            settlement,
+            unanswered_since: Some(Instant::now()),
+            counted: Some(self.0.open.subscribe()),
+            awaited: None,
+        }
+    }
+
+    /// Waits until the server has the settlement. Those that are ready together share a request, and none waits for a
+    /// timer or for another's answer.
+    pub(super) async fn settle_now(&self, mut open: Open) {
+        let (settlement, (awaited, mut delivered)) = (open.settlement.clone(), oneshot::channel());
+        open.awaited = Some(awaited);
+        let is_first = {
+            let mut ready = self.0.ready.lock();
+            ready.push(open);
+            ready.len() == 1
+        };
+        if is_first {
+            let settler = self.clone();
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                let ready = std::mem::take(&mut *settler.0.ready.lock());
+                settler.deliver(ready).await.into_iter().for_each(|open| settler.enqueue(open));
+            });
+        }
+        if timeout(ANSWER_DELAY, &mut delivered).await.is_err() {
+            self.still_late();
+            self.0.late.lock().push((settlement, delivered));
+        }
+    }
+
+    /// Sends the late settlements ahead of their next retry, so that a call which has ended is not taken for running.
+    pub(super) async fn catch_up(&self) {
+        for batch in self.still_late().chunks(MAX_SETTLEMENTS) {
+            _ = self.send(batch).await;
+        }
+    }
+
+    /// Forgets those that were delivered.
+    fn still_late(&self) -> Vec<Settlement> {
+        let mut late = self.0.late.lock();
+        late.retain_mut(|(_, delivered)| delivered.try_recv() == Err(oneshot::error::TryRecvError::Empty));
+        late.iter().map(|(settlement, _)| settlement.clone()).collect()
     }
 
     pub(super) fn enqueue(&self, open: Open) {
@@ -81,7 +133,7 @@ impl Settler {
         }
     }
 
-    pub(super) async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, NotSettled> {
+    async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, NotSettled> {
         match timeout(SERVER_TIMEOUT, self.0.server.settle(settlements)).await {
             Ok(Ok(states)) => {
                 settlements.iter().zip(&states).for_each(|(sent, settled)| log_if_overruled(sent, settled.state));

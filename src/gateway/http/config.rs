@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use url::Url;
@@ -12,11 +12,13 @@ use url::Url;
 use super::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
 use super::path::PathTemplate;
 use super::{Endpoint, HttpTool, Service, transport};
+use crate::client::layer::effect_of;
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::connector::Operation;
+use crate::gateway::connector::{CountedStatuses, Operation};
 use crate::gateway::credential::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
 use crate::gateway::openapi::OpenApiConfig;
 use crate::gateway::schema::{Definitions, Fragment, Schema};
+use crate::protocol::Effect;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const DEFAULT_MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -37,6 +39,11 @@ pub(in crate::gateway) struct HttpConfig {
     max_response_bytes: Option<usize>,
     /// Empty for none.
     idempotency_header: Option<String>,
+    /// The service runs a request once for each value of that header.
+    #[serde(default)]
+    honors_idempotency_key: bool,
+    #[serde(default)]
+    counted_statuses: CountedStatuses,
     openapi: Option<OpenApiConfig>,
     #[serde(default)]
     operations: BTreeMap<String, OperationConfig>,
@@ -60,6 +67,7 @@ struct OperationConfig {
     title: Option<String>,
     description: Option<String>,
     read_only: Option<bool>,
+    idempotent: Option<bool>,
 }
 
 impl HttpConfig {
@@ -83,6 +91,9 @@ impl HttpConfig {
         }
         let timeout = transport::call_timeout(self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &base_url)?;
         let idempotency_header = match self.idempotency_header.as_deref().unwrap_or("idempotency-key") {
+            "" if self.honors_idempotency_key => {
+                return Err(ConfigError::new("`honors_idempotency_key` needs an `idempotency_header`"));
+            }
             "" => None,
             name => Some(name.parse().within("idempotency_header")?),
         };
@@ -96,11 +107,19 @@ impl HttpConfig {
             max_response_bytes: self.max_response_bytes.unwrap_or(DEFAULT_MAX_RESPONSE_BYTES),
         });
         let into_operation = |(name, endpoint)| {
-            let Endpoint { mapping, schema, title, description, read_only } = endpoint;
-            let read_only = read_only.unwrap_or(matches!(mapping.method, Method::GET | Method::HEAD));
+            let Endpoint { mapping, schema, title, description, read_only, idempotent } = endpoint;
+            let implied = effect_of(&mapping.method);
+            let effect = if read_only.unwrap_or(implied == Effect::Read) {
+                Effect::Read
+            } else if idempotent.unwrap_or(self.honors_idempotency_key || implied == Effect::IdempotentWrite) {
+                Effect::IdempotentWrite
+            } else {
+                Effect::Write
+            };
+            let counted_statuses = self.counted_statuses.clone();
             let arrays = mapping.declared_arrays(&schema);
             let tool = Box::new(HttpTool { service: Arc::clone(&service), mapping, arrays });
-            (name, Operation { title, description, read_only, schema, tool })
+            (name, Operation { title, description, effect, counted_statuses, schema, tool })
         };
         Ok(endpoints.into_iter().map(into_operation).collect())
     }
@@ -146,7 +165,8 @@ impl OperationConfig {
         };
         let root = Fragment { schema: complete_schema(self.schema, &mapping).within("schema")?, uses: Vec::new() };
         let schema = Schema::new(root, Definitions::default()).within("schema")?;
-        Ok(Endpoint { mapping, schema, title: self.title, description: self.description, read_only: self.read_only })
+        let Self { title, description, read_only, idempotent, .. } = self;
+        Ok(Endpoint { mapping, schema, title, description, read_only, idempotent })
     }
 }
 

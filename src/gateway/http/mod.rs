@@ -5,21 +5,24 @@ pub(super) mod mapping;
 pub(super) mod path;
 pub(super) mod transport;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
 pub(super) use self::config::HttpConfig;
 use self::mapping::{DeclaredArrays, Mapping};
-use super::connector::{BoxFuture, Failure, Prepared, Tool};
+use super::connector::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 use super::credential::{CredentialError, Credentials, Scrubber};
 use super::schema::Schema;
 use crate::authority::{self, Call};
-use crate::client::layer::{Caller, Refusal, ReservedCall, outcome_of};
+use crate::client::layer::{Arguments, Budget, Caller, Refusal, ReservedCall, Weight, outcome_of};
 use crate::protocol::Outcome;
+
+/// For services' answers, which are parsed to be scrubbed.
+static RESULTS: LazyLock<Budget> = LazyLock::new(Budget::default);
 
 /// An operation as a configuration or an OpenAPI document describes it.
 pub(super) struct Endpoint {
@@ -29,6 +32,8 @@ pub(super) struct Endpoint {
     pub description: Option<String>,
     /// By default, what the method implies.
     pub read_only: Option<bool>,
+    /// By default, what the method or the service implies.
+    pub idempotent: Option<bool>,
 }
 
 /// TRACE is left out, since it exists to echo the request.
@@ -82,7 +87,7 @@ impl Tool for HttpTool {
 }
 
 impl Prepared for PreparedRequest<'_> {
-    fn send<'a>(self: Box<Self>, reserved: &'a ReservedCall) -> BoxFuture<'a, Result<Value, Failure>>
+    fn send<'a>(self: Box<Self>, reserved: &'a ReservedCall, _: Arguments) -> BoxFuture<'a, Sent>
     where
         Self: 'a,
     {
@@ -91,7 +96,7 @@ impl Prepared for PreparedRequest<'_> {
 }
 
 impl Service {
-    async fn send(&self, mut request: reqwest::Request, reserved: &ReservedCall) -> Result<Value, Failure> {
+    async fn send(&self, mut request: reqwest::Request, reserved: &ReservedCall) -> Sent {
         let no_credential = |error: CredentialError| {
             tracing::error!(%error, service = self.base_url, "no credential");
             Failure::not_sent("the gateway has no credential for this call; its log tells the operator why")
@@ -104,17 +109,17 @@ impl Service {
             request.headers_mut().extend(HeaderValue::try_from(key).map(|key| (name, key)));
         }
         let Some((credential, presented)) = credential else {
-            return self.exchange(request, &self.scrubber).await;
+            return self.exchange(request, &self.scrubber, reserved.root_grant()).await;
         };
         request.headers_mut().insert(&presented.header, presented.value.clone());
-        let result = self.exchange(request, &presented.scrubber.and(&self.scrubber)).await;
+        let result = self.exchange(request, &presented.scrubber.and(&self.scrubber), reserved.root_grant()).await;
         if result.as_ref().is_err_and(|failure| failure.service_status == Some(StatusCode::UNAUTHORIZED.as_u16())) {
             credential.rejected(&presented).await;
         }
         result
     }
 
-    async fn exchange(&self, request: reqwest::Request, scrubber: &Scrubber) -> Result<Value, Failure> {
+    async fn exchange(&self, request: reqwest::Request, scrubber: &Scrubber, task: &str) -> Sent {
         let response = self.client.execute(request).await.map_err(|error| {
             let never_left = error.is_connect() || error.is_builder();
             let mut cause = transport::cause(error);
@@ -126,10 +131,17 @@ impl Service {
             }
         })?;
         let status = response.status();
+        if status == StatusCode::SEE_OTHER {
+            return written(&see_other(&response, scrubber));
+        }
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = media_type.and_then(|value| value.split(';').next()).map(|name| name.trim().to_lowercase());
         let mut description = match transport::read(response, self.max_response_bytes).await {
-            Ok(body) if status.is_success() => return Ok(result(body, media_type, scrubber)),
+            Ok(body) if status.is_success() => {
+                let weight = Weight::of(&body);
+                let _room = RESULTS.take(task, weight).await;
+                return weight.run(|| written(&result(body, media_type, scrubber)));
+            }
             Ok(_) if status.is_redirection() => {
                 format!("the service answered {status}, and redirects are not followed")
             }
@@ -142,6 +154,17 @@ impl Service {
         let may_have_run = outcome_of(status) != Outcome::Released;
         Err(Failure { may_have_run, service_status: Some(status.as_u16()), ..Failure::uncertain(description) })
     }
+}
+
+/// Only the path: the service's address is not the agent's to know, and a query may be a signed link.
+fn see_other(response: &reqwest::Response, scrubber: &Scrubber) -> Value {
+    let location = response.headers().get(LOCATION).and_then(|location| {
+        // Before it is resolved, which encodes and cuts it.
+        let mut location = location.to_str().ok()?.to_owned();
+        scrubber.text(&mut location);
+        response.url().join(&location).ok()
+    });
+    json!({"location": location.as_ref().map(url::Url::path)})
 }
 
 /// JSON as it is, text as a string, anything else in base64, and no content as null.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use http::HeaderValue;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
 use url::Url;
 
 use crate::client::root_cause;
@@ -51,8 +53,12 @@ pub(in crate::gateway) fn check_encryption(
 pub(in crate::gateway) fn client(url: &Url, timeout: Duration) -> Result<reqwest::Client, ConfigError> {
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
+        // Compression would delay a stream of events. An answer that is compressed anyway is still decoded.
+        .default_headers([(ACCEPT_ENCODING, HeaderValue::from_static("identity"))].into_iter().collect())
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
+        // In HTTP/2 all calls share one connection, and one task's slow calls could hold all of its streams.
+        .http1_only()
         .timeout(timeout)
         // Shorter than the whole, so that a request that never left is known for one.
         .connect_timeout(CONNECT_TIMEOUT.min(timeout / 2))
@@ -76,10 +82,11 @@ pub(in crate::gateway) fn cause(error: reqwest::Error) -> String {
     root_cause(&error.without_url())
 }
 
+/// `limit` holds for the content as it is once the client has decoded gzip or deflate.
 pub(in crate::gateway) async fn read(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {
-    // None was asked for, and a credential inside it could not be found.
-    if response.headers().get_all(http::header::CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
-        return Err("its answer is compressed".to_owned());
+    // A credential inside any other coding could not be found.
+    if response.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
+        return Err("its answer is in a coding other than gzip and deflate".to_owned());
     }
     let too_large = || format!("its answer is larger than {limit} bytes");
     let expected = usize::try_from(response.content_length().unwrap_or(0)).ok().filter(|length| *length <= limit);

@@ -15,6 +15,7 @@ use super::paths::Disk;
 use super::session::Limits;
 use crate::files;
 use crate::gateway::config::{ConfigError, Within};
+use crate::gateway::connector::CountedStatuses;
 use crate::gateway::credential::{Credential, CredentialConfig, Scrubber, header_parts, static_header_secrets};
 use crate::gateway::http::transport;
 use crate::public_url::is_loopback;
@@ -47,6 +48,10 @@ pub(in crate::gateway) struct McpConfig {
     headers: BTreeMap<String, Setting>,
     #[serde(default)]
     pub(super) read_only: BTreeSet<String>,
+    #[serde(default)]
+    pub(super) idempotent: BTreeSet<String>,
+    #[serde(default)]
+    pub(super) counted_statuses: CountedStatuses,
     /// Whether the tool sees the gateway's file system.
     local: Option<bool>,
     path_base: Option<PathBuf>,

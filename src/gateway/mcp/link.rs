@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::child::{Child, Program};
+use super::http::HttpClient;
 use super::pins::Definitions;
 use super::session::{Limits, Session};
 use crate::gateway::connector::Failure;
@@ -26,7 +27,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const WAITED_PAUSE: Duration = Duration::from_secs(2);
 /// A process that lasted this long is restarted as if it had never failed.
 const STEADY: Duration = Duration::from_secs(10);
-const MAX_CONCURRENT_POSTS: usize = 256;
 
 pub(super) enum Route {
     Stdio(Program),
@@ -56,6 +56,7 @@ struct State {
 
 pub(super) struct Connection {
     session: Session,
+    http: Option<HttpClient>,
     credential: Option<Arc<Presented>>,
     opened: Instant,
 }
@@ -89,7 +90,11 @@ impl Link {
     /// A connection, and the tools that the server has now. The error is for the operator.
     pub async fn ready(&self) -> Result<(Arc<Connection>, Arc<Definitions>), String> {
         let connection = self.connection().await?;
-        if let Ok(tools) = self.tools(&connection).await {
+        // A call that is answered 404 may have run, so a session that has expired is found out first.
+        let may_expire = connection.http.as_ref().is_some_and(HttpClient::has_session);
+        if (!may_expire || connection.session.answers_ping().await)
+            && let Ok(tools) = self.tools(&connection).await
+        {
             return Ok((connection, tools));
         }
         // The server may have been replaced, by one that speaks the other revision.
@@ -171,8 +176,8 @@ impl Link {
             None => {}
         }
         match self.open(credential.as_deref()).await {
-            Ok((session, child)) => {
-                let connection = Arc::new(Connection { session, credential, opened: Instant::now() });
+            Ok((session, child, http)) => {
+                let connection = Arc::new(Connection { session, http, credential, opened: Instant::now() });
                 (state.open, state.down) = (Some((Arc::clone(&connection), child)), None);
                 Ok(connection)
             }
@@ -188,23 +193,31 @@ impl Link {
         }
     }
 
-    async fn open(&self, credential: Option<&Presented>) -> Result<(Session, Option<Child>), Failure> {
+    async fn open(
+        &self,
+        credential: Option<&Presented>,
+    ) -> Result<(Session, Option<Child>, Option<HttpClient>), Failure> {
         match &self.route {
             Route::Stdio(program) => match self.start(program, Session::either_revision()).await {
                 // Some older servers exit on any first message but `initialize`.
                 Err((_, true)) => self.start(program, ClientLifecycleMode::Initialize).await,
                 started => started,
             }
+            .map(|(session, child)| (session, child, None))
             .map_err(|(cause, _)| Failure::not_sent(cause)),
             Route::Http { url, client, headers, .. } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.custom_headers = headers.clone();
                 config.custom_headers.extend(credential.map(|sent| (sent.header.clone(), sent.value.clone())));
-                config.max_concurrent_requests = MAX_CONCURRENT_POSTS;
+                // The listener bounds calls, by task. In a queue here, one task's calls would be ahead of another's.
+                config.max_concurrent_requests = usize::MAX;
+                // It would send a call again, under the same reservation.
+                config.reinit_on_expired_session = false;
                 config.max_json_response_size = self.limits.max_response_bytes;
                 config.max_sse_event_size = self.limits.max_response_bytes;
+                let client = HttpClient::new(client.clone());
                 let transport = StreamableHttpClientTransport::with_client(client.clone(), config);
-                Ok((Session::open(transport, self.limits, Session::either_revision()).await?, None))
+                Ok((Session::open(transport, self.limits, Session::either_revision()).await?, None, Some(client)))
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod child;
 mod config;
+mod http;
 mod link;
 mod paths;
 mod pins;
@@ -11,7 +12,7 @@ mod tool;
 #[cfg(feature = "cli")]
 mod upkeep;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,18 +34,21 @@ use self::tool::{McpTool, argument_names};
 pub(crate) use self::upkeep::{check_table, read_servers};
 use super::catalog::{Entries, Entry, check_name, refuse_stray_policies};
 use super::config::{ConfigError, Within};
-use super::connector::Operation;
+use super::connector::{CountedStatuses, Operation};
 use super::policy::{Policy, PolicyConfig};
 use super::schema::{Fragment, Schema};
 use crate::argument_names::names_a_path;
 use crate::files::FileError;
+use crate::protocol::Effect;
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
     link: Arc<Link>,
     disk: Option<Arc<Disk>>,
-    read_only: BTreeSet<String>,
+    /// By tool, for those that are not plain writes.
+    effects: BTreeMap<String, Effect>,
+    counted_statuses: CountedStatuses,
     /// By operation.
     policies: BTreeMap<String, PolicyConfig>,
     pins: Pins,
@@ -86,13 +90,24 @@ impl Server {
         changed: Arc<Notify>,
     ) -> Result<Self, ConfigError> {
         let place = format!("[[mcp]] {:?}", config.name);
-        let read_only = std::mem::take(&mut config.read_only);
+        let idempotent = config.idempotent.iter().map(|tool| (tool.clone(), Effect::IdempotentWrite));
+        let effects = idempotent.chain(config.read_only.iter().map(|tool| (tool.clone(), Effect::Read))).collect();
+        let counted_statuses = std::mem::take(&mut config.counted_statuses);
         let (link, disk) = config.load(file.parent().unwrap_or(Path::new(""))).within(place)?;
         let prefix = format!("{}.", link.name);
         let policies = policies.extract_if(.., |name, _| name.starts_with(&prefix)).collect();
         let (link, disk, pins) = (Arc::new(link), disk.map(Arc::new), Pins::beside(file));
-        let server =
-            Self { link, disk, read_only, policies, pins, served: Mutex::default(), changed, was_tried: false.into() };
+        let server = Self {
+            link,
+            disk,
+            effects,
+            counted_statuses,
+            policies,
+            pins,
+            served: Mutex::default(),
+            changed,
+            was_tried: false.into(),
+        };
         server.follow_pins(&mut server.served.lock())?;
         Ok(server)
     }
@@ -142,8 +157,8 @@ impl Server {
         if is_first {
             refuse_stray_policies(self.policies.keys().filter(|name| !entries.contains_key(*name)))?;
         }
-        for tool in self.read_only.iter().filter(|tool| !tools.contains_key(*tool)) {
-            tracing::warn!(server = self.name(), tool, "`read_only` names a tool that is not pinned");
+        for tool in self.effects.keys().filter(|tool| !tools.contains_key(*tool)) {
+            tracing::warn!(server = self.name(), tool, "`read_only` or `idempotent` names a tool that is not pinned");
         }
         Ok(entries)
     }
@@ -154,11 +169,13 @@ impl Server {
         let arguments = argument_names(pinned.schema());
         let likely = arguments.iter().filter(|name| names_a_path(name)).cloned().collect();
         let places = Places { bounded: policy.path_arguments(name), likely };
-        let read_only = self.read_only.contains(tool);
+        let effect = self.effects.get(tool).copied().unwrap_or(Effect::Write);
+        let (read_only, counted_statuses) = (effect == Effect::Read, self.counted_statuses.clone());
         let (link, disk) = (Arc::clone(&self.link), self.disk.clone());
         let tool = McpTool { link, disk, name: tool.to_owned(), pinned: pinned.clone(), read_only, arguments, places };
         let (title, description) = (pinned.text("title"), pinned.text("description"));
-        Ok(Entry { operation: Operation { title, description, read_only, schema, tool: Box::new(tool) }, policy })
+        let operation = Operation { title, description, effect, counted_statuses, schema, tool: Box::new(tool) };
+        Ok(Entry { operation, policy })
     }
 
     pub fn pinned(&self) -> Option<Definitions> {

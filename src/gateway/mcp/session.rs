@@ -25,6 +25,7 @@ use crate::protocol::Outcome;
 
 /// A launcher such as `npx` may first have to download the server.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TOOLS: usize = 10_000;
 
 #[derive(Clone, Copy)]
@@ -81,6 +82,15 @@ impl Session {
 
     pub fn close(&self) {
         self.service.cancellation_token().cancel();
+    }
+
+    /// Whether the server still knows this session.
+    pub async fn answers_ping(&self) -> bool {
+        match timeout(PING_TIMEOUT, self.service.send_request(ClientRequest::PingRequest(Default::default()))).await {
+            Ok(Ok(_)) => true,
+            Ok(Err(ServiceError::McpError(error))) => error.code == ErrorCode::METHOD_NOT_FOUND,
+            Ok(Err(_)) | Err(_) => false,
+        }
     }
 
     /// The server's tools, asked for again once the last answer is old or the server has announced a change.
@@ -172,12 +182,18 @@ fn failed(error: ServiceError) -> Failure {
     match error {
         ServiceError::McpError(error) => {
             let description = format!("the MCP server answered with error {}: {}", error.code.0, error.message);
-            // Any other code is a fault inside the server, which says as little as HTTP's 500.
-            match [ErrorCode::INVALID_REQUEST, ErrorCode::METHOD_NOT_FOUND, ErrorCode::INVALID_PARAMS]
-                .contains(&error.code)
-            {
-                true => Failure::reported(description, None),
-                false => Failure::uncertain(description),
+            match error.code {
+                // The official TypeScript SDK has this code for what goes wrong once the tool has started, too.
+                ErrorCode::INVALID_PARAMS if arose_in_the_tool(&error.message) => Failure::reported(description, None),
+                ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => Failure::reported(description, None),
+                ErrorCode::PARSE_ERROR
+                | ErrorCode::INVALID_REQUEST
+                | ErrorCode::METHOD_NOT_FOUND
+                | ErrorCode::INVALID_PARAMS
+                | ErrorCode::HEADER_MISMATCH
+                | ErrorCode::UNSUPPORTED_PROTOCOL_VERSION => Failure::not_sent(description),
+                // Any other code is a fault inside the server, which says as little as HTTP's 500.
+                _ => Failure::uncertain(description),
             }
         }
         ServiceError::TransportSend(error) => undelivered(error),
@@ -187,6 +203,12 @@ fn failed(error: ServiceError) -> Failure {
         }
         error => Failure::uncertain(format!("the MCP server's answer cannot be used: {error}")),
     }
+}
+
+fn arose_in_the_tool(message: &str) -> bool {
+    ["Output validation error", "structured content", "tools/call result", "task creation result", "Elicitation"]
+        .iter()
+        .any(|words| message.contains(words))
 }
 
 fn undelivered(error: DynamicTransportError) -> Failure {
@@ -212,6 +234,8 @@ fn undelivered(error: DynamicTransportError) -> Failure {
         StreamableHttpError::InsufficientScope(_) => {
             answered(http::StatusCode::FORBIDDEN, "the gateway's credential does not allow this".to_owned())
         }
+        // A server also answers so for a session that ends while its tool runs.
+        StreamableHttpError::SessionExpired => Failure::uncertain("the MCP server ended its session during the call"),
         StreamableHttpError::HttpStatus(error) => {
             let status = http::StatusCode::from_u16(error.status).unwrap_or(http::StatusCode::BAD_GATEWAY);
             answered(status, format!("the MCP server answered {status}"))

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::Value;
-use tokio::time::timeout;
+use serde_json::{Map, Value};
+use tokio::sync::{RwLock, RwLockWriteGuard};
+use tokio::time::{sleep, timeout};
 
 use super::link::Link;
 use super::paths::Disk;
 use super::pins::Definition;
 use super::places::Places;
 use crate::authority::Call;
-use crate::client::layer::{Caller, Refusal, ReservedCall};
-use crate::gateway::connector::{BoxFuture, Failure, Prepared, Tool};
+use crate::client::layer::{Arguments, Caller, Refusal, ReservedCall};
+use crate::gateway::connector::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 
 const MAX_SCHEMA_STEPS: usize = 256;
+/// How long a move that waits for its turn keeps later calls back, and then how long it lets them go first.
+const MOVE_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) struct McpTool {
     pub link: Arc<Link>,
@@ -65,16 +69,31 @@ impl Tool for McpTool {
 }
 
 impl Prepared for PreparedCall<'_> {
-    fn send<'a>(self: Box<Self>, reserved: &'a ReservedCall) -> BoxFuture<'a, Result<Value, Failure>>
+    fn send<'a>(self: Box<Self>, _: &'a ReservedCall, mut arguments: Arguments) -> BoxFuture<'a, Sent>
     where
         Self: 'a,
     {
-        Box::pin(async move { self.tool.send(&self.paths, reserved).await })
+        Box::pin(async move {
+            let result = self.tool.send(&self.paths, std::mem::take(&mut arguments.values)).await;
+            // rmcp may hold the parsed arguments until the tool answers.
+            drop(arguments);
+            written(&result?)
+        })
+    }
+}
+
+/// A writer that stayed in the lock's queue behind one slow call would hold up every other task's calls too.
+async fn alone(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
+    loop {
+        match timeout(MOVE_WAIT, moves.write()).await {
+            Ok(turn) => return turn,
+            Err(_) => sleep(MOVE_WAIT).await,
+        }
     }
 }
 
 impl McpTool {
-    async fn send(&self, paths: &[String], reserved: &ReservedCall) -> Result<Value, Failure> {
+    async fn send(&self, paths: &[String], arguments: Map<String, Value>) -> Result<Value, Failure> {
         let Self { link, name, .. } = self;
         let ready = timeout(link.limits.timeout, link.ready()).await;
         let (connection, offered) = ready.unwrap_or_else(|_| Err("it is not ready".to_owned())).map_err(|cause| {
@@ -95,7 +114,7 @@ impl McpTool {
         if let Some(disk) = self.disk.as_ref().filter(|_| !paths.is_empty()) {
             let turn = async {
                 match !self.read_only && paths.len() > 1 {
-                    true => (None, Some(disk.moves.write().await)),
+                    true => (None, Some(alone(&disk.moves).await)),
                     false => (Some(disk.moves.read().await), None),
                 }
             };
@@ -106,6 +125,23 @@ impl McpTool {
                 return Err(Failure::not_sent("a path changed after it was checked; try again"));
             }
         }
-        link.call(&connection, name, reserved.call().arguments.clone()).await
+        link.call(&connection, name, arguments).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_move_behind_a_slow_call_lets_later_calls_pass() {
+        let moves = RwLock::new(());
+        let slow = moves.read().await;
+        let later = async {
+            tokio::task::yield_now().await;
+            drop(timeout(Duration::from_secs(120), moves.read()).await.expect("it waited for the slow call"));
+            drop(slow);
+        };
+        drop(tokio::join!(alone(&moves), later));
     }
 }

@@ -9,6 +9,7 @@ use super::pins::{Definition, Definitions};
 use super::{McpConfig, Server, load_all};
 use crate::files::{self, FileError};
 use crate::gateway::config::Config;
+use crate::protocol::Effect;
 
 /// The MCP servers of a gateway's configuration, without the rest of it.
 pub(crate) fn read_servers(file: &Path) -> Result<Vec<Server>, FileError> {
@@ -28,7 +29,7 @@ pub(crate) fn check_table(table: &str, file: &Path) -> Result<(), String> {
 
 impl Server {
     pub fn is_read_only(&self, tool: &str) -> bool {
-        self.read_only.contains(tool)
+        self.effects.get(tool) == Some(&Effect::Read)
     }
 
     pub fn wants_launcher(&self) -> bool {

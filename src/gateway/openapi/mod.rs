@@ -29,6 +29,12 @@ pub(super) struct OpenApiConfig {
     /// Ids of operations that only read, though their method does not say so.
     #[serde(default)]
     read_only: Vec<String>,
+    /// Ids of operations that may be sent twice, though their method does not say so.
+    #[serde(default)]
+    idempotent: Vec<String>,
+    /// Ids of operations that may not, whatever their method or their service says.
+    #[serde(default)]
+    not_idempotent: Vec<String>,
     /// Ids of operations whose path arguments may hold slashes, which are sent encoded.
     #[serde(default)]
     encoded_slashes: Vec<String>,
@@ -38,9 +44,13 @@ impl OpenApiConfig {
     pub fn load(self, folder: &Path, headers: &HeaderMap) -> Result<Vec<(String, Endpoint)>, ConfigError> {
         let document = Document::read(&folder.join(&self.file))?;
         let operations = operations(&document);
-        for (list, entries) in
-            [("allow", &self.allow), ("read_only", &self.read_only), ("encoded_slashes", &self.encoded_slashes)]
-        {
+        for (list, entries) in [
+            ("allow", &self.allow),
+            ("read_only", &self.read_only),
+            ("idempotent", &self.idempotent),
+            ("not_idempotent", &self.not_idempotent),
+            ("encoded_slashes", &self.encoded_slashes),
+        ] {
             if let Some(unused) = entries.iter().find(|entry| !operations.iter().any(|(id, _)| matches(entry, id))) {
                 return Err(ConfigError::new(format!("{list}: the document has no operation with the id {unused:?}")));
             }
@@ -57,13 +67,17 @@ impl OpenApiConfig {
         let definitions = Arc::new(converter.finish()?);
         read.into_iter()
             .map(|(id, operation, (mut mapping, root))| {
-                mapping.path.takes_encoded_slashes = self.encoded_slashes.iter().any(|entry| matches(entry, id));
+                let is_in = |list: &[String]| list.iter().any(|entry| matches(entry, id));
+                mapping.path.takes_encoded_slashes = is_in(&self.encoded_slashes);
                 let endpoint = Endpoint {
                     mapping,
                     schema: Schema::new(root, Arc::clone(&definitions)).within(id)?,
                     title: text(operation, "summary").map(str::to_owned),
                     description: text(operation, "description").map(str::to_owned),
-                    read_only: self.read_only.iter().any(|entry| matches(entry, id)).then_some(true),
+                    read_only: is_in(&self.read_only).then_some(true),
+                    idempotent: is_in(&self.not_idempotent)
+                        .then_some(false)
+                        .or(is_in(&self.idempotent).then_some(true)),
                 };
                 Ok((self.name(id), endpoint))
             })

@@ -8,4 +8,5 @@ mod import;
 mod lifecycle;
 mod peers;
 mod pins;
+mod sessions;
 mod shell;

@@ -37,8 +37,9 @@ async fn calls_that_are_ready_together_share_requests(rig: Rig) {
     let (relay, capped, free) =
         (rig.relay().await, rig.session(capped_comments(3)).await, rig.session(docs_access()).await);
     let elsewhere = json!({"repository": "acme/secret", "issue": 7, "body": "no"});
-    let calls =
-        (0..50).flat_map(|n| [(&capped, comment(&n.to_string())), (&free, comment("yes")), (&free, elsewhere.clone())]);
+    let calls = (0..50).flat_map(|n| {
+        [(&capped, comment(&n.to_string())), (&free, comment(&format!("yes {n}"))), (&free, elsewhere.clone())]
+    });
     let outcomes = refusals(&rig, &relay, calls.collect()).await;
 
     let of = |position, code| outcomes.iter().skip(position).step_by(3).filter(|outcome| **outcome == code).count();
@@ -68,7 +69,7 @@ async fn one_call_cannot_fail_its_neighbours(rig: Rig) {
     let (relay, agent) = (rig.relay().await, rig.session(docs_access()).await);
     let deep =
         json!({"repository": "acme/docs", "issue": 7, "body": (0..62).fold(json!(0), |inner, _| json!([inner]))});
-    let mut calls = vec![(&agent, comment("plain")); 10];
+    let mut calls = (0..10).map(|n| (&agent, comment(&n.to_string()))).collect::<Vec<_>>();
     calls.insert(5, (&agent, deep));
     calls.insert(5, (&agent, comment(&"x".repeat(100_000))));
     assert_eq!(refusals(&rig, &relay, calls).await, [None; 12]);

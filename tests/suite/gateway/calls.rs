@@ -46,7 +46,10 @@ async fn allowed_calls_arrive_exactly_as_checked(rig: Rig) {
     assert_eq!(received.header("authorization"), Some(&*format!("Bearer {CREDENTIAL}")));
     let mut names: Vec<_> = received.headers.keys().map(|name| name.as_str()).collect();
     names.sort();
-    assert_eq!(names, ["accept", "authorization", "content-length", "content-type", "host", "user-agent"]);
+    assert_eq!(
+        names,
+        ["accept", "accept-encoding", "authorization", "content-length", "content-type", "host", "user-agent"]
+    );
 }
 
 async fn denied_calls_never_arrive(rig: Rig) {

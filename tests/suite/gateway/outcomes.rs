@@ -122,10 +122,53 @@ async fn every_failure_has_its_effect() {
     expect("unknown", "failed").await;
     rig.service.reply(|_| Body::from_stream(futures_util::stream::repeat_with(|| std::io::Result::Ok("endless"))));
     expect("unknown", "failed").await;
-    rig.service.reply(|_| (StatusCode::OK, [("content-encoding", "gzip")], "could hide anything"));
+    rig.service.reply(|_| (StatusCode::OK, [("content-encoding", "br")], "could hide anything"));
     expect("unknown", "failed").await;
 
     assert_eq!((rig.service.count(), elsewhere.count()), (22, 0), "each call is sent once, and no redirect followed");
+}
+
+#[tokio::test]
+async fn a_402_and_a_named_status_count_as_a_call_and_spend_no_amount() {
+    let rig = Rig::sqlite().await;
+    let gateway = rig.gateway(&ISSUES.replace("[[http]]", "[[http]]\ncounted_statuses = [422]")).await;
+    let mut capped = capped_comments(1);
+    capped[0]["operations"]["issues.comment"]["issue"] = json!({"range": {"max": 9}});
+    capped[0]["ceilings"]["issues.comment.issue"] = json!({"total": "100"});
+    for (earlier, status) in [402, 422].into_iter().enumerate() {
+        let agent = rig.session(capped.clone()).await;
+        rig.service.reply_status(status);
+        let call = || gateway.call(&agent, "issues.comment", comment("hello"));
+        assert_eq!(call().await.refused(502, "operation_failed")["effect"], "failed");
+        call().await.refused(403, "ceiling_reached");
+        assert_eq!(rig.service.count(), earlier + 1);
+        let usage = rig.alice.grant(agent.id()).await.unwrap().usage.unwrap();
+        assert!(usage.iter().any(|usage| usage.key == "issues.comment.issue" && usage.used.is_zero()), "{usage:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_303_and_a_compressed_success_are_successes() {
+    /// `{"echo": "swordfish-42"}`, and 10,000 zeros.
+    const ECHO: &[u8] = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\xab\x56\x4a\x4d\xce\xc8\x57\xb2\x52\x50\x2a\x2e\xcf\x2f\x4a\x49\xcb\x2c\xce\xd0\x35\x31\x52\xaa\x05\x00\x59\x84\x55\xca\x18\x00\x00\x00";
+    const ZEROS: &[u8] = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\xed\xc1\x01\x0d\x00\x00\x00\xc2\xa0\x4a\xef\x9f\xce\x1c\x6e\x40\x01\x00\x00\x00\x00\x00\x00\x00\x00\xc0\xbf\x01\x69\x58\x18\x0a\x10\x27\x00\x00";
+    let rig = Rig::sqlite().await;
+    rig.write("credential", "swordfish-42");
+    let (gateway, relay) = rig.relayed_gateway(&ISSUES.replace("[[http]]", "[[http]]\nmax_response_bytes = 100")).await;
+    let agent = rig.session(docs_access()).await;
+    let call = || gateway.call(&agent, "issues.comment", comment("hello"));
+    let gzipped = |body| ([("content-encoding", "gzip"), ("content-type", "application/json")], body);
+
+    rig.service.reply(|_| Redirect::to("/comments/swordfish-42/9?signature=abc"));
+    assert_eq!(*call().await.result(), json!({"location": "/comments/[redacted]/9"}));
+    rig.service.reply(move |_| gzipped(ECHO));
+    assert_eq!(*call().await.result(), json!({"echo": "[redacted]"}));
+    rig.service.reply(move |_| (StatusCode::NO_CONTENT, gzipped(&[])));
+    assert_eq!(*call().await.result(), json!(null));
+    assert_eq!((relay.outcomes(), rig.service.count()), (vec!["used".to_owned(); 3], 3));
+
+    rig.service.reply(move |_| gzipped(ZEROS));
+    assert!(call().await.refused(502, "operation_failed").to_string().contains("larger than 100 bytes"));
 }
 
 #[tokio::test]
@@ -161,7 +204,7 @@ async fn results_are_json_text_base64_or_null() {
 async fn a_call_costs_one_reservation_and_settlements_share_requests() {
     let rig = Rig::sqlite().await;
     let ((gateway, relay), agent) = (rig.relayed_gateway(ISSUES).await, rig.session(docs_access()).await);
-    let call = || gateway.call(&agent, "issues.comment", comment("hello"));
+    let call = || gateway.call(&agent, "issues.list", json!({"repository": "acme/docs"}));
     relay.lose("settlement", Loss::Request);
     call().await.result();
     assert!(join_all((0..20).map(|_| call())).await.iter().all(|answer| answer.status == 200));

@@ -1,0 +1,122 @@
+//! A bound on the memory that parsed JSON holds. A megabyte of `[0,0,…]` takes over forty once it is parsed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+const TOTAL_BYTES: u32 = 64 << 20;
+/// A document that takes more is its task's only one.
+const TASK_BYTES: u32 = TOTAL_BYTES / 2;
+/// No document is charged more, so that each leaves some to other tasks.
+const DOCUMENT_BYTES: u32 = TOTAL_BYTES / 4 * 3;
+/// An ordinary call takes less, and touches no shared lock.
+const FREE_BYTES: u32 = 16 << 10;
+/// From here on, parsing takes long enough to delay the other requests of its thread.
+const LARGE_BYTES: u32 = 1 << 20;
+
+/// An estimate of the memory that a JSON document takes once parsed, beyond its own length.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Weight(u32);
+
+impl Weight {
+    pub fn of(json: &[u8]) -> Self {
+        let (mut bytes, mut weight, mut in_string) = (json.iter(), 0_u32, false);
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'"' => in_string = !in_string,
+                b'\\' if in_string => _ = bytes.next(),
+                _ if in_string => {}
+                // A `Value` with its digits; a key with its hash; the smallest table.
+                b',' | b'[' => weight = weight.saturating_add(96),
+                b':' => weight = weight.saturating_add(96),
+                b'{' => weight = weight.saturating_add(400),
+                _ => {}
+            }
+        }
+        Self(weight)
+    }
+
+    pub fn is_large(self) -> bool {
+        self.0 >= LARGE_BYTES
+    }
+
+    /// Whether it is too much to hold a second copy of.
+    pub fn is_huge(self) -> bool {
+        self.0 >= TOTAL_BYTES / 8
+    }
+
+    /// Does work on the document. For a large one, the runtime first moves this thread's other tasks to another.
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        let has_workers = || Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
+        if self.is_large() && has_workers() { tokio::task::block_in_place(work) } else { work() }
+    }
+}
+
+pub(crate) struct Budget {
+    total: Arc<Semaphore>,
+    /// By root grant.
+    tasks: Mutex<HashMap<String, Weak<Semaphore>>>,
+}
+
+/// One document's part of a [`Budget`], until it is dropped.
+#[derive(Default)]
+pub(crate) struct Room {
+    _permits: Option<[OwnedSemaphorePermit; 2]>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { total: Arc::new(Semaphore::new(TOTAL_BYTES as usize)), tasks: Mutex::default() }
+    }
+}
+
+impl Budget {
+    /// Waits first among the task's own documents, so that its backlog is not ahead of another task.
+    pub async fn take(&self, task: &str, Weight(bytes): Weight) -> Room {
+        if bytes <= FREE_BYTES {
+            return Room::default();
+        }
+        let of_task = self.of_task(task).acquire_many_owned(bytes.min(TASK_BYTES)).await;
+        let of_total = Arc::clone(&self.total).acquire_many_owned(bytes.min(DOCUMENT_BYTES)).await;
+        // Neither semaphore is ever closed.
+        Room { _permits: of_task.ok().zip(of_total.ok()).map(Into::into) }
+    }
+
+    fn of_task(&self, task: &str) -> Arc<Semaphore> {
+        let mut tasks = self.tasks.lock();
+        tasks.get(task).and_then(Weak::upgrade).unwrap_or_else(|| {
+            tasks.retain(|_, semaphore| semaphore.strong_count() > 0);
+            let semaphore = Arc::new(Semaphore::new(TASK_BYTES as usize));
+            tasks.insert(task.to_owned(), Arc::downgrade(&semaphore));
+            semaphore
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_structure_weighs() {
+        let quoted = format!(r#"["\"{}\\"]"#, "[0,{".repeat(100_000));
+        assert!(Weight::of(quoted.as_bytes()).0 < FREE_BYTES);
+        assert!(Weight::of(format!(r#"["\\",{}0]"#, "0,".repeat(100_000)).as_bytes()).is_large());
+    }
+
+    #[test]
+    fn a_task_waits_for_its_own_documents_and_leaves_room_for_others() {
+        let budget = Budget::default();
+        let held = budget.take("greedy", Weight(u32::MAX)).now_or_never().unwrap();
+        let mut backlog = Box::pin(budget.take("greedy", Weight(u32::MAX)));
+        assert!(backlog.as_mut().now_or_never().is_none());
+        assert!(budget.take("other", Weight(16 << 20)).now_or_never().is_some());
+        drop(held);
+        assert!(backlog.now_or_never().is_some());
+    }
+}

@@ -1,0 +1,148 @@
+//! One task's calls, however slow or large, leave the gateway to the others.
+
+use agnap::listen::{Proxies, Timeouts, Transport};
+use axum::Router;
+use axum::http::Method;
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use serde_json::json;
+use tokio::net::TcpListener;
+
+use super::rig::*;
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn one_task_holds_half_of_each_limit_at_most() {
+    for (limit, kib, held) in [("requests = 8", 0, 4), ("connections = 8", 0, 4), ("body_mib = 1", 260, 2)] {
+        let rig = Rig::sqlite().await;
+        let gateway = rig.gateway(&format!("limits.{limit}\n{ISSUES}")).await;
+        let (greedy, other) = (rig.session(docs_access()).await, rig.session(docs_access()).await);
+        let child = greedy.delegate(&rig.world, &docs_access()).await;
+        let call =
+            |agent, n: usize| gateway.call(agent, "issues.comment", comment(&format!("{n}{}", " ".repeat(kib << 10))));
+        rig.service.hold(true);
+        let (slow, ()) = tokio::join!(join_all((0..held).map(|n| call(&greedy, n))), async {
+            rig.service.arrival(held).await;
+            tokio::select! {
+                answer = call(&child, held) => { answer.refused(503, "temporarily_unavailable"); }
+                () = rig.service.arrival(held + 1) => panic!("one task took more than half of {limit}"),
+            }
+            let (answer, ()) = tokio::join!(call(&other, held), async {
+                until(async || rig.service.count() > held).await;
+                rig.service.hold(false);
+            });
+            answer.result();
+        });
+        assert!(slow.iter().all(|answer| answer.status == 200));
+        call(&child, held).await.result();
+    }
+}
+
+/// In HTTP/2, every task's calls would wait for the streams of one connection.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn each_call_to_a_service_has_a_connection_to_itself() {
+    let rig = Rig::sqlite().await;
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    rig.write("service.pem", &issued.cert.pem());
+    rig.write("service.key", &issued.signing_key.serialize_pem());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let tls = toml::from_str("cert = 'service.pem'\nkey = 'service.key'").unwrap();
+    let (proxies, timeouts) = (Proxies::default(), Timeouts::default());
+    let transport = Transport::load(&url.parse().unwrap(), Some(&tls), proxies, timeouts, rig.world.folder()).unwrap();
+    let router = Router::new().fallback(async |version: axum::http::Version| format!("{version:?}"));
+    tokio::spawn(transport.serve(listener, router, std::future::pending()));
+
+    let roots = rig.path("service.pem");
+    let (_process, gateway) =
+        rig.watched_gateway(&ISSUES.replace(SERVICE, &url), &[("SSL_CERT_FILE", roots.to_str().unwrap())]).await;
+    let agent = rig.session(docs_access()).await;
+    assert_eq!(gateway.call(&agent, "issues.comment", comment("hello")).await.result(), "HTTP/1.1");
+}
+
+#[cfg(target_os = "linux")]
+mod memory {
+    use super::*;
+
+    const CALLS: usize = 64;
+    const MAX_RESIDENT_MB: u64 = 300;
+    const STORE: &str =
+        "[[http]]\nbase_url = '{service}'\noperations.store = { method = 'POST', path = '/', body = ['n', 'data'] }";
+
+    /// Nearly a mebibyte.
+    fn zeros() -> String {
+        format!("[{}0]", "0,".repeat(500_000))
+    }
+
+    fn large_calls(gateway: &TestGateway, agent: &Held, count: usize) -> Vec<Signed> {
+        let body = |n| format!(r#"{{"arguments":{{"n":{n},"data":{}}}}}"#, zeros());
+        (0..count).map(|n| gateway.sign_raw(agent, Method::POST, "/operations/store", &body(n), &[])).collect()
+    }
+
+    #[track_caller]
+    fn assert_small(process: &tokio::process::Child) {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().unwrap())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        let megabytes = peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024 / 1_000_000;
+        println!("the gateway's peak was {megabytes} MB");
+        assert!(megabytes < MAX_RESIDENT_MB);
+    }
+
+    async fn storing(rig: &Rig) -> Held {
+        rig.session(access(json!({"store": {"n": {"wildcard": true}, "data": {"wildcard": true, "optional": true}}})))
+            .await
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn large_calls_with_a_revoked_token_are_not_parsed() {
+        let rig = Rig::sqlite().await;
+        let (process, gateway) = rig.gateway_process(STORE).await;
+        let agent = storing(&rig).await;
+        gateway.call(&agent, "store", json!({"n": 0})).await.result();
+        rig.alice.revoke(agent.id()).await.unwrap();
+        for answer in join_all(large_calls(&gateway, &agent, CALLS).iter().map(|call| gateway.send(call))).await {
+            assert!(
+                answer.refused(401, "invalid_token")["description"].as_str().unwrap().contains("not for this service")
+            );
+        }
+        assert_small(&process);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn large_calls_to_a_slow_service_take_turns_to_be_parsed() {
+        let rig = Rig::sqlite().await;
+        let (process, gateway) = rig.gateway_process(STORE).await;
+        let agent = storing(&rig).await;
+        rig.service.hold(true);
+        let calls = large_calls(&gateway, &agent, CALLS);
+        let mut answers: FuturesUnordered<_> = calls.iter().map(|call| gateway.send(call)).collect();
+        // On a slow machine some outwait the gateway's patience, or the service's time-out.
+        let mut shed = 0;
+        while shed + rig.service.count() < CALLS {
+            tokio::select! {
+                Some(answer) = answers.next() => shed += usize::from(answer.status != 502),
+                () = rig.service.arrival(CALLS - shed) => {}
+            }
+        }
+        println!("{shed} calls were shed");
+        assert!(rig.service.count() > 2, "a call that waits for the service holds up no other");
+        assert_small(&process);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn denials_of_large_calls_and_large_results_take_turns_too() {
+        let rig = Rig::sqlite().await;
+        let (process, gateway) = rig.gateway_process(STORE).await;
+        let (agent, narrow) = (storing(&rig).await, rig.session(access(json!({"store": {}}))).await);
+        rig.service.reply(|_| ([("content-type", "application/json")], zeros()));
+        for answer in join_all((0..10).map(|n| gateway.call(&agent, "store", json!({"n": n})))).await {
+            assert_eq!(answer.result().as_array().unwrap().len(), 500_001);
+        }
+        assert_small(&process);
+        for answer in join_all(large_calls(&gateway, &narrow, 4).iter().map(|call| gateway.send(call))).await {
+            answer.refused(403, "insufficient_access");
+        }
+        assert_small(&process);
+    }
+}
