@@ -82,7 +82,7 @@ impl Endpoint {
         }
         let (secret, front) = (random::id(), Front::new(Provider::Own(session.clone())));
         let config = StreamableHttpServerConfig::default().enforce_origin_validation();
-        let mcp = StreamableHttpService::new(move || Ok(front.clone()), Arc::default(), config);
+        let mcp = StreamableHttpService::new(move || Ok(front.for_connection()), Arc::default(), config);
         seats.insert(sha256(secret.as_bytes()), Arc::new(Seat { session, mcp }));
         Ok(format!("http://{}/{secret}", self.address))
     }

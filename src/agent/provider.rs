@@ -52,12 +52,15 @@ impl Provider {
     }
 
     /// Waits up to `patience` for the owner, if the call needs an approval.
-    pub async fn call(&self, call: Call, patience: Duration) -> Result<Done, Stop> {
+    pub async fn call(&self, call: Call, key: Option<String>, patience: Duration) -> Result<Done, Stop> {
         match self {
-            Self::Own(session) => session.call(call, None, patience).await,
+            Self::Own(session) => session.call(call, key, patience).await,
             Self::Joined(joined) => {
                 let url = joined.route(&format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED)));
-                let request = joined.client.post(url).header("prefer", format!("wait={}", patience.as_secs()));
+                let mut request = joined.client.post(url).header("prefer", format!("wait={}", patience.as_secs()));
+                if let Some(key) = key {
+                    request = request.header("idempotency-key", key);
+                }
                 read(request.json(&json!({"arguments": call.arguments}))).await
             }
         }
@@ -65,7 +68,7 @@ impl Provider {
 
     /// Succeeds once the access that the session was started with is approved.
     pub async fn start(&self, patience: Duration) -> Result<(), Stop> {
-        self.call(Call { operation: START.to_owned(), arguments: Map::new() }, patience).await.map(drop)
+        self.call(Call { operation: START.to_owned(), arguments: Map::new() }, None, patience).await.map(drop)
     }
 
     /// Ends the session, and its grant.

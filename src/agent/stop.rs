@@ -78,7 +78,9 @@ impl Stop {
     /// For a call that may have reached its service.
     pub fn of_call(error: CallError) -> Self {
         match error {
-            CallError::Client(error) if !never_left(&error) => Refusal::operation_failed(Effect::Unknown, error).into(),
+            CallError::Client(_) if error.effect() == Effect::Unknown => {
+                Refusal::operation_failed(Effect::Unknown, error).into()
+            }
             error => Self::of_gateway(error),
         }
     }

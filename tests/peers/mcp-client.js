@@ -27,14 +27,19 @@ await client.connect(
   url ? new StreamableHTTPClientTransport(new URL(process.env.AGNAP_SESSION + url)) : new StdioClientTransport({ command, args }),
 );
 
+const calls = new Map();
 const methods = {
   initialize: async () => ({ protocolVersion: client.getNegotiatedProtocolVersion() }),
   "tools/list": () => client.listTools(),
-  "tools/call": (params) => client.callTool(params, { onprogress() {} }),
+  "tools/call": (params, id) => {
+    calls.set(id, new AbortController());
+    return client.callTool(params, { onprogress() {}, signal: calls.get(id).signal });
+  },
+  "notifications/cancelled": ({ requestId }) => calls.get(requestId).abort(),
 };
 for await (const line of createInterface({ input: process.stdin })) {
   const { id, method, params } = JSON.parse(line);
-  methods[method]?.(params).then(
+  methods[method]?.(params, id)?.then(
     (result) => say({ id, result }),
     ({ code, message }) => say({ id, error: { code, message } }),
   );

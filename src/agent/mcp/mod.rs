@@ -1,6 +1,8 @@
 //! A session as an MCP server, for revisions 2026-07-28 and 2025-11-25 and those before.
 
+mod answered;
 mod results;
+mod separate;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,9 +10,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CustomNotification, ElicitRequest, ElicitRequestParams, ElicitationAction,
-    Implementation, InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
-    ServerCapabilities, ServerConfig, ServerNotification, SubscriptionFilter,
+    CallToolRequestParams, CallToolResponse, CancelledNotificationParam, CustomNotification, ElicitRequest,
+    ElicitRequestParams, ElicitationAction, Implementation, InputRequest, InputRequiredResult, ListToolsResult,
+    PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, ServerNotification, SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -18,8 +20,9 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::answered::Answered;
 use super::provider::Provider;
-use super::session::Done;
+use super::session::repeats::{Answer, Identity};
 use super::stop::Stop;
 use super::tool_names::ToolNames;
 use crate::authority::{Call, visible};
@@ -32,6 +35,8 @@ const PATIENCE: Duration = Duration::from_secs(25);
 const RELIST_WHILE_EMPTY: Duration = Duration::from_secs(2);
 const RELIST: Duration = Duration::from_secs(60);
 const INPUT_BUFFER_BYTES: usize = 64 << 10;
+/// The member of a request's `_meta` in which a program gives a call its idempotency key.
+const IDEMPOTENCY_KEY: &str = "agnap/idempotency_key";
 const ELICITATION: &str = "approval";
 const INSTRUCTIONS: &str = "These tools run under a grant from the user, who approves in a browser what it does not \
     cover. Before a task of several calls, use agnap_request_access once for all that it needs. When a result says \
@@ -60,12 +65,19 @@ pub(super) struct Front {
     /// The approval links that the client has had, each with its call. The first answer is at once, so that the user
     /// sees the link.
     shown: Arc<Mutex<HashSet<[u8; 32]>>>,
+    answered: Arc<Mutex<Answered>>,
     hung_up: watch::Sender<bool>,
 }
 
 impl Front {
     pub fn new(provider: Provider) -> Self {
-        Self { provider, tools: Arc::default(), shown: Arc::default(), hung_up: watch::Sender::default() }
+        let (tools, shown, answered, hung_up) = Default::default();
+        Self { provider, tools, shown, answered, hung_up }
+    }
+
+    /// Each connection numbers its requests by itself.
+    pub fn for_connection(&self) -> Self {
+        Self { answered: Arc::default(), ..self.clone() }
     }
 
     async fn list(&self) -> Result<Arc<ToolNames>, Stop> {
@@ -106,20 +118,33 @@ impl Front {
 
     async fn call(&self, mut request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, Stop> {
         let operation = self.operation(&request.name).await?;
-        let call = Call { operation: operation.name.clone(), arguments: request.arguments.take().unwrap_or_default() };
-        let complete = |answer| Ok(results::result(Some(&operation), answer).into());
+        let arguments = request.arguments.take().unwrap_or_default();
+        let mut call = Call { operation: operation.name.clone(), arguments };
+        let given = context.meta.get(IDEMPOTENCY_KEY).and_then(Value::as_str).map(str::to_owned);
+        let key = separate::take_key(&mut call).or(given);
+        let write = is_write(&operation).then(|| Identity::new(&call, key.as_deref()));
+        let send = |patience| self.provider.call(call.clone(), key.clone(), patience);
+        let complete = |answer| {
+            if let Some(write) = &write {
+                self.answered.lock().note(context.id.clone(), write.clone(), &answer);
+            }
+            Ok(results::result(Some((&operation, &call)), answer).into())
+        };
 
-        let answer = self.provider.call(call.clone(), Duration::ZERO).await;
+        if let Some(ignored) = write.as_ref().and_then(|write| self.answered.lock().take_ignored(write)) {
+            return complete(ignored);
+        }
+        let answer = send(Duration::ZERO).await;
         let Some(link) = answer.as_ref().err().and_then(Stop::approval_link) else { return complete(answer) };
         // Accepting only opens the link. Whether it was approved is the server's word alone.
         if let Some(response) = request.input_responses.as_ref().and_then(|responses| responses.get(ELICITATION)) {
             let is_accepted = response.get("action").and_then(Value::as_str) == Some("accept");
-            return complete(if is_accepted { self.provider.call(call, PATIENCE).await } else { answer });
+            return complete(if is_accepted { send(PATIENCE).await } else { answer });
         }
         let is_new =
             self.shown.lock().insert(sha256(json!([link, call.operation, call.arguments]).to_string().as_bytes()));
         if !is_new {
-            return complete(self.provider.call(call, PATIENCE).await);
+            return complete(send(PATIENCE).await);
         }
         let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
         if elicitation.is_none_or(|elicitation| elicitation.url.is_none()) {
@@ -136,20 +161,19 @@ impl Front {
             let requests = [(ELICITATION.to_owned(), InputRequest::Elicitation(ElicitRequest::new(prompt)))];
             return Ok(InputRequiredResult::from_input_requests(requests.into()).into());
         }
-        complete(self.call_after_eliciting(call, (id, prompt), context).await.unwrap_or(answer))
+        complete(Self::call_after_eliciting(send, (id, prompt), context).await.unwrap_or(answer))
     }
 
     /// Revision 2025-11-25, where the server sends a request of its own. `None` if the user did not open the link.
-    async fn call_after_eliciting(
-        &self,
-        call: Call,
+    async fn call_after_eliciting<F: Future<Output = Answer>>(
+        send: impl FnOnce(Duration) -> F,
         (id, prompt): (String, ElicitRequestParams),
         context: &Context,
-    ) -> Option<Result<Done, Stop>> {
+    ) -> Option<Answer> {
         let deadline = Instant::now() + PATIENCE;
         let elicited = context.peer.create_elicitation_with_timeout(prompt, Some(PATIENCE)).await;
         elicited.ok().filter(|elicited| elicited.action == ElicitationAction::Accept)?;
-        let answer = self.provider.call(call, deadline.saturating_duration_since(Instant::now())).await;
+        let answer = send(deadline.saturating_duration_since(Instant::now())).await;
         if answer.as_ref().err().and_then(Stop::approval_link).is_none() {
             let done =
                 CustomNotification::new("notifications/elicitation/complete", Some(json!({"elicitationId": id})));
@@ -160,6 +184,11 @@ impl Front {
 }
 
 type Context = RequestContext<RoleServer>;
+
+/// Whether it changes something behind the gateway.
+fn is_write(operation: &OperationListing) -> bool {
+    !operation.read_only && !super::session::is_own(&operation.name)
+}
 
 impl ServerHandler for Front {
     fn get_info(&self) -> ServerConfig {
@@ -182,6 +211,12 @@ impl ServerHandler for Front {
             }
             Some(Err(stop)) => Ok(results::result(None, Err(stop)).into()),
             None => Err(ErrorData::internal_error("the call was cancelled", None)),
+        }
+    }
+
+    async fn on_cancelled(&self, cancelled: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
+        if let Some(request) = cancelled.request_id {
+            self.answered.lock().cancel(request);
         }
     }
 

@@ -4,17 +4,25 @@ use rmcp::model::{CallToolResult, ContentBlock, Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::{is_write, separate};
 use crate::agent::session::Done;
 use crate::agent::stop::Stop;
+use crate::authority::Call;
 use crate::client::call::OperationListing;
 
 /// The member of a result's `_meta` that says what agnap decided.
 const GOVERNANCE: &str = "agnap/governance";
+const REPEATED: &str = "agnap: This is the answer to the same call, which was made before and had not been answered. \
+                        It ran once. Another repeat would run it a second time.";
 
 pub(super) fn tool(name: &str, operation: &OperationListing) -> Tool {
     let mut schema = operation.schema.as_object().cloned().unwrap_or_default();
     schema.insert("type".to_owned(), "object".into());
-    schema.entry("properties").or_insert_with(|| Map::new().into());
+    if let Value::Object(properties) = schema.entry("properties").or_insert_with(|| Map::new().into())
+        && is_write(operation)
+    {
+        separate::offer(properties);
+    }
     let description = operation.description.as_ref().or(operation.title.as_ref()).unwrap_or(&operation.name);
     let mut tool = Tool::new(name.to_owned(), description.clone(), schema);
     tool.title.clone_from(&operation.title);
@@ -23,19 +31,28 @@ pub(super) fn tool(name: &str, operation: &OperationListing) -> Tool {
     tool
 }
 
-pub(super) fn result(operation: Option<&OperationListing>, answer: Result<Done, Stop>) -> CallToolResult {
+pub(super) fn result(called: Option<(&OperationListing, &Call)>, answer: Result<Done, Stop>) -> CallToolResult {
+    let (operation, call) = called.unzip();
     let (mut result, governance) = match answer {
-        Ok(Done { result, grant }) => {
+        Ok(Done { result, grant, repeated }) => {
             let passed = from_tool(operation, Some(&result));
-            (passed.unwrap_or_else(|| from_json(result)), json!({"code": "allowed", "grant": grant}))
+            let mut governance = json!({"code": "allowed", "grant": grant});
+            if repeated {
+                governance["repeated"] = true.into();
+            }
+            (passed.unwrap_or_else(|| from_json(result)), governance)
         }
         Err(mut stop) => {
             let passed = from_tool(operation, stop.members.remove("result").as_ref());
-            let result = passed.unwrap_or_else(|| CallToolResult::error(vec![ContentBlock::text(explain(&stop))]));
+            let explained = || CallToolResult::error(vec![ContentBlock::text(explain(&stop, call))]);
+            let result = passed.unwrap_or_else(explained);
             stop.members.remove("description");
             (result, stop.members.into())
         }
     };
+    if governance.get("repeated").is_some() {
+        result.content.push(ContentBlock::text(REPEATED));
+    }
     result.meta.get_or_insert_default().insert(GOVERNANCE.to_owned(), governance);
     result
 }
@@ -53,10 +70,22 @@ fn from_json(result: Value) -> CallToolResult {
     }
 }
 
-fn explain(stop: &Stop) -> String {
-    let advice = match stop.text("effect") {
-        Some("unknown") => "\nThe call may have taken effect. Do not repeat it: tell the user.",
-        _ => "",
+fn explain(stop: &Stop, call: Option<&Call>) -> String {
+    let is_held_up = stop.code() == "duplicate_call" && stop.text("approval_uri").is_some();
+    let advice = match (stop.text("effect"), call) {
+        (Some("unknown"), _) if stop.members.contains_key("idempotent") => {
+            "\nThe call may have taken effect. It is safe to repeat with the same arguments.".to_owned()
+        }
+        (Some("unknown"), _) => "\nThe call may have taken effect. Tell the user, and do not try another way. \
+             A repeat with the same arguments does not run it twice: it gives the outcome, or a link for the user."
+            .to_owned(),
+        (_, Some(call)) if is_held_up => {
+            format!(
+                "\nShow the user the link, and do not change the arguments to get past this. {}",
+                separate::advice(call)
+            )
+        }
+        _ => String::new(),
     };
     format!("{}: {stop}{advice}", stop.code())
 }

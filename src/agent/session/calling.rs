@@ -10,18 +10,23 @@ use tokio::time::{Instant, timeout_at};
 
 use super::holding::{Failure, Holding};
 use super::petition::{Subject, fingerprint};
+use super::repeats::{Answer, Identity};
+use super::sending::Sending;
 use super::{Session, own_operations};
 use crate::agent::stop::Stop;
 use crate::authority::{Call, Right};
 use crate::client::layer::{Effect, Refusal};
 
 /// A call's result.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Done {
     pub result: Value,
     /// The grant that it was charged to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grant: Option<String>,
+    /// It is the answer to an earlier call, which this one repeated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeated: bool,
 }
 
 enum Attempt {
@@ -34,11 +39,23 @@ impl Session {
     /// dropped, no later approval runs the call.
     pub async fn call(self: &Arc<Self>, call: Call, key: Option<String>, patience: Duration) -> Result<Done, Stop> {
         let (deadline, request) = (Instant::now() + patience, Arc::new((call, key)));
+        let write = self.is_write(&request.0.operation).await.then(|| Identity::new(&request.0, request.1.as_deref()));
         loop {
             let (session, request) = (self.clone(), request.clone());
-            // In a task of its own: cut off halfway, it could lose a rotated token or a new grant.
-            let once = tokio::spawn(async move { session.call_once(&request.0, request.1.as_deref()).await });
-            let answer = once.await.map_err(|error| Refusal::operation_failed(Effect::Unknown, error))?;
+            let attempt = move |unknown| async move {
+                let mut sending = Sending { key: request.1.as_deref(), unknown };
+                (session.call_once(&request.0, &mut sending).await, sending.unknown)
+            };
+            // Either way in a task of its own: cut off halfway, it could lose a rotated token or a new grant.
+            let answer = match write.clone().filter(|_| !self.has_ended()) {
+                Some(write) => self.repeats.answer(write, attempt).await,
+                None => {
+                    tokio::spawn(attempt(None))
+                        .await
+                        .map_err(|error| Refusal::operation_failed(Effect::Unknown, error))?
+                        .0
+                }
+            };
             let Some(link) = answer.as_ref().err().and_then(Stop::approval_link) else { return answer };
             if Instant::now() >= deadline || timeout_at(deadline, self.decided(link)).await.is_err() {
                 return answer;
@@ -46,15 +63,27 @@ impl Session {
         }
     }
 
-    async fn call_once(self: &Arc<Self>, call: &Call, key: Option<&str>) -> Result<Done, Stop> {
+    /// An operation that the gateway does not list is taken for one.
+    async fn is_write(self: &Arc<Self>, operation: &str) -> bool {
+        if own_operations::is_own(operation) {
+            return false;
+        }
+        if !self.read_only.lock().contains_key(operation) {
+            let session = self.clone();
+            drop(tokio::spawn(async move { session.gateway_operations().await }).await);
+        }
+        self.read_only.lock().get(operation) != Some(&true)
+    }
+
+    async fn call_once(self: &Arc<Self>, call: &Call, sending: &mut Sending<'_>) -> Answer {
         if own_operations::is_own(&call.operation) {
-            return Ok(Done { result: self.run_own(call).await?, grant: None });
+            return Ok(Done { result: self.run_own(call).await?, grant: None, repeated: false });
         }
         // The second round is for access that was issued at once.
         for _ in 0..2 {
             let required = match self.root().await? {
                 None => vec![self.first_item(call).await?],
-                Some(root) => match self.attempt(&root, call, key).await? {
+                Some(root) => match self.attempt(&root, call, sending).await? {
                     Attempt::Done(done) => return Ok(done),
                     Attempt::Needs(required) => required,
                 },
@@ -82,16 +111,16 @@ impl Session {
             .map_err(Stop::invalid)
     }
 
-    async fn attempt(&self, root: &Arc<Holding>, call: &Call, key: Option<&str>) -> Result<Attempt, Stop> {
+    async fn attempt(&self, root: &Arc<Holding>, call: &Call, sending: &mut Sending<'_>) -> Result<Attempt, Stop> {
         let (client, mut needs) = (self.client().await?, None);
         for holding in self.candidates(root, call) {
-            let is_spent = match holding.call(client, call, key).await {
+            let is_spent = match holding.call(client, call, sending).await {
                 Ok(result) => {
                     if holding.only.is_some() {
                         self.forget(&holding);
                     }
                     self.withdraw_ask(call);
-                    return Ok(Attempt::Done(Done { result, grant: holding.reference() }));
+                    return Ok(Attempt::Done(Done { result, grant: holding.reference(), repeated: false }));
                 }
                 Err(Failure::Dead) if Arc::ptr_eq(&holding, root) => return Err(self.end()),
                 Err(Failure::Dead) => true,
@@ -111,7 +140,7 @@ impl Session {
         match needs {
             Some(required) => Ok(Attempt::Needs(required)),
             // All that were tried are forgotten, so now the root answers.
-            None => Box::pin(self.attempt(root, call, key)).await,
+            None => Box::pin(self.attempt(root, call, sending)).await,
         }
     }
 

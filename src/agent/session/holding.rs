@@ -5,6 +5,7 @@ use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::petition::Subject;
+use super::sending::Sending;
 use crate::agent::stop::Stop;
 use crate::authority::{Call, Right};
 use crate::client::call::{CallError, GatewayClient, Operations};
@@ -55,12 +56,12 @@ impl Holding {
         items.filter(|right| right.validity().not_after.is_none_or(|end| now < end)).cloned().collect()
     }
 
-    pub async fn call(&self, client: &GatewayClient, call: &Call, key: Option<&str>) -> Result<Value, Failure> {
+    pub async fn call(&self, client: &GatewayClient, call: &Call, sending: &mut Sending<'_>) -> Result<Value, Failure> {
         let call = self.only.as_ref().map_or(call, |subject| &subject.checked);
         let token = self.token(client.agent(), None).await?;
-        match client.call(&token, call, key).await {
+        match sending.send(client, &token, call).await {
             Err(error) if is_about_the_token(&error) => {
-                client.call(&self.token(client.agent(), Some(&token)).await?, call, key).await
+                sending.send(client, &self.token(client.agent(), Some(&token)).await?, call).await
             }
             answer => answer,
         }

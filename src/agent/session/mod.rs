@@ -4,8 +4,11 @@ mod calling;
 mod holding;
 mod own_operations;
 mod petition;
+pub(super) mod repeats;
 mod runtime;
+mod sending;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,7 +18,9 @@ use tokio::sync::OnceCell;
 pub use self::calling::Done;
 use self::holding::Holding;
 pub use self::own_operations::START;
+pub(super) use self::own_operations::is_own;
 use self::petition::{Kind, Petition};
+use self::repeats::Repeats;
 pub use self::runtime::Runtime;
 use super::stop::Stop;
 use crate::authority::Right;
@@ -40,6 +45,9 @@ pub struct Session {
     process: OnceLock<u32>,
     client: OnceCell<GatewayClient>,
     state: Mutex<State>,
+    repeats: Repeats,
+    /// By operation, as the gateway last listed it.
+    read_only: Mutex<HashMap<String, bool>>,
     /// Held while a request is made, so that calls that race share one.
     requesting: tokio::sync::Mutex<()>,
 }
@@ -89,6 +97,8 @@ impl Session {
             process: OnceLock::new(),
             client: OnceCell::new(),
             state: Mutex::default(),
+            repeats: Repeats::default(),
+            read_only: Mutex::default(),
             requesting: tokio::sync::Mutex::default(),
         }))
     }
@@ -125,11 +135,15 @@ impl Session {
     }
 
     async fn gateway_operations(self: &Arc<Self>) -> Result<Vec<OperationListing>, Stop> {
-        if let Some(operations) = self.runtime.catalog().await?.operations {
-            return Ok(operations);
-        }
-        let Some(root) = self.root().await? else { return Ok(Vec::new()) };
-        Ok(root.listing(self.client().await?).await?.operations)
+        let operations = match self.runtime.catalog().await?.operations {
+            Some(operations) => operations,
+            None => match self.root().await? {
+                Some(root) => root.listing(self.client().await?).await?.operations,
+                None => Vec::new(),
+            },
+        };
+        self.read_only.lock().extend(operations.iter().map(|operation| (operation.name.clone(), operation.read_only)));
+        Ok(operations)
     }
 
     /// Cancels the grant, which ends its asks and children too, or withdraws the request for it.

@@ -21,7 +21,7 @@ const DELEGATE: &str = "agnap.delegate";
 /// Unlisted: succeeds once the access that the session was started with is approved.
 pub const START: &str = "agnap.start";
 
-pub(super) fn is_own(operation: &str) -> bool {
+pub(in crate::agent) fn is_own(operation: &str) -> bool {
     [REQUEST_ACCESS, STATUS, DELEGATE, START].contains(&operation)
 }
 

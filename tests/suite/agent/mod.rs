@@ -1,6 +1,7 @@
 //! `agnap mcp` and `agnap run`, as processes.
 
 mod official_client;
+mod repeats;
 #[cfg(target_os = "linux")]
 mod run;
 #[cfg(target_os = "linux")]

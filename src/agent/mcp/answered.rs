@@ -1,0 +1,43 @@
+//! The last answers to writes on one connection. A cancellation can cross its answer on the way, and the client then
+//! ignores that answer (MCP 2025-11-25, "Cancellation"), so it is kept for the call's repeat.
+
+use std::collections::VecDeque;
+
+use rmcp::model::RequestId;
+
+use crate::agent::session::repeats::{Answer, Identity, as_repeated, has_run};
+
+/// So many cancellations, and so many answers, are kept.
+const KEPT: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Answered {
+    answers: VecDeque<(RequestId, Identity, Answer)>,
+    /// Apart from the answers, since either may be noted first.
+    cancelled: VecDeque<RequestId>,
+}
+
+impl Answered {
+    pub fn note(&mut self, request: RequestId, identity: Identity, answer: &Answer) {
+        if !has_run(answer) {
+            return;
+        }
+        if self.answers.len() >= KEPT {
+            let received = self.answers.iter().position(|(request, ..)| !self.cancelled.contains(request));
+            self.answers.remove(received.unwrap_or(0));
+        }
+        self.answers.push_back((request, identity, answer.clone()));
+    }
+
+    pub fn cancel(&mut self, request: RequestId) {
+        self.cancelled.push_front(request);
+        self.cancelled.truncate(KEPT);
+    }
+
+    /// The answer that the client ignored, if this call repeats one.
+    pub fn take_ignored(&mut self, call: &Identity) -> Option<Answer> {
+        let position = (self.answers.iter())
+            .position(|(request, earlier, _)| call.repeats(earlier) && self.cancelled.contains(request))?;
+        self.answers.remove(position).map(|(.., answer)| as_repeated(answer))
+    }
+}

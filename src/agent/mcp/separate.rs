@@ -1,0 +1,40 @@
+//! The argument with which a model marks a write as a separate call, and no repeat of one that is still open.
+//!
+//! Models fill optional arguments with values of their own, and a new value on each retry would let each retry run.
+//! So only a label that a refusal gave for this very call counts.
+
+use serde_json::{Map, Value, json};
+
+use crate::authority::{Call, json};
+use crate::proof::digest;
+use crate::random;
+
+const ARGUMENT: &str = "agnap_separate_call";
+const HALF_LABEL_CHARS: usize = 6;
+
+/// Adds the argument to a tool's `properties`.
+pub(super) fn offer(properties: &mut Map<String, Value>) {
+    let description = "Leave this out, unless a duplicate_call result gave you a value for it.";
+    properties.insert(ARGUMENT.to_owned(), json!({"type": "string", "description": description}));
+}
+
+/// Takes the argument out of the call, and gives the idempotency key that it stands for.
+pub(super) fn take_key(call: &mut Call) -> Option<String> {
+    let Value::String(given) = call.arguments.shift_remove(ARGUMENT)? else { return None };
+    (label(call, given.get(..HALF_LABEL_CHARS)?) == given).then_some(given)
+}
+
+/// For the refusal of a repeat.
+pub(super) fn advice(call: &Call) -> String {
+    let salt: String = random::id().chars().take(HALF_LABEL_CHARS).collect();
+    format!(
+        "Only if the user wants this done once more, in addition to the earlier call, repeat it with the further \
+         argument \"{ARGUMENT}\": \"{}\", which is such a key.",
+        label(call, &salt)
+    )
+}
+
+fn label(call: &Call, salt: &str) -> String {
+    let check = digest(json::canonical_by_value(&json!([salt, call.operation, call.arguments])).as_bytes());
+    salt.chars().chain(check.chars().take(HALF_LABEL_CHARS)).collect()
+}
