@@ -13,6 +13,7 @@ const PAYMENTS: &str = "[[http]]\nbase_url = '{service}'\n[http.operations]
     pay = { method = 'POST', path = '/payments', body = ['amount'] }
     balance = { method = 'GET', path = '/balance' }";
 const PARTIES: &str = r#"
+reservation_timeout_seconds = 60
 owner = [{ name = "alice", key = "alice.pub.jwk" }]
 resource_server = [{ id = "tools", key = "tools.pub.jwk", owners = ["*"], reserves = true, operations = ["*"] }]
 rule = [{ name = "laptop", owner = "alice", attestor = "attestor.pub.jwk", access_file = "standing.json" }]

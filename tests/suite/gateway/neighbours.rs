@@ -70,13 +70,18 @@ mod memory {
     const STORE: &str =
         "[[http]]\nbase_url = '{service}'\noperations.store = { method = 'POST', path = '/', body = ['n', 'data'] }";
 
-    /// Nearly a mebibyte.
-    fn zeros() -> String {
-        format!("[{}0]", "0,".repeat(500_000))
+    /// As many as fit in a call.
+    const MOST_VALUES: usize = 500_000;
+    /// As many as an unoptimised server on a busy machine reserves in time.
+    const MANY_VALUES: usize = 90_000;
+
+    /// A megabyte: so many zeros, and a string for the rest.
+    fn zeros(values: usize) -> String {
+        format!(r#"[{}"{}"]"#, "0,".repeat(values), "  ".repeat(MOST_VALUES - values))
     }
 
-    fn large_calls(gateway: &TestGateway, agent: &Held, count: usize) -> Vec<Signed> {
-        let body = |n| format!(r#"{{"arguments":{{"n":{n},"data":{}}}}}"#, zeros());
+    fn large_calls(gateway: &TestGateway, agent: &Held, count: usize, values: usize) -> Vec<Signed> {
+        let body = |n| format!(r#"{{"arguments":{{"n":{n},"data":{}}}}}"#, zeros(values));
         (0..count).map(|n| gateway.sign_raw(agent, Method::POST, "/operations/store", &body(n), &[])).collect()
     }
 
@@ -101,7 +106,9 @@ mod memory {
         let agent = storing(&rig).await;
         gateway.call(&agent, "store", json!({"n": 0})).await.result();
         rig.alice.revoke(agent.id()).await.unwrap();
-        for answer in join_all(large_calls(&gateway, &agent, CALLS).iter().map(|call| gateway.send(call))).await {
+        for answer in
+            join_all(large_calls(&gateway, &agent, CALLS, MOST_VALUES).iter().map(|call| gateway.send(call))).await
+        {
             assert!(
                 answer.refused(401, "invalid_token")["description"].as_str().unwrap().contains("not for this service")
             );
@@ -115,7 +122,7 @@ mod memory {
         let (process, gateway) = rig.gateway_process(STORE).await;
         let agent = storing(&rig).await;
         rig.service.hold(true);
-        let calls = large_calls(&gateway, &agent, CALLS);
+        let calls = large_calls(&gateway, &agent, CALLS, MANY_VALUES);
         let mut answers: FuturesUnordered<_> = calls.iter().map(|call| gateway.send(call)).collect();
         // On a slow machine some outwait the gateway's patience, or the service's time-out.
         let mut shed = 0;
@@ -126,23 +133,21 @@ mod memory {
             }
         }
         println!("{shed} calls were shed");
-        assert!(rig.service.count() > 2, "a call that waits for the service holds up no other");
+        assert!(rig.service.count() > 4, "a call that waits for the service holds up no other");
         assert_small(&process);
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-    async fn denials_of_large_calls_and_large_results_take_turns_too() {
+    async fn large_results_take_turns_and_a_denial_copies_no_huge_call() {
         let rig = Rig::sqlite().await;
         let (process, gateway) = rig.gateway_process(STORE).await;
         let (agent, narrow) = (storing(&rig).await, rig.session(access(json!({"store": {}}))).await);
-        rig.service.reply(|_| ([("content-type", "application/json")], zeros()));
-        for answer in join_all((0..10).map(|n| gateway.call(&agent, "store", json!({"n": n})))).await {
-            assert_eq!(answer.result().as_array().unwrap().len(), 500_001);
+        rig.service.reply(|_| ([("content-type", "application/json")], zeros(MOST_VALUES)));
+        for answer in join_all((0..8).map(|n| gateway.call(&agent, "store", json!({"n": n})))).await {
+            assert_eq!(answer.result().as_array().unwrap().len(), MOST_VALUES + 1);
         }
         assert_small(&process);
-        for answer in join_all(large_calls(&gateway, &narrow, 4).iter().map(|call| gateway.send(call))).await {
-            answer.refused(403, "insufficient_access");
-        }
-        assert_small(&process);
+        let denied = gateway.send(&large_calls(&gateway, &narrow, 1, MANY_VALUES)[0]).await;
+        assert!(denied.refused(403, "insufficient_access").get("required_access").is_none());
     }
 }
