@@ -9,9 +9,9 @@ use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::layer::Weight;
 use super::{Agent, ClientError, Grant, Response, Signer, parse_url};
 use crate::authority::Right;
+use crate::operation::parse_budget::Weight;
 use crate::proof::PrivateKey;
 use crate::protocol::{
     ActiveToken, DescribeOperations, GrantRequest, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH,

@@ -3,6 +3,7 @@
 //! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
 
 pub mod account;
+mod admission;
 pub mod allowance;
 pub mod answer;
 pub mod audit;
@@ -32,6 +33,7 @@ pub mod refusals;
 pub mod repeats;
 pub mod request;
 pub mod reservation;
+pub mod reserving;
 pub mod sets;
 pub mod settings;
 pub mod settlement;

@@ -2,6 +2,7 @@
 
 pub mod context;
 pub mod load;
+pub mod parse_budget;
 pub mod shares;
 pub mod trace_parent;
 pub mod waiting;

@@ -13,7 +13,7 @@ use crate::authority::json;
 
 /// The most values that are parsed for a sender who is not known yet. A value takes about 100 bytes of memory, however
 /// short its text is.
-pub const MAX_VALUES_OF_UNKNOWN_SENDER: usize = 16_384;
+const MAX_VALUES_OF_UNKNOWN_SENDER: usize = 16_384;
 const MAX_MEMBERS: usize = 1024;
 
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, GnapError> {
@@ -92,14 +92,14 @@ impl<'a> Message<'a> {
         found.ok_or_else(|| GnapError::invalid_request(format!("`{name}` is missing")))
     }
 
-    /// At least as many as the values that reading it would make.
-    pub fn most_values(&self) -> usize {
-        self.0.iter().map(|(_, text)| most_values(text)).sum()
+    /// The JSON text of each member's value.
+    pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().map(|(_, text)| text.get().as_bytes())
     }
 
     /// Refuses a message that is too costly to read for an unknown sender.
     pub fn check_small(&self, what: &str) -> Result<(), GnapError> {
-        check_small(what, self.most_values())
+        check_small(what, self.0.iter().map(|(_, text)| most_values(text)).sum())
     }
 
     /// Reads one member, which must be small enough to read for an unknown sender.

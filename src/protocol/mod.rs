@@ -32,7 +32,7 @@ pub use grant_response::*;
 pub use identity::*;
 pub use jwks::Jwks;
 pub use ledger::*;
-pub use message::{MAX_VALUES_OF_UNKNOWN_SENDER, Message, parse};
+pub use message::{Message, parse};
 pub use owner::*;
 pub use resource::*;
 pub use resource_set::*;

@@ -108,8 +108,8 @@ impl Service {
             self.admit_stranger(signed, peer)?;
         }
 
-        let room = self.parse_budget.room_for(&access_token).await;
-        let mut wanted = room.run(|| access_token.read::<GrantRequest>())?.access_token;
+        let room = self.room_for(&access_token).await;
+        let mut wanted = room.weight.run(|| access_token.read::<GrantRequest>())?.access_token;
         if request.standing_access {
             if wanted.is_some() || !matches!(standing, Standing::Root) {
                 let description = "`standing_access` goes without `access_token`, `delegation` and `ask`";
@@ -227,8 +227,8 @@ impl Service {
             Continuing::Modify => {
                 let message = Message::parse(signed.body)?;
                 refuse_members(&message, &["interact_ref"], "a modification")?;
-                room = self.parse_budget.room_for(&message).await;
-                self.modification(room.run(|| message.read())?, &grant).await?
+                room = self.room_for(&message).await;
+                self.modification(room.weight.run(|| message.read())?, &grant).await?
             }
             Continuing::Post { hold } => {
                 let step = poll_or_redemption(signed.body)?;

@@ -22,7 +22,6 @@ mod management;
 pub mod notify;
 pub mod open_payments;
 pub mod owner;
-mod parse_budget;
 #[cfg(feature = "passkeys")]
 pub mod passkeys;
 pub mod passwords;
@@ -47,12 +46,13 @@ use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
 use crate::grant::settings::Settings;
+use crate::operation::parse_budget::{ParseBudget, Room, Weight};
 use crate::outbound::Outbound;
 use crate::proof::ReplayMemory;
+use crate::protocol::Message;
 use crate::store::Store;
 use hasher::Hasher;
 use held_polls::HeldPolls;
-use parse_budget::ParseBudget;
 use passwords::DeclaredPassword;
 use signing::SigningKeys;
 use throttle::Throttles;
@@ -125,5 +125,11 @@ impl Service {
     #[cfg(not(feature = "passkeys"))]
     pub fn offers_passkeys(&self) -> bool {
         false
+    }
+
+    /// Waits for room to parse a known sender's message. Large ones queue apart, so that they hold up no others.
+    async fn room_for(&self, message: &Message<'_>) -> Room {
+        let weight = Weight::of_all(message.texts());
+        self.parse_budget.take(if weight.is_large() { "large" } else { "ordinary" }, weight).await
     }
 }

@@ -7,13 +7,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Service;
-use super::parse_budget::{Room, is_large};
 use crate::grant::catalog::Catalog;
 use crate::grant::directory::Directory;
 use crate::grant::introspection::{self, Caller, Presented};
 use crate::grant::marks::spend_proof;
-use crate::grant::reservation::{self, Attempt, Reservation, check_opaque_id};
+use crate::grant::reservation::{Reservation, check_opaque_id};
+use crate::grant::reserving::{self, Attempt};
 use crate::grant::{Txn, settlement};
+use crate::operation::parse_budget::{Room, Weight};
 use crate::proof::SignedRequest;
 use crate::protocol::{
     ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_RESERVATIONS, MAX_SETTLEMENTS, Message,
@@ -35,11 +36,11 @@ impl Service {
     pub(super) async fn authenticate<T: DeserializeOwned>(
         &self,
         signed: &SignedRequest<'_>,
-    ) -> Result<(Caller, T, Room<'_>), GnapError> {
+    ) -> Result<(Caller, T, Room), GnapError> {
         let message = Message::parse(signed.body)?;
         let caller = self.sender_of(signed, &message).await?;
-        let room = self.parse_budget.room_for(&message).await;
-        Ok((caller, room.run(|| message.read())?, room))
+        let room = self.room_for(&message).await;
+        Ok((caller, room.weight.run(|| message.read())?, room))
     }
 
     /// RFC 9767 §3.2.
@@ -101,7 +102,7 @@ impl Service {
         let reservations = message.take_messages("reservations", MAX_RESERVATIONS)?;
         let reservations = reservations.into_iter().map(split_arguments).collect::<Result<Vec<_>, _>>()?;
         message.split_off("resource_server");
-        if message.most_values() > 0 {
+        if message.texts().next().is_some() {
             return Err(GnapError::invalid_request("the only members are `resource_server` and `reservations`"));
         }
         if !reservations.iter().all(|(one, _)| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id))
@@ -125,23 +126,25 @@ impl Service {
         request: Reserve,
         arguments: Message<'_>,
     ) -> Result<ReserveDecision, GnapError> {
-        if is_large(&arguments) {
+        if Weight::of_all(arguments.texts()).is_large() {
             let token = Presented::new(request.access_token.expose());
-            if !self.store.read(|txn| reservation::is_live(txn, &caller, &token)).await? {
+            if !self.store.read(|txn| reserving::is_live(txn, &caller, &token)).await? {
                 return self.decide_call(Arc::new((caller, Attempt::new(request, None)?))).await;
             }
         }
-        let room = self.parse_budget.room_for(&arguments).await;
-        let attempt = room.run(|| match arguments.into_members()?.remove("arguments") {
+        let room = self.room_for(&arguments).await;
+        let attempt = room.weight.run(|| match arguments.into_members()?.remove("arguments") {
             None => Attempt::new(request, Some(Default::default())),
             Some(Value::Object(members)) => Attempt::new(request, Some(members)),
             Some(_) => Err(GnapError::invalid_request("`arguments` must be an object")),
         })?;
         let call = Arc::new((caller, attempt));
         let decision = self.decide_call(call.clone()).await?;
-        // No grant could hold a copy of large arguments.
-        let is_large = room.is_large;
-        Ok(room.run(move || if is_large { decision } else { call.1.with_required_access(decision, self.clock.now()) }))
+        // No grant could hold a copy of huge arguments.
+        let is_huge = room.weight.is_huge();
+        Ok(room
+            .weight
+            .run(move || if is_huge { decision } else { call.1.with_required_access(decision, self.clock.now()) }))
     }
 
     async fn decide_call(&self, call: Arc<(Arc<Caller>, Attempt)>) -> Result<ReserveDecision, GnapError> {
@@ -149,9 +152,9 @@ impl Service {
         let mut may_wait = true;
         loop {
             let call = call.clone();
-            let decide = move |txn: &mut Txn| match may_wait && reservation::waits_on_overdue(txn, &call.1) {
+            let decide = move |txn: &mut Txn| match may_wait && reserving::waits_on_overdue(txn, &call.1) {
                 true => Ok(None),
-                false => reservation::reserve(txn, &call.0, &call.1).map(Some),
+                false => reserving::reserve(txn, &call.0, &call.1).map(Some),
             };
             match self.store.write(decide).await? {
                 Some(decision) => return Ok(decision),

@@ -65,11 +65,9 @@ async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), Stor
     // Each transaction of a running instance reads the history, so its lock waits for those and holds back the next.
     let begin = match is_sqlite {
         true => format!("BEGIN IMMEDIATE; {}", create("BLOB")),
-        false => format!(
-            "{} SELECT pg_advisory_xact_lock(-1); {}; LOCK {HISTORY}",
-            postgres::begin(false),
-            create("BYTEA")
-        ),
+        false => {
+            format!("{} SELECT pg_advisory_xact_lock(-1); {}; LOCK {HISTORY}", postgres::begin(false), create("BYTEA"))
+        }
     };
     connection.script(begin).await?;
     let stored = stored_format(connection).await?;

@@ -126,8 +126,9 @@ pub async fn correct(
             ));
         }
     }
-    let wrong: Vec<(i64, String, Option<i64>, Option<Vec<u8>>)> =
-        connection.fetch(Statement::new(selects.join(" UNION ALL "), values)).await?;
+    // The table, the id, the stamp and the document.
+    type Row = (i64, String, Option<i64>, Option<Vec<u8>>);
+    let wrong: Vec<Row> = connection.fetch(Statement::new(selects.join(" UNION ALL "), values)).await?;
     let any_wrong = !wrong.is_empty();
     for (number, id, stamp, doc) in wrong {
         match (number, stamp) {

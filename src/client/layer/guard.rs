@@ -11,7 +11,6 @@ use http_body_util::Full;
 use quick_cache::sync::Cache;
 use time::OffsetDateTime;
 
-use super::budget::{Budget, Room, Weight};
 use super::reserved::{Allowed, Ticket};
 use super::reserver::{NotReserved, Reserver};
 use super::settler::Settler;
@@ -19,10 +18,9 @@ use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
 use crate::client::ResourceServer;
 use crate::operation::context;
+use crate::operation::parse_budget::{ParseBudget, Room, Weight};
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
-use crate::protocol::{
-    ActiveToken, DenialCode, Effect, Outcome, ReservationState, Reserve, ReserveDecision, Secret, TokenChallenge,
-};
+use crate::protocol::{ActiveToken, DenialCode, Effect, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
@@ -47,7 +45,7 @@ struct Shared {
     /// By the digest of the token. An entry tells whose key and grant it is, never that it is still live.
     tokens: Cache<[u8; 32], Arc<ActiveToken>>,
     reads: ReplayMemory,
-    arguments: Budget,
+    arguments: ParseBudget,
     reserver: Reserver,
     settler: Settler,
 }
@@ -108,7 +106,7 @@ impl Guard {
             challenge,
             tokens: Cache::new(CACHED_TOKENS),
             reads: ReplayMemory::new(REMEMBERED_READS),
-            arguments: Budget::default(),
+            arguments: ParseBudget::default(),
         }))
     }
 
@@ -196,10 +194,8 @@ impl Guard {
             return Err(refusal);
         }
         (request.idempotency_key, request.effect) = (idempotency_key, Some(effect));
-        match self.submit(&mut request, first).await {
-            Ok((ticket, allowed)) => Ok(ReservedCall::new(ticket, allowed, request, active, room)),
-            Err(refusal) => Err(self.with_link(refusal, &mut request).await),
-        }
+        let (ticket, allowed) = self.submit(&mut request, first).await?;
+        Ok(ReservedCall::new(ticket, allowed, request, active, room))
     }
 
     /// Waits until every reservation is settled with the authorization server, for `patience` at most. Call it before
@@ -276,18 +272,6 @@ impl Guard {
         let (ticket, _) = self.submit(request, proof_id).await?;
         ticket.settle(Outcome::Released, Default::default(), Effect::Read).await;
         Ok(())
-    }
-
-    /// The server gives the owner's link for a repeat of a running write, but not for a replay of it. So a replay is
-    /// put to it as a repeat, under a reservation that never runs.
-    async fn with_link(&self, refusal: Refusal, request: &mut Reserve) -> Refusal {
-        let lacks_link = refusal.state == Some(ReservationState::Reserved) && refusal.approval_uri.is_none();
-        if !lacks_link || request.effect == Some(Effect::Read) {
-            return refusal;
-        }
-        request.effect = Some(Effect::Write);
-        let repeat = self.spend(request, crate::random::id()).await.err();
-        repeat.filter(|repeat| repeat.approval_uri.is_some()).unwrap_or(refusal)
     }
 
     async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(Ticket, Allowed), Refusal> {

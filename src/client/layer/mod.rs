@@ -3,7 +3,6 @@
 //! [`Guard`] holds the checks. The gateway calls it step by step, and [`GuardLayer`] wraps it as a tower layer for a
 //! service that protects itself.
 
-mod budget;
 mod ending;
 mod guard;
 mod incoming;
@@ -13,9 +12,6 @@ mod reserver;
 mod service;
 mod settler;
 
-#[cfg(feature = "gateway")]
-pub(crate) use budget::Budget;
-pub(crate) use budget::Weight;
 pub use ending::outcome_of;
 #[cfg(feature = "gateway")]
 pub(crate) use ending::{Ending, effect_of};

@@ -18,11 +18,12 @@ use super::connector::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 use super::credential::{CredentialError, Credentials, Scrubber};
 use super::schema::Schema;
 use crate::authority::{self, Call};
-use crate::client::layer::{Arguments, Budget, Caller, Refusal, ReservedCall, Weight, outcome_of};
+use crate::client::layer::{Arguments, Caller, Refusal, ReservedCall, outcome_of};
+use crate::operation::parse_budget::{ParseBudget, Weight};
 use crate::protocol::Outcome;
 
 /// For services' answers, which are parsed to be scrubbed.
-static RESULTS: LazyLock<Budget> = LazyLock::new(Budget::default);
+static RESULTS: LazyLock<ParseBudget> = LazyLock::new(ParseBudget::default);
 
 /// An operation as a configuration or an OpenAPI document describes it.
 pub(super) struct Endpoint {

@@ -43,6 +43,7 @@ stored_objects! {
         charge: Charge,
         counted_as: Vec<String>,
         is_exclusive: bool,
+        is_idempotent: bool,
         resends: Option<u32>,
     }
     Charge { meters: Vec<Meter>, counters: BTreeMap<String, Vec<(u32, usize)>> }

@@ -1,9 +1,9 @@
 //! `agnap mcp` and `agnap run`, as processes.
 
 mod official_client;
-mod repeats;
 #[cfg(target_os = "linux")]
 mod old_kernels;
+mod repeats;
 #[cfg(target_os = "linux")]
 mod run;
 #[cfg(target_os = "linux")]

@@ -79,6 +79,18 @@ on_both! {
         assert_eq!(decisions.iter().filter(|decision| decision["decision"] == "allow").count(), 1);
     }
 
+    async fn only_a_write_that_was_idempotent_is_sent_again_and_only_for_a_day(database) {
+        let (world, idempotent) = (World::with_rule(database, &payments(9)).await, || json!({"effect": "idempotent_write"}));
+        let agent = world.bot_grant(&payments(9)).await;
+        for (amount, first) in [(1, write()), (2, idempotent())] {
+            world.settle(&pay(&world, &agent, json!(amount), first).await, "unknown").await;
+        }
+        assert_eq!(pay(&world, &agent, json!(1), idempotent()).await["state"], "unknown");
+        world.advance(86_401);
+        let agent = world.bot_grant(&payments(9)).await;
+        assert_eq!(pay(&world, &agent, json!(2), idempotent()).await["state"], "unknown");
+    }
+
     /// Promise 6 too.
     async fn an_idempotent_write_is_sent_again_under_its_reservation_three_times(database) {
         let (world, idempotent) = (World::with_rule(database, &payments(1)).await, || json!({"effect": "idempotent_write"}));

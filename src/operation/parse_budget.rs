@@ -8,9 +8,9 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const TOTAL_BYTES: u32 = 64 << 20;
-/// A document that takes more is its task's only one.
-const TASK_BYTES: u32 = TOTAL_BYTES / 2;
-/// No document is charged more, so that each leaves some to other tasks.
+/// A document that takes more is its queue's only one.
+const QUEUE_BYTES: u32 = TOTAL_BYTES / 2;
+/// No document is charged more, so that each leaves some to other queues.
 const DOCUMENT_BYTES: u32 = TOTAL_BYTES / 4 * 3;
 /// An ordinary call takes less, and touches no shared lock.
 const FREE_BYTES: u32 = 16 << 10;
@@ -19,7 +19,7 @@ const LARGE_BYTES: u32 = 1 << 20;
 
 /// An estimate of the memory that a JSON document takes once parsed, beyond its own length.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Weight(u32);
+pub struct Weight(u32);
 
 impl Weight {
     pub fn of(json: &[u8]) -> Self {
@@ -30,13 +30,16 @@ impl Weight {
                 b'\\' if in_string => _ = bytes.next(),
                 _ if in_string => {}
                 // A `Value` with its digits; a key with its hash; the smallest table.
-                b',' | b'[' => weight = weight.saturating_add(96),
-                b':' => weight = weight.saturating_add(96),
+                b',' | b'[' | b':' => weight = weight.saturating_add(96),
                 b'{' => weight = weight.saturating_add(400),
                 _ => {}
             }
         }
         Self(weight)
+    }
+
+    pub fn of_all<'a>(documents: impl Iterator<Item = &'a [u8]>) -> Self {
+        Self(documents.map(|json| Self::of(json).0).fold(0, u32::saturating_add))
     }
 
     pub fn is_large(self) -> bool {
@@ -55,42 +58,43 @@ impl Weight {
     }
 }
 
-pub(crate) struct Budget {
+pub struct ParseBudget {
     total: Arc<Semaphore>,
-    /// By root grant.
-    tasks: Mutex<HashMap<String, Weak<Semaphore>>>,
+    /// By queue. At a gateway, each task has one.
+    queues: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
-/// One document's part of a [`Budget`], until it is dropped.
+/// One document's part of a [`ParseBudget`], until it is dropped.
 #[derive(Default)]
-pub(crate) struct Room {
+pub struct Room {
+    pub weight: Weight,
     _permits: Option<[OwnedSemaphorePermit; 2]>,
 }
 
-impl Default for Budget {
+impl Default for ParseBudget {
     fn default() -> Self {
-        Self { total: Arc::new(Semaphore::new(TOTAL_BYTES as usize)), tasks: Mutex::default() }
+        Self { total: Arc::new(Semaphore::new(TOTAL_BYTES as usize)), queues: Mutex::default() }
     }
 }
 
-impl Budget {
-    /// Waits first among the task's own documents, so that its backlog is not ahead of another task.
-    pub async fn take(&self, task: &str, Weight(bytes): Weight) -> Room {
+impl ParseBudget {
+    /// Waits first within its queue, so that one queue's backlog is not ahead of another.
+    pub async fn take(&self, queue: &str, weight @ Weight(bytes): Weight) -> Room {
         if bytes <= FREE_BYTES {
-            return Room::default();
+            return Room { weight, _permits: None };
         }
-        let of_task = self.of_task(task).acquire_many_owned(bytes.min(TASK_BYTES)).await;
+        let of_queue = self.of_queue(queue).acquire_many_owned(bytes.min(QUEUE_BYTES)).await;
         let of_total = Arc::clone(&self.total).acquire_many_owned(bytes.min(DOCUMENT_BYTES)).await;
         // Neither semaphore is ever closed.
-        Room { _permits: of_task.ok().zip(of_total.ok()).map(Into::into) }
+        Room { weight, _permits: of_queue.ok().zip(of_total.ok()).map(Into::into) }
     }
 
-    fn of_task(&self, task: &str) -> Arc<Semaphore> {
-        let mut tasks = self.tasks.lock();
-        tasks.get(task).and_then(Weak::upgrade).unwrap_or_else(|| {
-            tasks.retain(|_, semaphore| semaphore.strong_count() > 0);
-            let semaphore = Arc::new(Semaphore::new(TASK_BYTES as usize));
-            tasks.insert(task.to_owned(), Arc::downgrade(&semaphore));
+    fn of_queue(&self, queue: &str) -> Arc<Semaphore> {
+        let mut queues = self.queues.lock();
+        queues.get(queue).and_then(Weak::upgrade).unwrap_or_else(|| {
+            queues.retain(|_, semaphore| semaphore.strong_count() > 0);
+            let semaphore = Arc::new(Semaphore::new(QUEUE_BYTES as usize));
+            queues.insert(queue.to_owned(), Arc::downgrade(&semaphore));
             semaphore
         })
     }
@@ -111,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_task_waits_for_its_own_documents_and_leaves_room_for_others() {
-        let budget = Budget::default();
+        let budget = ParseBudget::default();
         let held = budget.take("greedy", Weight(u32::MAX)).now_or_never().unwrap();
         let mut backlog = Box::pin(budget.take("greedy", Weight(u32::MAX)));
         assert!(backlog.as_mut().now_or_never().is_none());
