@@ -26,6 +26,18 @@ pub(super) enum Admission {
     Resumed(String),
 }
 
+pub(super) struct Denied {
+    pub denial: CallDenial,
+    /// The id of the open reservation that holds up this write.
+    pub held_up_by: Option<String>,
+}
+
+impl From<CallDenial> for Denied {
+    fn from(denial: CallDenial) -> Self {
+        Self { denial, held_up_by: None }
+    }
+}
+
 pub(super) fn deny(code: DenialCode, description: impl Into<String>) -> CallDenial {
     CallDenial { code, description: description.into(), required_access: None, state: None, approval_uri: None }
 }
@@ -42,12 +54,13 @@ pub(super) fn admit(
     attempt: &Attempt,
     arguments: &Arguments,
     id: &str,
-) -> Result<Admission, CallDenial> {
+) -> Result<Admission, Denied> {
     let (grant, call, key) = (line.grant(), &attempt.call, attempt.idempotency_key.as_deref());
     let account = line.owner.as_ref().map(|owner| owner.account_id()).unwrap_or_default();
     let is_exclusive = matches!(attempt.effect, Some(Effect::Write | Effect::IdempotentWrite));
     let is_idempotent = attempt.effect == Some(Effect::IdempotentWrite);
-    let among = if is_exclusive { key.map_or(Among::All, Among::Key) } else { Among::Task(grant.id.root()) };
+    let separating_key = key.filter(|_| !attempt.key_is_nonce);
+    let among = if is_exclusive { separating_key.map_or(Among::All, Among::Key) } else { Among::Task(grant.id.root()) };
     let ids_of = |digest: &str| repeats::ids(&account, &server.id, &call.operation, digest, among);
     let counted_as = arguments.by_value.as_deref().map(ids_of).unwrap_or_default();
 
@@ -64,7 +77,7 @@ pub(super) fn admit(
     if let Some(earlier) =
         earlier.filter(|_| server.operations.matches(&call.operation) && paths.iter().any(is_covered))
     {
-        let may_resume = |first: &String| {
+        let mut may_resume = |first: &String| {
             let first =
                 txn.peek::<Reservation>(first).filter(|first| first.state_at(line.now) == ReservationState::Unknown);
             // Only the very same call is safe to send again: "1.10" and "1.1" may be two versions.
@@ -75,8 +88,13 @@ pub(super) fn admit(
                     && first.resends.unwrap_or(0) < MAX_RESENDS
             })
         };
-        let resumed = earlier.only.filter(|_| is_idempotent).filter(may_resume);
-        return resumed.map(Admission::Resumed).ok_or_else(|| repeat_denial(txn, earlier.state));
+        if is_idempotent && earlier.is_only && may_resume(&earlier.id) {
+            return Ok(Admission::Resumed(earlier.id));
+        }
+        return Err(Denied {
+            denial: repeat_denial(txn, earlier.state),
+            held_up_by: is_exclusive.then_some(earlier.id),
+        });
     }
 
     let key_mark = key.map(|key| mark_id("idempotency_key", grant.id.root(), key));
@@ -84,7 +102,7 @@ pub(super) fn admit(
         let earlier = txn.get_in_tree::<Reservation>(&mark.holder, &grant.id);
         match earlier.map_or(ReservationState::Used, |earlier| earlier.state_at(txn.now)) {
             ReservationState::Released => {}
-            state => return Err(duplicate("this task has already used this idempotency key", state)),
+            state => return Err(duplicate("this task has already used this idempotency key", state).into()),
         }
     }
     let charge = charge_first_covering(txn, grant.id.clone(), paths, server, call)?;
@@ -107,7 +125,7 @@ pub(super) fn admit(
     }))
 }
 
-fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
+pub(super) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
     let (uri, timeout) = (txn.settings.outcomes_uri(), txn.settings.reservation_timeout.whole_seconds());
     let description = match state {
         ReservationState::Unknown => format!(
@@ -115,7 +133,7 @@ fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
              it cannot be repeated until the owner says how it ended, at {uri}"
         ),
         _ => format!(
-            "the same call is still running, and may take effect: wait for it to end. \
+            "the same call is still running, and may take effect: a repeat after it has ended is a second call. \
              If it has not ended {timeout} seconds after it began, the owner says how it went, at {uri}"
         ),
     };

@@ -142,6 +142,15 @@ impl Holder<'_> {
     }
 }
 
+/// Gives a rule that returns to the configuration file what format 1 counted under its name alone.
+pub fn adopt_format_1_counters(txn: &mut Txn, rule: &Rule) {
+    let earlier = format!("rule:{}", rule.name);
+    if let Some(tally) = txn.get::<Tally>(&earlier) {
+        txn.put::<Tally>(&Holder::Rule(rule).tally_id(), tally);
+        txn.delete::<Tally>(&earlier);
+    }
+}
+
 /// One budget: a node, an assertion item, a rule's item or a resource server's ceilings.
 pub struct Account<'a> {
     holder: Holder<'a>,

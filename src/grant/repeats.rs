@@ -55,8 +55,9 @@ pub fn ids(account: &str, server: &str, operation: &str, arguments_digest: &str,
 pub struct Earlier {
     /// `Reserved` or `Unknown`.
     pub state: ReservationState,
-    /// Its reservation's id, unless several such calls are open.
-    pub only: Option<String>,
+    /// Its reservation's id. Of several such calls, it is the latest.
+    pub id: String,
+    pub is_only: bool,
 }
 
 /// The open call that is counted under `id`. With `lock`, no other can start until this decision is stored.
@@ -66,7 +67,8 @@ pub fn find(txn: &mut Txn, id: &str, lock: bool) -> Option<Earlier> {
     let is_unknown = open.unknown > 0 || latest == Some(ReservationState::Unknown);
     Some(Earlier {
         state: if is_unknown { ReservationState::Unknown } else { ReservationState::Reserved },
-        only: (open.running + open.unknown == 1).then(|| open.latest.clone()),
+        id: open.latest.clone(),
+        is_only: open.running + open.unknown == 1,
     })
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 use time::Duration;
 
-use super::admission::{Admission, admit, deny, duplicate};
+use super::admission::{Admission, Denied, admit, deny, duplicate, repeat_denial};
 use super::audit::{self, Excerpt};
 use super::introspection::{Caller, Presented};
 use super::line::Line;
@@ -15,7 +15,7 @@ use crate::authority::{Call, Right};
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{
-    CallDenial, DenialCode, Effect, ErrorCode, GnapError, ReservationState, Reserve, ReserveDecision, Timestamp,
+    DenialCode, Effect, ErrorCode, GnapError, ReservationState, Reserve, ReserveDecision, Timestamp,
 };
 
 /// How long a `proof_id` is remembered: far longer than a resource server should accept a signature.
@@ -30,6 +30,7 @@ pub struct Attempt {
     reservation: String,
     proof_id: String,
     pub(super) idempotency_key: Option<String>,
+    pub(super) key_is_nonce: bool,
     pub(super) effect: Option<Effect>,
     pub(super) call: Call,
     /// Missing if the arguments were not read, since they are large and the token is no good.
@@ -47,7 +48,8 @@ pub(super) struct Arguments {
 impl Attempt {
     /// Takes `arguments` in place of the request's own.
     pub fn new(request: Reserve, arguments: Option<Map<String, Value>>) -> Result<Self, GnapError> {
-        let Reserve { access_token, reservation, proof_id, idempotency_key, operation, effect, .. } = request;
+        let Reserve { access_token, reservation, proof_id, idempotency_key, key_is_nonce, operation, effect, .. } =
+            request;
         check_opaque_id("reservation", &reservation)?;
         check_opaque_id("proof_id", &proof_id)?;
         idempotency_key.iter().try_for_each(|key| check_opaque_id("idempotency_key", key))?;
@@ -67,7 +69,7 @@ impl Attempt {
             operation,
             arguments: whole.as_mut().and_then(Value::as_object_mut).map(std::mem::take).unwrap_or_default(),
         };
-        Ok(Self { token, reservation, proof_id, idempotency_key, effect, call, arguments })
+        Ok(Self { token, reservation, proof_id, idempotency_key, key_is_nonce, effect, call, arguments })
     }
 
     /// Adds to a denial the narrowest item that would allow this very call.
@@ -137,20 +139,23 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     }
 
     let outcome = match &earlier_proof {
-        Some(mark) => {
-            let state = state_of(txn, mark);
-            let is_open = matches!(state, ReservationState::Reserved | ReservationState::Unknown);
-            let approval_uri = (is_open && attempt.effect != Some(Effect::Read)).then(|| txn.settings.outcomes_uri());
-            let denial = duplicate("this signed call was already presented: sign each call anew", state);
-            Err(CallDenial { approval_uri, ..denial })
+        Some(mark) => Err(match state_of(txn, mark) {
+            open @ (ReservationState::Reserved | ReservationState::Unknown) if attempt.effect != Some(Effect::Read) => {
+                repeat_denial(txn, open)
+            }
+            state => duplicate("this signed call was already presented: sign each call anew", state),
         }
-        None => live.and_then(|(line, paths, arguments)| admit(txn, line, &paths, server, attempt, arguments, &id)),
+        .into()),
+        None => live
+            .map_err(Denied::from)
+            .and_then(|(line, paths, arguments)| admit(txn, line, &paths, server, attempt, arguments, &id)),
     };
     let content_digest = attempt.arguments.as_ref().map(|read| read.content_digest.clone()).unwrap_or_default();
     let (state, due_at) = (ReservationState::Denied, Some(txn.now + PROOF_MEMORY));
     let mut reservation =
         Reservation { content_digest, made_by, state, due_at, denial: None, call: None, resumes: None };
     let grant = line.as_ref().map(Line::grant).filter(|grant| attempt.token.find(grant).is_some());
+    let held_up_by = outcome.as_ref().err().and_then(|denied| denied.held_up_by.clone());
     let (decision, is_kept) = match outcome {
         Ok(admission) => {
             let decision = start(txn, &id, &mut reservation, admission, &caller.actor())?;
@@ -164,7 +169,7 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
                 .for_each(|grant| audit::record(txn, &grant.id, Event::Reservation, &caller.actor(), detail.clone()));
             (decision, true)
         }
-        Err(denial) => {
+        Err(Denied { denial, .. }) => {
             let detail = attempt.audit_detail(&denial.code.to_string());
             let is_logged = grant.is_some_and(|grant| refusals::record(txn, &grant.id, &caller.actor(), detail));
             reservation.denial = Some(denial.clone());
@@ -174,8 +179,12 @@ pub fn reserve(txn: &mut Txn, caller: &Caller, attempt: &Attempt) -> Result<Rese
     // Under a token that is no good, the signed call can never be allowed, so it needs no mark.
     let is_dead = reservation.denial.as_ref().is_some_and(|denial| denial.code == DenialCode::InvalidToken);
     if earlier_proof.is_none() && (is_kept || !is_dead) {
-        let holder = if is_kept { id.clone() } else { String::new() };
-        txn.put(&proof_mark, Mark { holder, until: txn.now + PROOF_MEMORY });
+        // Signing with the same nonce again tells what became of a write, or of the one that held it up. An owner may
+        // take days to say.
+        let is_of_write = held_up_by.is_some() || reservation.call.as_ref().is_some_and(|call| call.is_exclusive);
+        let memory = if is_kept && is_of_write { txn.settings.retention.max(PROOF_MEMORY) } else { PROOF_MEMORY };
+        let holder = held_up_by.or_else(|| is_kept.then(|| id.clone())).unwrap_or_default();
+        txn.put(&proof_mark, Mark { holder, until: txn.now + memory });
     }
     if is_kept {
         txn.put(&id, reservation);

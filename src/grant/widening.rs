@@ -20,6 +20,7 @@ const GUARDED_WORDS: &str = "owner org organization organisation account user us
 
 /// How far one argument reaches beyond the value that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Reach {
     Same,
     Folder,

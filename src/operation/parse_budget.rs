@@ -7,11 +7,9 @@ use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const TOTAL_BYTES: u32 = 64 << 20;
-/// A document that takes more is its queue's only one.
-const QUEUE_BYTES: u32 = TOTAL_BYTES / 2;
-/// No document is charged more, so that each leaves some to other queues.
-const DOCUMENT_BYTES: u32 = TOTAL_BYTES / 4 * 3;
+/// For large documents, and for all others. They wait apart, so that large ones hold up no others.
+const LARGE_POOL_BYTES: u32 = 64 << 20;
+const ORDINARY_POOL_BYTES: u32 = 16 << 20;
 /// An ordinary call takes less, and touches no shared lock.
 const FREE_BYTES: u32 = 16 << 10;
 /// From here on, parsing takes long enough to delay the other requests of its thread.
@@ -48,7 +46,7 @@ impl Weight {
 
     /// Whether it is too much to hold a second copy of.
     pub fn is_huge(self) -> bool {
-        self.0 >= TOTAL_BYTES / 8
+        self.0 >= LARGE_POOL_BYTES / 8
     }
 
     /// Does work on the document. For a large one, the runtime first moves this thread's other tasks to another.
@@ -59,6 +57,12 @@ impl Weight {
 }
 
 pub struct ParseBudget {
+    large: Pool,
+    ordinary: Pool,
+}
+
+struct Pool {
+    bytes: u32,
     total: Arc<Semaphore>,
     /// By queue. At a gateway, each task has one.
     queues: Mutex<HashMap<String, Weak<Semaphore>>>,
@@ -73,7 +77,8 @@ pub struct Room {
 
 impl Default for ParseBudget {
     fn default() -> Self {
-        Self { total: Arc::new(Semaphore::new(TOTAL_BYTES as usize)), queues: Mutex::default() }
+        let pool = |bytes| Pool { bytes, total: Arc::new(Semaphore::new(bytes as usize)), queues: Mutex::default() };
+        Self { large: pool(LARGE_POOL_BYTES), ordinary: pool(ORDINARY_POOL_BYTES) }
     }
 }
 
@@ -83,17 +88,21 @@ impl ParseBudget {
         if bytes <= FREE_BYTES {
             return Room { weight, _permits: None };
         }
-        let of_queue = self.of_queue(queue).acquire_many_owned(bytes.min(QUEUE_BYTES)).await;
-        let of_total = Arc::clone(&self.total).acquire_many_owned(bytes.min(DOCUMENT_BYTES)).await;
+        let pool = if weight.is_large() { &self.large } else { &self.ordinary };
+        // A queue holds half, or one larger document. No document is charged all, so that it leaves some to others.
+        let of_queue = pool.of_queue(queue).acquire_many_owned(bytes.min(pool.bytes / 2)).await;
+        let of_total = Arc::clone(&pool.total).acquire_many_owned(bytes.min(pool.bytes / 4 * 3)).await;
         // Neither semaphore is ever closed.
         Room { weight, _permits: of_queue.ok().zip(of_total.ok()).map(Into::into) }
     }
+}
 
+impl Pool {
     fn of_queue(&self, queue: &str) -> Arc<Semaphore> {
         let mut queues = self.queues.lock();
         queues.get(queue).and_then(Weak::upgrade).unwrap_or_else(|| {
             queues.retain(|_, semaphore| semaphore.strong_count() > 0);
-            let semaphore = Arc::new(Semaphore::new(QUEUE_BYTES as usize));
+            let semaphore = Arc::new(Semaphore::new(self.bytes as usize / 2));
             queues.insert(queue.to_owned(), Arc::downgrade(&semaphore));
             semaphore
         })
@@ -120,7 +129,10 @@ mod tests {
         let mut backlog = Box::pin(budget.take("greedy", Weight(u32::MAX)));
         assert!(backlog.as_mut().now_or_never().is_none());
         assert!(budget.take("other", Weight(16 << 20)).now_or_never().is_some());
-        drop(held);
+        let mut second = Box::pin(budget.take("second", Weight(u32::MAX)));
+        assert!(second.as_mut().now_or_never().is_none());
+        assert!(budget.take("other", Weight(100_000)).now_or_never().is_some());
+        drop((held, second));
         assert!(backlog.now_or_never().is_some());
     }
 }

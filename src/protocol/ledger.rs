@@ -29,6 +29,9 @@ pub struct Reserve {
     pub proof_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,
+    /// The agent had to send a key, in place of a signature's nonce. So the key does not mark the call as separate.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub key_is_nonce: bool,
     pub operation: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,

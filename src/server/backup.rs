@@ -15,7 +15,7 @@ fn failed(error: BackupError) -> StartError {
 /// Writes one consistent copy, beside any number of running servers.
 pub async fn back_up(config: &Config, out: &mut (impl Write + Send)) -> Result<BackupSummary, StartError> {
     setup::require_database(config)?;
-    let (clock, store) = (Clock::system(), setup::open_store(config, config.listen, Clock::system()).await?);
+    let (clock, store) = (Clock::system(), setup::open_store(config, config.listen, Clock::system(), false).await?);
     let summary = store.back_up(out, clock.now()).await;
     store.close().await;
     summary.map_err(failed)
@@ -28,7 +28,7 @@ pub async fn restore(
     backup: impl BufRead + Send,
     nothing_lost: bool,
 ) -> Result<BackupSummary, StartError> {
-    let store = setup::open_store(config, config.listen, Clock::system()).await?;
+    let store = setup::open_store(config, config.listen, Clock::system(), false).await?;
     let pulse =
         Pulse::new(random::id(), !nothing_lost).encode().map_err(|error| StartError::Database(error.to_string()))?;
     let summary = store.restore(backup, (Pulse::PREFIX, &pulse)).await;

@@ -53,6 +53,12 @@ impl Operator {
     }
 
     pub async fn close(self) {
+        // With no server running, nothing else would notice a database from before these changes.
+        if self.0.store.commits() > 0
+            && let Err(error) = self.0.take_pulse().await
+        {
+            tracing::warn!(%error, "the check for a roll-back of the database failed");
+        }
         self.0.store.close().await;
     }
 }

@@ -49,21 +49,27 @@ pub fn require_database(config: &Config) -> Result<(), StartError> {
     Ok(())
 }
 
-pub async fn open_store(config: &Config, address: SocketAddr, clock: Clock) -> Result<Store, StartError> {
+/// An upgrade stops the running servers of the earlier release, so only a server's own start `may_upgrade`.
+pub async fn open_store(
+    config: &Config,
+    address: SocketAddr,
+    clock: Clock,
+    may_upgrade: bool,
+) -> Result<Store, StartError> {
     let (settings, location) = (Arc::new(settings(config, address)?), location(config)?);
     files::create_private_dir(&config.data_dir)?;
     if let Location::Sqlite(path) = &location {
         // SQLite gives its journal the mode of the database file.
         files::create_private_once(path, b"")?;
     }
-    Store::open(&location, settings, clock).await.map_err(|error| StartError::Database(error.to_string()))
+    Store::open(&location, settings, clock, may_upgrade).await.map_err(|error| StartError::Database(error.to_string()))
 }
 
 async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
     let mut entries = declared_entries(config)?;
     let mut passwords = declared_passwords(config)?;
     let (provider, channels) = (config.provider()?, config.channels()?);
-    let store = open_store(config, address, clock.clone()).await?;
+    let store = open_store(config, address, clock.clone(), !beside_server).await?;
     let signing_keys = SigningKeys::open(&config.data_dir, &config.withdrawn_signing_keys)?;
     if config.folder.is_none() {
         entries.resource_servers.insert(LOCAL_RESOURCE_SERVER.into(), local_resource_server(&config.data_dir)?);

@@ -127,9 +127,8 @@ impl Service {
         false
     }
 
-    /// Waits for room to parse a known sender's message. Large ones queue apart, so that they hold up no others.
+    /// Waits for room to parse a known sender's message.
     async fn room_for(&self, message: &Message<'_>) -> Room {
-        let weight = Weight::of_all(message.texts());
-        self.parse_budget.take(if weight.is_large() { "large" } else { "ordinary" }, weight).await
+        self.parse_budget.take("", Weight::of_all(message.texts())).await
     }
 }

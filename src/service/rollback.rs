@@ -45,6 +45,16 @@ fn unavailable(error: impl std::fmt::Display) -> GnapError {
     GnapError::new(ErrorCode::TemporarilyUnavailable, error)
 }
 
+/// Keeps a file readable for the server when root runs a command beside it. For any other user it changes nothing.
+fn give_to_folders_owner(file: &Path) {
+    #[cfg(unix)]
+    if let Some(folder) = file.parent().and_then(|folder| folder.metadata().ok()) {
+        _ = std::os::unix::fs::lchown(file, Some(std::os::unix::fs::MetadataExt::uid(&folder)), None);
+    }
+    #[cfg(not(unix))]
+    let _ = file;
+}
+
 /// Ends the owner's tasks, suspends their rules, and counts the ceilings of those as reached.
 fn assume_the_worst(txn: &mut Txn, name: &str) -> Result<(), GnapError> {
     edit(txn, "server", |edit| {
@@ -121,7 +131,8 @@ impl Service {
             self.make_roll_back_safe().await?;
         }
         let text = pulse.encode().map_err(unavailable)?;
-        let written = tokio::task::spawn_blocking(move || files::write_private(&path, text.as_bytes())).await;
+        let write = move || files::write_private(&path, text.as_bytes()).inspect(|()| give_to_folders_owner(&path));
+        let written = tokio::task::spawn_blocking(write).await;
         written.map_err(unavailable)?.map_err(|error| {
             tracing::error!(%error, "the data folder cannot be written");
             unavailable("the server's data folder cannot be written: its log has the cause")

@@ -21,10 +21,14 @@ const SCHEMAS: [(&str, &str); format::CURRENT as usize] = [
 /// The formats that a database has been through. Every release looks here, to refuse a later one's database.
 pub const HISTORY: &str = "_sqlx_migrations";
 
-pub async fn run(database: &Database, now: Timestamp) -> Result<(), StoreError> {
+pub async fn run(database: &Database, now: Timestamp, may_upgrade: bool) -> Result<(), StoreError> {
     let mut connection = database.connect_for_bulk().await?;
     // A database that is up to date needs no lock, so a start does not wait for a running instance.
-    if !matches!(stored_format(&mut connection).await, Ok(format::CURRENT)) {
+    let stored = stored_format(&mut connection).await;
+    if !may_upgrade && matches!(stored, Ok(1..format::CURRENT)) {
+        return Err(StoreError::EarlierRelease);
+    }
+    if !matches!(stored, Ok(format::CURRENT)) {
         while let Err(error) = migrate(&mut connection, now).await {
             // A running instance of the earlier release may take the tables in another order.
             if !postgres::is_deadlock(&error) {

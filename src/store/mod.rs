@@ -47,6 +47,11 @@ pub enum StoreError {
     #[error("a newer release of agnap has upgraded the database, so this one changes nothing: upgrade it too")]
     NewerRelease,
     #[error(
+        "the database is that of an earlier release, and only a server's start upgrades it: \
+         take a backup with that release, then run `agnap serve`"
+    )]
+    EarlierRelease,
+    #[error(
         "this instance's clock is {} seconds {} the database's, so it changes nothing: set the clocks right",
         .ahead_millis.abs() / 1000,
         if *.ahead_millis > 0 { "ahead of" } else { "behind" }
@@ -131,10 +136,15 @@ pub struct Store {
 }
 
 impl Store {
-    /// Connects, and applies any migration that is due.
-    pub async fn open(location: &Location, settings: Arc<Settings>, clock: Clock) -> Result<Self, StoreError> {
+    /// Connects, and makes the tables of a new database. One of an earlier format is refused unless `may_upgrade`.
+    pub async fn open(
+        location: &Location,
+        settings: Arc<Settings>,
+        clock: Clock,
+        may_upgrade: bool,
+    ) -> Result<Self, StoreError> {
         let database = Database::open(location).await?;
-        migrations::run(&database, clock.now()).await?;
+        migrations::run(&database, clock.now(), may_upgrade).await?;
         let shared = Arc::new(Shared { database, cache: Cache::new(), settings, clock, commits: AtomicU64::new(0) });
         Ok(Self {
             reader: reader::Reader::spawn(shared.clone()),

@@ -245,6 +245,7 @@ async fn an_owner_reconciles_a_call_and_verifies_the_audit_log() {
     let key = read_private_key(&shell.path("agnap-data/local.jwk")).unwrap();
     let local = ResourceServer::new(shell.grant_endpoint(), "local".into(), key);
     let call = Reserve {
+        key_is_nonce: false,
         effect: None,
         resource_server: local.reference(),
         access_token: Secret::new(token),

@@ -9,13 +9,13 @@ use crate::client::layer::{Effect, Refusal, RefusalCode};
 use crate::protocol::ReservationState;
 use crate::random;
 
-const ANSWER_LOST: &str = "This session made the same call before, and it has run, but its answer was lost. \
+const ANSWER_LOST: &str = "The same call was made before, and it has run, but its answer did not reach this session. \
                            It was not run again. Another repeat would run it a second time.";
 
 pub(super) struct Sending<'a> {
     pub key: Option<&'a str>,
-    /// The nonce of an attempt whose outcome is unknown. The server takes a nonce once (RFC 9635 §7.3.1), so signing
-    /// with it again either runs a call that never arrived, or tells what became of the one that did.
+    /// The nonce of an attempt whose outcome is unknown, or that an open call held up. The server takes a nonce once
+    /// (RFC 9635 §7.3.1), so signing with it again either runs a call that never arrived, or tells how it ended.
     pub unknown: Option<String>,
 }
 
@@ -48,10 +48,13 @@ impl Sending<'_> {
         nonce: String,
     ) -> Result<Value, CallError> {
         let answer = client.call_with_nonce(token, call, self.key, &nonce).await;
+        let refusal = answer.as_ref().err().and_then(CallError::refusal);
+        let is_held_up = refusal.is_some_and(|it| it.code == RefusalCode::DuplicateCall && it.approval_uri.is_some());
         match answer.as_ref().map_err(CallError::effect) {
             Ok(_) | Err(Effect::Failed) => self.unknown = None,
             // A resend is settled on the first attempt, so that one's nonce tells of both.
             Err(Effect::Unknown) => _ = self.unknown.get_or_insert(nonce),
+            Err(Effect::None) if is_held_up => _ = self.unknown.get_or_insert(nonce),
             Err(Effect::None) => {}
         }
         answer

@@ -32,7 +32,7 @@ impl Ending {
         match status {
             // A 303 points to the result of a request that was carried out (RFC 9110 §15.4.4).
             200..300 | 303 => Self::Succeeded,
-            _ if status == 402 || counted.contains(&status) => Self::Declined,
+            400..500 if status == 402 || counted.contains(&status) => Self::Declined,
             // A time-out, a conflict and a closed connection may each follow a change.
             408 | 409 | 499 => Self::Unknown,
             400..500 => Self::Refused,

@@ -168,6 +168,7 @@ impl Guard {
                 return Err(self.refuse(caller, Refusal::invalid_request(description)).await);
             }
         };
+        let key_is_nonce = caller.proof.replay_ids().is_empty() && caller.nonce.is_none();
         let Caller { token, active, idempotency_key, room, .. } = caller;
         let mut request = Reserve {
             // What is reserved only to spend a signature runs nothing.
@@ -177,6 +178,7 @@ impl Guard {
             reservation: String::new(),
             proof_id: String::new(),
             idempotency_key: None,
+            key_is_nonce,
             operation: call.operation,
             arguments: call.arguments,
         };

@@ -72,7 +72,8 @@ impl GuardLayer {
         self
     }
 
-    /// Answers with these statuses count as a call and spend no amount, as 402 does.
+    /// Answers with these statuses count as a call and spend no amount, as 402 does. Only 4xx statuses can, since after any
+    /// other the call may have run.
     #[must_use]
     pub fn counted_statuses(mut self, statuses: impl IntoIterator<Item = StatusCode>) -> Self {
         Arc::make_mut(&mut self.counted_statuses).extend(statuses.into_iter().map(u16::from));

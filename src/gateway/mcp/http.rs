@@ -31,12 +31,21 @@ impl HttpClient {
     }
 }
 
-/// rmcp drops the status of an answer that holds a JSON-RPC error. But an error that does not name its request arose
-/// before the request was dispatched (JSON-RPC 2.0 §5), unless it is a crash. Servers that do name it when they know
-/// no such session use the words of the official SDK's examples.
+/// rmcp drops the status of an answer that holds a JSON-RPC error. The official SDKs' transports refuse a request in an
+/// error that does not name it, and that starts with the name of the status. Their examples name it if they know no
+/// such session. Any other error may be a proxy's, after the tool has started.
 fn mark_refusal(answer: &mut JsonRpcError, request: RequestId) {
-    let is_undispatched =
-        answer.id.as_ref() != Some(&request) || answer.error.message.to_lowercase().contains("no valid session id");
+    const OPENINGS: [&str; 6] = [
+        "bad request",
+        "not acceptable",
+        "unsupported media type",
+        "payload too large",
+        "forbidden",
+        "session not found",
+    ];
+    let message = answer.error.message.to_lowercase();
+    let is_undispatched = message.contains("no valid session id")
+        || answer.id.as_ref() != Some(&request) && OPENINGS.iter().any(|words| message.starts_with(words));
     if is_undispatched && answer.error.code != ErrorCode::INTERNAL_ERROR {
         answer.error.code = ErrorCode::INVALID_REQUEST;
     }

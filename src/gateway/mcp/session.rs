@@ -183,8 +183,8 @@ fn failed(error: ServiceError) -> Failure {
         ServiceError::McpError(error) => {
             let description = format!("the MCP server answered with error {}: {}", error.code.0, error.message);
             match error.code {
-                // The official TypeScript SDK has this code for what goes wrong once the tool has started, too.
-                ErrorCode::INVALID_PARAMS if arose_in_the_tool(&error.message) => Failure::reported(description, None),
+                // The official SDKs have this code for what goes wrong once the tool has started, too.
+                ErrorCode::INVALID_PARAMS if !precedes_the_tool(&error.message) => Failure::reported(description, None),
                 ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => Failure::reported(description, None),
                 ErrorCode::PARSE_ERROR
                 | ErrorCode::INVALID_REQUEST
@@ -205,10 +205,20 @@ fn failed(error: ServiceError) -> Failure {
     }
 }
 
-fn arose_in_the_tool(message: &str) -> bool {
-    ["Output validation error", "structured content", "tools/call result", "task creation result", "Elicitation"]
-        .iter()
-        .any(|words| message.contains(words))
+/// Whether these are the words in which an official SDK refuses a call before it starts the tool.
+fn precedes_the_tool(message: &str) -> bool {
+    const OPENINGS: [&str; 7] = [
+        "unknown tool",
+        "tool not found",
+        "input validation error",
+        "invalid arguments for tool",
+        "invalid tools/call request",
+        "failed to deserialize parameters",
+        "received request before initialization",
+    ];
+    let message = message.trim_start_matches("MCP error -32602: ").to_lowercase();
+    let of_tool = message.strip_prefix("tool ").and_then(|rest| rest.split_once(' '));
+    matches!(of_tool, Some((_, "not found" | "disabled"))) || OPENINGS.iter().any(|words| message.starts_with(words))
 }
 
 fn undelivered(error: DynamicTransportError) -> Failure {

@@ -214,6 +214,9 @@ impl Edit<'_, '_> {
         if old.as_ref().is_some_and(|old| (old.since, &old.items) != (new.since, &new.items)) {
             self.review_grants_of(&owner);
         }
+        if new.declared && old.is_none() {
+            ledger::adopt_format_1_counters(self.txn, &new);
+        }
         let status =
             RuleStatus { thumbprint: new.key.thumbprint().to_owned(), suspended: owner.has_suspended(&new.name) };
         drop(owner);

@@ -33,7 +33,9 @@ fn provider_failed(cause: String) -> GnapError {
 /// A provider's user may choose their own name, so they never get one that stands, or is waiting, for somebody else.
 fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
     let is_usable = |name: &&str| name.len() <= MAX_NAME_CHARS && check_name("an owner", name).is_ok();
-    let wanted = identity.preferred_name.as_deref().filter(is_usable).unwrap_or("user");
+    // A name outlives its owner in the logs, so it is no e-mail address.
+    let wanted =
+        identity.preferred_name.as_deref().and_then(|name| name.split('@').next()).filter(is_usable).unwrap_or("user");
     let directory = edit.directory();
     let is_free = |name: &String| {
         let mut listed = directory.resource_servers.values().flat_map(|server| &server.owners);

@@ -132,9 +132,8 @@ pub async fn upgrade(connection: &mut Connection, now: Timestamp) -> Result<(), 
         connection.execute(Statement::new(rename, [format!("rule:{name}").into(), tally.clone().into()])).await?;
     }
     rows.count_open_calls(connection, now).await?;
-    let obsolete = "DELETE FROM marks WHERE id >= 'unknown/' AND id < 'unknown0'; \
-                    DELETE FROM tallies WHERE id >= 'rule:' AND id < 'rule;' AND id NOT LIKE '%/%'";
-    connection.script(obsolete.into()).await?;
+    // The counters of a rule that is away from the configuration file stay under its name, until it returns.
+    connection.script("DELETE FROM marks WHERE id >= 'unknown/' AND id < 'unknown0'".into()).await?;
     rows::write(connection, &Cache::new(), rows.into_changes()).await
 }
 

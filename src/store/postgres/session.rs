@@ -31,12 +31,13 @@ pub(super) fn options(url: &Secret) -> sqlx::Result<PgConnectOptions> {
     }
     // PgBouncer refuses a connection that sets `extra_float_digits`, and no value here is a float.
     let options = PgConnectOptions::from_url(&url)?.application_name("agnap").extra_float_digits(None);
-    // libpq checks the server against a root certificate that it is given, and sqlx only under `verify-…`.
+    // libpq checks the server against a root certificate that it is given, and sqlx only under `verify-…`. Since sqlx
+    // also trusts the public authorities, the check means something only together with that of the host's name.
     Ok(match options.get_ssl_mode() {
         PgSslMode::Disable => options,
         _ if is_system => options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert_from_pem(Vec::new()),
-        PgSslMode::VerifyFull => options,
-        _ if root.is_some_and(|file| !file.is_empty()) => options.ssl_mode(PgSslMode::VerifyCa),
+        PgSslMode::VerifyCa => options,
+        _ if root.is_some_and(|file| !file.is_empty()) => options.ssl_mode(PgSslMode::VerifyFull),
         _ => options,
     })
 }

@@ -183,6 +183,18 @@ async fn a_killed_gateway(mut bank: Bank) {
     assert_eq!(bank.payments(), 2);
 }
 
+#[tokio::test]
+async fn a_session_that_was_held_up_learns_that_the_other_sessions_call_has_run() {
+    let bank = Bank::start(Database::Sqlite, None).await;
+    let (mut first, mut second) = (bank.session().await, bank.session().await);
+    let id = bank.begin_slow_payment(&mut first).await;
+    held_up(second.call("pay", &pay("10.00")).await);
+    bank.stage.rig.service.hold(false);
+    first.finish(id).await.allowed();
+    assert_eq!(second.call("pay", &pay("10.00")).await.stopped("duplicate_call").governance()["state"], "used");
+    assert_eq!(bank.payments(), 1);
+}
+
 async fn a_new_session_and_another_spelling(bank: Bank) {
     let mut first = bank.session().await;
     bank.stage.rig.service.reply_status(502);

@@ -93,6 +93,9 @@ async fn a_refusal_by_the_protocol_has_no_effect() {
         (200, None, -32601, "Method not found", "none"),
         (200, None, -32602, "Tool pay not found", "none"),
         (200, None, -32602, "Output validation error: no structured content", "unknown"),
+        (200, None, -32602, "MCP error -32602: Input validation error: Invalid arguments for tool pay", "none"),
+        (200, None, -32602, "Invalid request parameters", "unknown"),
+        (504, Some(json!(null)), -32000, "upstream timed out", "unknown"),
         (200, None, -32000, "the bank's session timed out", "unknown"),
         (500, Some(json!(null)), -32603, "Internal server error", "unknown"),
     ];

@@ -12,8 +12,6 @@ on_both! {
         assert!(allows(&world, &first, "issues.list", docs()).await);
 
         for (member, value, code) in [
-            ("name", json!("reader"), "conflict"),
-            ("key", json!(key.public()), "conflict"),
             ("key", json!(world.key("tools").public()), "conflict"),
             ("key", new_key().to_jwk(), "invalid_request"),
             ("name", json!(".."), "invalid_request"),
@@ -23,6 +21,7 @@ on_both! {
             bobs[member] = value;
             world.as_owner("bob", Method::POST, "/rules", Some(bobs)).await.refused(code);
         }
+        send(&world, Method::POST, "/rules", new.clone()).await.refused("conflict");
 
         let change = json!({"revision": made["revision"], "access": listing(Some(1))});
         assert_eq!(send(&world, Method::PATCH, "/rules/reader", change.clone()).await.ok()["usage"][0]["used"], "1");

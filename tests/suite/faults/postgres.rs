@@ -212,9 +212,12 @@ async fn the_server_is_checked_against_a_root_certificate_that_is_given() {
          echo ssl=on >>postgresql.conf; run_postgres_program pg_ctl restart --silent --pgdata=data --log=log; echo $postgres_url",
         own.0.display(), own.1.display(),
     )).await;
-    for (mode, root, is_trusted) in
-        [("require", &other.0, false), ("prefer", &other.0, false), ("require", &own.0, true)]
-    {
+    for (mode, root, is_trusted) in [
+        ("verify-ca", &other.0, false),
+        ("prefer", &other.0, false),
+        ("require", &own.0, false),
+        ("verify-ca", &own.0, true),
+    ] {
         world.write_config(&config(&format!("{url}?sslmode={mode}&sslrootcert={}", root.display()).parse().unwrap()));
         match world.start().await {
             Ok(()) => assert!(is_trusted, "{mode}"),

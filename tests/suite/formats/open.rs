@@ -52,6 +52,9 @@ async fn load(folder: &Path, database: Database) -> Opened {
 
 pub async fn open_in_place(folder: &Path, database: Database) -> Opened {
     let opened = load(folder, database).await;
+    let config = agnap::server::Config::load(&opened.world.folder().join("agnap.toml")).unwrap();
+    let refusal = agnap::server::back_up(&config, &mut Vec::new()).await.err().unwrap();
+    assert!(refusal.to_string().contains("earlier release"), "{refusal}");
     opened.world.start().await.unwrap();
     opened
 }

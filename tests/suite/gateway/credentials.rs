@@ -23,7 +23,7 @@ fn form(request: &Received) -> HashMap<String, String> {
 
 /// The header that the service got for one more call.
 async fn sent(rig: &Rig, gateway: &TestGateway, agent: &Held) -> String {
-    gateway.call(agent, "issues.comment", comment("hello")).await.result();
+    gateway.call(agent, "issues.comment", comment(&agnap::random::id())).await.result();
     rig.service.last().header("authorization").unwrap().to_owned()
 }
 

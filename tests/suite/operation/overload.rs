@@ -73,7 +73,7 @@ async fn large_bodies_are_shed_and_small_ones_go_on() {
     let call_of = |kib: usize| {
         let body = format!("{{\"arguments\": {{}}{}}}", " ".repeat(kib << 10));
         let draft = world.draft(Method::POST, "http://localhost/operations/issues.list").to(gateway.address);
-        draft.token(agent.token()).bytes(body).signed(&agent.key)
+        draft.token(agent.token()).header("idempotency-key", &kib.to_string()).bytes(body).signed(&agent.key)
     };
     until_arrival(&call_of(1023), &mut arrival).await;
     assert_shed(&call_of(40).send().await, "too much content");

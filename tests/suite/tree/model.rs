@@ -223,8 +223,8 @@ impl Run {
         };
         let expected = match () {
             () if void.is_some() || !self.is_live(grant) => "invalid_token",
-            () if self.calls.iter().any(is_twin) => "duplicate_call",
             () if self.budgets[budget].item.repositories >> repository & 1 == 0 => "insufficient_access",
+            () if self.calls.iter().any(is_twin) => "duplicate_call",
             () if !self.path(budget).all(|budget| self.has_room(budget, amount)) => "ceiling_reached",
             () => "allow",
         };

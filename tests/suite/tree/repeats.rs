@@ -51,6 +51,30 @@ on_both! {
         assert_eq!(pay(&world, &uncovered, json!("10.00"), write()).await["code"], "insufficient_access");
     }
 
+    async fn a_key_that_the_agent_had_to_send_marks_nothing_as_separate(database) {
+        let world = World::with_rule(database, &payments(100)).await;
+        let agent = world.bot_grant(&payments(100)).await;
+        let keyed = |key| json!({"effect": "write", "idempotency_key": key, "key_is_nonce": true});
+        assert_eq!(pay(&world, &agent, json!(1), keyed("first")).await["decision"], "allow");
+        assert_eq!(pay(&world, &agent, json!(1), keyed("second")).await["state"], "reserved");
+    }
+
+    async fn the_proof_of_a_write_and_of_its_held_up_repeat_tell_its_outcome_hours_later(database) {
+        let world = World::with_rule(database, &payments(100)).await;
+        let agent = world.bot_grant(&payments(100)).await;
+        let signed = |proof_id| json!({"effect": "write", "proof_id": proof_id});
+        let first = pay(&world, &agent, json!(1), signed("first")).await;
+        world.settle(&first, "unknown").await;
+        assert_eq!(pay(&world, &agent, json!(1), signed("repeat")).await["state"], "unknown");
+        world.advance(7200);
+        world.keep_house().await;
+        world.settle(&first, "used").await;
+        let agent = world.bot_grant(&payments(100)).await;
+        for proof_id in ["first", "repeat"] {
+            assert_eq!(pay(&world, &agent, json!(1), signed(proof_id)).await["state"], "used");
+        }
+    }
+
     async fn a_settled_write_holds_up_nothing(database) {
         let world = World::with_rule(database, &payments(100)).await;
         let agent = world.bot_grant(&payments(100)).await;
