@@ -58,8 +58,10 @@ impl Target {
         }
         let advice = match (refusal.code, refusal.effect) {
             _ if refusal.required_access.is_some() => "\nWith --ask, the owner is asked for this one call.",
-            _ if refusal.idempotent => "\nThe call may have taken effect. It is safe to send again.",
-            _ if refusal.approval_uri.is_some() => "\nGive one with --idempotency-key.",
+            _ if refusal.idempotent => "\nThe call may have taken effect. It is safe to send again, up to three times.",
+            _ if refusal.approval_uri.is_some() => {
+                "\nOnly to do this once more, in addition to the earlier call, give a new --idempotency-key."
+            }
             (_, Some(Effect::Unknown)) => {
                 "\nThe call may have taken effect. It is refused until the owner reconciles it."
             }

@@ -74,7 +74,8 @@ fn explain(stop: &Stop, call: Option<&Call>) -> String {
     let is_held_up = stop.code() == "duplicate_call" && stop.text("approval_uri").is_some();
     let advice = match (stop.text("effect"), call) {
         (Some("unknown"), _) if stop.members.contains_key("idempotent") => {
-            "\nThe call may have taken effect. It is safe to repeat with the same arguments.".to_owned()
+            "\nThe call may have taken effect. It is safe to repeat with the same arguments, up to three times."
+                .to_owned()
         }
         (Some("unknown"), _) => "\nThe call may have taken effect. Tell the user, and do not try another way. \
              A repeat with the same arguments does not run it twice: it gives the outcome, or a link for the user."

@@ -52,9 +52,6 @@ async fn load(folder: &Path, database: Database) -> Opened {
 
 pub async fn open_in_place(folder: &Path, database: Database) -> Opened {
     let opened = load(folder, database).await;
-    let config = agnap::server::Config::load(&opened.world.folder().join("agnap.toml")).unwrap();
-    let refusal = agnap::server::back_up(&config, &mut Vec::new()).await.err().unwrap();
-    assert!(refusal.to_string().contains("earlier release"), "{refusal}");
     opened.world.start().await.unwrap();
     opened
 }
@@ -180,6 +177,15 @@ impl Opened {
 }
 
 on_both! {
+    async fn a_command_beside_the_server_upgrades_nothing(database) {
+        let Opened { world, .. } = load(&released(database), database).await;
+        let config = agnap::server::Config::load(&world.folder().join("agnap.toml")).unwrap();
+        let backing_up = agnap::server::back_up(&config, &mut Vec::new()).await.err();
+        for refusal in [backing_up, agnap::server::Operator::open(&config).await.err()] {
+            assert!(refusal.unwrap().to_string().contains("earlier release"));
+        }
+    }
+
     async fn a_released_database_opens_whole(database) {
         let opened = open_in_place(&released(database), database).await;
         opened.world.restart().await;
