@@ -133,7 +133,7 @@ pub(super) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
              it cannot be repeated until the owner says how it ended, at {uri}"
         ),
         _ => format!(
-            "the same call is still running, and may take effect: a repeat after it has ended is a second call. \
+            "the same call is still running, and may take effect, so it is not run again. \
              If it has not ended {timeout} seconds after it began, the owner says how it went, at {uri}"
         ),
     };

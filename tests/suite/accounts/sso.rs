@@ -99,7 +99,7 @@ async fn grant(world: &World, browser: &mut FormBrowser<'_>) -> String {
 }
 
 fn carol(groups: &[&str]) -> Value {
-    json!({"sub": "c-1", "preferred_username": "carol", "groups": groups})
+    json!({"sub": "c-1", "preferred_username": "carol@corp.example", "groups": groups})
 }
 
 on_both! {

@@ -88,8 +88,12 @@ mod memory {
     #[track_caller]
     fn assert_small(process: &tokio::process::Child) {
         let status = std::fs::read_to_string(format!("/proc/{}/status", process.id().unwrap())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let megabytes = peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024 / 1_000_000;
+        let kib = |name| {
+            let value = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            value.trim().trim_end_matches(" kB").parse::<u64>().unwrap()
+        };
+        // The pages of the program file are left out, since a debug build has several times as many.
+        let megabytes = (kib("VmHWM:") - kib("RssFile:")) * 1024 / 1_000_000;
         println!("the gateway's peak was {megabytes} MB");
         assert!(megabytes < MAX_RESIDENT_MB);
     }

@@ -115,6 +115,22 @@ async fn a_database_file_that_is_copied_back_is_noticed() {
 }
 
 #[tokio::test]
+async fn a_stop_from_the_shell_outlasts_a_file_that_is_copied_back() {
+    let world = World::with_config(Database::Sqlite, &config()).await;
+    let agent = world.bot_grant(&access()).await;
+    world.stop().await;
+    let file = world.folder().join("data/agnap.sqlite");
+    let copy = std::fs::read(&file).unwrap();
+    let config = agnap::server::Config::load(&world.folder().join("agnap.toml")).unwrap();
+    let operator = agnap::server::Operator::open(&config).await.unwrap();
+    operator.stop("alice").await.unwrap();
+    operator.close().await;
+    std::fs::write(&file, &copy).unwrap();
+    world.start().await.unwrap();
+    assert_the_worst_is_assumed(&world, &agent).await;
+}
+
+#[tokio::test]
 async fn a_database_file_is_noticed_each_time_that_it_is_copied_back() {
     let world = World::with_config(Database::Sqlite, &config()).await;
     let agent = world.bot_grant(&access()).await;

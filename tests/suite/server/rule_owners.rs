@@ -48,6 +48,17 @@ on_both! {
         assert_eq!(world.sql("SELECT id FROM tallies WHERE id LIKE 'rule:%'").await.len(), 2);
     }
 
+    async fn a_rule_that_was_away_during_the_upgrade_returns_with_what_it_spent(database) {
+        let once = json!([crate::support::operation("issues.list", json!({}), Some(1))]);
+        let mut world = World::with_rule(database, &once).await;
+        let call = async |world: &World| world.reserve(world.bot_grant(&once).await.token(), "issues.list", json!({})).await;
+        assert_eq!(call(&world).await["decision"], "allow");
+        world.reconfigure(World::PARTIES).await;
+        assert_eq!(world.sql("UPDATE tallies SET id = 'rule:bot' WHERE id LIKE 'rule:%' RETURNING id").await, ["rule:bot"]);
+        world.reconfigure(&format!("{}{}", World::PARTIES, World::rule(&once))).await;
+        assert_eq!(call(&world).await["code"], "ceiling_reached");
+    }
+
     async fn of_two_rules_for_a_new_key_the_agents_link_chooses(database) {
         let world = World::with_config(database, &World::parties_with_passwords()).await;
         for owner in ["bob", "alice"] {
