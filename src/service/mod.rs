@@ -60,6 +60,8 @@ use wakeups::Wakeups;
 
 /// How many nonces of read-only requests one instance remembers at once.
 const REPLAY_MEMORY: usize = 8_000_000;
+/// All senders wait in one queue of the [`ParseBudget`].
+const PARSE_QUEUE: &str = "";
 
 pub struct Service {
     pub settings: Arc<Settings>,
@@ -129,6 +131,6 @@ impl Service {
 
     /// Waits for room to parse a known sender's message.
     async fn room_for(&self, message: &Message<'_>) -> Room {
-        self.parse_budget.take("", Weight::of_all(message.texts())).await
+        self.parse_budget.take(PARSE_QUEUE, Weight::of_all(message.texts())).await
     }
 }

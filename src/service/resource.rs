@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Service;
+use super::{PARSE_QUEUE, Service};
 use crate::grant::catalog::Catalog;
 use crate::grant::directory::Directory;
 use crate::grant::introspection::{self, Caller, Presented};
@@ -126,13 +126,14 @@ impl Service {
         request: Reserve,
         arguments: Message<'_>,
     ) -> Result<ReserveDecision, GnapError> {
-        if Weight::of_all(arguments.texts()).is_large() {
+        let weight = Weight::of_all(arguments.texts());
+        if weight.is_large() {
             let token = Presented::new(request.access_token.expose());
             if !self.store.read(|txn| reserving::is_live(txn, &caller, &token)).await? {
                 return self.decide_call(Arc::new((caller, Attempt::new(request, None)?))).await;
             }
         }
-        let room = self.room_for(&arguments).await;
+        let room = self.parse_budget.take(PARSE_QUEUE, weight).await;
         let attempt = room.weight.run(|| match arguments.into_members()?.remove("arguments") {
             None => Attempt::new(request, Some(Default::default())),
             Some(Value::Object(members)) => Attempt::new(request, Some(members)),
