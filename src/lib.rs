@@ -18,11 +18,6 @@ pub mod protocol;
 #[cfg(feature = "cli")]
 mod defaults;
 pub mod files;
-#[cfg(any(feature = "gateway", feature = "server"))]
-pub mod listen;
-#[cfg(any(feature = "client", feature = "server"))]
-#[cfg_attr(not(feature = "cli"), allow(dead_code))]
-mod operation;
 pub mod public_url;
 pub mod random;
 #[cfg(feature = "cli")]
@@ -31,12 +26,17 @@ mod scratch;
 #[cfg(feature = "server")]
 mod clock;
 #[cfg(feature = "server")]
-mod grant;
-#[cfg(feature = "server")]
-mod outbound;
+mod domain;
+#[cfg(feature = "cli")]
+mod mcp;
+#[cfg(any(feature = "client", feature = "server"))]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+mod net;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
 mod service;
 #[cfg(feature = "server")]
 mod store;
+#[cfg(any(feature = "gateway", feature = "server"))]
+pub use net::listen;

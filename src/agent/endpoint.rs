@@ -20,12 +20,12 @@ use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::OnceCell;
 
-use super::mcp::Front;
 use super::provider::{Listing, NewChild, Provider, Seated};
 use super::session::Session;
 use super::stop::Stop;
 use crate::authority::json;
 use crate::client::layer::{read_body, read_call};
+use crate::mcp::Front;
 use crate::proof::sha256;
 use crate::random;
 

@@ -3,15 +3,13 @@
 //! A [`Session`] holds the key and the grants. [`mcp`] and the HTTP endpoint are two ways in to it.
 
 mod endpoint;
-pub mod mcp;
 #[cfg(target_os = "linux")]
 mod processes;
-mod provider;
+pub mod provider;
 pub mod sandbox;
-mod session;
-mod stop;
+pub mod session;
+pub mod stop;
 pub mod supervise;
-mod tool_names;
 
 pub use provider::{Joined, Provider, SESSION_VARIABLE};
 pub use session::{Runtime, Session};

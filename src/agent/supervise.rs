@@ -188,7 +188,7 @@ mod platform {
         }
 
         pub async fn next(&mut self) -> Signal {
-            crate::listen::shutdown_signal().await;
+            crate::net::listen::shutdown_signal().await;
             Signal::Interrupt
         }
     }

@@ -15,7 +15,7 @@ use crate::authority::{self, Call, Right};
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
 use crate::client::{ClientError, Token};
-use crate::listen::shutdown_signal;
+use crate::net::listen::shutdown_signal;
 use crate::proof::digest;
 use crate::protocol::ErrorCode;
 use crate::public_url::PublicUrl;

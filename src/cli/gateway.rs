@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::options::GatewayConfigOption;
 use super::process::announce;
 use crate::gateway::Gateway;
-use crate::listen::shutdown_signal;
+use crate::net::listen::shutdown_signal;
 use crate::server::Server;
 
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ impl Bound {
         let gateway = Gateway::load(config)?;
         super::launcher::confine(config, gateway.mcp_servers())?;
         let address = gateway.listen_address();
-        let listener = crate::listen::bind(address)
+        let listener = crate::net::listen::bind(address)
             .with_context(|| format!("the gateway cannot listen on {address} (`listen` in {})", config.display()))?;
         gateway.discover().await.with_context(|| config.display().to_string())?;
         Ok(Self { gateway, listener })

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::agent::sandbox::{Sandbox, Secrets};
-use crate::gateway::mcp::{Launch, Launcher, Server};
+use crate::gateway::connectors::mcp::{Launch, Launcher, Server};
 use crate::{defaults, files};
 
 /// A tool that cannot be confined does not start.

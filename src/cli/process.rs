@@ -15,8 +15,8 @@ use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::listen::REQUEST_LOG;
-use crate::operation::context;
+use crate::net::context;
+use crate::net::listen::REQUEST_LOG;
 
 const DEFAULT_FILTER: &str = "warn,agnap=info";
 
@@ -62,7 +62,7 @@ pub fn allow_many_connections() {
         // A quarter each for a server and a gateway. The rest is for spare connections, services and the database.
         let affordable = getrlimit(Resource::Nofile).current.and_then(|files| usize::try_from(files / 4).ok());
         if let Some(affordable) = affordable.and_then(std::num::NonZeroUsize::new) {
-            _ = crate::operation::load::AFFORDABLE_CONNECTIONS.set(affordable);
+            _ = crate::net::load::AFFORDABLE_CONNECTIONS.set(affordable);
         }
     }
 }

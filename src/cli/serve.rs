@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::options::load_config;
 use crate::defaults::SERVER_CONFIG;
-use crate::listen::shutdown_signal;
+use crate::net::listen::shutdown_signal;
 use crate::server::{LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, Server};
 
 #[derive(clap::Args)]

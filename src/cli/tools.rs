@@ -8,7 +8,7 @@ use similar::TextDiff;
 
 use super::options::GatewayConfigOption;
 use super::output::{self, Format, remark};
-use crate::gateway::mcp::{self, Definition, Server};
+use crate::gateway::connectors::mcp::{self, Definition, Server};
 
 #[derive(clap::Args)]
 pub struct Command {

@@ -9,9 +9,9 @@ use time::OffsetDateTime;
 use tokio::sync::Notify;
 
 use super::config::{ConfigError, Within};
-use super::connector::Operation;
-use super::http::HttpConfig;
-use super::mcp::{self, McpConfig};
+use super::connectors::Operation;
+use super::connectors::http::HttpConfig;
+use super::connectors::mcp::{self, McpConfig};
 use super::policy::{Policy, PolicyConfig};
 use crate::authority::Right;
 use crate::client::call::OperationListing;

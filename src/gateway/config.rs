@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::http::HttpConfig;
-use super::mcp::McpConfig;
+use super::connectors::http::HttpConfig;
+use super::connectors::mcp::McpConfig;
 use super::policy::PolicyConfig;
 use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
-use crate::listen::{Limits, Network, PublicUrl, Timeouts, TlsConfig};
+use crate::net::listen::{Limits, Network, PublicUrl, Timeouts, TlsConfig};
 use crate::proof::{Certificate, ProofMethod};
 use crate::public_url::is_secure;
 

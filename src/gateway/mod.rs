@@ -1,17 +1,14 @@
 //! The execution boundary: it holds the credentials, and runs a call only once the authorization server has reserved it.
 
+#[cfg(feature = "cli")]
+mod admin;
 mod catalog;
 mod config;
-mod connector;
-mod credential;
-mod http;
-pub(crate) mod mcp;
-mod openapi;
+pub(crate) mod connectors;
+mod credentials;
+mod faces;
 mod policy;
-mod routes;
 mod schema;
-#[cfg(feature = "cli")]
-mod upkeep;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,13 +23,13 @@ use tokio::time::{Instant, timeout_at};
 
 use self::catalog::Catalog;
 use self::config::Config;
-#[cfg(fuzzing)]
-pub use self::http::path::expand_path;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};
-use crate::listen::{Operation, Proxies, PublicUrl, Transport};
+use crate::net::listen::{Operation, Proxies, PublicUrl, Transport};
 use crate::public_url::is_loopback;
+#[cfg(fuzzing)]
+pub use connectors::http::path::expand_path;
 
 const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
@@ -111,7 +108,10 @@ impl Gateway {
 
     /// Asks the MCP servers that it has never seen for their tools, and pins those. [`Self::serve`] starts with this.
     pub async fn discover(&self) -> io::Result<()> {
-        try_join_all(self.catalog.mcp.iter().map(mcp::Server::first_sight)).await.map(drop).map_err(io::Error::other)
+        try_join_all(self.catalog.mcp.iter().map(connectors::mcp::Server::first_sight))
+            .await
+            .map(drop)
+            .map_err(io::Error::other)
     }
 
     /// Tells the authorization server the operations' titles and which only read. [`Self::serve`] keeps doing so.
@@ -130,14 +130,14 @@ impl Gateway {
         // In a task of their own, which goes on while the last calls finish.
         let mut watchers = tokio::task::JoinSet::new();
         let watched = Arc::clone(&gateway);
-        watchers.spawn(async move { join_all(watched.catalog.mcp.iter().map(mcp::Server::watch)).await });
+        watchers.spawn(async move { join_all(watched.catalog.mcp.iter().map(connectors::mcp::Server::watch)).await });
         let (stopping, stopping_since) = oneshot::channel();
         let shutdown = async move {
             shutdown.await;
             _ = stopping.send(Instant::now());
         };
         let served = tokio::select! {
-            served = gateway.transport.clone().serve(listener, routes::router(Arc::clone(&gateway)), shutdown) => served,
+            served = gateway.transport.clone().serve(listener, faces::operations::router(Arc::clone(&gateway)), shutdown) => served,
             never = gateway.keep_announcing() => match never {},
         };
         // A call whose agent hung up is still running, though no connection waits for it.
@@ -150,7 +150,7 @@ impl Gateway {
         watchers.shutdown().await;
         tokio::join!(
             gateway.guard.flush(SETTLE_PATIENCE),
-            join_all(gateway.catalog.mcp.iter().map(mcp::Server::close))
+            join_all(gateway.catalog.mcp.iter().map(connectors::mcp::Server::close))
         );
         served
     }

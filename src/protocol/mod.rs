@@ -2,7 +2,6 @@
 
 mod admin;
 pub mod audit;
-mod challenge;
 mod delegation;
 mod error;
 mod governance;
@@ -21,9 +20,9 @@ mod secret;
 mod shapes;
 mod timestamp;
 mod token_format;
+mod www_authenticate;
 
 pub use admin::*;
-pub use challenge::TokenChallenge;
 pub use delegation::*;
 pub use error::*;
 pub use governance::*;
@@ -41,3 +40,4 @@ pub use secret::Secret;
 pub use shapes::{OneOrMany, RefOr};
 pub use timestamp::Timestamp;
 pub use token_format::*;
+pub use www_authenticate::TokenChallenge;

@@ -3,8 +3,8 @@
 use std::io::{BufRead, Write};
 
 use super::{Clock, Config, StartError, setup};
-use crate::grant::instance::Pulse;
-use crate::grant::txn::{AnyRecord, Record};
+use crate::domain::instance::Pulse;
+use crate::domain::txn::{AnyRecord, Record};
 use crate::random;
 use crate::store::{BackupError, BackupSummary};
 

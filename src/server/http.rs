@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::listen::LateBody;
+use crate::net::listen::LateBody;
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use crate::service::Service;

@@ -1,14 +1,14 @@
 //! The authorization server: its configuration, and its routes by caller.
 
+mod agui;
 mod backup;
-mod client;
 mod config;
+mod console;
+mod gnap;
 mod http;
-mod integrations;
-mod keys;
 mod open_payments;
 mod operator;
-mod owner;
+mod owner_api;
 mod resource;
 mod setup;
 
@@ -28,7 +28,7 @@ use self::http::ApiError;
 pub use self::operator::Operator;
 pub use crate::clock::Clock;
 use crate::files::FileError;
-use crate::listen::{Operation, Transport};
+use crate::net::listen::{Operation, Transport};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
@@ -64,7 +64,8 @@ pub struct Server {
 
 impl Server {
     pub async fn bind(config: Config) -> Result<Self, StartError> {
-        let listener = crate::listen::bind(config.listen).map_err(|error| StartError::Listen(config.listen, error))?;
+        let listener =
+            crate::net::listen::bind(config.listen).map_err(|error| StartError::Listen(config.listen, error))?;
         Self::open(config, listener, Clock::system()).await
     }
 
@@ -166,13 +167,15 @@ fn operation(config: &Config, service: Arc<Service>) -> Operation {
 
 fn router(service: Arc<Service>, open_payments: bool) -> Router {
     let base = service.settings.public_url.path();
+    let owner_api = owner_api::routes().merge(owner_api::admin::routes());
+    let owners = console::routes().merge(agui::routes()).nest("/owner/api", owner_api);
     Router::new()
         .route("/health/live", get(async || Json(serde_json::json!({"status": "live"}))))
         .route("/health/ready", get(ready))
-        .merge(client::routes(base))
+        .merge(gnap::routes(base))
         .merge(if open_payments { open_payments::routes(&service) } else { Router::new() })
         .merge(resource::routes(base))
-        .merge(owner::routes(base))
+        .merge(if base.is_empty() { owners } else { Router::new().nest(base, owners) })
         .method_not_allowed_fallback(http::wrong_method)
         .fallback(not_found)
         .with_state(service)

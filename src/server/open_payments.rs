@@ -9,8 +9,8 @@ use axum::{Extension, Router};
 
 use super::http::{ApiError, Segments, Signed, json, no_content, peer_of};
 use crate::service::Service;
-use crate::service::client::Continuing;
-use crate::service::open_payments::{ManagedAt, OpenPayments, ROUTE};
+use crate::service::grants::client::Continuing;
+use crate::service::grants::open_payments::{ManagedAt, OpenPayments, ROUTE};
 
 type Dialect = Extension<Arc<OpenPayments>>;
 

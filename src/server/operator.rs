@@ -3,7 +3,7 @@
 use super::{Clock, Config, StartError, setup};
 use crate::protocol::{GnapError, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::service::Service;
-use crate::service::admin::Manager;
+use crate::service::accounts::admin::Manager;
 
 /// Works beside any number of running servers, which see each change at once.
 pub struct Operator(Service);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::Service;
 use super::owner::ActingOwner;
-use crate::grant::Txn;
-use crate::grant::directory::declared::{self, Entries};
-use crate::grant::directory::{Directory, Overlaps, Owner, ResourceServer};
-use crate::grant::txn::Record;
+use crate::domain::Txn;
+use crate::domain::directory::declared::{self, Entries};
+use crate::domain::directory::{Directory, Overlaps, Owner, ResourceServer};
+use crate::domain::txn::Record;
 use crate::protocol::{ErrorCode, GnapError};
 
 const PAGE: usize = 500;

@@ -1,43 +1,17 @@
 //! One function for each use case. Pages, APIs and AG-UI all call these.
 
 pub mod accounts;
-pub mod activity;
-pub mod admin;
-mod ceremony;
-mod claimant;
-pub mod client;
-mod derivation;
-pub mod desk;
+pub mod audit;
+mod calls;
 mod directory;
-pub mod evidence;
-pub mod front_ends;
-mod hasher;
-mod held_polls;
-mod housekeeping;
-mod identity;
-mod invitations;
-mod jwt;
-mod known_browsers;
-mod management;
-pub mod notify;
-pub mod open_payments;
+pub mod grants;
+pub mod jobs;
 pub mod owner;
-#[cfg(feature = "passkeys")]
-pub mod passkeys;
-pub mod passwords;
 mod proofs;
-mod push;
-mod resource;
-mod rollback;
 pub mod rules;
 mod seal;
-pub mod sessions;
-mod sets;
 pub mod signing;
-pub mod sso;
-mod thresholds;
 mod throttle;
-mod wakeups;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -45,18 +19,18 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
-use crate::grant::settings::Settings;
-use crate::operation::parse_budget::{ParseBudget, Room, Weight};
-use crate::outbound::Outbound;
+use crate::domain::settings::Settings;
+use crate::net::load::parse_budget::{ParseBudget, Room, Weight};
+use crate::net::outbound::Outbound;
 use crate::proof::ReplayMemory;
 use crate::protocol::Message;
 use crate::store::Store;
-use hasher::Hasher;
-use held_polls::HeldPolls;
-use passwords::DeclaredPassword;
+use accounts::hasher::Hasher;
+use accounts::passwords::DeclaredPassword;
+use grants::held_polls::HeldPolls;
+use grants::wakeups::Wakeups;
 use signing::SigningKeys;
 use throttle::Throttles;
-use wakeups::Wakeups;
 
 /// How many nonces of read-only requests one instance remembers at once.
 const REPLAY_MEMORY: usize = 8_000_000;
@@ -67,8 +41,8 @@ pub struct Service {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub store: Store,
-    pub provider: Option<sso::Provider>,
-    pub channels: Vec<notify::Channel>,
+    pub provider: Option<accounts::sso::Provider>,
+    pub channels: Vec<jobs::notify::Channel>,
     pub held_polls: HeldPolls,
     outbound: Outbound,
     signing_keys: SigningKeys,
@@ -77,8 +51,8 @@ pub struct Service {
     throttles: Throttles,
     hasher: Hasher,
     parse_budget: ParseBudget,
-    witness: Mutex<rollback::Witness>,
-    erasure: parking_lot::Mutex<housekeeping::Erasure>,
+    witness: Mutex<jobs::rollback::Witness>,
+    erasure: parking_lot::Mutex<jobs::cleanup::Erasure>,
     unstored_passwords: Mutex<Vec<DeclaredPassword>>,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
@@ -110,7 +84,7 @@ impl Service {
             throttles: Throttles::default(),
             hasher: Hasher::default(),
             parse_budget: ParseBudget::default(),
-            witness: Mutex::new(rollback::Witness::in_folder(data_dir)),
+            witness: Mutex::new(jobs::rollback::Witness::in_folder(data_dir)),
             erasure: Default::default(),
             unstored_passwords: Mutex::default(),
             wakeups: Wakeups::default(),

@@ -1,9 +1,9 @@
 //! Checking a request's proof, and keeping count of those that fail.
 
 use super::Service;
-use crate::grant::ids::GrantId;
-use crate::grant::line::Line;
-use crate::grant::{Txn, ledger};
+use crate::domain::grant::chain::Line;
+use crate::domain::ids::GrantId;
+use crate::domain::{Txn, ledger};
 use crate::proof::{BoundKey, ReplayError, SignedRequest, VerifiedKey};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use crate::store::StoreError;

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::grant::pseudonym::Pseudonyms;
+use crate::domain::master_secret::Pseudonyms;
 use crate::proof::{base64url, from_base64url};
 use crate::protocol::{ErrorCode, GnapError};
 use crate::store::Store;

@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 use serde::Serialize;
 
 use super::Service;
+use crate::domain::instance::PublishedKeys;
+use crate::domain::master_secret::Pseudonyms;
 use crate::files::{self, FileError};
-use crate::grant::instance::PublishedKeys;
-use crate::grant::pseudonym::Pseudonyms;
 use crate::proof::{Algorithm, PrivateKey, PublicKey, jws};
 use crate::protocol::{ErrorCode, GnapError, Jwks};
 

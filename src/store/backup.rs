@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Write};
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use super::database::{Connection, Insert, Statement, Value};
+use super::sql::{Connection, Insert, Statement, Value};
 use super::{Store, StoreError, format};
 use crate::proof::base64url;
 use crate::protocol::Timestamp;

@@ -5,19 +5,9 @@
 //! trips, and never decides anything: each answer rests on rows read after its request arrived.
 
 mod backup;
-mod batch;
-mod cache;
-mod database;
-mod debts;
+pub mod engine;
 pub mod format;
-mod lists;
-mod migrations;
-mod postgres;
-mod queue;
-mod reader;
-mod rows;
-mod sqlite;
-mod writer;
+mod sql;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -25,18 +15,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 pub use backup::{BackupError, BackupSummary};
-pub use database::Location;
-pub use lists::GrantFilter;
+pub use sql::Location;
+pub use sql::lists::GrantFilter;
 
 use crate::clock::Clock;
-use crate::grant::Txn;
-use crate::grant::ids::Seed;
-use crate::grant::settings::Settings;
-use crate::grant::txn::{Record, Unreadable};
+use crate::domain::Txn;
+use crate::domain::ids::Seed;
+use crate::domain::settings::Settings;
+use crate::domain::txn::{Record, Unreadable};
 use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
-use cache::Cache;
-use database::Database;
-use writer::Maintenance;
+use engine::cache::Cache;
+use engine::writer::Maintenance;
+use sql::Database;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -131,8 +121,8 @@ struct Shared {
 
 pub struct Store {
     shared: Arc<Shared>,
-    reader: reader::Reader,
-    writer: writer::Writer,
+    reader: engine::reader::Reader,
+    writer: engine::writer::Writer,
 }
 
 impl Store {
@@ -144,11 +134,11 @@ impl Store {
         may_upgrade: bool,
     ) -> Result<Self, StoreError> {
         let database = Database::open(location).await?;
-        migrations::run(&database, clock.now(), may_upgrade).await?;
+        sql::migrations::run(&database, clock.now(), may_upgrade).await?;
         let shared = Arc::new(Shared { database, cache: Cache::new(), settings, clock, commits: AtomicU64::new(0) });
         Ok(Self {
-            reader: reader::Reader::spawn(shared.clone()),
-            writer: writer::Writer::spawn(shared.clone())?,
+            reader: engine::reader::Reader::spawn(shared.clone()),
+            writer: engine::writer::Writer::spawn(shared.clone())?,
             shared,
         })
     }

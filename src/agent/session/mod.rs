@@ -4,7 +4,7 @@ mod calling;
 mod holding;
 mod own_operations;
 mod petition;
-pub(super) mod repeats;
+pub mod repeats;
 mod runtime;
 mod sending;
 
@@ -17,8 +17,8 @@ use tokio::sync::OnceCell;
 
 pub use self::calling::Done;
 use self::holding::Holding;
-pub use self::own_operations::START;
-pub(super) use self::own_operations::is_own;
+pub(crate) use self::own_operations::START;
+pub(crate) use self::own_operations::is_own;
 use self::petition::{Kind, Petition};
 use self::repeats::Repeats;
 pub use self::runtime::Runtime;

@@ -10,10 +10,10 @@ use super::Session;
 use super::holding::Failure;
 use crate::agent::SESSION_VARIABLE;
 use crate::agent::stop::Stop;
-use crate::agent::tool_names::ToolNames;
 use crate::argument_names::names_a_path;
 use crate::authority::{Call, Right, parse_access};
 use crate::client::call::OperationListing;
+use crate::mcp::tool_names::ToolNames;
 
 const REQUEST_ACCESS: &str = "agnap.request_access";
 const STATUS: &str = "agnap.status";
@@ -21,7 +21,7 @@ const DELEGATE: &str = "agnap.delegate";
 /// Unlisted: succeeds once the access that the session was started with is approved.
 pub const START: &str = "agnap.start";
 
-pub(in crate::agent) fn is_own(operation: &str) -> bool {
+pub(crate) fn is_own(operation: &str) -> bool {
     [REQUEST_ACCESS, STATUS, DELEGATE, START].contains(&operation)
 }
 

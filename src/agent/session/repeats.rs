@@ -16,11 +16,11 @@ use crate::proof::sha256;
 /// Past this many, the oldest that is no longer running is forgotten.
 const MAX_WRITES: usize = 256;
 
-pub(in crate::agent) type Answer = Result<Done, Stop>;
+pub(crate) type Answer = Result<Done, Stop>;
 
 /// What makes two calls the same, as the server judges it.
 #[derive(Clone, PartialEq)]
-pub(in crate::agent) struct Identity {
+pub(crate) struct Identity {
     digest: [u8; 32],
     key: Option<String>,
 }
@@ -37,12 +37,12 @@ impl Identity {
 }
 
 /// Whether the call ran, so that making it again would be a second call.
-pub(in crate::agent) fn has_run(answer: &Answer) -> bool {
+pub(crate) fn has_run(answer: &Answer) -> bool {
     answer.as_ref().err().is_none_or(|stop| stop.text("effect") == Some("failed") || stop.text("state") == Some("used"))
 }
 
 /// Marks an answer as that of an earlier call.
-pub(in crate::agent) fn as_repeated(answer: Answer) -> Answer {
+pub(crate) fn as_repeated(answer: Answer) -> Answer {
     match answer {
         Ok(done) => Ok(Done { repeated: true, ..done }),
         Err(_) if has_run(&answer) => answer.map_err(|stop| stop.with("repeated", true)),
@@ -51,7 +51,7 @@ pub(in crate::agent) fn as_repeated(answer: Answer) -> Answer {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Repeats(Arc<Mutex<VecDeque<Write>>>);
+pub(crate) struct Repeats(Arc<Mutex<VecDeque<Write>>>);
 
 struct Write {
     identity: Identity,

@@ -18,7 +18,7 @@ use self::story::{Cast, OwnerPlayedBy};
 use super::{init, key, options};
 use crate::client::{Agent, Owner};
 use crate::gateway::Gateway;
-use crate::listen::{self, shutdown_signal};
+use crate::net::listen::{self, shutdown_signal};
 use crate::proof::Algorithm;
 use crate::scratch::ScratchFolder;
 use crate::server::{Clock, Config, Server};

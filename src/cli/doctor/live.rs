@@ -16,7 +16,7 @@ use super::written::Setup;
 use crate::client::call::PublicCatalog;
 use crate::client::{ClientError, ResourceServer};
 use crate::gateway::Gateway;
-use crate::gateway::mcp::Server;
+use crate::gateway::connectors::mcp::Server;
 use crate::proof::{Algorithm, PrivateKey};
 use crate::store::Location;
 

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use super::Findings;
+use crate::domain::directory::ResourceServer;
 use crate::gateway::Gateway;
-use crate::grant::directory::ResourceServer;
 use crate::public_url::{PublicUrl, is_loopback};
 use crate::server::{Config, StartError};
 use crate::store::Location;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::argument_names::words;
-use crate::gateway::mcp::Definition;
+use crate::gateway::connectors::mcp::Definition;
 
 const READING: [&str; 14] = [
     "read", "get", "list", "search", "find", "show", "describe", "view", "status", "diff", "log", "tree", "info",

@@ -18,7 +18,7 @@ use self::table::{SECRETS_FOLDER, Table, quoted};
 use super::output::{self, remark};
 use crate::agent::sandbox::{SECRET_ARGUMENT_MEND, Secrets};
 use crate::files;
-use crate::gateway::mcp;
+use crate::gateway::connectors::mcp;
 
 /// The servers of one file, not yet written anywhere.
 pub struct Import {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ending::Ending;
 use super::settler::{Open, Settler};
 use crate::authority::{Call, parse_decimal};
-use crate::operation::parse_budget::Room;
+use crate::net::load::parse_budget::Room;
 use crate::proof::digest;
 use crate::protocol::{ActiveToken, Effect, Outcome, Reserve, Settlement};
 

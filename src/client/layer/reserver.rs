@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::guard::SERVER_TIMEOUT;
 use crate::client::{ClientError, ResourceServer};
-use crate::operation::context;
+use crate::net::context;
 use crate::protocol::{ErrorCode, GnapError, MAX_RESERVATIONS, Reserve, ReserveDecision, ReserveResult};
 
 /// So that a full request is well within what the server takes.

@@ -16,7 +16,7 @@ use tower::{Layer, Service};
 use super::ending::{Ending, effect_of};
 use super::{Effect, Guard, Refusal, ReservedCall, read_body, read_call};
 use crate::authority::Call;
-use crate::operation::context;
+use crate::net::context;
 use crate::protocol;
 
 type ReadCall = dyn Fn(&Parts, &[u8]) -> Result<Call, Refusal> + Send + Sync;

@@ -6,12 +6,12 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_objects};
-use crate::grant::account::{Account, Ceremony, FrontEnd, FrontEnds, Method, Passkey, Password, Session};
-use crate::grant::challenge::OwnThreshold;
-use crate::grant::directory::OwnerRef;
-use crate::grant::instance::{PublishedKeys, Pulse};
-use crate::grant::notification::Told;
-use crate::grant::pseudonym::Pseudonyms;
+use crate::domain::directory::OwnerRef;
+use crate::domain::directory::account::{Account, Ceremony, FrontEnd, FrontEnds, Method, Passkey, Password, Session};
+use crate::domain::instance::{PublishedKeys, Pulse};
+use crate::domain::interaction::confirmation::OwnThreshold;
+use crate::domain::interaction::notification::Told;
+use crate::domain::master_secret::Pseudonyms;
 use crate::proof::PublicKey;
 use crate::protocol::{Threshold, Timestamp};
 

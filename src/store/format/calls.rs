@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Right, Window};
-use crate::grant::catalog::Catalog;
-use crate::grant::ids::GrantId;
-use crate::grant::ledger::{Charge, Counter, Meter, Posture, Tally, TreeTally};
-use crate::grant::marks::Mark;
-use crate::grant::refusals::{Counted, Refusals};
-use crate::grant::repeats::OpenCalls;
-use crate::grant::reservation::{Reservation, ReservedCall};
+use crate::domain::audit::denials::{Counted, Refusals};
+use crate::domain::directory::catalog::Catalog;
+use crate::domain::ids::GrantId;
+use crate::domain::ledger::repeats::OpenCalls;
+use crate::domain::ledger::reservation::{Reservation, ReservedCall};
+use crate::domain::ledger::{Charge, Counter, Meter, Posture, Tally, TreeTally};
+use crate::domain::one_time::Mark;
 use crate::protocol::{CallDenial, DenialCode, OperationInfo, ReservationState, Timestamp};
 
 stored_objects! {

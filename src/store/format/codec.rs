@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::authority::{Ceilings, Right};
-use crate::grant::ids::GrantId;
-use crate::grant::txn::Stored;
+use crate::domain::ids::GrantId;
+use crate::domain::txn::Stored;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{OneOrMany, Timestamp};
@@ -46,13 +46,13 @@ pub fn member<T: Stored, E: serde::de::Error>(found: Option<Loaded<T>>, name: &'
 /// Declares structs as JSON objects with these members, in this order.
 macro_rules! stored_objects {
     ($($type:ty { $($member:ident: $kind:ty),* $(,)? })*) => {$(
-        impl $crate::grant::txn::Stored for $type {
+        impl $crate::domain::txn::Stored for $type {
             fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 use serde::ser::SerializeMap;
                 let Self { $($member),* } = self;
                 #[allow(unused_mut)]
                 let mut object = serializer.serialize_map(None)?;
-                $(if !<$kind as $crate::grant::txn::Stored>::is_left_out($member) {
+                $(if !<$kind as $crate::domain::txn::Stored>::is_left_out($member) {
                     object.serialize_entry(stringify!($member), &$crate::store::format::codec::Storing($member))?;
                 })*
                 object.end()
@@ -73,7 +73,7 @@ pub(super) use stored_objects;
 /// Declares types by a copy that has `#[serde(remote)]`. With `| default`, the default value is left out.
 macro_rules! stored_as {
     ($($type:ty => $form:ty $(| $default:ident)?),* $(,)?) => {$(
-        impl $crate::grant::txn::Stored for $type {
+        impl $crate::domain::txn::Stored for $type {
             fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 <$form>::serialize(self, serializer)
             }
@@ -99,7 +99,7 @@ pub(super) use stored_as;
 /// Declares enums without data as these strings.
 macro_rules! stored_names {
     ($($type:ty { $($variant:ident = $name:literal),* $(,)? })*) => {$(
-        impl $crate::grant::txn::Stored for $type {
+        impl $crate::domain::txn::Stored for $type {
             fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_str(match self { $(Self::$variant => $name),* })
             }
@@ -118,7 +118,7 @@ pub(super) use stored_names;
 /// Declares types whose stored form is their own serialization.
 macro_rules! stored_as_serialized {
     ($($type:ty),* $(,)?) => {$(
-        impl $crate::grant::txn::Stored for $type {
+        impl $crate::domain::txn::Stored for $type {
             fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serde::Serialize::serialize(self, serializer)
             }

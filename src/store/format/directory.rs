@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
-use crate::grant::directory::changes::ChangeLog;
-use crate::grant::directory::declared::Declared;
-use crate::grant::directory::index::Index;
-use crate::grant::directory::keys::{KeyUse, Role};
-use crate::grant::directory::review::OwnerReview;
-use crate::grant::directory::{
+use crate::domain::directory::changes::ChangeLog;
+use crate::domain::directory::declared::Declared;
+use crate::domain::directory::index::Index;
+use crate::domain::directory::keys::{KeyUse, Role};
+use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::{
     Directory, Listing, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
     RuleStatus, Upstream,
 };
-use crate::grant::token_form::TokenOptions;
+use crate::domain::token::kind::TokenOptions;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, Timestamp, TokenFormat};

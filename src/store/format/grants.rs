@@ -4,19 +4,19 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
-use crate::grant::derivation::Source;
-use crate::grant::directory::OwnerRef;
-use crate::grant::identity::{Asked, EarlierSubjects, Hint, Identity, Pairwise, Profile, Release};
-use crate::grant::ids::GrantId;
-use crate::grant::model::{
+use crate::domain::directory::OwnerRef;
+use crate::domain::directory::sets::{ResourceSet, SetCount};
+use crate::domain::grant::model::{
     Above, Approval, Callback, Consent, Continuation, End, Grant, Interaction, LastCall, News, Node, NodeRef, Notice,
     Offer, Origin, Pending, RuleRef, Share, StartModes, Token, TokenPlan, Unredeemed, Wanted,
 };
-use crate::grant::push::Push;
-use crate::grant::rebinding::{LastKey, Rebound};
-use crate::grant::sets::{ResourceSet, SetCount};
-use crate::grant::token_form::Form;
-use crate::grant::undecided::Undecided;
+use crate::domain::grant::undecided::Undecided;
+use crate::domain::ids::GrantId;
+use crate::domain::interaction::identity::{Asked, EarlierSubjects, Hint, Identity, Pairwise, Profile, Release};
+use crate::domain::interaction::push::Push;
+use crate::domain::token::derivation::Source;
+use crate::domain::token::key_rotation::{LastKey, Rebound};
+use crate::domain::token::kind::Form;
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{
     ClientDisplay, DelegationMode, DelegationPolicy, Finish, GrantState, HashMethod, OneOrMany, PushedFinish,

@@ -13,7 +13,7 @@ mod v1;
 
 pub(crate) use self::codec::stored_as_serialized;
 use super::StoreError;
-use super::database::Connection;
+use super::sql::Connection;
 use crate::protocol::Timestamp;
 
 /// The format that this release writes.

@@ -9,27 +9,27 @@ use std::sync::Arc;
 use super::codec::stored_objects;
 use crate::authority::limits::without_limits;
 use crate::authority::{Ceilings, Right, json};
-use crate::grant::account::Account;
-use crate::grant::directory::changes::ChangeLog;
-use crate::grant::directory::declared::Declared;
-use crate::grant::directory::index::Index;
-use crate::grant::directory::keys::{KeyUse, Role};
-use crate::grant::directory::review::OwnerReview;
-use crate::grant::directory::{
-    self as current, Listing, Otherwise, Patterns, RegisteredClient, RuleItem, RuleStatus, Upstream,
-};
-use crate::grant::identity::{EarlierSubjects, Profile};
-use crate::grant::ledger::Holder;
-use crate::grant::model::{Grant, Origin};
-use crate::grant::repeats::{self, Among, OpenCalls};
-use crate::grant::reservation::{Reservation, ReservedCall};
-use crate::grant::token_form::TokenOptions;
-use crate::grant::txn::{Changes, Key, Record, Table, decode};
+use crate::domain::directory as current;
+use crate::domain::directory::account::Account;
+use crate::domain::directory::changes::ChangeLog;
+use crate::domain::directory::declared::Declared;
+use crate::domain::directory::index::Index;
+use crate::domain::directory::keys::{KeyUse, Role};
+use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::{Listing, Otherwise, Patterns, RegisteredClient, RuleItem, RuleStatus, Upstream};
+use crate::domain::grant::model::{Grant, Origin};
+use crate::domain::interaction::identity::{EarlierSubjects, Profile};
+use crate::domain::ledger::Holder;
+use crate::domain::ledger::repeats::{self, Among, OpenCalls};
+use crate::domain::ledger::reservation::{Reservation, ReservedCall};
+use crate::domain::token::kind::TokenOptions;
+use crate::domain::txn::{Changes, Key, Record, Table, decode};
 use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::{DelegationPolicy, ReservationState, Timestamp};
-use crate::store::cache::Cache;
-use crate::store::database::{Connection, Statement};
-use crate::store::{StoreError, rows};
+use crate::store::StoreError;
+use crate::store::engine::cache::Cache;
+use crate::store::sql::rows;
+use crate::store::sql::{Connection, Statement};
 
 /// Declares structs that exist only as stored forms.
 macro_rules! forms {

@@ -1,0 +1,170 @@
+//! What an owner signs in with, and what a sign-in leaves: sessions, and the tokens of front ends.
+
+use std::net::IpAddr;
+
+use time::Duration;
+
+use super::index::{self, By};
+use super::{Owner, OwnerRef};
+use crate::domain::Txn;
+use crate::domain::interaction::confirmation::OwnThreshold;
+use crate::domain::interaction::identity::Profile;
+use crate::domain::txn::{Columns, Record, Table};
+use crate::protocol::{GnapError, Timestamp};
+
+pub const SESSION_LIFETIME: Duration = Duration::hours(12);
+
+/// What an owner signs in with, by [`Owner::account_id`].
+#[derive(Clone, Default)]
+pub struct Account {
+    pub password: Option<Password>,
+    pub passkeys: Vec<Passkey>,
+    /// The digest of the one link that may still set a password.
+    pub invitation: Option<String>,
+    /// A session lasts only while this is what it was at the sign-in.
+    pub generation: u64,
+}
+
+impl Record for Account {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "account/";
+}
+
+#[derive(Clone)]
+pub struct Password {
+    /// Argon2id, as a PHC string.
+    pub hash: String,
+    /// It came from a `password_file`, and goes when that setting does.
+    pub declared: bool,
+}
+
+#[derive(Clone)]
+pub struct Passkey {
+    /// The digest of its credential id.
+    pub id: String,
+    pub label: String,
+    pub added_at: Timestamp,
+    /// The public key and the counter, as JSON.
+    pub credential: String,
+}
+
+impl Account {
+    pub fn indexes(&self) -> Vec<String> {
+        self.passkeys.iter().map(|passkey| By::Passkey(&passkey.id).id()).collect()
+    }
+
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    pub fn password_is_declared(&self) -> bool {
+        self.password.as_ref().is_some_and(|password| password.declared)
+    }
+
+    /// Forgets all that somebody who broke in may have added, and ends every session.
+    pub fn reset(&mut self) {
+        let password = self.password.take().filter(|password| password.declared);
+        *self = Self { password, generation: self.generation + 1, ..Self::default() };
+    }
+}
+
+pub fn edit_account<T>(
+    txn: &mut Txn,
+    id: &str,
+    edit: impl FnOnce(&mut Txn, &mut Account) -> Result<T, GnapError>,
+) -> Result<T, GnapError> {
+    let old = txn.get::<Account>(id).unwrap_or_default();
+    let mut account = Account::clone(&old);
+    let result = edit(txn, &mut account)?;
+    index::update(txn, Owner::name_in(id), &old.indexes(), &account.indexes());
+    txn.put(id, account);
+    Ok(result)
+}
+
+/// Deletes all that is kept of a removed owner beside their grants.
+pub fn forget(txn: &mut Txn, owner: &Owner) {
+    let id = owner.account_id();
+    if let Some(Some(account)) = txn.if_readable(|txn| txn.get::<Account>(&id)) {
+        index::update(txn, &owner.name, &account.indexes(), &[]);
+    }
+    txn.delete::<Account>(&id);
+    txn.erase::<OwnThreshold>(&id);
+    txn.erase::<Profile>(&owner.name);
+    revoke_front_ends(txn, &owner.reference());
+}
+
+#[derive(Clone)]
+pub enum Method {
+    Password,
+    /// With the passkey's id.
+    Passkey(String),
+    /// The provider may rely on a session of its own, so it says when it last saw a credential.
+    Provider {
+        authenticated_at: Option<Timestamp>,
+    },
+}
+
+/// By the digest of its cookie.
+#[derive(Clone)]
+pub struct Session {
+    pub owner: OwnerRef,
+    pub generation: u64,
+    pub origin_key_digest: Option<String>,
+    pub method: Method,
+    pub started_at: Timestamp,
+    pub peer: IpAddr,
+    pub user_agent: String,
+}
+
+impl Record for Session {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "session/";
+
+    fn columns(&self) -> Columns {
+        let due_at = Some(self.started_at + SESSION_LIFETIME);
+        Columns { owner: Some(self.owner.column()), due_at, ..Columns::default() }
+    }
+}
+
+/// By [`OwnerRef::column`].
+#[derive(Default)]
+pub struct FrontEnds(pub Vec<FrontEnd>);
+
+#[derive(Clone)]
+pub struct FrontEnd {
+    pub id: String,
+    pub name: String,
+    pub token_digest: String,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+impl Record for FrontEnds {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "front_ends/";
+
+    fn columns(&self) -> Columns {
+        let last = self.0.iter().map(|front_end| front_end.expires_at).max();
+        Columns { due_at: Some(last.unwrap_or_default()), ..Columns::default() }
+    }
+}
+
+/// Ends the tokens of an owner's front ends, as when their credentials may be in other hands.
+pub fn revoke_front_ends(txn: &mut Txn, owner: &OwnerRef) {
+    txn.erase::<FrontEnds>(&owner.column());
+}
+
+/// What the second step of a sign-in must know of the first.
+pub struct Ceremony {
+    pub state: String,
+    pub until: Timestamp,
+}
+
+impl Record for Ceremony {
+    const TABLE: Table = Table::Marks;
+    const PREFIX: &'static str = "ceremony/";
+
+    fn columns(&self) -> Columns {
+        Columns { due_at: Some(self.until), ..Columns::default() }
+    }
+}

@@ -1,0 +1,15 @@
+//! How a resource server describes its operations.
+
+use std::collections::BTreeMap;
+
+use crate::domain::txn::{Record, Table};
+use crate::protocol::OperationInfo;
+
+/// A resource server's words for its operations, by name.
+#[derive(Default, PartialEq)]
+pub struct Catalog(pub BTreeMap<String, OperationInfo>);
+
+impl Record for Catalog {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "catalog/";
+}

@@ -1,0 +1,60 @@
+//! The audit chain of changes to owners, accounts, rules, clients and resource servers.
+
+use std::sync::Arc;
+
+use super::Epoch;
+use crate::domain::Txn;
+use crate::domain::audit::append;
+use crate::domain::txn::{Lock, Record, Table};
+use crate::protocol::audit::{CHANGE_LOG, Detail, Event};
+
+/// The actor of what the configuration file or a command beside the server changes.
+pub const OPERATOR: &str = "operator";
+
+/// Where the directory's history stands. Only changes read it, so that they make no other decision run again.
+#[derive(Clone, Default)]
+pub struct ChangeLog {
+    pub epoch: Epoch,
+    /// The length of the chain, and the digest of its last line.
+    pub entries: u64,
+    pub head: Option<String>,
+    /// How many owners count as a first one.
+    pub first_owners: u64,
+}
+
+impl Record for ChangeLog {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "changes";
+
+    fn lock(_: &str) -> Lock {
+        super::lock()
+    }
+}
+
+impl ChangeLog {
+    pub fn peek(txn: &mut Txn) -> Arc<Self> {
+        txn.peek("").unwrap_or_default()
+    }
+
+    /// Holds back every other change to the directory until this decision is stored.
+    pub fn locked(txn: &mut Txn) -> Arc<Self> {
+        txn.get("").unwrap_or_default()
+    }
+
+    pub fn awaits_first_owner(&self) -> bool {
+        self.first_owners == 0
+    }
+}
+
+/// Adds an entry. The chain outlasts owners, so `subject` names an owner and never tells their address.
+pub fn record(txn: &mut Txn, actor: &str, what: &str, subject: String) {
+    record_detail(txn, actor, Detail { what: what.to_owned(), reason: Some(subject), ..Detail::default() });
+}
+
+pub(super) fn record_detail(txn: &mut Txn, actor: &str, detail: Detail) {
+    let now = txn.now;
+    let row = txn.update("", |log: &mut ChangeLog| {
+        append((&mut log.entries, &mut log.head), (CHANGE_LOG, CHANGE_LOG), now, Event::Change, actor, detail)
+    });
+    txn.append(row);
+}

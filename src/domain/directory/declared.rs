@@ -1,0 +1,156 @@
+//! Applying the configuration file to the directory. Entries that were made at run time stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::changes::OPERATOR;
+use super::{Directory, Edit, Owner, RegisteredClient, ResourceServer, Rule, edit};
+use crate::domain::Txn;
+use crate::domain::ids::Seed;
+use crate::domain::settings::Settings;
+use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, Source, Table};
+use crate::protocol::{GnapError, Timestamp};
+
+/// What the configuration file holds.
+#[derive(Clone, Default)]
+pub struct Entries {
+    pub owners: BTreeMap<String, Owner>,
+    pub resource_servers: BTreeMap<String, ResourceServer>,
+    /// By [`Rule::id`].
+    pub rules: BTreeMap<String, Rule>,
+    pub clients: BTreeMap<String, RegisteredClient>,
+}
+
+/// The ids of what the file held at the last start, to find what has left it.
+#[derive(Default, PartialEq)]
+pub struct Declared {
+    pub owners: BTreeSet<String>,
+    pub rules: BTreeSet<String>,
+    pub clients: BTreeSet<String>,
+}
+
+impl Record for Declared {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "declared";
+
+    fn lock(_: &str) -> Lock {
+        super::lock()
+    }
+}
+
+impl Entries {
+    pub fn count(&self) -> usize {
+        self.owners.len() + self.resource_servers.len() + self.rules.len() + self.clients.len()
+    }
+
+    /// Whether the entries could be applied to an empty directory.
+    pub fn check(&self, settings: &Settings) -> Result<(), GnapError> {
+        struct Empty;
+        impl Source for Empty {
+            fn read(&mut self, _: Key, _: Option<Lock>, _: Decode) -> Option<Arc<dyn AnyRecord>> {
+                None
+            }
+        }
+        apply(&mut Txn::new(&mut Empty, settings, Timestamp::default(), Seed::new([0; 32])), self)
+    }
+
+    /// All the resource servers, once those of the file have replaced the ones that it held before.
+    pub fn resource_servers_over(&self, directory: &Directory) -> BTreeMap<String, ResourceServer> {
+        let mut servers = directory.resource_servers.clone();
+        servers.retain(|_, server| !server.declared);
+        servers.extend(self.resource_servers.clone());
+        for (id, server) in servers.iter_mut().filter(|(_, server)| server.built_in) {
+            let earlier = directory.resource_servers.get(id).filter(|earlier| earlier.built_in);
+            server.owners = earlier.map(|earlier| earlier.owners.clone()).unwrap_or_default();
+        }
+        servers
+    }
+}
+
+/// Those of these ids whose records are readable, or absent. The others stay as they are, and hold up no start.
+///
+/// All are read before any is used, so that the store fetches them together.
+fn readable<'a, R: Record>(txn: &mut Txn, ids: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    ids.filter(|id| txn.if_readable(|txn| txn.get::<R>(id)).is_some()).collect()
+}
+
+pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), GnapError> {
+    edit(txn, OPERATOR, |edit| {
+        let before = edit.txn.get::<Declared>("").unwrap_or_default();
+        let now = Declared {
+            owners: entries.owners.keys().cloned().collect(),
+            rules: entries.rules.keys().cloned().collect(),
+            clients: entries.clients.keys().cloned().collect(),
+        };
+        let rules = readable::<Rule>(edit.txn, before.rules.union(&now.rules).map(String::as_str));
+        let names = before.owners.union(&now.owners).map(String::as_str);
+        let owners = readable::<Owner>(edit.txn, names.chain(rules.iter().map(|id| Owner::name_in(id))));
+        let clients = readable::<RegisteredClient>(edit.txn, before.clients.union(&now.clients).map(String::as_str));
+
+        let servers = entries.resource_servers_over(&edit.directory());
+        edit.set_resource_servers(servers)?;
+        for name in &owners {
+            match entries.owners.get(*name) {
+                Some(owner) => declare_owner(edit, owner)?,
+                None => edit.owner(name).filter(|owner| owner.declared).iter().for_each(|it| edit.remove_owner(it)),
+            }
+        }
+        for id in rules.iter().filter(|id| owners.contains(Owner::name_in(id))) {
+            match entries.rules.get(*id) {
+                Some(rule) => declare_rule(edit, rule)?,
+                None => withdraw_rule(edit, id)?,
+            }
+        }
+        // A rule that has left the file must end even if its record is unreadable.
+        for id in before.rules.difference(&now.rules).filter(|id| !rules.contains(id.as_str())) {
+            if let Some((owner, name)) = id.split_once('/')
+                && edit.txn.if_readable(|txn| txn.get::<Owner>(owner)).is_some()
+            {
+                edit.remove_rule(owner, name);
+            }
+        }
+        clients.iter().try_for_each(|id| edit.set_client(id, entries.clients.get(*id)))?;
+        if *before != now {
+            edit.txn.put("", now);
+        }
+        Ok(())
+    })
+}
+
+fn declare_owner(edit: &mut Edit, declared: &Owner) -> Result<(), GnapError> {
+    let name = &declared.name;
+    let Some(earlier) = edit.owner(name) else { return edit.put_owner(declared.clone()).map(drop) };
+    if earlier.upstream.is_some() {
+        return Err(GnapError::invalid_request(format!(
+            "[[owner]] `{name}` is the name of somebody who signs in through the provider: \
+             choose another, or first run `agnap accounts remove {name}`"
+        )));
+    }
+    let Owner { email, admin, key, key_declared, .. } = declared.clone();
+    let key = key.or_else(|| earlier.key.clone().filter(|_| !earlier.key_declared));
+    edit.put_owner(Owner { email, admin, key, key_declared, declared: true, ..Owner::clone(&earlier) }).map(drop)
+}
+
+fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), GnapError> {
+    match edit.owner(&rule.owner).filter(|owner| owner.disabled || owner.ended_rules.contains(&rule.name)) {
+        Some(owner) => {
+            let mut owner = Owner::clone(&owner);
+            owner.ended_rules.insert(rule.name.clone());
+            edit.put_owner(owner).map(drop)
+        }
+        None => edit.put_rule(rule.clone()).map(drop),
+    }
+}
+
+fn withdraw_rule(edit: &mut Edit, id: &str) -> Result<(), GnapError> {
+    let Some((owner, name)) = id.split_once('/') else { return Ok(()) };
+    if edit.txn.get::<Rule>(id).is_some_and(|rule| rule.declared) {
+        edit.remove_rule(owner, name);
+    }
+    if let Some(owner) = edit.owner(owner).filter(|owner| owner.ended_rules.contains(name)) {
+        let mut owner = Owner::clone(&owner);
+        owner.ended_rules.remove(name);
+        edit.put_owner(owner)?;
+    }
+    Ok(())
+}

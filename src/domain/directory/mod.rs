@@ -1,0 +1,56 @@
+//! Who the server knows: owners, their standing rules, registered clients and resource servers.
+//!
+//! Each change starts a new epoch. An entry remembers the epoch since which it has stood, and a grant the epoch in
+//! which it was approved. So taking an entry away ends what rested on it at once, and putting it back revives nothing.
+//!
+//! Each owner, rule and client is a record of its own, so a decision reads only those that it concerns.
+
+pub mod account;
+pub mod catalog;
+pub mod changes;
+pub mod declared;
+mod edit;
+pub mod index;
+pub mod keys;
+pub mod names;
+mod owner;
+pub mod review;
+mod rule;
+mod server;
+pub mod sets;
+mod wording;
+
+use super::txn::{Lock, Record, Table};
+use crate::proof::BoundKey;
+use crate::protocol::ClientDisplay;
+pub use crate::protocol::Otherwise;
+pub use edit::{Edit, edit};
+pub use owner::{Owner, OwnerRef, RuleStatus, Upstream};
+pub use rule::{Rule, RuleItem};
+pub use server::{Directory, Listing, Overlaps, Patterns, ResourceServer};
+
+pub const GROUP_PREFIX: &str = "group:";
+
+pub type Epoch = u64;
+
+/// Orders all changes to the directory. Grants and calls read it without a lock.
+fn lock() -> Lock {
+    Lock::new(Table::Registry, "directory")
+}
+
+/// A client instance that the operator registered (RFC 9635 §2.3), by its id. The id stands for it as `client`, and for
+/// its key as `key`. Registration allows nothing: rules do that.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RegisteredClient {
+    pub key: BoundKey,
+    pub display: Option<ClientDisplay>,
+}
+
+impl Record for RegisteredClient {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "client/";
+
+    fn lock(_: &str) -> Lock {
+        lock()
+    }
+}

@@ -1,0 +1,115 @@
+//! A standing rule.
+
+use super::{Epoch, Otherwise};
+use crate::authority::Right;
+use crate::domain::txn::{Lock, Record, Table};
+use crate::proof::{PublicKey, digest};
+use crate::protocol::{DelegationPolicy, GnapError, Timestamp};
+
+const MAX_NARROWINGS: usize = 32;
+
+/// By [`Rule::id`]. [`super::Edit`] sets `since`, `budget` and `narrowings`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub owner: String,
+    /// Unique among its owner's rules.
+    pub name: String,
+    pub key: PublicKey,
+    /// The key vouches for clients' keys, and is not a client itself.
+    pub attestor: bool,
+    pub items: Vec<RuleItem>,
+    pub otherwise: Otherwise,
+    pub delegation: DelegationPolicy,
+    /// If there are any, the client's finish URI must be one of them, to the letter.
+    pub finish_uris: Vec<String>,
+    pub requests_per_minute: Option<u32>,
+    pub declared: bool,
+    pub since: Epoch,
+    /// Names its counters. A rule of the configuration file keeps them through a change of key, or a spell away.
+    pub budget: Epoch,
+    /// What it allowed after each of its latest edits that took something away.
+    pub narrowings: Vec<(Epoch, Vec<Right>)>,
+}
+
+impl Record for Rule {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "rule/";
+
+    fn lock(_: &str) -> Lock {
+        super::lock()
+    }
+
+    fn hidden_bytes(&self) -> usize {
+        Right::pattern_bytes(self.items.iter().map(|item| &item.right))
+    }
+}
+
+impl Rule {
+    /// A rule that allows nothing yet, and asks its owner.
+    pub fn new(owner: &str, name: &str, key: PublicKey) -> Self {
+        Self {
+            owner: owner.to_owned(),
+            name: name.to_owned(),
+            key,
+            attestor: false,
+            items: Vec::new(),
+            otherwise: Otherwise::Ask,
+            delegation: DelegationPolicy::default(),
+            finish_uris: Vec::new(),
+            requests_per_minute: None,
+            declared: false,
+            since: 0,
+            budget: 0,
+            narrowings: Vec::new(),
+        }
+    }
+
+    /// No name has a slash.
+    pub fn id(owner: &str, name: &str) -> String {
+        format!("{owner}/{name}")
+    }
+
+    /// Whether no edit since `epoch` took the right away, even for a while.
+    pub fn has_kept(&self, epoch: Epoch, right: &Right) -> bool {
+        let mut later = self.narrowings.iter().filter(|(since, _)| *since > epoch);
+        later.all(|(_, allowed)| allowed.iter().any(|item| item.permits(right)))
+    }
+
+    /// Notes it if this edit of `old` takes something away.
+    pub(super) fn note_narrowing(&mut self, old: &Self, epoch: Epoch) {
+        let is_kept = |old: &RuleItem| self.items.iter().any(|item| item == old || item.right.permits(&old.right));
+        if !old.items.iter().all(is_kept) {
+            self.narrowings.push((epoch, self.items.iter().map(|item| item.right.clone()).collect()));
+            self.narrowings.drain(..self.narrowings.len().saturating_sub(MAX_NARROWINGS));
+        }
+    }
+
+    /// What a request with `standing_access` asks for: the unexpired items of its rule.
+    pub fn standing_access(rule: Option<&Self>, now: Timestamp) -> Result<Vec<Right>, GnapError> {
+        let access: Vec<Right> = (rule.iter().flat_map(|rule| &rule.items))
+            .map(|item| item.right.clone())
+            .filter(|right| right.validity().not_after.is_none_or(|end| now < Timestamp::from(end)))
+            .collect();
+        if access.is_empty() {
+            return Err(GnapError::request_denied("no standing rule gives this client any access"));
+        }
+        Ok(access)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleItem {
+    pub right: Right,
+    /// Lets a grant see, without comparing rights, that the item above it is unedited.
+    pub fingerprint: String,
+    /// The owner once answered an ask with `always`, so a root's ask that fits needs no second answer.
+    pub answers_asks: bool,
+}
+
+impl From<Right> for RuleItem {
+    fn from(right: Right) -> Self {
+        let mut fingerprint = digest(serde_json::json!(right).to_string().as_bytes());
+        fingerprint.truncate(22);
+        Self { right, fingerprint, answers_asks: false }
+    }
+}

@@ -1,0 +1,82 @@
+//! A grant as its owner sees it.
+
+use super::chain::Line;
+use super::model::Above;
+use crate::authority::Right;
+use crate::domain::Txn;
+use crate::domain::allowance::Place;
+use crate::domain::directory::keys::vouches_for_display;
+use crate::domain::ledger;
+use crate::protocol::{ClientView, GrantState, GrantView, Usage};
+
+/// What the grant holds, with what it inherits. Of a grant that is over, what it last held or asked for.
+pub fn held_access(line: &Line) -> Vec<Right> {
+    let grant = line.grant();
+    let live: Vec<_> = line.held().iter().map(|path| path.issued()).collect();
+    match &grant.pending {
+        _ if !live.is_empty() => live,
+        Some(pending) if grant.approval.is_none() => {
+            let consent = pending.unredeemed.as_ref().and_then(|decided| decided.consent.as_ref());
+            consent.map_or(&pending.wanted, |consent| &consent.wanted).items().cloned().collect()
+        }
+        _ => grant.nodes().iter().filter(|node| node.is_held()).map(|node| node.right.clone()).collect(),
+    }
+}
+
+pub fn summary(txn: &mut Txn, line: &Line) -> GrantView {
+    let (grant, state) = (line.grant(), line.state());
+    let (access, approved_access) = match grant.undecided().filter(|_| state == GrantState::Pending) {
+        Some(pending) => {
+            (pending.wanted.items().cloned().collect(), grant.approval.as_ref().map(|_| held_access(line)))
+        }
+        None => (held_access(line), None),
+    };
+    GrantView {
+        id: grant.id.to_string(),
+        state,
+        revision: grant.revision,
+        kind: grant.kind(),
+        client: ClientView {
+            thumbprint: grant.key.thumbprint().to_owned(),
+            name: grant.display.name.clone(),
+            verified: vouches_for_display(txn, grant),
+        },
+        access,
+        approved_access,
+        effective_access: None,
+        already_held: None,
+        wider_access: None,
+        parent: grant.ancestors.last().map(ToString::to_string),
+        root: grant.id.root().to_owned(),
+        rule: line.rule().map(|rule| rule.name.clone()),
+        delegation: line.delegation(),
+        created_at: grant.created_at.to_string(),
+        expires_at: line.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
+        usage: None,
+        children: None,
+        challenge: None,
+    }
+}
+
+pub fn usage(txn: &mut Txn, line: &Line) -> Vec<Usage> {
+    let paths = line.held();
+    let of_item = |(item, path)| ledger::usage(txn, &ledger::accounts(path, None), &path.node().right, item);
+    paths.iter().enumerate().flat_map(of_item).collect()
+}
+
+/// A requested item with the limits that it would inherit in its place.
+pub fn with_inherited(line: &Line, right: &Right, place: &Place) -> Right {
+    let above: Vec<Right> = match place {
+        Place::Held { node, .. } => line.path_of(node.reference()).iter().map(|path| path.issued()).collect(),
+        Place::Beneath { above: Above::Parent(node), offer, .. } => {
+            let parent = line.parent().and_then(|parent| Some(parent.path_of(*node)?.issued()));
+            offer.iter().map(|offer| offer.right.clone()).chain(parent).collect()
+        }
+        Place::Beneath { above: Above::Rule(fingerprint), .. } => {
+            let mut items = line.rule().into_iter().flat_map(|rule| &rule.items);
+            items.find(|item| item.fingerprint == *fingerprint).iter().map(|item| item.right.clone()).collect()
+        }
+        _ => Vec::new(),
+    };
+    above.iter().fold(right.clone(), |right, above| right.under(above.validity(), above.ceilings()))
+}

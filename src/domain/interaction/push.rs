@@ -1,0 +1,87 @@
+//! The queue behind the `push` finish method (RFC 9635 §4.2.2). A push is stored with the decision that it tells of.
+
+use std::sync::Arc;
+
+use time::Duration;
+
+use crate::domain::Txn;
+use crate::domain::grant::chain::Line;
+use crate::domain::grant::model::Callback;
+use crate::domain::ids::GrantId;
+use crate::domain::txn::{Columns, Record, Table};
+use crate::proof::digest;
+use crate::protocol::{PushedFinish, Timestamp};
+
+/// All pushes are listed under this, which is no owner's column.
+pub const QUEUE: &str = "push";
+/// How long an attempt has before another instance takes over: longer than an outbound call may last.
+const LEASE: Duration = Duration::seconds(30);
+const MAX_BACKOFF: Duration = Duration::minutes(5);
+
+/// Its id starts with the time of its next attempt, so that the queue lists in that order.
+#[derive(Clone)]
+pub struct Push {
+    pub grant: GrantId,
+    pub uri: String,
+    /// The `interact_ref` in it is of no use without the client's key and continuation token.
+    pub content: PushedFinish,
+    pub attempts: u32,
+    pub until: Timestamp,
+}
+
+impl Record for Push {
+    const TABLE: Table = Table::Registry;
+    const PREFIX: &'static str = "push/";
+
+    fn columns(&self) -> Columns {
+        Columns { owner: Some(QUEUE.to_owned()), due_at: Some(self.until), ..Columns::default() }
+    }
+}
+
+fn time_in_id(at: Timestamp) -> String {
+    format!("{:016}", at.millis())
+}
+
+pub fn is_due(id: &str, now: Timestamp) -> bool {
+    id.split('/').next().is_some_and(|at| *at <= *time_in_id(now))
+}
+
+fn schedule(txn: &mut Txn, push: Push, at: Timestamp) -> String {
+    let id = format!("{}/{}", time_in_id(at), txn.seed.text("push"));
+    txn.put(&id, push);
+    id
+}
+
+pub fn enqueue(txn: &mut Txn, grant: &GrantId, callback: &Callback, interact_ref: String, until: Timestamp) {
+    let hash = callback.request.interaction_hash(&callback.server_nonce, &interact_ref, &txn.settings.grant_endpoint());
+    let (uri, content) = (callback.request.uri.clone(), PushedFinish { hash, interact_ref });
+    schedule(txn, Push { grant: grant.clone(), uri, content, attempts: 0, until }, txn.now);
+}
+
+fn remove(txn: &mut Txn, id: &str) -> Option<Push> {
+    let push = txn.get::<Push>(id)?;
+    txn.delete::<Push>(id);
+    Some(Arc::unwrap_or_clone(push))
+}
+
+/// Takes a push for one attempt, under a new id. None goes out for a request that was since redeemed, changed or
+/// ended (RFC 9635 §4.2).
+pub fn lease(txn: &mut Txn, id: &str) -> Option<(String, Push)> {
+    let mut push = remove(txn, id)?;
+    let line = Line::load(txn, &push.grant)?;
+    let pending = line.grant().pending.as_ref()?;
+    let awaited = pending.unredeemed.as_ref()?.interact_ref_digest == digest(push.content.interact_ref.as_bytes());
+    if !awaited || txn.now >= pending.expires_at || line.ending().is_some() {
+        return None;
+    }
+    push.attempts += 1;
+    Some((schedule(txn, push.clone(), txn.now + LEASE), push))
+}
+
+/// Ends an attempt. One that failed is repeated after 1, 2, 4 … seconds.
+pub fn conclude(txn: &mut Txn, id: &str, delivered: bool) {
+    if let Some(push) = remove(txn, id).filter(|_| !delivered) {
+        let backoff = Duration::seconds(2_i64.saturating_pow(push.attempts.saturating_sub(1))).min(MAX_BACKOFF);
+        schedule(txn, push, txn.now + backoff);
+    }
+}

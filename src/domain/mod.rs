@@ -1,0 +1,19 @@
+//! Every decision about a grant, as pure functions of stored records, the time and a random seed.
+//!
+//! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
+
+pub mod allowance;
+pub mod audit;
+pub mod directory;
+pub mod grant;
+pub mod ids;
+pub mod instance;
+pub mod interaction;
+pub mod ledger;
+pub mod master_secret;
+pub mod one_time;
+pub mod settings;
+pub mod token;
+pub mod txn;
+
+pub use txn::Txn;

@@ -1,0 +1,212 @@
+//! The secrets that the gateway adds to requests.
+
+mod fragments;
+mod oauth;
+mod parts;
+mod scrub;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::config::{ConfigError, Within};
+use crate::client::layer::ReservedCall;
+use crate::files::{self, FileError};
+use crate::protocol::Secret;
+use oauth::{OAuth, OAuthConfig};
+pub(super) use parts::{header_parts, static_header_secrets};
+pub(super) use scrub::Scrubber;
+
+const MAX_SECRET_BYTES: usize = 16 * 1024;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CredentialConfig {
+    header: Option<String>,
+    prefix: Option<String>,
+    env: Option<String>,
+    file: Option<PathBuf>,
+    oauth: Option<OAuthConfig>,
+}
+
+/// A connector's credentials.
+pub(super) enum Credentials {
+    None,
+    Shared(Box<Credential>),
+    PerOwner(HashMap<String, Credential>),
+}
+
+pub(super) struct Credential {
+    header: HeaderName,
+    prefix: String,
+    source: Source,
+    /// The secret that was last used, as a scrubber takes a while to build.
+    last: Mutex<Option<Arc<Presented>>>,
+}
+
+enum Source {
+    Stored(StoredSecret),
+    OAuth(Box<OAuth>),
+}
+
+/// A credential, ready to send.
+pub(super) struct Presented {
+    secret: Secret,
+    pub header: HeaderName,
+    pub value: HeaderValue,
+    pub scrubber: Scrubber,
+}
+
+/// Its text is for the operator's log, and holds no secret.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct CredentialError(String);
+
+impl From<FileError> for CredentialError {
+    fn from(error: FileError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Credentials {
+    pub fn load(
+        shared: Option<CredentialConfig>,
+        per_owner: BTreeMap<String, CredentialConfig>,
+        folder: &Path,
+    ) -> Result<Self, ConfigError> {
+        match (shared, per_owner.is_empty()) {
+            (None, true) => Ok(Self::None),
+            (Some(shared), true) => Ok(Self::Shared(Credential::load(shared, folder).within("credential")?.into())),
+            (None, false) => per_owner
+                .into_iter()
+                .map(|(owner, config)| {
+                    let credential = Credential::load(config, folder).within(format_args!("credentials.{owner}"))?;
+                    Ok((owner, credential))
+                })
+                .collect::<Result<_, _>>()
+                .map(Self::PerOwner),
+            (Some(_), false) => Err(ConfigError::new("give `credential` or `credentials`, not both")),
+        }
+    }
+
+    /// It takes a reserved call, so a denied call fetches nothing, and only the token's owner picks the credential.
+    pub fn select(&self, reserved: &ReservedCall) -> Result<Option<&Credential>, CredentialError> {
+        match self {
+            Self::None => Ok(None),
+            Self::Shared(credential) => Ok(Some(credential)),
+            Self::PerOwner(by_owner) => match by_owner.get(reserved.owner()) {
+                Some(credential) => Ok(Some(credential)),
+                None => Err(CredentialError(format!("`credentials` has none for the owner {:?}", reserved.owner()))),
+            },
+        }
+    }
+}
+
+impl Credential {
+    pub fn load(config: CredentialConfig, folder: &Path) -> Result<Self, ConfigError> {
+        let source = match (config.env, config.file, config.oauth) {
+            (None, None, Some(oauth)) => Source::OAuth(OAuth::load(oauth, folder).within("oauth")?.into()),
+            (env, file, None) if env.is_some() != file.is_some() => {
+                Source::Stored(StoredSecretConfig { env, file }.load(folder)?)
+            }
+            _ => return Err(ConfigError::new("give one of `env`, `file` and `oauth`")),
+        };
+        let is_bearer = config.header.is_none() || matches!(source, Source::OAuth(_));
+        let prefix = config.prefix.unwrap_or_else(|| if is_bearer { "Bearer " } else { "" }.to_owned());
+        HeaderValue::from_str(&prefix).within("prefix")?;
+        let header = config.header.as_deref().unwrap_or("authorization").parse().within("header")?;
+        Ok(Self { header, prefix, source, last: Mutex::default() })
+    }
+
+    pub async fn present(&self) -> Result<Arc<Presented>, CredentialError> {
+        let secret = match &self.source {
+            Source::Stored(stored) => stored.current().await?,
+            Source::OAuth(oauth) => oauth.access_token().await?,
+        };
+        let mut last = self.last.lock();
+        if let Some(presented) = last.as_ref().filter(|presented| presented.secret.expose() == secret.expose()) {
+            return Ok(Arc::clone(presented));
+        }
+        let text = [&self.prefix, secret.expose()].concat();
+        let mut value = HeaderValue::try_from(&text)
+            .map_err(|_| CredentialError("the credential holds characters that no header can".to_owned()))?;
+        value.set_sensitive(true);
+        let scrubber = Scrubber::for_header(&text, secret.expose())?;
+        Ok(Arc::clone(last.insert(Arc::new(Presented { secret, header: self.header.clone(), value, scrubber }))))
+    }
+
+    /// The service answered 401, so the next call gets a new token if there is a way to.
+    pub async fn rejected(&self, presented: &Presented) {
+        if let Source::OAuth(oauth) = &self.source {
+            oauth.forget(&presented.secret).await;
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredSecretConfig {
+    env: Option<String>,
+    file: Option<PathBuf>,
+}
+
+enum StoredSecret {
+    Fixed(Secret),
+    File(PathBuf),
+}
+
+impl StoredSecretConfig {
+    fn load(self, folder: &Path) -> Result<StoredSecret, ConfigError> {
+        match (self.env, self.file) {
+            (Some(name), None) => {
+                let place = format!("the environment variable {name}");
+                let text = std::env::var(&name).map_err(|_| ConfigError::new(format!("{place} is not set")))?;
+                Ok(StoredSecret::Fixed(clean_secret(&text).within(place)?))
+            }
+            (None, Some(file)) => {
+                let path = folder.join(file);
+                read_secret(&path)?;
+                Ok(StoredSecret::File(path))
+            }
+            _ => Err(ConfigError::new("give one of `env` and `file`")),
+        }
+    }
+}
+
+impl StoredSecret {
+    async fn current(&self) -> Result<Secret, CredentialError> {
+        match self {
+            Self::Fixed(secret) => Ok(secret.clone()),
+            // Read every time: a timestamp can miss a change, and asking for it costs about as much.
+            Self::File(path) => on_file(path, read_secret).await,
+        }
+    }
+}
+
+/// Runs file I/O off the threads that serve calls.
+async fn on_file<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce(&Path) -> Result<T, FileError> + Send + 'static,
+) -> Result<T, CredentialError> {
+    let owned = path.to_owned();
+    Ok(tokio::task::spawn_blocking(move || work(&owned)).await.map_err(|error| FileError::new(path, error))??)
+}
+
+fn read_secret(path: &Path) -> Result<Secret, FileError> {
+    clean_secret(&files::read_text(path)?).map_err(|cause| FileError::new(path, cause))
+}
+
+fn clean_secret(text: &str) -> Result<Secret, &'static str> {
+    match text.trim() {
+        "" => Err("the secret is empty"),
+        secret if secret.len() > MAX_SECRET_BYTES => Err("the secret is longer than 16 KiB"),
+        secret if !secret.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
+            Err("the secret must be one line of printable ASCII")
+        }
+        secret => Ok(Secret::new(secret)),
+    }
+}

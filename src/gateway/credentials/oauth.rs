@@ -1,0 +1,234 @@
+//! Access tokens by OAuth 2 client credentials (RFC 6749 §4.4) or a refresh token (§6).
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use url::{Url, form_urlencoded};
+
+use super::{CredentialError, Scrubber, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
+use crate::authority::json;
+use crate::files::{self, FileError};
+use crate::gateway::config::{ConfigError, Within, require_tls};
+use crate::gateway::connectors::http::transport;
+use crate::protocol::Secret;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER_BYTES: usize = 256 * 1024;
+/// A token is replaced this long before it ends, or halfway through a shorter life.
+const RENEW_EARLY: Duration = Duration::from_secs(60);
+const ASSUMED_LIFETIME_SECONDS: u64 = 3600;
+const MAX_LIFETIME_SECONDS: u64 = 86_400;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OAuthConfig {
+    token_url: Url,
+    client_id: String,
+    client_secret: Option<StoredSecretConfig>,
+    #[serde(default)]
+    client_auth: ClientAuth,
+    scope: Option<String>,
+    /// A file, because the provider may replace the token on every use.
+    refresh_token_file: Option<PathBuf>,
+    /// Further form fields, such as `audience`.
+    #[serde(default)]
+    parameters: BTreeMap<String, String>,
+}
+
+/// RFC 6749 §2.3.1.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ClientAuth {
+    #[default]
+    Basic,
+    Post,
+}
+
+pub(super) struct OAuth {
+    client: reqwest::Client,
+    token_url: Url,
+    client_id: String,
+    client_secret: Option<StoredSecret>,
+    client_auth: ClientAuth,
+    parameters: BTreeMap<String, String>,
+    refresh_token_file: Option<PathBuf>,
+    /// Held while a token is fetched: a refresh token that is used twice may be revoked.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<(Secret, Instant)>,
+    failure: Option<(CredentialError, Instant)>,
+    unsaved: Option<Unsaved>,
+}
+
+/// A new refresh token that could not be written yet.
+struct Unsaved {
+    in_file: Secret,
+    successor: Secret,
+}
+
+impl OAuth {
+    pub fn load(config: OAuthConfig, folder: &Path) -> Result<Self, ConfigError> {
+        require_tls(&config.token_url).within("token_url")?;
+        let client_secret =
+            config.client_secret.map(|secret| secret.load(folder)).transpose().within("client_secret")?;
+        let refresh_token_file = config.refresh_token_file.map(|file| folder.join(file));
+        match &refresh_token_file {
+            Some(path) => check_replaceable(path).within("refresh_token_file")?,
+            None if client_secret.is_none() => {
+                return Err(ConfigError::new("give `client_secret`, `refresh_token_file` or both"));
+            }
+            None => {}
+        }
+        let mut parameters = config.parameters;
+        parameters.extend(config.scope.map(|scope| ("scope".to_owned(), scope)));
+        Ok(Self {
+            client: transport::client(&config.token_url, TIMEOUT)?,
+            token_url: config.token_url,
+            client_id: config.client_id,
+            client_secret,
+            client_auth: config.client_auth,
+            parameters,
+            refresh_token_file,
+            state: Mutex::default(),
+        })
+    }
+
+    pub async fn access_token(&self) -> Result<Secret, CredentialError> {
+        let asked = Instant::now();
+        let mut state = self.state.lock().await;
+        if let Some((token, _)) = state.token.clone().filter(|(_, renew_at)| asked < *renew_at) {
+            self.save(&mut state).await;
+            return Ok(token);
+        }
+        // Calls that waited for a failed attempt share its failure, and do not each wait for one of their own.
+        if let Some((failure, _)) = state.failure.as_ref().filter(|(_, failed_at)| asked < *failed_at) {
+            return Err(failure.clone());
+        }
+        let fetched = self.fetch(&mut state).await;
+        state.failure = fetched.as_ref().err().map(|failure| (failure.clone(), Instant::now()));
+        fetched
+    }
+
+    pub async fn forget(&self, rejected: &Secret) {
+        self.state.lock().await.token.take_if(|(token, _)| token.expose() == rejected.expose());
+    }
+
+    async fn fetch(&self, state: &mut State) -> Result<Secret, CredentialError> {
+        let answer = match &self.refresh_token_file {
+            Some(path) => self.refresh(path, state).await?,
+            None => self.request(None).await?,
+        };
+        let text = |name| answer.get(name).and_then(Value::as_str);
+        let token = clean_secret(text("access_token").unwrap_or_default())
+            .map_err(|cause| CredentialError(format!("{} gave no usable access_token: {cause}", self.token_url)))?;
+        // Some providers send the number as a string.
+        let seconds = answer.get("expires_in").and_then(Value::as_u64).or_else(|| text("expires_in")?.parse().ok());
+        let lifetime = Duration::from_secs(seconds.unwrap_or(ASSUMED_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS));
+        state.token = Some((token.clone(), Instant::now() + lifetime - RENEW_EARLY.min(lifetime / 2)));
+        Ok(token)
+    }
+
+    async fn refresh(&self, path: &Path, state: &mut State) -> Result<Value, CredentialError> {
+        // Gateways that share the file take turns, and each reads what the one before it wrote.
+        let _lock = on_file(path, lock_beside).await?;
+        let in_file = on_file(path, read_secret).await?;
+        state.unsaved.take_if(|unsaved| unsaved.in_file.expose() != in_file.expose());
+        let current = state.unsaved.as_ref().map_or(&in_file, |unsaved| &unsaved.successor);
+        let answer = self.request(Some(current)).await?;
+        // Before anything else in the answer is judged, for the old token may already be dead.
+        let successor = answer.get("refresh_token").and_then(Value::as_str);
+        if let Some(successor) = successor.filter(|token| !token.is_empty() && *token != current.expose()) {
+            state.unsaved = Some(Unsaved { in_file, successor: Secret::new(successor) });
+        }
+        self.save(state).await;
+        Ok(answer)
+    }
+
+    async fn save(&self, state: &mut State) {
+        let (Some(path), Some(unsaved)) = (&self.refresh_token_file, &state.unsaved) else { return };
+        let (in_file, successor) = (unsaved.in_file.clone(), unsaved.successor.clone());
+        let write = move |path: &Path| match read_secret(path) {
+            // The operator has put in another token since.
+            Ok(found) if found.expose() != in_file.expose() => Ok(()),
+            _ => replace(path, &successor),
+        };
+        match on_file(path, write).await {
+            Ok(()) => state.unsaved = None,
+            Err(error) => tracing::error!(%error, "could not save the new refresh token; it is kept in memory"),
+        }
+    }
+
+    async fn request(&self, refresh_token: Option<&Secret>) -> Result<Value, CredentialError> {
+        let client_secret = match &self.client_secret {
+            Some(stored) => Some(stored.current().await?),
+            None => None,
+        };
+        let (client_secret, refresh_token) =
+            (client_secret.as_ref().map(Secret::expose), refresh_token.map(Secret::expose));
+        let mut form: Vec<(&str, &str)> = self.parameters.iter().map(|(name, value)| (&**name, &**value)).collect();
+        match refresh_token {
+            Some(token) => form.extend([("grant_type", "refresh_token"), ("refresh_token", token)]),
+            None => form.push(("grant_type", "client_credentials")),
+        }
+        let mut request = self.client.post(self.token_url.clone()).header("accept", "application/json");
+        match (client_secret, self.client_auth) {
+            (Some(secret), ClientAuth::Basic) => {
+                let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                request = request.basic_auth(encode(&self.client_id), Some(encode(secret)));
+            }
+            (secret, _) => {
+                form.push(("client_id", &self.client_id));
+                form.extend(secret.map(|secret| ("client_secret", secret)));
+            }
+        }
+        let failed = |cause: &str| CredentialError(format!("no token from {}: {cause}", self.token_url));
+        let response = request.form(&form).send().await.map_err(|error| failed(&transport::cause(error)))?;
+        let status = response.status();
+        let body = transport::read(response, MAX_ANSWER_BYTES).await.map_err(|cause| failed(&cause))?;
+        let answer = json::parse(&body).unwrap_or_default();
+        // RFC 6749 §5.2. Some providers send it with the status 200.
+        let error = answer.get("error").and_then(Value::as_str);
+        if status.is_success() && error.is_none() {
+            return Ok(answer);
+        }
+        let mut code = error.unwrap_or_default().to_owned();
+        Scrubber::new(client_secret.into_iter().chain(refresh_token))?.text(&mut code);
+        Err(failed(&format!("it answered {status} {:?}", &code[..code.floor_char_boundary(100)])))
+    }
+}
+
+/// Finding out only after a rotation that the file cannot be written would lose the token.
+fn check_replaceable(path: &Path) -> Result<(), FileError> {
+    let _lock = lock_beside(path)?;
+    replace(path, &read_secret(path)?)
+}
+
+fn replace(path: &Path, token: &Secret) -> Result<(), FileError> {
+    // Through a link, not over it.
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    files::write_private(&target, format!("{}\n", token.expose()).as_bytes())?;
+    // The renaming must outlast a power cut too. Not every system can sync a folder.
+    if let Some(folder) = target.parent() {
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    }
+    Ok(())
+}
+
+/// The lock is a file of its own, because the token's file is replaced whole.
+fn lock_beside(path: &Path) -> Result<File, FileError> {
+    let path = path.with_added_extension("lock");
+    let lock = || {
+        let file = File::options().append(true).create(true).open(&path)?;
+        file.lock().map(|()| file)
+    };
+    lock().map_err(|error| FileError::new(&path, error))
+}

@@ -1,0 +1,62 @@
+//! `POST /owner/agui`: an owner's decisions inside any AG-UI 1.0 front end. `spec/agui.md` states the binding.
+//!
+//! [`engine`] keeps the interrupts. Each governance protocol is one module that says what it shows and asks.
+
+mod a2ui;
+mod adherence;
+mod challenge;
+mod consent;
+mod credential;
+mod engine;
+mod narrowing;
+mod policy;
+mod posture;
+mod rating;
+mod receipts;
+mod run;
+mod settings_page;
+mod snapshot;
+mod unknown_outcomes;
+mod wire;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::HeaderValue;
+use axum::http::header::ACCESS_CONTROL_ALLOW_ORIGIN;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+
+use super::App;
+use super::http::ApiError;
+use crate::protocol::ErrorCode;
+use crate::service::Service;
+
+const ROUTE: &str = "/owner/agui";
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new().route(ROUTE, post(serve).options(credential::preflight)).merge(settings_page::routes())
+}
+
+async fn serve(State(service): App, request: Request) -> Response {
+    let by_token = credential::bearer_token(request.headers()).is_some();
+    let mut response = respond(&service, request).await.into_response();
+    if by_token {
+        response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+    }
+    response
+}
+
+/// Bad credentials and unreadable input get an HTTP error. Every later failure is a `RUN_ERROR`.
+async fn respond(service: &Arc<Service>, request: Request) -> Result<Response, ApiError> {
+    let (acting, body) = credential::authenticate(service, request).await?;
+    let input = wire::Input::parse(&body)?;
+    let events = match run::run(service, &acting, &input).await {
+        Ok(events) => events,
+        // A signature that was used before shows only once the run tries to spend it.
+        Err(error) if error.code == ErrorCode::InvalidOwner => return Err(error.into()),
+        Err(error) => vec![wire::run_error(&error)],
+    };
+    Ok(wire::stream(&input, events, service.clock.now()))
+}

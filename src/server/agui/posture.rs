@@ -1,0 +1,14 @@
+//! NERVE and Yathartha, integrity: a tree's posture, in the state. It gates nothing.
+
+use serde_json::{Value, json};
+
+use super::snapshot::Situation;
+use crate::domain::ledger::Posture;
+
+pub const URI: &str = "https://ravikiran438.github.io/pratyahara-nerve/v1";
+
+pub fn state(situation: &Situation) -> Value {
+    let Posture { denials, replays, failed_proofs } = situation.tree.posture;
+    let posture = json!({"denials": denials, "replays": replays, "failed_proofs": failed_proofs});
+    json!({"root": situation.review.view.root, "posture": posture})
+}

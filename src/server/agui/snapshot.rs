@@ -1,0 +1,159 @@
+//! What the server itself knows of a thread's grant. Every event and question of a run comes from this (B-4).
+
+use serde_json::{Value, json};
+
+use super::policy::Policy;
+use super::wire::{Options, compact};
+use crate::authority::visible;
+use crate::domain::grant::model::Pending;
+use crate::domain::ids::GrantId;
+use crate::domain::ledger::TreeTally;
+use crate::protocol::audit::Entry;
+use crate::protocol::{GnapError, GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
+use crate::server::console::consent::warnings;
+use crate::server::console::text::{client_name, quoted_name};
+use crate::service::Service;
+use crate::service::audit::activity::Glossary;
+use crate::service::owner::{ActingOwner, Review};
+
+const MAX_UNKNOWN_OUTCOMES: usize = 20;
+const FIRST_ENTRIES: usize = 100;
+const LATER_ENTRIES: usize = 500;
+
+pub struct Situation {
+    pub review: Review,
+    glossary: Glossary,
+    /// The grant's page in the console.
+    pub page: String,
+    /// Missing for access that is too large to carry.
+    pub policy: Option<Policy>,
+    /// Those of the consent page, while the request waits.
+    warnings: Vec<String>,
+    pub tree: TreeTally,
+    pub unknown: Vec<ReservationView>,
+    pub log: Vec<Entry>,
+    /// How far into the tree's log this run has read.
+    pub cursor: u64,
+}
+
+/// A root's thread tells of its whole tree, and any other of its own grant.
+fn concerns(thread: &str, grant: &str) -> bool {
+    grant == thread || GrantId::root_of(grant) == thread
+}
+
+async fn unknown_outcomes(
+    service: &Service,
+    acting: &ActingOwner,
+    id: &str,
+) -> Result<Vec<ReservationView>, GnapError> {
+    let (mut found, mut next) = (Vec::new(), Some(String::new()));
+    while let Some(after) = next.filter(|_| found.len() < MAX_UNKNOWN_OUTCOMES) {
+        let page = service.unknown_outcomes(acting, &after).await?;
+        found.extend(page.reservations.into_iter().filter(|call| concerns(id, &call.grant)));
+        next = page.next;
+    }
+    found.truncate(MAX_UNKNOWN_OUTCOMES);
+    Ok(found)
+}
+
+impl Situation {
+    pub async fn read(
+        service: &Service,
+        acting: &ActingOwner,
+        id: &GrantId,
+        options: &Options,
+    ) -> Result<Self, GnapError> {
+        let limit = Some(if options.after.is_some() { LATER_ENTRIES } else { FIRST_ENTRIES });
+        // The log is read first, so that what it gains meanwhile lies beyond the cursor.
+        let timeline =
+            service.timeline(acting, id, &TimelineQuery { after: options.after, before: None, limit }).await?;
+        let (review, tree) = (service.review_with_children(acting, id).await?, service.tree_figures(acting, id).await?);
+        let (glossary, page) = (service.glossary(acting).await?, service.settings.owner_page_uri(id));
+        let policy = Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint());
+        let is_asked = policy.is_some() && review.view.state == GrantState::Pending;
+        Ok(Self {
+            policy,
+            warnings: if is_asked { warnings(&review, &glossary, service.settings.grant_lifetime) } else { Vec::new() },
+            unknown: if tree.unknown > 0 { unknown_outcomes(service, acting, id).await? } else { Vec::new() },
+            cursor: timeline.entries.last().map_or(timeline.length, |entry| entry.seq),
+            log: timeline.entries.into_iter().filter(|entry| concerns(id, &entry.grant)).collect(),
+            review,
+            glossary,
+            page,
+            tree,
+        })
+    }
+
+    pub fn pending(&self) -> Option<&Pending> {
+        self.review.line.grant().undecided().filter(|_| self.review.view.state == GrantState::Pending)
+    }
+
+    pub fn headline(&self) -> String {
+        let view = &self.review.view;
+        let name = view.client.name.as_deref().filter(|name| !name.trim().is_empty());
+        let who = name.map_or("An unnamed agent".to_owned(), |name| format!("{} (its own word)", quoted_name(name)));
+        match (view.state, view.kind) {
+            (GrantState::Pending, _) if view.approved_access.is_some() => format!("{who} asks to change its access"),
+            (GrantState::Pending, GrantKind::Root) => format!("{who} asks for access"),
+            (GrantState::Pending, GrantKind::Child) => {
+                format!("{who}, a sub-agent, asks for part of its parent's access")
+            }
+            (GrantState::Pending, GrantKind::Ask) => format!("{who} asks for more than its task allows"),
+            (state, _) => format!("The grant of {who} is {state}"),
+        }
+    }
+
+    /// What the owner should know beside the access itself.
+    pub fn cautions(&self) -> Vec<String> {
+        let Review { view, disclosure, .. } = &self.review;
+        let unserved = view.access.iter().filter(|_| self.pending().is_some()).find_map(|right| {
+            right.action_names().find(|name| self.glossary.server(name, right.is_operation()).is_none())
+        });
+        let cautions = [
+            disclosure.wrong_user.then(|| "It expects somebody else to answer, so you cannot approve.".to_owned()),
+            unserved.map(|name| format!("No resource server of yours serves {name}, so that cannot be approved.")),
+            disclosure.derived_by.as_ref().map(|id| format!("The resource server {id} asks for this, for its caller.")),
+            disclosure.pushed_to.as_ref().map(|origin| format!("The server tells {origin} that you have answered.")),
+        ];
+        let cautions = cautions.into_iter().flatten().map(|caution| visible(&caution).into_owned());
+        self.warnings.iter().cloned().chain(cautions).collect()
+    }
+
+    /// Holds nothing that an agent wrote.
+    pub fn status(&self) -> String {
+        let Self { review: Review { view, .. }, page, .. } = self;
+        match self.pending() {
+            Some(pending) if pending.needs_link() => {
+                "This request is decided only through the agent's own link.".into()
+            }
+            Some(_) if self.policy.is_none() => format!("This request is too large to show here. Decide it at {page}"),
+            Some(_) => "The request waits for your decision.".into(),
+            None => format!("The grant is {}.", view.state),
+        }
+    }
+
+    /// The state's `agnap` member.
+    pub fn state(&self) -> Value {
+        let view = &self.review.view;
+        compact(json!({
+            "grant": brief(view),
+            "page": self.page,
+            "headline": self.headline(),
+            "cautions": self.cautions(),
+            "actions": self.policy.as_ref().map(|policy| &policy.actions),
+            "delegation": self.policy.as_ref().map(|policy| &policy.delegation),
+            "usage": self.policy.as_ref().and(view.usage.as_ref()),
+            "children": view.children.iter().flatten().map(brief).collect::<Vec<_>>(),
+            "cursor": self.cursor,
+        }))
+    }
+}
+
+/// A grant without its access. Clients send the state back with each run, so an agent must not be able to bloat it.
+pub fn brief(view: &GrantView) -> Value {
+    compact(json!({
+        "id": view.id, "state": view.state, "kind": view.kind, "revision": view.revision,
+        "thumbprint": view.client.thumbprint, "name": view.client.name.as_deref().map(|name| client_name(Some(name))),
+        "parent": view.parent, "rule": view.rule, "created_at": view.created_at, "expires_at": view.expires_at,
+    }))
+}

@@ -1,0 +1,95 @@
+//! The answers to an ask: just this once, for the rest of the task, or always.
+
+use super::actions::Actions;
+use super::fields::Fields;
+use super::text::sentence;
+use crate::authority::{Right, visible};
+use crate::domain::allowance::widening::{Pinned, Reach, pinned_arguments, widen};
+use crate::protocol::{Decision, GnapError, Scope};
+use crate::service::owner::Review;
+
+pub struct Answers {
+    /// It asks for a single call.
+    pub is_one_call: bool,
+    /// The folders and repositories that a wider answer stays within.
+    pub places: Vec<String>,
+    pub reaches: Vec<ReachChoice>,
+    /// The name of the standing rule that `always` goes to and whether it is new, or why there can be none.
+    pub rule: Result<(String, bool), String>,
+    /// That rule names an attestor.
+    pub is_for_runtime: bool,
+}
+
+/// How far one argument may vary under a wider answer.
+pub struct ReachChoice {
+    pub field: String,
+    pub argument: String,
+    /// Value, words, and whether it is selected.
+    pub options: Vec<(&'static str, String, bool)>,
+}
+
+fn field(action: usize, argument: &Pinned) -> String {
+    format!("a{action}.reach.{}", argument.position)
+}
+
+fn chosen(fields: &Fields, action: usize, argument: &Pinned) -> Reach {
+    // A value that no page of ours offers widens nothing.
+    fields.choice(&field(action, argument)).map_or(Reach::Same, |reach| reach.unwrap_or(argument.suggested))
+}
+
+impl Answers {
+    pub fn new(review: &Review, actions: &Actions, fields: &Fields) -> Self {
+        let (mut places, mut reaches) = (Vec::new(), Vec::new());
+        for action in &actions.all {
+            for argument in pinned_arguments(&action.right) {
+                let folders = visible(&argument.folders.join(", ")).into_owned();
+                let text = action.arguments.get(argument.position).and_then(|shown| shown.text.as_deref());
+                match argument.suggested {
+                    Reach::Folder => places.push(folders.clone()),
+                    _ if argument.is_place => places.extend(text.map(|text| visible(text).into_owned())),
+                    _ => {}
+                }
+                let options = [
+                    Some(("same", "The same as above".to_owned(), Reach::Same)),
+                    (!folders.is_empty()).then(|| ("folder", format!("Anything in {folders}"), Reach::Folder)),
+                    Some(("any", "Anything".to_owned(), Reach::Any)),
+                ];
+                let selected = chosen(fields, action.number, &argument);
+                let name = visible(&argument.name);
+                reaches.push(ReachChoice {
+                    field: field(action.number, &argument),
+                    argument: if actions.all.len() > 1 { format!("{}: {name}", action.title) } else { name.into() },
+                    options: options
+                        .into_iter()
+                        .flatten()
+                        .map(|(v, words, reach)| (v, words, reach == selected))
+                        .collect(),
+                });
+            }
+        }
+        places.sort();
+        places.dedup();
+        let is_single = |right: &Right| {
+            (right.ceilings().iter()).any(|it| it.argument().is_none() && it.per().is_none() && it.limit() == 1.into())
+        };
+        Self {
+            is_one_call: matches!(actions.all.as_slice(), [only] if is_single(&only.right)),
+            places,
+            reaches,
+            is_for_runtime: matches!(&review.always, Some(Ok(always)) if always.rule.attestor),
+            rule: match &review.always {
+                Some(Ok(always)) => Ok((always.rule.name.clone(), always.is_new)),
+                Some(Err(error)) => Err(sentence(&error.description.replace('`', ""))),
+                None => Err(String::new()),
+            },
+        }
+    }
+}
+
+pub fn read_answer(review: &Review, fields: &Fields, decision: &mut Decision) -> Result<(), GnapError> {
+    decision.scope = fields.choice("scope")?.unwrap_or_default();
+    if decision.scope != Scope::Once {
+        decision.access = Some(widen(&review.view.access, |action, argument| chosen(fields, action, argument))?);
+    }
+    Ok(())
+}

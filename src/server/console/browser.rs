@@ -1,0 +1,263 @@
+//! What every page shares: the session cookie, the checks on a form, and security headers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use askama::Template;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::header::{self, HeaderMap, HeaderValue};
+use axum::http::request::Parts;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use cookie::{Cookie, SameSite};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::text::sentence;
+use crate::domain::directory::account::SESSION_LIFETIME;
+use crate::proof::digest;
+use crate::protocol::{GnapError, Secret};
+use crate::public_url::PublicUrl;
+use crate::random;
+use crate::server::http::{MAX_BODY_BYTES, peer_of, status_of};
+use crate::service::Service;
+use crate::service::accounts::sessions::{Browser, Cookies, SignedIn};
+use crate::service::owner::ActingOwner;
+
+/// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
+     base-uri 'none'; frame-ancestors 'none'";
+
+/// Ends the name of the cookie by which a browser that has signed in before is known.
+const KNOWN_AS: &str = "-browser";
+/// The longest that browsers keep a cookie.
+const KNOWN_FOR: time::Duration = time::Duration::days(400);
+
+/// What the layout and the forms of a page need.
+#[derive(Clone)]
+pub struct Frame {
+    /// The public URL's path.
+    pub base: String,
+    pub owner: Option<String>,
+    pub is_admin: bool,
+    pub csrf: String,
+}
+
+/// A browser's request, signed in or not. Each browser has a cookie, which a sign-in replaces.
+pub struct Visit {
+    pub service: Arc<Service>,
+    pub peer: IpAddr,
+    /// The route that was asked for, below the public URL.
+    pub route: String,
+    cookie: Secret,
+    cookie_is_new: bool,
+    known_as: Option<Secret>,
+    session: Option<SignedIn>,
+}
+
+/// A page, or the page that takes its place.
+pub type Page = Result<Response, Response>;
+
+#[derive(Template)]
+#[template(path = "message.html")]
+struct Message<'a> {
+    frame: Frame,
+    heading: &'a str,
+    text: &'a str,
+    is_error: bool,
+}
+
+fn cookie_name(url: &PublicUrl) -> &'static str {
+    match (url.is_https(), url.path()) {
+        (true, "") => "__Host-agnap",
+        (true, _) => "__Secure-agnap",
+        (false, _) => "agnap",
+    }
+}
+
+impl FromRequestParts<Arc<Service>> for Visit {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
+        let name = cookie_name(&service.settings.public_url);
+        let sent = |name: &str| {
+            (parts.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok()))
+                .flat_map(Cookie::split_parse)
+                .find_map(|cookie| cookie.ok().filter(|cookie| cookie.name() == name && !cookie.value().is_empty()))
+                .map(|cookie| Secret::new(cookie.value()))
+        };
+        let (known_as, sent) = (sent(&[name, KNOWN_AS].concat()), sent(name));
+        let mut visit = Self {
+            service: service.clone(),
+            peer: peer_of(parts),
+            route: parts.uri.path().to_owned(),
+            cookie_is_new: sent.is_none(),
+            cookie: sent.unwrap_or_else(|| Secret::new(random::id())),
+            known_as,
+            session: None,
+        };
+        if !visit.cookie_is_new {
+            visit.session = service.session(visit.cookie.expose()).await.map_err(|error| visit.failure(&error))?;
+        }
+        Ok(visit)
+    }
+}
+
+impl Visit {
+    pub fn frame(&self) -> Frame {
+        Frame {
+            base: self.service.settings.public_url.path().to_owned(),
+            owner: self.session.as_ref().map(|session| session.acting.name().to_owned()),
+            is_admin: self.session.as_ref().is_some_and(|session| session.is_admin),
+            csrf: digest(format!("csrf {}", self.cookie.expose()).as_bytes()),
+        }
+    }
+
+    pub fn cookie(&self) -> &Secret {
+        &self.cookie
+    }
+
+    /// The signed-in owner, or else a way to sign in and come back to this page.
+    pub fn owner(&self) -> Result<&ActingOwner, Response> {
+        self.session().map(|session| &session.acting)
+    }
+
+    pub fn session(&self) -> Result<&SignedIn, Response> {
+        self.session.as_ref().ok_or_else(|| {
+            let next: String = url::form_urlencoded::byte_serialize(self.route.as_bytes()).collect();
+            self.redirect(&format!("/sign-in?next={next}"))
+        })
+    }
+
+    pub fn render(&self, status: StatusCode, page: &impl Template) -> Response {
+        let mut response = match page.render() {
+            Ok(html) => (status, Html(html)).into_response(),
+            Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
+        };
+        protect(response.headers_mut());
+        if self.cookie_is_new { self.with_cookie(response, "", &self.cookie, SESSION_LIFETIME) } else { response }
+    }
+
+    pub fn notice(&self, heading: &str, text: &str) -> Response {
+        self.render(StatusCode::OK, &Message { frame: self.frame(), heading, text, is_error: false })
+    }
+
+    pub fn failure(&self, error: &GnapError) -> Response {
+        self.refusal(status_of(error.code), &sentence(&error.description))
+    }
+
+    fn refusal(&self, status: StatusCode, text: &str) -> Response {
+        self.render(status, &Message { frame: self.frame(), heading: "That did not work", text, is_error: true })
+    }
+
+    pub fn redirect(&self, route: &str) -> Response {
+        see_other(&self.service.settings.public_url.join(route))
+    }
+
+    /// Adds the cookies of a sign-in.
+    pub fn signed_in(&self, response: Response, cookies: &Cookies) -> Response {
+        let response = self.with_cookie(response, "", &cookies.session, SESSION_LIFETIME);
+        self.with_cookie(response, KNOWN_AS, &cookies.known_as, KNOWN_FOR)
+    }
+
+    fn with_cookie(&self, mut response: Response, suffix: &str, value: &Secret, lifetime: time::Duration) -> Response {
+        let url = &self.service.settings.public_url;
+        let cookie = Cookie::build(([cookie_name(url), suffix].concat(), value.expose()))
+            .path(if url.path().is_empty() { "/" } else { url.path() })
+            .max_age(lifetime)
+            .http_only(true)
+            .secure(url.is_https())
+            .same_site(SameSite::Lax);
+        if let Ok(value) = cookie.to_string().parse() {
+            response.headers_mut().append(header::SET_COOKIE, value);
+        }
+        response
+    }
+}
+
+/// Of a page that shows its form again if that was refused.
+pub fn form_status(error: Option<&GnapError>) -> StatusCode {
+    error.map_or(StatusCode::OK, |error| status_of(error.code))
+}
+
+/// Always 303, so that a browser never sends a form on to a client (RFC 9635 §11.19).
+pub fn see_other(uri: &str) -> Response {
+    let mut response = Redirect::to(uri).into_response();
+    protect(response.headers_mut());
+    response
+}
+
+fn protect(headers: &mut HeaderMap) {
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::X_FRAME_OPTIONS, "DENY"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+}
+
+/// A form that one of our own pages sent.
+pub struct Submitted<T> {
+    pub visit: Visit,
+    pub fields: T,
+    origin_key: Option<String>,
+    user_agent: String,
+}
+
+impl<T> Submitted<T> {
+    pub fn browser(&self) -> Browser {
+        Browser {
+            cookie: self.visit.cookie.clone(),
+            origin_key: self.origin_key.clone(),
+            known_as: self.visit.known_as.clone(),
+            peer: self.visit.peer,
+            user_agent: self.user_agent.clone(),
+        }
+    }
+}
+
+/// The hidden fields of every form.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Guard {
+    csrf: String,
+    origin_key: String,
+}
+
+impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Response> {
+        let (mut parts, body) = request.into_parts();
+        let visit = Visit::from_request_parts(&mut parts, service).await?;
+        let too_large = |_| visit.failure(&GnapError::too_large("the form is too large"));
+        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
+        let guard: Guard = serde_urlencoded::from_bytes(&body).unwrap_or_default();
+        let origin_key = Some(guard.origin_key).filter(|key| !key.is_empty());
+
+        // Under `no-referrer`, a browser gives the origin of our own forms as `null`.
+        let is = |name: &str, allowed: &[&str]| {
+            parts.headers.get(name).is_none_or(|value| allowed.iter().any(|ours| value == ours))
+        };
+        let from_our_page = is("sec-fetch-site", &["same-origin", "none"])
+            && is("origin", &["null", service.settings.public_url.origin()])
+            && digest(guard.csrf.as_bytes()) == digest(visit.frame().csrf.as_bytes());
+        if !from_our_page {
+            let text = "This form is stale, or came from another site. Go back, reload the page and try again.";
+            return Err(visit.refusal(StatusCode::FORBIDDEN, text));
+        }
+        let signs_in_or_out = ["/sign-in", "/sign-out", "/join/"].iter().any(|start| visit.route.starts_with(start));
+        if !signs_in_or_out && visit.session.as_ref().is_some_and(|session| !session.accepts(origin_key.as_deref())) {
+            let text = "This browser is not the one that signed in. Sign out, and sign in again.";
+            return Err(visit.refusal(StatusCode::FORBIDDEN, text));
+        }
+        let fields =
+            serde_urlencoded::from_bytes(&body).map_err(|error| visit.failure(&GnapError::invalid_request(error)))?;
+        let user_agent =
+            parts.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Self { visit, fields, origin_key, user_agent: user_agent.to_owned() })
+    }
+}

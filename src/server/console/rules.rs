@@ -1,0 +1,284 @@
+//! The pages of an owner's standing rules.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::{get, post};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::actions::{Actions, Change};
+use super::browser::{Frame, Page, Submitted, Visit};
+use super::fields::{Fields, pasted_json};
+use super::text::{self, Bar, DELEGATION_MODES};
+use crate::authority::{self, Right, parse_access};
+use crate::proof::{PublicKey, digest};
+use crate::protocol::{DelegationPolicy, GnapError, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
+use crate::server::http::status_of;
+use crate::service::Service;
+use crate::service::rules::{rule_key, suggested_name};
+
+const BARS_IN_LIST: usize = 3;
+/// Each with its value in a form, its name, and what it means.
+const OTHERWISE: [(&str, &str, &str); 3] = [
+    ("ask", "Ask me", "The request waits in your inbox."),
+    ("narrow", "Give what fits", "It gets the part that this rule allows."),
+    ("deny", "Refuse", "It gets nothing, and you are not asked."),
+];
+
+pub fn routes() -> Router<Arc<Service>> {
+    let switch = |suspended| {
+        post(async move |Path(name): Path<String>, form: Submitted<IgnoredAny>| {
+            suspend(form.visit, name, suspended).await
+        })
+    };
+    Router::new()
+        .route("/owner/rules", get(list))
+        .route("/owner/new-rule", get(show_new).post(create))
+        .route("/owner/rules/{name}", get(show).post(edit))
+        .route("/owner/rules/{name}/suspend", switch(true))
+        .route("/owner/rules/{name}/resume", switch(false))
+        .route("/owner/rules/{name}/remove", post(remove))
+}
+
+#[derive(Template)]
+#[template(path = "rules.html")]
+struct ListPage {
+    frame: Frame,
+    /// Each with the gist of its access, and its fullest ceilings.
+    rules: Vec<(RuleView, String, Vec<Bar>)>,
+}
+
+async fn list(visit: Visit) -> Page {
+    let (service, owner) = (&visit.service, visit.owner()?);
+    let (list, glossary) =
+        tokio::try_join!(service.rules(owner), service.glossary(owner)).map_err(|error| visit.failure(&error))?;
+    let describe = |rule: RuleView| {
+        let gist = text::gist(&rule.access, &glossary);
+        let bars = text::fullest(text::bars(&rule.usage, &rule.access, &glossary), BARS_IN_LIST);
+        (rule, gist, bars)
+    };
+    let rules = list.rules.into_iter().map(describe).collect();
+    Ok(visit.render(StatusCode::OK, &ListPage { frame: visit.frame(), rules }))
+}
+
+fn word(choice: impl serde::Serialize) -> String {
+    json!(choice).as_str().unwrap_or_default().to_owned()
+}
+
+/// JSON in which no character can hide: one that `visible` would spell out is escaped, so the text means the same.
+fn editable_json(value: &Value) -> String {
+    let escape = |letter: char| match letter == '\n'
+        || authority::visible(letter.encode_utf8(&mut [0; 4])).len() == letter.len_utf8()
+    {
+        true => letter.to_string(),
+        false => letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+    };
+    format!("{value:#}").chars().map(escape).collect()
+}
+
+fn read_json(fields: &Fields, name: &str) -> Result<Value, GnapError> {
+    pasted_json(fields.text(name))
+        .map_err(|error| GnapError::invalid_request(format!("the {name} is not valid JSON: {error}")))
+}
+
+fn read_access(fields: &Fields) -> Result<Vec<Right>, GnapError> {
+    parse_access(&read_json(fields, "access")?).map_err(GnapError::invalid_request)
+}
+
+fn read_delegation(fields: &Fields, current: DelegationPolicy) -> Result<DelegationPolicy, GnapError> {
+    let max_depth = fields.number("max_depth")?.unwrap_or(current.max_depth);
+    if max_depth > MAX_DELEGATION_DEPTH {
+        return Err(GnapError::invalid_request(format!(
+            "sub-agents may be {MAX_DELEGATION_DEPTH} levels deep at most"
+        )));
+    }
+    Ok(DelegationPolicy { mode: fields.choice("delegation")?.unwrap_or(current.mode), max_depth })
+}
+
+fn with_delegation(fields: Fields, policy: DelegationPolicy) -> Fields {
+    fields.with("delegation", word(policy.mode)).with("max_depth", policy.max_depth)
+}
+
+#[derive(Template)]
+#[template(path = "new_rule.html")]
+struct NewRulePage {
+    frame: Frame,
+    fields: Fields,
+    /// In words, if the rule is made from a task.
+    actions: Option<Actions>,
+    /// The task is attested, so the rule names its attestor.
+    is_for_runtime: bool,
+    error: Option<String>,
+}
+
+/// What a rule like this task would have: its key, and its access without an end.
+async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions), Response> {
+    let (service, owner, fail) = (&visit.service, visit.owner()?, |error| visit.failure(&error));
+    let review = service.review(owner, id).await.map_err(fail)?;
+    let (line, view) = (&review.line, &review.view);
+    let (key, attestor) = rule_key(line.root_grant());
+    let held = view.approved_access.as_ref().unwrap_or(&view.access);
+    let access = held.iter().map(Right::without_validity).collect::<Result<Vec<_>, _>>();
+    let rule = NewRule {
+        name: suggested_name(line),
+        key: key.clone(),
+        attestor,
+        access: access.map_err(|error| fail(GnapError::invalid_request(error)))?,
+        otherwise: Default::default(),
+        delegation: view.delegation,
+        requests_per_minute: 0,
+    };
+    let actions = Actions::new(&rule.access, &service.glossary(owner).await.map_err(fail)?);
+    let fields =
+        Fields::default().with("name", &rule.name).with("task", id).with("revision", access_digest(&rule.access));
+    Ok((with_delegation(fields, rule.delegation), rule, actions))
+}
+
+fn access_digest(access: &[Right]) -> String {
+    digest(json!(access).to_string().as_bytes())
+}
+
+async fn show_new(visit: Visit, Query(query): Query<Fields>) -> Page {
+    visit.owner()?;
+    let (fields, actions, is_for_runtime) = match query.text("task") {
+        "" => (with_delegation(Fields::default(), DelegationPolicy::default()), None, false),
+        id => like_task(&visit, id).await.map(|(fields, rule, actions)| (fields, Some(actions), rule.attestor))?,
+    };
+    let page = NewRulePage {
+        frame: visit.frame(),
+        fields: fields.with("otherwise", "ask"),
+        actions,
+        is_for_runtime,
+        error: None,
+    };
+    Ok(visit.render(StatusCode::OK, &page))
+}
+
+fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> Result<NewRule, GnapError> {
+    let (key, attestor, access) = match task {
+        Some((shown, ..)) if shown.text("revision") != fields.text("revision") => {
+            return Err(GnapError::invalid_request("the task's access has changed: go back to it, and start again"));
+        }
+        Some((_, rule, actions)) => {
+            let access = actions.tightened(&rule.access, fields)?.unwrap_or_else(|| rule.access.clone());
+            (rule.key.clone(), rule.attestor, access)
+        }
+        None => {
+            let key = PublicKey::from_jwk(&read_json(fields, "key")?).map_err(GnapError::invalid_request)?;
+            (key, fields.text("role") == "attestor", read_access(fields)?)
+        }
+    };
+    Ok(NewRule {
+        name: fields.text("name").to_owned(),
+        key,
+        attestor,
+        access,
+        otherwise: fields.choice("otherwise")?.unwrap_or_default(),
+        delegation: read_delegation(fields, DelegationPolicy::default())?,
+        requests_per_minute: fields.number("requests_per_minute")?.unwrap_or(0),
+    })
+}
+
+async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
+    let owner = visit.owner()?;
+    let mut task = match fields.text("task") {
+        "" => None,
+        id => Some(like_task(&visit, id).await?),
+    };
+    let created = async { visit.service.create_rule(owner, read_new(&fields, task.as_mut())?).await }.await;
+    created.map(|rule| visit.redirect(&format!("/owner/rules/{}", rule.name))).map_err(|error| {
+        let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
+        let (actions, words) = (task.map(|(_, _, actions)| actions), Some(text::sentence(&error.description)));
+        visit.render(
+            status_of(error.code),
+            &NewRulePage { frame: visit.frame(), fields, actions, is_for_runtime, error: words },
+        )
+    })
+}
+
+#[derive(Template)]
+#[template(path = "rule.html")]
+struct RulePage {
+    frame: Frame,
+    rule: RuleView,
+    bars: Vec<Bar>,
+    actions: Actions,
+    fields: Fields,
+    /// The access as JSON, or what the owner made of that.
+    written: String,
+    is_saved: bool,
+    error: Option<String>,
+}
+
+impl RulePage {
+    async fn new(visit: &Visit, name: &str) -> Result<Self, Response> {
+        let (service, owner) = (&visit.service, visit.owner()?);
+        let (rule, glossary) = tokio::try_join!(service.rule(owner, name), service.glossary(owner))
+            .map_err(|error| visit.failure(&error))?;
+        let rate = Some(rule.requests_per_minute).filter(|rate| *rate > 0).map(|rate| rate.to_string());
+        let fields = with_delegation(Fields::default(), rule.delegation)
+            .with("otherwise", word(rule.otherwise))
+            .with("requests_per_minute", rate.unwrap_or_default());
+        Ok(Self {
+            frame: visit.frame(),
+            bars: text::bars(&rule.usage, &rule.access, &glossary),
+            actions: Actions::new(&rule.access, &glossary),
+            fields,
+            written: editable_json(&json!(rule.access)),
+            is_saved: false,
+            error: None,
+            rule,
+        })
+    }
+
+    fn read_change(&mut self, fields: &Fields) -> Result<RuleChange, GnapError> {
+        let revision = Some(fields.text("revision").to_owned());
+        if fields.text("part") == "access" {
+            return Ok(RuleChange { revision, access: Some(read_access(fields)?), ..RuleChange::default() });
+        }
+        Ok(RuleChange {
+            revision,
+            access: self.actions.tightened(&self.rule.access, fields)?,
+            otherwise: fields.choice("otherwise")?,
+            delegation: Some(read_delegation(fields, self.rule.delegation)?),
+            requests_per_minute: Some(fields.number("requests_per_minute")?.unwrap_or(0)),
+            suspended: None,
+        })
+    }
+}
+
+async fn show(visit: Visit, Path(name): Path<String>, Query(query): Query<Fields>) -> Page {
+    let page = RulePage { is_saved: query.text("saved") == "true", ..RulePage::new(&visit, &name).await? };
+    Ok(visit.render(StatusCode::OK, &page))
+}
+
+async fn edit(Path(name): Path<String>, Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
+    let (owner, mut page) = (visit.owner()?, RulePage::new(&visit, &name).await?);
+    let changed = async { visit.service.change_rule(owner, &name, page.read_change(&fields)?).await }.await;
+    changed.map(|_| visit.redirect(&format!("/owner/rules/{name}?saved=true"))).map_err(|error| {
+        page.error = Some(text::sentence(&error.description));
+        match fields.text("part") {
+            "access" => page.written = fields.text("access").to_owned(),
+            // The fields are positions in the revision that was shown.
+            _ if fields.text("revision") == page.rule.revision => page.fields = fields,
+            _ => {}
+        }
+        visit.render(status_of(error.code), &page)
+    })
+}
+
+async fn suspend(visit: Visit, name: String, suspended: bool) -> Page {
+    let changed = visit.service.change_rule(visit.owner()?, &name, RuleChange::suspended(suspended)).await;
+    changed.map_err(|error| visit.failure(&error))?;
+    Ok(visit.redirect("/owner/rules"))
+}
+
+async fn remove(Path(name): Path<String>, Submitted { visit, .. }: Submitted<IgnoredAny>) -> Page {
+    visit.service.remove_rule(visit.owner()?, &name).await.map_err(|error| visit.failure(&error))?;
+    Ok(visit.redirect("/owner/rules"))
+}

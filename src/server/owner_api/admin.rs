@@ -1,0 +1,108 @@
+//! The administrators' routes of the owner API.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{FromRequest, Request, State};
+use axum::response::Response;
+use axum::routing::{get, post, put};
+
+use super::{OwnerCall, download};
+use crate::protocol::{self, ServedOwners};
+use crate::server::App;
+use crate::server::http::{ApiError, Segments, json, no_content};
+use crate::service::Service;
+use crate::service::accounts::admin::Manager;
+
+type Answer = Result<Response, ApiError>;
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/admin/owners", get(list_owners).post(invite))
+        .route("/admin/owners/{name}", get(show_owner).patch(change_owner).delete(remove_owner))
+        .route("/admin/owners/{name}/recovery", post(recover))
+        .route("/admin/owners/{name}/stop", post(stop_owner))
+        .route("/admin/changes", get(export_changes))
+        .route("/admin/resource-servers", get(list_servers))
+        .route("/admin/resource-servers/{id}", get(show_server).put(put_server).delete(remove_server))
+        .route("/admin/resource-servers/{id}/owners", put(set_served_owners))
+}
+
+/// Refuses any other owner before the content is looked at. Each change checks again, under its lock.
+struct AdminCall(OwnerCall);
+
+impl FromRequest<Arc<Service>> for AdminCall {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
+        let call = OwnerCall::from_request(request, service).await?;
+        service.check_administrator(&call.acting).await?;
+        Ok(Self(call))
+    }
+}
+
+impl AdminCall {
+    fn manager(&self) -> Manager<'_> {
+        Manager::Owner(&self.0.acting)
+    }
+
+    fn content<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError> {
+        Ok(protocol::parse(&self.0.body)?)
+    }
+}
+
+async fn list_owners(State(service): App, call: AdminCall) -> Answer {
+    Ok(json(&service.owners(call.manager()).await?))
+}
+
+async fn invite(State(service): App, call: AdminCall) -> Answer {
+    Ok(json(&service.invite_owner(call.manager(), call.content()?).await?))
+}
+
+async fn show_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.owner_view(call.manager(), &name).await?))
+}
+
+async fn change_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.change_owner(call.manager(), name, call.content()?).await?))
+}
+
+async fn remove_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    service.remove_owner(call.manager(), name).await?;
+    Ok(no_content())
+}
+
+async fn recover(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.recover_owner(call.manager(), name).await?))
+}
+
+async fn stop_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.stop_owner(call.manager(), name).await?))
+}
+
+async fn export_changes(State(service): App, call: AdminCall) -> Answer {
+    let export = service.export_changes(call.manager()).await?;
+    Ok(download(service, export))
+}
+
+async fn list_servers(State(service): App, call: AdminCall) -> Answer {
+    Ok(json(&service.resource_servers(call.manager()).await?))
+}
+
+async fn show_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.resource_server_view(call.manager(), &id).await?))
+}
+
+async fn put_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+    Ok(json(&service.put_resource_server(call.manager(), id, call.content()?, true).await?))
+}
+
+async fn remove_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+    service.remove_resource_server(call.manager(), id).await?;
+    Ok(no_content())
+}
+
+async fn set_served_owners(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+    let ServedOwners { owners } = call.content()?;
+    Ok(json(&service.set_served_owners(call.manager(), id, owners).await?))
+}

@@ -1,0 +1,181 @@
+//! The owner API.
+
+pub mod admin;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, Query, Request, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::App;
+use super::http::{ApiError, Segments, Signed, json, no_content};
+use crate::protocol::{self, GnapError};
+use crate::service::Service;
+use crate::service::audit::export::AuditExport;
+use crate::service::owner::ActingOwner;
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/grants", get(list))
+        .route("/grants/{id}", get(show).delete(revoke))
+        .route("/grants/{id}/decision", post(decide))
+        .route("/grants/{id}/audit", get(audit))
+        .route("/grants/{id}/timeline", get(timeline))
+        .route("/stop", post(stop_everything))
+        .route("/rules", get(list_rules).post(create_rule))
+        .route("/rules/{name}", get(show_rule).patch(change_rule).delete(remove_rule))
+        .route("/reservations", get(unknown_outcomes))
+        .route("/reservations/{id}", post(reconcile))
+        .route("/threshold", get(thresholds).put(set_threshold))
+        .route("/front-ends", get(front_ends).post(add_front_end))
+        .route("/front-ends/{id}", delete(revoke_front_end))
+}
+
+/// A request that an owner's key has signed.
+pub(crate) struct OwnerCall {
+    pub acting: ActingOwner,
+    uri: axum::http::Uri,
+    pub body: Bytes,
+}
+
+impl FromRequest<Arc<Service>> for OwnerCall {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
+        let signed = Signed::from_request(request, service).await?;
+        Ok(Self {
+            acting: service.owner_by_signature(&signed.request()).await?,
+            uri: signed.parts.uri,
+            body: signed.body,
+        })
+    }
+}
+
+impl OwnerCall {
+    fn query<T: DeserializeOwned>(&self) -> Result<T, GnapError> {
+        Query::try_from_uri(&self.uri).map(|Query(query)| query).map_err(GnapError::invalid_request)
+    }
+}
+
+async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.grants(&call.acting, &call.query()?).await?))
+}
+
+async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
+}
+
+async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
+    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
+}
+
+async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    service.revoke(&call.acting, &id).await?;
+    Ok(no_content())
+}
+
+async fn audit(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(audit_download(service, &call.acting, &id).await?)
+}
+
+pub(crate) async fn audit_download(
+    service: Arc<Service>,
+    acting: &ActingOwner,
+    id: &str,
+) -> Result<Response, GnapError> {
+    let export = service.export_audit(acting, id).await?;
+    Ok(download(service, export))
+}
+
+pub(crate) fn download(service: Arc<Service>, export: AuditExport) -> Response {
+    let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
+        Ok::<_, GnapError>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
+    });
+    ([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response()
+}
+
+async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    #[derive(Deserialize)]
+    struct Page {
+        #[serde(default)]
+        after: String,
+    }
+    Ok(json(&service.unknown_outcomes(&call.acting, &call.query::<Page>()?.after).await?))
+}
+
+async fn reconcile(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.reconcile(&call.acting, id, protocol::parse(&call.body)?).await?))
+}
+
+async fn thresholds(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.thresholds(&call.acting).await?))
+}
+
+async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.set_threshold(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.front_ends(&call.acting).await?))
+}
+
+async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.add_front_end(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn revoke_front_end(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    service.revoke_front_end(&call.acting, id).await?;
+    Ok(no_content())
+}
+
+async fn timeline(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.timeline(&call.acting, &id, &call.query()?).await?))
+}
+
+async fn stop_everything(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.stop_everything(&call.acting).await?))
+}
+
+async fn list_rules(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.rules(&call.acting).await?))
+}
+
+async fn create_rule(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+    Ok(json(&service.create_rule(&call.acting, protocol::parse(&call.body)?).await?))
+}
+
+async fn show_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    Ok(json(&service.rule(&call.acting, &name).await?))
+}
+
+async fn change_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    Ok(json(&service.change_rule(&call.acting, &name, protocol::parse(&call.body)?).await?))
+}
+
+async fn remove_rule(
+    State(service): App,
+    Segments(name): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError> {
+    service.remove_rule(&call.acting, &name).await?;
+    Ok(no_content())
+}

@@ -1,0 +1,135 @@
+//! The one-time links that let the first owner, or an invited one, choose a password.
+
+use time::Duration;
+
+use super::passwords::Credentials;
+use super::sessions::{Browser, Cookies, open_session};
+use crate::domain::Txn;
+use crate::domain::directory::account::{Account, Method, edit_account};
+use crate::domain::directory::changes::{self, ChangeLog};
+use crate::domain::directory::names::check_name;
+use crate::domain::directory::{Owner, edit};
+use crate::domain::one_time::{Mark, mark_id};
+use crate::proof::digest;
+use crate::protocol::{ErrorCode, GnapError, Invitation, Secret};
+use crate::service::Service;
+
+const SETUP_LINK_LIFETIME: Duration = Duration::days(1);
+const INVITATION_LIFETIME: Duration = Duration::days(3);
+
+impl Account {
+    /// A link for this owner, in place of any earlier one.
+    pub(crate) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
+        let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
+        txn.put(&mark_id("invitation", "", &link), Mark { holder: name.to_owned(), until });
+        self.invitation = Some(digest(link.as_bytes()));
+        Invitation {
+            name: name.to_owned(),
+            link: Some(Secret::new(txn.settings.public_url.join(&format!("/join/{link}")))),
+            expires_at: Some(until.to_string()),
+        }
+    }
+}
+
+fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), GnapError> {
+    let live = txn.peek::<Mark>(&mark_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
+    if live && ChangeLog::peek(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
+}
+
+fn dead_setup_link() -> GnapError {
+    GnapError::new(
+        ErrorCode::NotFound,
+        "This set-up link was already used, or has expired. A server with no owner prints a new one when it starts.",
+    )
+}
+
+/// The name and the account id of the owner whom a link invites.
+fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), GnapError> {
+    let mut find = || {
+        let mark = txn.peek::<Mark>(&mark_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
+        let id = txn.owner_named(&mark.holder).filter(|owner| !owner.disabled)?.account_id();
+        let is_latest = txn.get::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
+        is_latest.then(|| (mark.holder.clone(), id))
+    };
+    let dead = "This link was already used, has expired or was replaced. Ask an administrator for a new one.";
+    find().ok_or_else(|| GnapError::new(ErrorCode::NotFound, dead))
+}
+
+impl Service {
+    /// While there is no owner: a new one-time link that makes the first.
+    pub async fn new_setup_link(&self) -> Result<Option<String>, GnapError> {
+        self.store
+            .write(|txn| {
+                Ok(ChangeLog::peek(txn).awaits_first_owner().then(|| {
+                    let link = txn.seed.text("setup");
+                    txn.put(
+                        &mark_id("setup", "", &link),
+                        Mark { holder: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
+                    );
+                    txn.settings.public_url.join(&format!("/setup/{link}"))
+                }))
+            })
+            .await
+    }
+
+    pub async fn check_setup_link(&self, link: &str) -> Result<(), GnapError> {
+        self.store.read(|txn| check_setup_link(txn, link)).await
+    }
+
+    /// Also signs the new owner in.
+    pub async fn create_first_owner(
+        &self,
+        link: String,
+        credentials: Credentials,
+        browser: Browser,
+    ) -> Result<Cookies, GnapError> {
+        let Credentials { name, password } = credentials;
+        self.check_setup_link(&link).await?;
+        check_name("an owner", &name).map_err(GnapError::invalid_request)?;
+        let password = self.chosen_password(password).await?;
+        self.store
+            .write(move |txn| {
+                let owner = edit(txn, &format!("owner:{name}"), |edit| {
+                    if !ChangeLog::locked(edit.txn).awaits_first_owner() {
+                        return Err(dead_setup_link());
+                    }
+                    if edit.owner(&name).is_some() {
+                        return Err(GnapError::conflict("Somebody who signs in through the provider has that name."));
+                    }
+                    edit.add_owner(Owner { name: name.clone(), ..Owner::default() })
+                })?;
+                txn.delete::<Mark>(&mark_id("setup", "", &link));
+                txn.put(&owner.account_id(), Account { password: Some(password.clone()), ..Account::default() });
+                open_session(txn, &name, Method::Password, &browser)
+            })
+            .await
+    }
+
+    /// The name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
+    pub async fn check_invitation(&self, link: &str) -> Result<String, GnapError> {
+        self.store_declared_passwords().await?;
+        Ok(self.store.read(|txn| invited(txn, link)).await?.0)
+    }
+
+    /// Also signs the invited owner in.
+    pub async fn accept_invitation(
+        &self,
+        link: String,
+        password: Secret,
+        browser: Browser,
+    ) -> Result<Cookies, GnapError> {
+        self.check_invitation(&link).await?;
+        let password = self.chosen_password(password).await?;
+        self.store
+            .write(move |txn| {
+                let (name, id) = invited(txn, &link)?;
+                edit_account(txn, &id, |_, account| {
+                    (account.password, account.invitation) = (Some(password.clone()), None);
+                    Ok(())
+                })?;
+                changes::record(txn, &format!("owner:{name}"), "password_set", format!("owner {name}, by invitation"));
+                open_session(txn, &name, Method::Password, &browser)
+            })
+            .await
+    }
+}

@@ -1,0 +1,39 @@
+//! Recognizing a browser that has signed in before, so that strangers' wrong passwords do not lock it out.
+//!
+//! A sign-in leaves a lasting cookie, which signs nobody in. It only gives that browser a rate limit of its own for that
+//! owner. It holds only together with the browser's origin key, which no other port of the host can get.
+
+use super::sessions::Browser;
+use crate::domain::Txn;
+use crate::domain::master_secret::Pseudonyms;
+use crate::proof::digest;
+use crate::protocol::{GnapError, Secret};
+use crate::service::Service;
+
+pub(crate) struct KnownBrowser {
+    /// The name of the owner who signed in with it.
+    pub owner: String,
+    pub id: String,
+}
+
+/// `<owner>~<id>~<tag>`. No name has a `~`.
+fn cookie(txn: &mut Txn, owner: &str, id: &str, browser: &Browser) -> Result<String, GnapError> {
+    let origin_key = browser.origin_key.as_deref().unwrap_or_default();
+    let tag = Pseudonyms::load(txn)?.of("browser", owner, &format!("{id}\n{origin_key}"));
+    Ok(format!("{owner}~{id}~{tag}"))
+}
+
+/// The cookie for a browser in which this owner has just signed in.
+pub(crate) fn new_cookie(txn: &mut Txn, owner: &str, browser: &Browser) -> Result<Secret, GnapError> {
+    cookie(txn, owner, &txn.seed.text("browser"), browser).map(Secret::new)
+}
+
+impl Service {
+    pub(crate) async fn recognize(&self, browser: &Browser) -> Result<Option<KnownBrowser>, GnapError> {
+        let shown = browser.known_as.as_ref().map_or("", Secret::expose);
+        let [owner, id, _] = shown.split('~').collect::<Vec<_>>()[..] else { return Ok(None) };
+        let expected = self.store.read(|txn| cookie(txn, owner, id, browser)).await?;
+        let is_genuine = digest(expected.as_bytes()) == digest(shown.as_bytes());
+        Ok(is_genuine.then(|| KnownBrowser { owner: owner.to_owned(), id: id.to_owned() }))
+    }
+}

@@ -1,0 +1,83 @@
+//! The changes that an owner makes to what they sign in with, and to their API key.
+
+pub mod admin;
+pub mod hasher;
+pub mod invitations;
+pub mod known_browsers;
+#[cfg(feature = "passkeys")]
+pub mod passkeys;
+pub mod passwords;
+pub mod pending_sign_in;
+pub mod sessions;
+pub mod sso;
+pub mod thresholds;
+pub mod ui_tokens;
+
+use super::Service;
+use super::directory::no_longer_an_owner;
+use crate::domain::Txn;
+use crate::domain::directory::account::{Account, edit_account};
+use crate::domain::directory::{Owner, changes, edit};
+use crate::proof::PublicKey;
+use crate::protocol::GnapError;
+use sessions::SignedIn;
+
+impl Service {
+    pub async fn account(&self, session: &SignedIn) -> Result<Account, GnapError> {
+        self.store.read(|txn| Ok(Account::clone(&txn.peek(&session.account).unwrap_or_default()))).await
+    }
+
+    /// Changes the password or the passkeys of an owner who signed in a moment ago. The chain of changes calls it `what`.
+    pub(super) async fn change_credentials(
+        &self,
+        session: &SignedIn,
+        what: &'static str,
+        edit: impl Fn(&mut Txn, &mut Account) -> Result<(), GnapError> + Send + 'static,
+    ) -> Result<(), GnapError> {
+        session.check_has_own_credentials()?;
+        let session = session.clone();
+        self.store
+            .write(move |txn| {
+                session.check_is_live(txn)?;
+                let owner = &session.acting.owner;
+                changes::record(txn, &owner.actor(), what, format!("owner {}", owner.name));
+                edit_account(txn, &session.account, |txn, account| {
+                    edit(txn, account)?;
+                    match account.has_password() || !account.passkeys.is_empty() {
+                        true => Ok(()),
+                        false => Err(GnapError::conflict("That is your only way to sign in. Add another first.")),
+                    }
+                })
+            })
+            .await
+    }
+
+    /// Also ends the sessions that it opened.
+    pub async fn remove_passkey(&self, session: &SignedIn, id: String) -> Result<(), GnapError> {
+        self.change_credentials(session, "passkey_removed", move |_, account| {
+            account.passkeys.retain(|passkey| passkey.id != id);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Sets or removes the key that signs this owner's API calls.
+    pub async fn set_owner_key(&self, session: &SignedIn, key: Option<PublicKey>) -> Result<(), GnapError> {
+        let acting = if key.is_some() { session.recent()? } else { &session.acting };
+        let session = session.clone();
+        self.write_as_owner(acting, move |txn, owner| {
+            session.check_is_live(txn)?;
+            edit(txn, &owner.actor(), |edit| {
+                let entry = edit
+                    .owner(&owner.name)
+                    .filter(|entry| entry.since == owner.since)
+                    .ok_or_else(no_longer_an_owner)?;
+                if entry.key_declared {
+                    return Err(GnapError::conflict("Your key is set in the server's configuration file."));
+                }
+                edit.put_owner(Owner { key: key.clone(), ..Owner::clone(&entry) }).map(drop)
+            })
+        })
+        .await
+    }
+}

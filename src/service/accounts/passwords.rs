@@ -1,0 +1,151 @@
+//! Choosing a password, taking it from the configuration file, and signing in with it.
+
+use std::time::Duration;
+
+use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_session};
+use crate::domain::Txn;
+use crate::domain::directory::account::{Account, Method, Password, edit_account};
+use crate::domain::directory::{Owner, changes};
+use crate::proof::digest;
+use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::service::Service;
+use crate::service::throttle::{
+    PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, PASSWORDS_FROM_BROWSER, network_of,
+};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+pub const MIN_PASSWORD_CHARS: usize = 10;
+
+/// What a sign-in form holds.
+pub struct Credentials {
+    pub name: String,
+    pub password: Secret,
+}
+
+fn wrong_password() -> GnapError {
+    GnapError::new(ErrorCode::InvalidOwner, "The name or the password is wrong.")
+}
+
+/// What the configuration file says of one owner's password, which may be nothing.
+pub(crate) struct DeclaredPassword {
+    account: String,
+    password: Option<Secret>,
+}
+
+impl Service {
+    pub(crate) async fn chosen_password(&self, password: Secret) -> Result<Password, GnapError> {
+        if password.expose().chars().count() < MIN_PASSWORD_CHARS {
+            let description = format!("The password needs at least {MIN_PASSWORD_CHARS} characters.");
+            return Err(GnapError::invalid_request(description));
+        }
+        Ok(Password { hash: self.hasher.hash(password).await?, declared: false })
+    }
+
+    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Cookies, GnapError> {
+        let Credentials { name, password } = credentials;
+        let (network, known_as) = (network_of(browser.peer), digest(name.as_bytes()));
+        let buckets = match self.recognize(&browser).await?.filter(|known| known.owner == name) {
+            Some(known) => vec![(PASSWORDS_FROM_BROWSER, known.id)],
+            None => vec![
+                (PASSWORDS_FOR_NAME_FROM_ADDRESS, format!("{known_as} {network}")),
+                (PASSWORDS_FROM_ADDRESS, network),
+                (PASSWORDS_FOR_NAME, known_as),
+            ],
+        };
+        self.throttles.take(&buckets, 1, self.clock.now())?;
+        self.store_declared_passwords().await?;
+        let stored_hash = |txn: &mut Txn, name: &str| {
+            let id = txn.owner_named(name)?.account_id();
+            Some(txn.get::<Account>(&id)?.password.as_ref()?.hash.clone())
+        };
+        let hash = self.store.read(|txn| Ok::<_, GnapError>(stored_hash(txn, &name))).await?;
+        if !self.hasher.matches(password, hash.clone()).await? {
+            return Err(wrong_password());
+        }
+        self.throttles.forgive(&buckets);
+        self.store
+            .write(move |txn| match stored_hash(txn, &name) == hash {
+                true => open_session(txn, &name, Method::Password, &browser),
+                false => Err(wrong_password()),
+            })
+            .await
+    }
+
+    /// Sets or removes the password, and ends the owner's other sessions.
+    pub async fn set_password(&self, session: &SignedIn, password: Option<Secret>) -> Result<(), GnapError> {
+        session.check_has_own_credentials()?;
+        let password = match password {
+            Some(password) => Some(self.chosen_password(password).await?),
+            None => None,
+        };
+        let own = session.clone();
+        let what = if password.is_some() { "password_set" } else { "password_removed" };
+        self.change_credentials(session, what, move |txn, account| {
+            if account.password_is_declared() {
+                return Err(GnapError::conflict("Your password is set in the server's configuration file."));
+            }
+            account.password.clone_from(&password);
+            end_other_sessions(txn, account, &own);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Notes what an owner's `password_file` holds. Only a hash can tell whether that has changed, and a start does not
+    /// wait for one: see [`Self::store_declared_passwords`].
+    pub fn declare_password(&mut self, owner: &Owner, password: Option<Secret>) {
+        self.unstored_passwords.get_mut().push(DeclaredPassword { account: owner.account_id(), password });
+    }
+
+    /// Each sign-in and each use of a session awaits this first, so none of them meets an earlier password.
+    pub async fn store_declared_passwords(&self) -> Result<(), GnapError> {
+        let mut unstored = self.unstored_passwords.lock().await;
+        while let Some(declared) = unstored.last() {
+            if self.try_to_store(declared).await? {
+                unstored.pop();
+            }
+        }
+        Ok(())
+    }
+
+    /// Other instances must learn of a new password even if nobody signs in at this one.
+    pub async fn store_declared_passwords_persistently(&self) {
+        while let Err(error) = self.store_declared_passwords().await {
+            tracing::warn!(%error, "the passwords of the configuration file are not stored yet");
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    /// Gives `false` if another instance wrote first. It most likely stored the same password, which ends no session.
+    async fn try_to_store(&self, declared: &DeclaredPassword) -> Result<bool, GnapError> {
+        let id = declared.account.clone();
+        let stored_hash = |account: &Account| {
+            account.password.as_ref().filter(|password| password.declared).map(|password| password.hash.clone())
+        };
+        let read = |txn: &mut Txn| Ok::<_, GnapError>(txn.if_readable(|txn| txn.peek::<Account>(&id)));
+        // An unreadable account keeps out its own owner, and nobody else.
+        let Some(account) = self.store.read(read).await? else { return Ok(true) };
+        let seen = account.as_deref().and_then(stored_hash);
+        let password = match declared.password.clone() {
+            None if seen.is_none() => return Ok(true),
+            None => None,
+            Some(password) if seen.is_some() && self.hasher.matches(password.clone(), seen.clone()).await? => {
+                return Ok(true);
+            }
+            Some(password) => Some(Password { hash: self.hasher.hash(password).await?, declared: true }),
+        };
+        let replace = move |txn: &mut Txn| {
+            edit_account(txn, &id, |txn, account| {
+                let is_as_seen = stored_hash(account) == seen;
+                if is_as_seen {
+                    (account.password, account.invitation) = (password.clone(), None);
+                    account.generation += 1;
+                    let what = if password.is_some() { "password_set" } else { "password_removed" };
+                    changes::record(txn, changes::OPERATOR, what, format!("owner {}", Owner::name_in(&id)));
+                }
+                Ok(is_as_seen)
+            })
+        };
+        self.store.write(replace).await
+    }
+}

@@ -1,0 +1,108 @@
+//! The tokens that let a front end speak for an owner over AG-UI.
+
+use time::Duration;
+
+use crate::domain::Txn;
+use crate::domain::directory::account::{FrontEnd, FrontEnds};
+use crate::domain::directory::{OwnerRef, changes};
+use crate::domain::token::TOKEN_PREFIX;
+use crate::proof::{base64url, digest, from_base64url};
+use crate::protocol::{ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret};
+use crate::service::Service;
+use crate::service::owner::ActingOwner;
+
+const MAX_FRONT_ENDS: usize = 20;
+const MAX_NAME_CHARS: usize = 80;
+pub const DEFAULT_TOKEN_DAYS: u16 = 30;
+pub const MAX_TOKEN_DAYS: u16 = 365;
+
+impl FrontEnd {
+    fn view(&self) -> FrontEndView {
+        FrontEndView {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            created_at: self.created_at.to_string(),
+            expires_at: self.expires_at.to_string(),
+        }
+    }
+}
+
+fn live_front_ends(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEnd> {
+    let all = txn.get::<FrontEnds>(&owner.column()).unwrap_or_default();
+    all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
+}
+
+/// A token is `agnap_ui.<its owner's name>.<a secret>`.
+fn owner_of_token(token: &str) -> Option<String> {
+    let (name, _) = token.strip_prefix(TOKEN_PREFIX)?.strip_prefix("ui.")?.split_once('.')?;
+    String::from_utf8(from_base64url(name)?).ok()
+}
+
+impl Service {
+    pub async fn front_ends(&self, acting: &ActingOwner) -> Result<FrontEndList, GnapError> {
+        let live = self.store.read(|txn| Ok::<_, GnapError>(live_front_ends(txn, &acting.owner))).await?;
+        Ok(FrontEndList { front_ends: live.iter().map(FrontEnd::view).collect() })
+    }
+
+    pub async fn add_front_end(&self, acting: &ActingOwner, new: NewFrontEnd) -> Result<IssuedFrontEnd, GnapError> {
+        let (name, days) = (new.name.trim().to_owned(), new.days.unwrap_or(DEFAULT_TOKEN_DAYS));
+        if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
+            let description = format!("the name of a front end takes 1 to {MAX_NAME_CHARS} characters on one line");
+            return Err(GnapError::invalid_request(description));
+        }
+        if !(1..=MAX_TOKEN_DAYS).contains(&days) {
+            return Err(GnapError::invalid_request(format!("a front end's token lasts 1 to {MAX_TOKEN_DAYS} days")));
+        }
+        self.write_as_owner(acting, move |txn, owner| {
+            let mut live = live_front_ends(txn, owner);
+            if live.len() >= MAX_FRONT_ENDS {
+                let description = format!("an owner may have {MAX_FRONT_ENDS} front ends: revoke one first");
+                return Err(GnapError::conflict(description));
+            }
+            let token = format!("{TOKEN_PREFIX}ui.{}.{}", base64url(owner.name.as_bytes()), txn.seed.text("token"));
+            let front_end = FrontEnd {
+                id: txn.seed.text("id").chars().filter(char::is_ascii_alphanumeric).take(12).collect(),
+                name: name.clone(),
+                token_digest: digest(token.as_bytes()),
+                created_at: txn.now,
+                expires_at: txn.now + Duration::days(days.into()),
+            };
+            let issued = IssuedFrontEnd { front_end: front_end.view(), token: Secret::new(token) };
+            changes::record(
+                txn,
+                &owner.actor(),
+                "front_end_added",
+                format!("front end {} of {}", front_end.id, owner.name),
+            );
+            live.push(front_end);
+            txn.put(&owner.column(), FrontEnds(live));
+            Ok(issued)
+        })
+        .await
+    }
+
+    pub async fn revoke_front_end(&self, acting: &ActingOwner, id: String) -> Result<(), GnapError> {
+        self.write_as_owner(acting, move |txn, owner| {
+            let (revoked, kept): (Vec<_>, _) = live_front_ends(txn, owner).into_iter().partition(|one| one.id == id);
+            if revoked.is_empty() {
+                return Err(GnapError::new(ErrorCode::NotFound, "you have no such front end"));
+            }
+            changes::record(txn, &owner.actor(), "front_end_removed", format!("front end {id} of {}", owner.name));
+            txn.put(&owner.column(), FrontEnds(kept));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Only the AG-UI endpoint asks this, so a token can neither make another nor change a threshold.
+    pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, GnapError> {
+        let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
+        let find = |txn: &mut Txn| {
+            let owner = txn.owner_named(name.as_ref()?).filter(|owner| !owner.disabled)?.reference();
+            let is_live = live_front_ends(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
+            is_live.then_some(ActingOwner { owner, proof: None })
+        };
+        let refusal = || GnapError::new(ErrorCode::InvalidOwner, "this is not a live token of an owner's front end");
+        self.store.read(|txn| find(txn).ok_or_else(refusal)).await
+    }
+}

@@ -1,0 +1,181 @@
+//! Watching a task: its tree, its timeline, and the words for its operations.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::domain::audit::denials;
+use crate::domain::directory::catalog::Catalog;
+use crate::domain::directory::{Directory, Owner, ResourceServer};
+use crate::domain::grant::decision::load_own;
+use crate::domain::grant::model::Grant;
+use crate::domain::grant::view;
+use crate::domain::ids::GrantId;
+use crate::domain::ledger::TreeTally;
+use crate::domain::{Txn, ledger};
+use crate::protocol::{ErrorCode, GnapError, GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
+use crate::service::Service;
+use crate::service::directory::no_longer_an_owner;
+use crate::service::owner::{ActingOwner, parse_id};
+use crate::store::GrantFilter;
+
+const DEFAULT_TIMELINE_PAGE: usize = 100;
+pub const MAX_TIMELINE_PAGE: usize = 2000;
+/// Of the grant at the top, of each grant below it, and in all.
+const TOP_CHILDREN: usize = 20;
+const LOWER_CHILDREN: usize = 4;
+const TREE_SIZE: usize = 60;
+const TREE_DEPTH: usize = 4;
+/// Reservations ring no bell, so a wait for the log looks again this often.
+const LOG_RECHECK: Duration = Duration::from_millis(400);
+
+/// A grant with its usage, and the newest of the grants below it.
+pub struct Branch {
+    pub grant: GrantView,
+    pub children: Vec<Branch>,
+    pub has_more: bool,
+}
+
+/// One page of the grants below a grant.
+pub struct Branches {
+    pub branches: Vec<Branch>,
+    pub next: Option<String>,
+}
+
+/// Which of an owner's resource servers serves what, and what they call it.
+pub struct Glossary {
+    directory: Arc<Directory>,
+    owner: Arc<Owner>,
+    catalogs: HashMap<String, Arc<Catalog>>,
+}
+
+impl Glossary {
+    fn entry(&self, name: &str, is_operation: bool) -> Option<&ResourceServer> {
+        self.directory.server_of(&self.owner, self.directory.epoch_of(&self.owner), name, is_operation)
+    }
+
+    pub fn server(&self, name: &str, is_operation: bool) -> Option<&String> {
+        self.entry(name, is_operation).map(|server| &server.id)
+    }
+
+    pub fn info(&self, operation: &str) -> Option<&OperationInfo> {
+        self.catalogs.get(self.server(operation, true)?)?.0.get(operation)
+    }
+
+    /// Whether its resource server reserves calls, without which an item under a ceiling is of no use.
+    pub fn is_counted(&self, operation: &str) -> bool {
+        self.entry(operation, true).is_some_and(|server| server.reserves)
+    }
+}
+
+fn grow(id: &GrantId, views: &mut HashMap<GrantId, GrantView>, below: &Below) -> Option<Branch> {
+    let (children, has_more) = below.get(id).map_or((&[][..], false), |(ids, more)| (ids.as_slice(), *more));
+    let grant = views.remove(id)?;
+    Some(Branch { grant, children: children.iter().filter_map(|child| grow(child, views, below)).collect(), has_more })
+}
+
+/// For each grant, the children that are shown, and whether it has others.
+type Below = HashMap<GrantId, (Vec<GrantId>, bool)>;
+
+impl Service {
+    pub async fn glossary(&self, acting: &ActingOwner) -> Result<Glossary, GnapError> {
+        let read = |txn: &mut Txn| {
+            let (directory, owner) = (txn.directory(), txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)?);
+            let servers = Vec::from_iter(directory.serving(&owner).map(|server| server.id.clone()));
+            let catalogs = HashMap::from_iter(txn.find_each(&servers, |txn, id| Some((id.clone(), txn.peek(id)?))));
+            Ok(Glossary { directory, owner, catalogs })
+        };
+        self.store.read(read).await
+    }
+
+    /// Takes one query for each level, however large the tree is.
+    pub async fn branches(&self, acting: &ActingOwner, id: &str, after: Option<String>) -> Result<Branches, GnapError> {
+        let query = GrantQuery { parent: Some(id.to_owned()), after, limit: Some(TOP_CHILDREN), ..Default::default() };
+        let (top, next) = self.page_of_ids(acting, &query).await?;
+        let (mut all, mut level, mut below) = (top.clone(), top.clone(), Below::new());
+        for depth in 1..=TREE_DEPTH {
+            let filter = |parent: &GrantId| GrantFilter { parent: Some(parent.clone()), ..GrantFilter::default() };
+            let filters: Vec<_> = level.iter().map(filter).collect();
+            let found = self.store.grant_ids_of_each(&filters, LOWER_CHILDREN + 1).await?;
+            let start = all.len();
+            for (parent, mut children) in level.into_iter().zip(found) {
+                let room = if depth == TREE_DEPTH { 0 } else { LOWER_CHILDREN.min(TREE_SIZE - all.len()) };
+                let has_more = children.len() > room;
+                children.truncate(room);
+                all.extend(children.iter().cloned());
+                below.insert(parent, (children, has_more));
+            }
+            level = all.iter().skip(start).cloned().collect();
+        }
+        let describe = |txn: &mut Txn, id: &GrantId| {
+            let line = load_own(txn, &acting.owner, id).ok()?;
+            Some((id.clone(), GrantView { usage: Some(view::usage(txn, &line)), ..view::summary(txn, &line) }))
+        };
+        let read = |txn: &mut Txn| Ok::<_, GnapError>(HashMap::from_iter(txn.find_each(&all, describe)));
+        let mut views = self.store.read(read).await?;
+        Ok(Branches { branches: top.iter().filter_map(|id| grow(id, &mut views, &below)).collect(), next })
+    }
+
+    /// Entries of the log of this grant's tree, oldest first.
+    pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, GnapError> {
+        let id = parse_id(id)?;
+        let length = self.logged_figures(acting, &id).await?.entries;
+        let limit = query.limit.unwrap_or(DEFAULT_TIMELINE_PAGE).clamp(1, MAX_TIMELINE_PAGE) as u64;
+        let last = query.before.map_or(length, |before| length.min(before.saturating_sub(1)));
+        let after = query.after.unwrap_or(last.saturating_sub(limit)).min(last);
+        let lines = self.store.audit_lines(id.root(), after, limit.min(last - after) as usize).await?;
+        let entries = lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<_, _>>();
+        let unreadable = |_| GnapError::new(ErrorCode::TemporarilyUnavailable, "the stored audit log is unreadable");
+        Ok(Timeline { entries: entries.map_err(unreadable)?, length })
+    }
+
+    /// The names that these grants' clients gave themselves, by id.
+    pub async fn client_names(&self, acting: &ActingOwner, ids: &[&str]) -> Result<HashMap<String, String>, GnapError> {
+        let name = |txn: &mut Txn, id: &&str| {
+            let grant = txn.peek::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
+            Some(((*id).to_owned(), grant.display.name.clone()?))
+        };
+        self.store.read(|txn| Ok(HashMap::from_iter(txn.find_each(ids, name)))).await
+    }
+
+    pub async fn tree_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
+        self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::tree_tally(txn, grant))).await
+    }
+
+    /// As [`Self::tree_figures`], once the refusals that were only counted are in the log.
+    pub(crate) async fn logged_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
+        let figures = self.tree_figures(acting, grant).await?;
+        if !figures.has_counted_refusals() {
+            return Ok(figures);
+        }
+        let grant = grant.clone();
+        let log = move |txn: &mut Txn| {
+            if ledger::tree_tally(txn, &grant).has_counted_refusals() {
+                denials::log_counted(txn, &grant);
+            }
+            Ok(ledger::tree_tally(txn, &grant))
+        };
+        self.store.write(log).await
+    }
+
+    /// Waits until the log of this grant's tree is longer than `entries`, or `hold` has passed.
+    pub async fn await_log(
+        &self,
+        acting: &ActingOwner,
+        grant: &GrantId,
+        entries: u64,
+        hold: Duration,
+    ) -> Result<(), GnapError> {
+        let deadline = Instant::now() + hold;
+        loop {
+            let wakeup = self.wakeups.listen(grant);
+            let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
+            if is_over || self.tree_figures(acting, grant).await?.entries > entries {
+                return Ok(());
+            }
+            let _ = timeout_at(deadline.min(Instant::now() + LOG_RECHECK), wakeup).await;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What the server signs for an owner to keep: receipts, checkpoints, and a tree's log up to one.
+
+use crate::domain::Txn;
+use crate::domain::directory::changes::ChangeLog;
+use crate::domain::grant::decision::load_own;
+use crate::domain::grant::outcome;
+use crate::domain::ids::GrantId;
+use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
+use crate::protocol::{GnapError, GrantState, RECEIPT_TYPE, ReceiptClaims};
+use crate::service::Service;
+use crate::service::owner::{ActingOwner, parse_id};
+
+const AUDIT_PAGE: usize = 2000;
+
+/// A tree's log up to one checkpoint, to be read a page at a time.
+pub struct AuditExport {
+    root: String,
+    sent: u64,
+    entries: u64,
+    checkpoint: Option<String>,
+}
+
+impl AuditExport {
+    fn up_to((checkpoint, signed): (Checkpoint, String)) -> Self {
+        let line = serde_json::json!(CheckpointLine { checkpoint: signed });
+        Self { root: checkpoint.root_ref, sent: 0, entries: checkpoint.entries, checkpoint: Some(format!("{line}\n")) }
+    }
+}
+
+impl Service {
+    /// A freshly signed receipt for each of these grants that is a live, delegated child.
+    pub async fn receipts(
+        &self,
+        acting: &ActingOwner,
+        grants: &[GrantId],
+    ) -> Result<Vec<(ReceiptClaims, String)>, GnapError> {
+        let claims = |txn: &mut Txn| {
+            let lines = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
+            let live = lines.into_iter().filter(|line| line.state() == GrantState::Approved);
+            Ok::<Vec<_>, GnapError>(live.filter_map(|line| outcome::receipt(&line)).collect())
+        };
+        let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
+        self.store.read(claims).await?.into_iter().map(sign).collect()
+    }
+
+    /// Signs a checkpoint of the log of this grant's tree as it now stands.
+    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
+        let id = parse_id(id)?;
+        let tree = self.logged_figures(acting, &id).await?;
+        self.sign_checkpoint(id.root(), tree.entries, tree.head)
+    }
+
+    fn sign_checkpoint(
+        &self,
+        root: &str,
+        entries: u64,
+        head: Option<String>,
+    ) -> Result<(Checkpoint, String), GnapError> {
+        let (iss, iat) = (self.settings.grant_endpoint(), self.clock.now().seconds());
+        let checkpoint = Checkpoint { iss, root_ref: root.to_owned(), entries, head: head.unwrap_or_default(), iat };
+        self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
+    }
+
+    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+        self.checkpoint(acting, id).await.map(AuditExport::up_to)
+    }
+
+    pub(crate) async fn export_change_log(&self) -> Result<AuditExport, GnapError> {
+        let log = self.store.read(|txn| Ok::<_, GnapError>(ChangeLog::peek(txn))).await?;
+        // Beside a server that has not yet taken up a rotated key, nobody could check the checkpoint otherwise.
+        self.publish_signing_key().await?;
+        self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)
+    }
+
+    /// The export's next lines, or `None` after its checkpoint.
+    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, GnapError> {
+        let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
+        let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;
+        export.sent += lines.len() as u64;
+        Ok(if lines.is_empty() { export.checkpoint.take() } else { Some(lines.join("\n") + "\n") })
+    }
+}

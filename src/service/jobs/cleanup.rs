@@ -1,0 +1,214 @@
+//! Writing down what time has brought, and deleting what is past retention. No promise waits on this.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use crate::domain::Txn;
+use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::{Owner, OwnerRef};
+use crate::domain::grant::lifecycle::{self, Chore};
+use crate::domain::ids::GrantId;
+use crate::domain::interaction::identity::Pairwise;
+use crate::domain::ledger::settlement;
+use crate::domain::txn::Table;
+use crate::protocol::{GnapError, GrantState};
+use crate::service::Service;
+use crate::store::GrantFilter;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Small enough that a request queued behind one step hardly notices.
+const STEP: usize = 128;
+const DELETE_STEP: usize = 1000;
+/// When a record that could not be read is tried again.
+const RETRY_UNREADABLE: time::Duration = time::Duration::hours(1);
+/// How often, at most, deleted rows are removed from the files.
+const ERASE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Where the removal of deleted rows from the database's files stands.
+#[derive(Default)]
+pub(crate) struct Erasure {
+    is_due: bool,
+    done_at: Option<Instant>,
+}
+
+impl Service {
+    /// Runs until it is dropped.
+    pub async fn keep_house(&self) {
+        loop {
+            if let Err(error) = self.do_chores(ERASE_INTERVAL).await {
+                tracing::warn!(%error, "housekeeping failed, and will try again");
+            }
+            let _ = tokio::time::timeout(INTERVAL, self.chores.notified()).await;
+        }
+    }
+
+    /// Does all that is due now.
+    pub async fn catch_up(&self) -> Result<(), GnapError> {
+        self.do_chores(Duration::ZERO).await
+    }
+
+    /// A kind of chore that fails does not keep the others from their turn.
+    async fn do_chores(&self, erase_interval: Duration) -> Result<(), GnapError> {
+        self.throttles.forget_full(self.clock.now());
+        let mut outcome = self.reload_signing_key().await;
+        loop {
+            let now = self.clock.now();
+            let steps = [
+                self.review_due_owners().await,
+                self.review_due_reservations().await,
+                self.review_due_grants().await,
+                self.store.delete_due(Table::Marks, now, DELETE_STEP).await.map_err(GnapError::from),
+                self.store.delete_due(Table::Registry, now, DELETE_STEP).await.map_err(GnapError::from),
+            ];
+            let has_more = steps.iter().any(|step| matches!(step, Ok(true)));
+            outcome = steps.into_iter().fold(outcome, |outcome, step| outcome.and(step.map(drop)));
+            if !has_more {
+                return outcome.and(self.erase_if_due(erase_interval).await);
+            }
+        }
+    }
+
+    async fn erase_if_due(&self, interval: Duration) -> Result<(), GnapError> {
+        {
+            let mut erasure = self.erasure.lock();
+            // A round on demand does not rely on one that another round has begun.
+            if !interval.is_zero() && (!erasure.is_due || erasure.done_at.is_some_and(|at| at.elapsed() < interval)) {
+                return Ok(());
+            }
+            *erasure = Erasure { is_due: false, done_at: Some(Instant::now()) };
+        }
+        let erased = self.store.erase_deleted().await;
+        self.erasure.lock().is_due |= !matches!(erased, Ok(true));
+        Ok(erased.map(drop)?)
+    }
+
+    /// Decides each of the records that are due in a table. One that cannot be decided is put off, so that the others
+    /// behind it get their turn.
+    async fn review_due<T: Send + 'static>(
+        &self,
+        table: Table,
+        review: fn(&mut Txn, &String) -> Option<T>,
+    ) -> Result<Option<Vec<T>>, GnapError> {
+        let now = self.clock.now();
+        let ids = self.store.due(table, now, STEP).await?;
+        if ids.is_empty() {
+            return Ok(None);
+        }
+        let due = ids.clone();
+        let outcomes = self.store.write_many(ids.len(), move |txn| Ok::<_, GnapError>(txn.each(&due, review))).await?;
+        let mut reviewed = Vec::new();
+        for (id, outcome) in ids.iter().zip(outcomes) {
+            match outcome.flatten() {
+                Some(outcome) => reviewed.push(outcome),
+                None => self.store.postpone(table, id, now + RETRY_UNREADABLE).await?,
+            }
+        }
+        Ok(Some(reviewed))
+    }
+
+    /// Says whether any was due.
+    pub(crate) async fn review_due_reservations(&self) -> Result<bool, GnapError> {
+        let any = self.review_due(Table::Reservations, |txn, id| settlement::review(txn, id).ok()).await?.is_some();
+        self.erasure.lock().is_due |= any;
+        Ok(any)
+    }
+
+    async fn review_due_grants(&self) -> Result<bool, GnapError> {
+        let review = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::review(txn, &id), id));
+        let Some(chores) = self.review_due(Table::Grants, review).await? else { return Ok(false) };
+        let (mut reviewed, mut forgotten) = (Vec::new(), Vec::new());
+        for (chore, id) in chores {
+            match chore {
+                Chore::None => {}
+                Chore::ReviewChildren(seen) => {
+                    self.review_live(GrantFilter { parent: Some(id.clone()), ..GrantFilter::default() }).await?;
+                    reviewed.push((id, seen));
+                }
+                Chore::Forget => {
+                    while *id == *id.root() && self.store.delete_audit(&id, DELETE_STEP).await? {}
+                    forgotten.push(id);
+                }
+            }
+        }
+        if !(reviewed.is_empty() && forgotten.is_empty()) {
+            let has_deleted = !forgotten.is_empty();
+            let finish = move |txn: &mut Txn| {
+                reviewed.iter().for_each(|(id, seen)| lifecycle::children_reviewed(txn, id, *seen));
+                forgotten.iter().for_each(|id| lifecycle::forget(txn, id));
+                Ok::<_, GnapError>(())
+            };
+            self.store.write_many(STEP, finish).await?;
+            self.erasure.lock().is_due |= has_deleted;
+        }
+        Ok(true)
+    }
+
+    /// Decides each of the grants that a filter matches, a step at a time.
+    async fn for_each_grant(&self, mut filter: GrantFilter, decide: fn(&mut Txn, &GrantId)) -> Result<(), GnapError> {
+        loop {
+            let ids = self.store.grant_ids(&filter, STEP).await?;
+            filter.before = ids.last().filter(|_| ids.len() == STEP).cloned();
+            if !ids.is_empty() {
+                self.store.write_many(ids.len(), move |txn| Ok::<_, GnapError>(txn.each(&ids, decide))).await?;
+            }
+            if filter.before.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reviews the grants that are stored as live. One that turns out to have ended falls due for its own children.
+    async fn review_live(&self, filter: GrantFilter) -> Result<(), GnapError> {
+        for state in [GrantState::Pending, GrantState::Approved] {
+            let filter = GrantFilter { state: Some(state), ..filter.clone() };
+            self.for_each_grant(filter, |txn, id| _ = lifecycle::review(txn, id)).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether any was due.
+    async fn review_due_owners(&self) -> Result<bool, GnapError> {
+        let now = self.clock.now();
+        let mut ids = self.store.ids::<OwnerReview>("", "", STEP).await?;
+        let owners: Vec<_> = ids.iter().map_while(|id| OwnerReview::due_owner(id, now)).collect();
+        ids.truncate(owners.len());
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        let mut seen = BTreeSet::new();
+        for owner in owners.iter().filter(|owner| seen.insert(owner.column())) {
+            self.review_owner(owner).await?;
+        }
+        let finish = move |txn: &mut Txn| {
+            ids.iter().for_each(|id| txn.erase::<OwnerReview>(id));
+            Ok(true)
+        };
+        self.store.write(finish).await
+    }
+
+    async fn review_owner(&self, owner: &OwnerRef) -> Result<(), GnapError> {
+        let read = |txn: &mut Txn| Ok::<_, GnapError>(txn.if_readable(|txn| txn.peek::<Owner>(&owner.name)));
+        let Some(entry) = self.store.read(read).await? else { return Ok(()) };
+        if let Some(entry) = &entry {
+            self.drop_lapsed_groups(entry).await?;
+        }
+        self.review_live(GrantFilter { owner: Some(owner.column()), ..GrantFilter::default() }).await?;
+        if entry.is_none_or(|entry| entry.created > owner.since) {
+            self.anonymize_grants(owner).await?;
+        }
+        Ok(())
+    }
+
+    /// Clears what clients were told of a removed owner. Each spell of being disabled gave them another column.
+    async fn anonymize_grants(&self, removed: &OwnerRef) -> Result<(), GnapError> {
+        let was_theirs =
+            |column: &String| column.rsplit('/').next().and_then(|since| since.parse().ok()) <= Some(removed.since);
+        for column in self.store.owner_columns(&removed.name).await?.into_iter().filter(was_theirs) {
+            self.store.delete_owned::<Pairwise>(&column).await?;
+            self.for_each_grant(GrantFilter { owner: Some(column), ..GrantFilter::default() }, lifecycle::anonymize)
+                .await?;
+        }
+        *self.erasure.lock() = Erasure { is_due: true, done_at: None };
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Telling owners that a request waits.
+//!
+//! A request does nothing to cause this: a round looks at what is waiting. So a request is never delayed, a restart
+//! loses no message, and one message covers however many requests came since the last.
+
+#[cfg(feature = "email")]
+pub mod mail;
+mod message;
+pub mod webhook;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use time::Duration;
+use tokio::task::JoinSet;
+
+use crate::domain::Txn;
+use crate::domain::directory::Owner;
+use crate::domain::grant::chain::Line;
+use crate::domain::grant::model::{Grant, Origin};
+use crate::domain::interaction::notification::Told;
+use crate::proof::digest;
+use crate::protocol::{GnapError, GrantState, Timestamp};
+use crate::service::Service;
+use crate::store::GrantFilter;
+use message::Message;
+
+const INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
+/// Rounds overlap, so that a receiver that hangs holds up nobody else's message.
+const PARALLEL_ROUNDS: usize = 8;
+const PARALLEL_DELIVERIES: usize = 16;
+/// How many of an owner's newest waiting requests a round looks at.
+const LOOKED_AT: usize = 100;
+/// On each channel an owner gets this many messages at once, and then one each [`REFILL`].
+const BURST: u32 = 5;
+const REFILL: Duration = Duration::minutes(10);
+/// Longer than a delivery may take.
+const LEASE: Duration = Duration::minutes(1);
+const FIRST_RETRY: Duration = Duration::seconds(5);
+const LAST_RETRY: Duration = Duration::minutes(10);
+
+pub enum Channel {
+    Webhook(webhook::Webhook),
+    #[cfg(feature = "email")]
+    Mail(Box<mail::Mailer>),
+}
+
+impl Channel {
+    /// Where this owner's messages go, if the channel has any for them.
+    fn address<'a>(&'a self, owner: &'a Owner) -> Option<&'a str> {
+        match self {
+            Self::Webhook(webhook) => owner.is_among(&webhook.owners).then(|| webhook.url.as_str()),
+            #[cfg(feature = "email")]
+            Self::Mail(_) => owner.email.as_deref(),
+        }
+    }
+}
+
+impl Told {
+    fn after_success(&self, requests: BTreeSet<String>, now: Timestamp) -> Self {
+        let rested_at = self.rested_at.max(now) + REFILL;
+        Self { requests, not_before: now.max(rested_at + -(REFILL * (BURST - 1))), failures: 0, rested_at }
+    }
+
+    fn after_failure(&self, now: Timestamp) -> Self {
+        let wait = LAST_RETRY.min(FIRST_RETRY * (1_u32 << self.failures.min(10)));
+        Self { not_before: now + wait, failures: self.failures + 1, ..self.clone() }
+    }
+}
+
+fn request_key(grant: &Grant) -> String {
+    format!("{}/{}", grant.id, grant.revision)
+}
+
+/// Not a request that only the client's own link can decide, nor a stranger's, which its owner has just opened.
+fn is_worth_telling(line: &Line) -> bool {
+    let grant = line.grant();
+    let is_strangers = matches!(grant.origin, Origin::Root { rule: None, .. }) && grant.approval.is_none();
+    line.state() == GrantState::Pending
+        && !is_strangers
+        && grant.undecided().is_some_and(|pending| pending.callback().is_none())
+}
+
+impl Service {
+    /// Runs until it is dropped.
+    pub async fn keep_owners_told(self: Arc<Self>) {
+        let mut rounds = JoinSet::new();
+        while !self.channels.is_empty() {
+            while rounds.try_join_next().is_some() {}
+            if rounds.len() < PARALLEL_ROUNDS {
+                let service = self.clone();
+                rounds.spawn(async move { service.tell_owners().await.unwrap_or_else(warn) });
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    /// Sends every message that is due.
+    pub async fn tell_owners(&self) -> Result<(), GnapError> {
+        if self.channels.is_empty() {
+            return Ok(());
+        }
+        let columns = self.store.owners_with_waiting_requests().await?;
+        let owners =
+            self.records::<Owner>(&Vec::from_iter(columns.iter().map(|it| Owner::name_in(it).to_owned()))).await?;
+        let mut deliveries = Vec::new();
+        for owner in &owners {
+            for channel in &self.channels {
+                deliveries.extend(channel.address(owner).map(|address| self.tell(owner, channel, address)));
+            }
+        }
+        let mut outcomes = futures_util::stream::iter(deliveries).buffer_unordered(PARALLEL_DELIVERIES);
+        while let Some(outcome) = outcomes.next().await {
+            outcome.unwrap_or_else(warn);
+        }
+        Ok(())
+    }
+
+    async fn tell(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), GnapError> {
+        let (name, column) = (owner.name.as_str(), owner.reference().column());
+        let id = format!("{column}/{}", digest(address.as_bytes()));
+        let told = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Told>(&id))).await?.unwrap_or_default();
+        if self.clock.now() < told.not_before {
+            return Ok(());
+        }
+        let filter = GrantFilter { owner: Some(column), state: Some(GrantState::Pending), ..Default::default() };
+        let ids = self.store.grant_ids(&filter, LOOKED_AT).await?;
+        let load = |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| Line::load(txn, id).filter(is_worth_telling)));
+        let waiting: Vec<Line> = self.store.read::<_, GnapError>(load).await?;
+        let news: Vec<_> =
+            waiting.iter().map(Line::grant).filter(|grant| !told.requests.contains(&request_key(grant))).collect();
+        if news.is_empty() || !self.lease(id.clone(), told.not_before).await? {
+            return Ok(());
+        }
+
+        let message = Message::new(&self.settings, name, &news);
+        let delivered = match channel {
+            Channel::Webhook(webhook) => webhook.send(&self.outbound, &message, self.clock.now()).await,
+            #[cfg(feature = "email")]
+            Channel::Mail(mailer) => mailer.send(address, &message).await,
+        };
+        let next = Arc::new(match delivered {
+            Ok(()) => {
+                told.after_success(waiting.iter().map(|line| request_key(line.grant())).collect(), self.clock.now())
+            }
+            Err(cause) => {
+                tracing::warn!(owner = name, cause, "a notification was not delivered, and will be tried again");
+                told.after_failure(self.clock.now())
+            }
+        });
+        self.store
+            .write(move |txn| {
+                txn.get::<Told>(&id);
+                txn.put::<Told>(&id, next.clone());
+                Ok(())
+            })
+            .await
+    }
+
+    /// Of the rounds, on any instance, that saw the record in the same state, only one gets to deliver.
+    async fn lease(&self, id: String, seen: Timestamp) -> Result<bool, GnapError> {
+        self.store
+            .write(move |txn| {
+                let told = txn.get::<Told>(&id).unwrap_or_default();
+                if told.not_before == seen {
+                    txn.put(&id, Told { not_before: txn.now + LEASE, ..Told::clone(&told) });
+                }
+                Ok(told.not_before == seen)
+            })
+            .await
+    }
+}
+
+fn warn(error: GnapError) {
+    tracing::warn!(%error, "owners could not be notified, and will be later");
+}

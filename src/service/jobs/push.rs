@@ -1,0 +1,85 @@
+//! Delivering the `push` finish method (RFC 9635 §4.2.2): at least once, from whichever instance is free.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use http::header::CONTENT_TYPE;
+use tokio::task::JoinSet;
+
+use crate::domain::Txn;
+use crate::domain::interaction::Offered;
+use crate::domain::interaction::push::{self, Push, QUEUE};
+use crate::net::outbound::ChosenBy;
+use crate::protocol::{GnapError, InteractRequest};
+use crate::service::Service;
+
+/// How soon a retry that falls due, or another instance's leftover, is noticed.
+const INTERVAL: Duration = Duration::from_secs(1);
+const MAX_IN_FLIGHT: usize = 64;
+
+impl Service {
+    /// What we take up of a client's `interact`. A push to where we may not call is refused (RFC 9635 §11.34).
+    pub(crate) fn offered(&self, request: &InteractRequest) -> Result<Option<Offered>, GnapError> {
+        let offered = Offered::from_request(request)?;
+        let push = request.finish.as_ref().filter(|finish| finish.is_push());
+        if let Some(uri) = push.and_then(|push| push.uri.parse().ok()) {
+            let refusal = |why| GnapError::invalid_request(format!("`interact.finish.uri` cannot be called: {why}"));
+            self.outbound.check(&uri).map_err(refusal)?;
+        }
+        Ok(offered)
+    }
+
+    /// Runs until it is dropped.
+    pub async fn deliver_pushes(self: Arc<Self>) {
+        let mut in_flight = JoinSet::new();
+        loop {
+            while in_flight.try_join_next().is_some() {}
+            if let Err(error) = self.start_due_pushes(&mut in_flight).await {
+                tracing::warn!(%error, "the queue of pushes could not be read, and will be again");
+            }
+            tokio::select! {
+                _ = tokio::time::timeout(INTERVAL, self.pushes.notified()) => {}
+                Some(_) = in_flight.join_next() => {}
+            }
+        }
+    }
+
+    async fn start_due_pushes(self: &Arc<Self>, in_flight: &mut JoinSet<()>) -> Result<(), GnapError> {
+        let (queue, now) =
+            (self.store.owned::<Push>(QUEUE, "", MAX_IN_FLIGHT - in_flight.len()).await?, self.clock.now());
+        for id in queue.into_iter().take_while(|id| push::is_due(id, now)) {
+            let lease = move |txn: &mut Txn| {
+                // One that cannot be read would stay at the head of the queue.
+                let leased = txn.if_readable(|txn| push::lease(txn, &id));
+                txn.delete::<Push>(&id);
+                Ok::<_, GnapError>(leased.flatten())
+            };
+            if let Some((id, push)) = self.store.write(lease).await? {
+                in_flight.spawn(self.clone().attempt_push(id, push));
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt_push(self: Arc<Self>, id: String, push: Push) {
+        let sent = self.send_push(&push).await;
+        let delivered = sent.inspect_err(|why| tracing::info!(grant = %push.grant, why, "a push failed")).is_ok();
+        let conclude = move |txn: &mut Txn| {
+            push::conclude(txn, &id, delivered);
+            Ok::<_, GnapError>(())
+        };
+        // If this fails, the lease runs out and the push is sent again.
+        let _ = self.store.write(conclude).await;
+    }
+
+    async fn send_push(&self, push: &Push) -> Result<(), String> {
+        let uri = url::Url::parse(&push.uri).map_err(|error| error.to_string())?;
+        let request = Request::post(uri.as_str())
+            .header(CONTENT_TYPE, "application/json")
+            .body(serde_json::json!(push.content).to_string().into_bytes())
+            .map_err(|error| error.to_string())?;
+        let status = self.outbound.send(request, ChosenBy::Client).await.map_err(|error| error.to_string())?.status();
+        if status.is_success() { Ok(()) } else { Err(format!("the client answered {status}")) }
+    }
+}

@@ -1,0 +1,171 @@
+//! Noticing that the database has gone back in time, and making that safe.
+//!
+//! The database holds a count that only rises, and each instance keeps the latest value that it saw in a file. A lower
+//! count, or another history, means a restore or a fail-over that lost writes. What was revoked or spent since cannot
+//! be known, so all of it is taken to be.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+
+use crate::domain::Txn;
+use crate::domain::directory::account::{FrontEnds, Session};
+use crate::domain::directory::{Owner, Rule, edit};
+use crate::domain::instance::Pulse;
+use crate::domain::ledger::{self, Holder};
+use crate::domain::txn::{AnyRecord, Record, decode};
+use crate::files;
+use crate::protocol::{ErrorCode, GnapError};
+use crate::service::Service;
+
+const WITNESS_FILE: &str = "pulse.json";
+/// How often the count rises while this instance writes, and while it does not.
+const BUSY_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a check of readiness waits for the database.
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
+const OWNERS_AT_ONCE: usize = 256;
+
+/// This instance's file, and how its latest check went.
+pub(crate) struct Witness {
+    path: PathBuf,
+    /// When it ended, the store's count of commits then, and its outcome.
+    latest: Option<(Instant, u64, Result<(), GnapError>)>,
+}
+
+impl Witness {
+    pub fn in_folder(data_dir: &Path) -> Self {
+        Self { path: data_dir.join(WITNESS_FILE), latest: None }
+    }
+}
+
+fn unavailable(error: impl std::fmt::Display) -> GnapError {
+    GnapError::new(ErrorCode::TemporarilyUnavailable, error)
+}
+
+/// Keeps a file readable for the server when root runs a command beside it. For any other user it changes nothing.
+fn give_to_folders_owner(file: &Path) {
+    #[cfg(unix)]
+    if let Some(folder) = file.parent().and_then(|folder| folder.metadata().ok()) {
+        _ = std::os::unix::fs::lchown(file, Some(std::os::unix::fs::MetadataExt::uid(&folder)), None);
+    }
+    #[cfg(not(unix))]
+    let _ = file;
+}
+
+/// Ends the owner's tasks, suspends their rules, and counts the ceilings of those as reached.
+fn assume_the_worst(txn: &mut Txn, name: &str) -> Result<(), GnapError> {
+    edit(txn, "server", |edit| {
+        let Some(owner) = edit.owner(name) else { return Ok(()) };
+        edit.stop_owner(&owner);
+        edit.txn.each(&Vec::from_iter(owner.rules.keys()), |txn, name| {
+            let Some(rule) = txn.get::<Rule>(&Rule::id(&owner.name, name)) else { return };
+            rule.items.iter().for_each(|item| ledger::exhaust(txn, Holder::Rule(&rule), item.right.ceilings()));
+        });
+        Ok(())
+    })
+}
+
+impl Service {
+    /// Compares the database with what this instance last saw of it, and raises the count.
+    pub async fn take_pulse(&self) -> Result<(), GnapError> {
+        self.take_pulse_unless(|_, _| false).await
+    }
+
+    /// Whether this instance can store what it acknowledges: it has written to the database and to its own folder within
+    /// the last second.
+    pub async fn check_ready(self: Arc<Self>) -> Result<(), GnapError> {
+        // In a task of its own, so that a caller who gives up does not cut it short.
+        let check = tokio::spawn(async move { self.take_pulse_unless(|age, _| age < BUSY_INTERVAL).await });
+        let outcome = tokio::time::timeout(READY_TIMEOUT, check).await;
+        outcome.map_err(|_| unavailable("the database does not answer"))?.map_err(unavailable)?
+    }
+
+    /// Runs until it is dropped.
+    pub async fn keep_pulse(&self) {
+        loop {
+            tokio::time::sleep(BUSY_INTERVAL).await;
+            if let Err(error) = self.take_pulse_unless(|age, has_written| age < IDLE_INTERVAL && !has_written).await {
+                tracing::warn!(%error, "the check for a roll-back of the database failed");
+            }
+        }
+    }
+
+    /// `is_recent` gets the age of the latest check, and whether this instance has written since.
+    async fn take_pulse_unless(&self, is_recent: impl Fn(Duration, bool) -> bool) -> Result<(), GnapError> {
+        let mut witness = self.witness.lock().await;
+        if let Some((at, commits, outcome)) = &witness.latest
+            && is_recent(at.elapsed(), self.store.commits() > *commits)
+        {
+            return outcome.clone();
+        }
+        // The check's own commit is no reason for another.
+        let commits = self.store.commits() + 1;
+        let outcome = self.beat(witness.path.clone()).await;
+        witness.latest = Some((Instant::now(), commits, outcome.clone()));
+        outcome
+    }
+
+    async fn beat(&self, path: PathBuf) -> Result<(), GnapError> {
+        let seen = match std::fs::read(&path) {
+            Ok(text) => decode::<Pulse>(&text).ok(),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
+            Err(error) => return Err(unavailable(files::FileError::new(&path, error))),
+        };
+        let beat = move |txn: &mut Txn| {
+            let fresh = Pulse::new(txn.seed.text("history"), false);
+            let mut pulse = txn.get::<Pulse>("").map_or(fresh.clone(), Arc::unwrap_or_clone);
+            if seen.as_ref().is_some_and(|seen| pulse.is_behind(seen)) {
+                let earlier = std::mem::replace(&mut pulse, Pulse { rolled_back: true, ..fresh });
+                pulse.descend_from(&earlier);
+            }
+            seen.iter().for_each(|seen| pulse.descend_from(seen));
+            pulse.beats += 1;
+            txn.put("", pulse.clone());
+            Ok::<_, GnapError>(pulse)
+        };
+        let pulse = self.store.write(beat).await?;
+        if pulse.rolled_back {
+            self.make_roll_back_safe().await?;
+        }
+        let text = pulse.encode().map_err(unavailable)?;
+        let write = move || files::write_private(&path, text.as_bytes()).inspect(|()| give_to_folders_owner(&path));
+        let written = tokio::task::spawn_blocking(write).await;
+        written.map_err(unavailable)?.map_err(|error| {
+            tracing::error!(%error, "the data folder cannot be written");
+            unavailable("the server's data folder cannot be written: its log has the cause")
+        })
+    }
+
+    /// The mark of the roll-back goes last, so an instance that is stopped midway leaves the rest to the next.
+    async fn make_roll_back_safe(&self) -> Result<(), GnapError> {
+        tracing::warn!(
+            "the database has gone back in time, so every grant and session is ended, every rule is suspended, \
+             and the ceilings of rules and resource servers count as reached"
+        );
+        // A sign-out or a revocation may have deleted any of these since.
+        for prefix in [Session::PREFIX, FrontEnds::PREFIX] {
+            self.store.delete_kind(prefix).await?;
+        }
+        for owners in self.all_owners().await?.chunks(OWNERS_AT_ONCE) {
+            let stop = |owner: &Arc<Owner>| {
+                let name = owner.name.clone();
+                self.store.write_many(1 + owner.rules.len(), move |txn| assume_the_worst(txn, &name))
+            };
+            try_join_all(owners.iter().map(stop)).await?;
+        }
+        let finish = |txn: &mut Txn| {
+            let directory = txn.directory();
+            txn.each(&Vec::from_iter(directory.resource_servers.values()), |txn, server| {
+                ledger::exhaust(txn, Holder::ResourceServer(&server.id), &server.ceilings);
+            });
+            if let Some(pulse) = txn.get::<Pulse>("") {
+                txn.put("", Pulse { rolled_back: false, ..Pulse::clone(&pulse) });
+            }
+            Ok(())
+        };
+        self.store.write(finish).await
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps one task from holding up the writer, which every other task waits on, with requests that are costly to decide.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::domain::txn::Lock;
+
+/// An ordinary decision takes microseconds, and is free.
+const FREE: Duration = Duration::from_millis(20);
+/// Costly decisions may take this part of the writer's time, after a first burst.
+const ONE_PART_IN: u32 = 10;
+const BURST: Duration = Duration::from_secs(2);
+
+/// For each payer, the moment at which it will owe nothing.
+#[derive(Default)]
+pub struct Debts(HashMap<Lock, Instant>);
+
+impl Debts {
+    pub fn may_go_on(&self, payer: Lock, now: Instant) -> bool {
+        self.0.get(&payer).is_none_or(|paid_off| *paid_off <= now + BURST * ONE_PART_IN)
+    }
+
+    pub fn charge(&mut self, payers: &[Lock], took: Duration, now: Instant) {
+        if took > FREE {
+            self.0.retain(|_, paid_off| *paid_off > now);
+            for payer in payers {
+                *self.0.entry(*payer).or_insert(now) += took * ONE_PART_IN;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_costly_payer_gets_a_burst_then_a_tenth_of_the_time() {
+        let (mut debts, start, hog, other) = (Debts::default(), Instant::now(), Lock(1), Lock(2));
+        for _ in 0..1000 {
+            debts.charge(&[other], FREE, start);
+        }
+        debts.charge(&[hog], BURST, start);
+        assert!(debts.may_go_on(hog, start));
+        debts.charge(&[hog], Duration::from_secs(1), start);
+        assert!(!debts.may_go_on(hog, start + Duration::from_secs(9)) && debts.may_go_on(other, start));
+        assert!(debts.may_go_on(hog, start + Duration::from_secs(10)));
+    }
+}
