@@ -11,14 +11,14 @@ const MAX_ANCESTORS: usize = 64;
 pub struct PublishedKeys(pub Vec<PublicKey>);
 
 impl Record for PublishedKeys {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "keys";
 }
 
 /// Where a database stands. Each instance keeps the latest that it saw in a file, to notice a database that has gone
 /// back in time.
 #[derive(Clone)]
-pub struct Pulse {
+pub struct RollbackMarker {
     /// Names one history of the database. A restore starts another.
     pub history: String,
     /// Only rises within one history.
@@ -29,12 +29,12 @@ pub struct Pulse {
     pub rolled_back: bool,
 }
 
-impl Record for Pulse {
-    const TABLE: Table = Table::Registry;
+impl Record for RollbackMarker {
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "pulse";
 }
 
-impl Pulse {
+impl RollbackMarker {
     pub fn new(history: String, rolled_back: bool) -> Self {
         Self { history, beats: 0, ancestors: Vec::new(), rolled_back }
     }

@@ -3,25 +3,25 @@
 use super::Txn;
 use super::ids::Seed;
 use super::txn::{Record, Table};
-use crate::protocol::{ErrorCode, GnapError};
+use crate::domain::error::{Cause, Error};
 
 /// A secret that is made when the database is, and never changes.
-pub struct Pseudonyms(pub String);
+pub struct MasterSecret(pub String);
 
-impl Record for Pseudonyms {
-    const TABLE: Table = Table::Registry;
+impl Record for MasterSecret {
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "pseudonyms";
 }
 
-impl Pseudonyms {
+impl MasterSecret {
     pub fn create_once(txn: &mut Txn) {
-        if txn.get::<Self>("").is_none() {
+        if txn.get_for_update::<Self>("").is_none() {
             txn.put("", Self(txn.seed.text("pseudonyms")));
         }
     }
 
-    pub fn load(txn: &mut Txn) -> Result<std::sync::Arc<Self>, GnapError> {
-        txn.peek("").ok_or_else(|| GnapError::new(ErrorCode::TemporarilyUnavailable, "the database is not set up"))
+    pub fn load(txn: &mut Txn) -> Result<std::sync::Arc<Self>, Error> {
+        txn.get("").ok_or_else(|| Error::new(Cause::Unavailable, "the database is not set up"))
     }
 
     /// A secret key, for names that the server must be able to read again.

@@ -5,6 +5,7 @@
 pub mod allowance;
 pub mod audit;
 pub mod directory;
+pub mod error;
 pub mod grant;
 pub mod ids;
 pub mod instance;

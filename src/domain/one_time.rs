@@ -4,22 +4,23 @@ use time::Duration;
 
 use super::Txn;
 use super::txn::{Columns, Record, Table};
+use crate::domain::error::{Cause, Error};
 use crate::proof::{VerifiedKey, base64url, sha256};
-use crate::protocol::{ErrorCode, GnapError, Timestamp};
+use crate::protocol::Timestamp;
 
 /// How long after its signature's last good moment a request may still be decided, as after a long poll.
 const DECISION_GRACE: Duration = Duration::seconds(75);
 /// A spent value is remembered this much longer than it could be used, for instances whose clocks differ.
 const CLOCK_MARGIN: Duration = Duration::seconds(30);
 
-pub struct Mark {
+pub struct OneTimeValue {
     /// The id of what the value belongs to.
     pub holder: String,
     pub until: Timestamp,
 }
 
-impl Record for Mark {
-    const TABLE: Table = Table::Marks;
+impl Record for OneTimeValue {
+    const TABLE: Table = Table::OneTime;
 
     fn columns(&self) -> Columns {
         Columns { due_at: Some(self.until + CLOCK_MARGIN), ..Columns::default() }
@@ -27,24 +28,24 @@ impl Record for Mark {
 }
 
 /// The id of a mark. `kind` keeps one kind of value from spending another, and `scope` one party from another.
-pub fn mark_id(kind: &str, scope: &str, value: &str) -> String {
+pub fn one_time_id(kind: &str, scope: &str, value: &str) -> String {
     base64url(&sha256([kind, scope, value].join("\n").as_bytes())[..18])
 }
 
 /// Spends a value. Says whether this was its first use.
 pub fn spend(txn: &mut Txn, id: &str, until: Timestamp) -> bool {
-    let first = txn.get::<Mark>(id).is_none();
+    let first = txn.get_for_update::<OneTimeValue>(id).is_none();
     if first {
-        txn.put(id, Mark { holder: String::new(), until });
+        txn.put(id, OneTimeValue { holder: String::new(), until });
     }
     first
 }
 
 /// A signed request that changes anything works once (RFC 9635 §7.3.1), on every instance and after a restart.
-pub fn spend_proof(txn: &mut Txn, proof: &VerifiedKey, code: ErrorCode) -> Result<(), GnapError> {
+pub fn consume_proof(txn: &mut Txn, proof: &VerifiedKey, code: Cause) -> Result<(), Error> {
     let until = Timestamp::from(proof.expires_at()) + DECISION_GRACE;
     if txn.now > until {
-        return Err(GnapError::new(code, "the signature grew stale while the request waited: sign it again"));
+        return Err(Error::new(code, "the signature grew stale while the request waited: sign it again"));
     }
     if proof.replay_ids().iter().all(|id| spend(txn, &id.to_string(), until)) {
         return Ok(());
@@ -52,6 +53,6 @@ pub fn spend_proof(txn: &mut Txn, proof: &VerifiedKey, code: ErrorCode) -> Resul
     Err(replayed(code))
 }
 
-pub fn replayed(code: ErrorCode) -> GnapError {
-    GnapError::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`")
+pub fn replayed(code: Cause) -> Error {
+    Error::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`")
 }

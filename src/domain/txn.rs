@@ -9,17 +9,18 @@ use serde::{Deserializer, Serializer};
 use super::directory::{Directory, Owner, OwnerRef};
 use super::ids::{GrantId, Seed};
 use super::settings::Settings;
-use crate::protocol::{ErrorCode, GnapError, Timestamp};
+use crate::domain::error::{Cause, Error};
+use crate::protocol::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Table {
     /// Single-use values.
-    Marks,
+    OneTime,
     Reservations,
     Grants,
-    Tallies,
+    Counters,
     /// The directory, accounts, sessions, and all else that calls do not write.
-    Registry,
+    Misc,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,11 +38,11 @@ impl Lock {
     /// as decisions mostly come to need them, then the name's FNV-1a hash.
     pub fn new(table: Table, name: &str) -> Self {
         let class: i64 = match table {
-            Table::Marks => 0,
+            Table::OneTime => 0,
             Table::Reservations => 1,
             Table::Grants => 2,
-            Table::Tallies => 3,
-            Table::Registry => 4,
+            Table::Counters => 3,
+            Table::Misc => 4,
         };
         let hash = name
             .bytes()
@@ -94,7 +95,7 @@ pub trait Record: Stored + Send + Sync + 'static {
     }
 
     /// The most memory that the record can come to hold beyond what its JSON suggests.
-    fn hidden_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         0
     }
 
@@ -106,8 +107,8 @@ pub trait Record: Stored + Send + Sync + 'static {
 /// A [`Record`] of any type.
 pub trait AnyRecord: Any + Send + Sync {
     fn encode(&self) -> serde_json::Result<String>;
-    fn indexed_by(&self) -> Columns;
-    fn extra_weight(&self) -> usize;
+    fn index_columns(&self) -> Columns;
+    fn heap_bytes(&self) -> usize;
 }
 
 impl<R: Record> AnyRecord for R {
@@ -117,12 +118,12 @@ impl<R: Record> AnyRecord for R {
         String::from_utf8(doc).map_err(serde::ser::Error::custom)
     }
 
-    fn indexed_by(&self) -> Columns {
+    fn index_columns(&self) -> Columns {
         self.columns()
     }
 
-    fn extra_weight(&self) -> usize {
-        self.hidden_bytes()
+    fn heap_bytes(&self) -> usize {
+        Record::heap_bytes(self)
     }
 }
 
@@ -138,11 +139,11 @@ impl AnyRecord for Unreadable {
         Err(serde::ser::Error::custom(&self.cause))
     }
 
-    fn indexed_by(&self) -> Columns {
+    fn index_columns(&self) -> Columns {
         Columns::default()
     }
 
-    fn extra_weight(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         0
     }
 }
@@ -156,7 +157,7 @@ pub fn decode<R: Stored>(doc: &[u8]) -> serde_json::Result<R> {
 pub type Decode = fn(&[u8]) -> serde_json::Result<Arc<dyn AnyRecord>>;
 
 /// Gives its best guess of a record, and notes that the guess needs checking.
-pub trait Source {
+pub trait RecordReader {
     fn read(&mut self, key: Key, lock: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>>;
 
     /// Has the time that this decision takes counted against `payer`. Says whether that payer may go on.
@@ -184,49 +185,54 @@ pub struct Txn<'a> {
     pub settings: &'a Settings,
     /// The same in every run of one decision.
     pub seed: Seed,
-    source: &'a mut dyn Source,
+    source: &'a mut dyn RecordReader,
     changes: Changes,
     unreadable: Option<Arc<Unreadable>>,
 }
 
 impl<'a> Txn<'a> {
-    pub fn new(source: &'a mut dyn Source, settings: &'a Settings, now: Timestamp, seed: Seed) -> Self {
+    pub fn new(source: &'a mut dyn RecordReader, settings: &'a Settings, now: Timestamp, seed: Seed) -> Self {
         Self { now, settings, seed, source, changes: Changes::default(), unreadable: None }
     }
 
     /// Reads a record that nobody else changes until this decision is stored.
-    pub fn get<R: Record>(&mut self, id: &str) -> Option<Arc<R>> {
+    pub fn get_for_update<R: Record>(&mut self, id: &str) -> Option<Arc<R>> {
         self.read(id, Some(R::lock(id)))
     }
 
+    /// Takes the lock of a record that this transaction is about to write.
+    pub fn lock<R: Record>(&mut self, id: &str) {
+        self.get_for_update::<R>(id);
+    }
+
     /// Reads a record that is only ever changed together with this grant's tree.
-    pub fn get_in_tree<R: Record>(&mut self, id: &str, grant: &GrantId) -> Option<Arc<R>> {
+    pub fn get_under_tree_lock<R: Record>(&mut self, id: &str, grant: &GrantId) -> Option<Arc<R>> {
         self.read(id, Some(Lock::tree(grant)))
     }
 
     /// Reads a record as it was at some moment during this decision. Not for one that the decision changes.
-    pub fn peek<R: Record>(&mut self, id: &str) -> Option<Arc<R>> {
+    pub fn get<R: Record>(&mut self, id: &str) -> Option<Arc<R>> {
         self.read(id, None)
     }
 
     /// Makes a tree or a rule answer for the time that this decision takes. What ends authority is never billed.
-    pub fn bill(&mut self, payer: Lock) -> Result<(), GnapError> {
+    pub fn charge_cpu(&mut self, payer: Lock) -> Result<(), Error> {
         let description = "this task's recent requests were very costly to check: wait, and use simpler patterns";
-        if self.source.bill(payer) { Ok(()) } else { Err(GnapError::new(ErrorCode::TooManyAttempts, description)) }
+        if self.source.bill(payer) { Ok(()) } else { Err(Error::new(Cause::RateLimited, description)) }
     }
 
     pub fn directory(&mut self) -> Arc<Directory> {
-        self.peek("").unwrap_or_default()
+        self.get("").unwrap_or_default()
     }
 
     /// The owner of this name, disabled or not.
     pub fn owner_named(&mut self, name: &str) -> Option<Arc<Owner>> {
-        self.peek(Some(name).filter(|name| !name.contains(char::is_control))?)
+        self.get(Some(name).filter(|name| !name.contains(char::is_control))?)
     }
 
     /// This very owner, unless they were removed or disabled since.
     pub fn owner(&mut self, owner: &OwnerRef) -> Option<Arc<Owner>> {
-        self.peek::<Owner>(&owner.name).filter(|found| found.since == owner.since)
+        self.get::<Owner>(&owner.name).filter(|found| found.since == owner.since)
     }
 
     pub fn put<R: Record>(&mut self, id: &str, record: impl Into<Arc<R>>) {
@@ -236,7 +242,7 @@ impl<'a> Txn<'a> {
 
     /// Changes a record that is made if it is absent. It is copied once, however often this decision changes it.
     pub fn update<R: Record + Clone + Default, T>(&mut self, id: &str, change: impl FnOnce(&mut R) -> T) -> T {
-        let mut record = self.get::<R>(id).unwrap_or_default();
+        let mut record = self.get_for_update::<R>(id).unwrap_or_default();
         let slot = self.changes.records.entry(R::key(id)).or_default();
         *slot = None;
         let result = change(Arc::make_mut(&mut record));
@@ -250,7 +256,7 @@ impl<'a> Txn<'a> {
 
     /// Deletes a record under its lock, whether or not it can be read.
     pub fn erase<R: Record>(&mut self, id: &str) {
-        if !matches!(self.if_readable(|txn| txn.get::<R>(id)), Some(None)) {
+        if !matches!(self.if_readable(|txn| txn.get_for_update::<R>(id)), Some(None)) {
             self.delete::<R>(id);
         }
     }

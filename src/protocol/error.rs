@@ -1,4 +1,4 @@
-//! Refusals, as every API of the server writes them.
+//! Errors, as every API of the server writes them.
 
 use std::fmt;
 
@@ -15,9 +15,6 @@ const MAX_DESCRIPTION_BYTES: usize = 1500;
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {
     InvalidRequest,
-    /// An `invalid_request` on the wire, with status 413.
-    #[serde(rename(serialize = "invalid_request"), skip_deserializing)]
-    TooLarge,
     InvalidClient,
     InvalidInteraction,
     InvalidFlag,
@@ -63,41 +60,24 @@ pub struct GnapError {
 
 impl GnapError {
     pub fn new(code: ErrorCode, description: impl fmt::Display) -> Self {
-        let mut description = description.to_string();
-        if description.len() > MAX_DESCRIPTION_BYTES {
-            description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES));
-            description.push('…');
-        }
-        Self { code, description }
-    }
-
-    pub fn invalid_request(description: impl fmt::Display) -> Self {
-        Self::new(ErrorCode::InvalidRequest, description)
-    }
-
-    pub fn too_large(description: impl fmt::Display) -> Self {
-        Self::new(ErrorCode::TooLarge, description)
-    }
-
-    pub fn conflict(description: impl fmt::Display) -> Self {
-        Self::new(ErrorCode::Conflict, description)
-    }
-
-    pub fn request_denied(description: impl fmt::Display) -> Self {
-        Self::new(ErrorCode::RequestDenied, description)
+        Self { code, description: shortened(description) }
     }
 }
 
-/// The body of a refusal. With `continue`, the grant goes on (RFC 9635 §3.6).
+/// A description, cut to the length that an error may have.
+pub(crate) fn shortened(description: impl fmt::Display) -> String {
+    let mut description = description.to_string();
+    if description.len() > MAX_DESCRIPTION_BYTES {
+        description.truncate(description.floor_char_boundary(MAX_DESCRIPTION_BYTES));
+        description.push('…');
+    }
+    description
+}
+
+/// The body of an error response. With `continue`, the grant goes on (RFC 9635 §3.6).
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorResponse {
     pub error: GnapError,
     #[serde(rename = "continue", default, skip_serializing_if = "Option::is_none")]
     pub continuation: Option<Continue>,
-}
-
-impl From<GnapError> for ErrorResponse {
-    fn from(error: GnapError) -> Self {
-        Self { error, continuation: None }
-    }
 }

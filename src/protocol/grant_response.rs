@@ -70,7 +70,7 @@ pub struct AccessToken {
     pub flags: Vec<String>,
     #[cfg(feature = "server")]
     #[serde(skip)]
-    pub(crate) envelope: Option<Box<super::Envelope>>,
+    pub(crate) envelope: Option<Box<super::UnsignedJwt>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

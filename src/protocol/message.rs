@@ -8,7 +8,6 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::GnapError;
 use crate::authority::json;
 
 /// The most values that are parsed for a sender who is not known yet. A value takes about 100 bytes of memory, however
@@ -16,7 +15,20 @@ use crate::authority::json;
 const MAX_VALUES_OF_UNKNOWN_SENDER: usize = 16_384;
 const MAX_MEMBERS: usize = 1024;
 
-pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, GnapError> {
+/// Why a message cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum MessageError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+fn invalid(description: impl fmt::Display) -> MessageError {
+    MessageError::Invalid(description.to_string())
+}
+
+pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, MessageError> {
     Message::parse(bytes)?.read()
 }
 
@@ -59,26 +71,25 @@ fn most_values(text: &RawValue) -> usize {
     1 + text.get().bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count()
 }
 
-fn parse_member(name: &str, text: &RawValue) -> Result<Value, GnapError> {
-    json::parse_at_depth(text.get().as_bytes(), 1)
-        .map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
+fn parse_member(name: &str, text: &RawValue) -> Result<Value, MessageError> {
+    json::parse_at_depth(text.get().as_bytes(), 1).map_err(|error| invalid(format!("{name}: {error}")))
 }
 
-fn check_small(what: &str, values: usize) -> Result<(), GnapError> {
+fn check_small(what: &str, values: usize) -> Result<(), MessageError> {
     match values <= MAX_VALUES_OF_UNKNOWN_SENDER {
         true => Ok(()),
         false => {
-            Err(GnapError::too_large(format!("{what} may hold {MAX_VALUES_OF_UNKNOWN_SENDER} JSON values at most")))
+            Err(MessageError::TooLarge(format!("{what} may hold {MAX_VALUES_OF_UNKNOWN_SENDER} JSON values at most")))
         }
     }
 }
 
 impl<'a> Message<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, GnapError> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, MessageError> {
         serde_json::from_slice(bytes).map_err(|error| {
             match bytes.trim_ascii_start().starts_with(b"{") || !error.is_data() {
-                true => GnapError::invalid_request(format!("invalid JSON: {error}")),
-                false => GnapError::invalid_request("the content must be a JSON object"),
+                true => invalid(format!("invalid JSON: {error}")),
+                false => invalid("the content must be a JSON object"),
             }
         })
     }
@@ -87,9 +98,9 @@ impl<'a> Message<'a> {
         self.text_of(name).is_ok()
     }
 
-    fn text_of(&self, name: &str) -> Result<&'a RawValue, GnapError> {
+    fn text_of(&self, name: &str) -> Result<&'a RawValue, MessageError> {
         let found = self.0.iter().find(|(other, _)| other == name).map(|(_, text)| *text);
-        found.ok_or_else(|| GnapError::invalid_request(format!("`{name}` is missing")))
+        found.ok_or_else(|| invalid(format!("`{name}` is missing")))
     }
 
     /// The JSON text of each member's value.
@@ -98,16 +109,15 @@ impl<'a> Message<'a> {
     }
 
     /// Refuses a message that is too costly to read for an unknown sender.
-    pub fn check_small(&self, what: &str) -> Result<(), GnapError> {
+    pub fn check_small(&self, what: &str) -> Result<(), MessageError> {
         check_small(what, self.0.iter().map(|(_, text)| most_values(text)).sum())
     }
 
     /// Reads one member, which must be small enough to read for an unknown sender.
-    pub fn member<T: DeserializeOwned>(&self, name: &str) -> Result<T, GnapError> {
+    pub fn member<T: DeserializeOwned>(&self, name: &str) -> Result<T, MessageError> {
         let text = self.text_of(name)?;
         check_small(&format!("`{name}`"), most_values(text))?;
-        T::deserialize(parse_member(name, text)?)
-            .map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
+        T::deserialize(parse_member(name, text)?).map_err(|error| invalid(format!("{name}: {error}")))
     }
 
     /// Moves one member into a message of its own.
@@ -116,24 +126,21 @@ impl<'a> Message<'a> {
     }
 
     /// Takes out a member that is an array of at most `limit` messages.
-    pub fn take_messages(&mut self, name: &str, limit: usize) -> Result<Vec<Self>, GnapError> {
-        let invalid = |error: &dyn fmt::Display| GnapError::invalid_request(format!("{name}: {error}"));
+    pub fn take_messages(&mut self, name: &str, limit: usize) -> Result<Vec<Self>, MessageError> {
+        let in_member = |error: &dyn fmt::Display| invalid(format!("{name}: {error}"));
         let texts: Vec<&RawValue> =
-            serde_json::from_str(self.split_off(name).text_of(name)?.get()).map_err(|error| invalid(&error))?;
+            serde_json::from_str(self.split_off(name).text_of(name)?.get()).map_err(|error| in_member(&error))?;
         if texts.len() > limit {
-            return Err(GnapError::invalid_request(format!("`{name}` may hold {limit} at most")));
+            return Err(invalid(format!("`{name}` may hold {limit} at most")));
         }
-        texts
-            .into_iter()
-            .map(|text| Self::parse(text.get().as_bytes()).map_err(|error| invalid(&error.description)))
-            .collect()
+        texts.into_iter().map(|text| Self::parse(text.get().as_bytes()).map_err(|error| in_member(&error))).collect()
     }
 
-    pub fn into_members(self) -> Result<Map<String, Value>, GnapError> {
+    pub fn into_members(self) -> Result<Map<String, Value>, MessageError> {
         self.0.into_iter().map(|(name, text)| parse_member(&name, text).map(|value| (name, value))).collect()
     }
 
-    pub fn read<T: DeserializeOwned>(self) -> Result<T, GnapError> {
-        serde_path_to_error::deserialize(Value::Object(self.into_members()?)).map_err(GnapError::invalid_request)
+    pub fn read<T: DeserializeOwned>(self) -> Result<T, MessageError> {
+        serde_path_to_error::deserialize(Value::Object(self.into_members()?)).map_err(invalid)
     }
 }

@@ -31,7 +31,7 @@ pub use grant_response::*;
 pub use identity::*;
 pub use jwks::Jwks;
 pub use ledger::*;
-pub use message::{Message, parse};
+pub use message::{Message, MessageError, parse};
 pub use owner::*;
 pub use resource::*;
 pub use resource_set::*;

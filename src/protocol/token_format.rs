@@ -75,7 +75,7 @@ impl AccessTokenClaims {
 /// What an issued token is still to be turned into.
 #[cfg(feature = "server")]
 #[derive(Clone, Debug)]
-pub(crate) struct Envelope {
+pub(crate) struct UnsignedJwt {
     pub claims: AccessTokenClaims,
     pub recipient: Option<crate::proof::jwe::EncryptionKey>,
     /// The owner, as told from earlier ones of the same name.

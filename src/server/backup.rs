@@ -3,7 +3,7 @@
 use std::io::{BufRead, Write};
 
 use super::{Clock, Config, StartError, setup};
-use crate::domain::instance::Pulse;
+use crate::domain::instance::RollbackMarker;
 use crate::domain::txn::{AnyRecord, Record};
 use crate::random;
 use crate::store::{BackupError, BackupSummary};
@@ -29,9 +29,10 @@ pub async fn restore(
     nothing_lost: bool,
 ) -> Result<BackupSummary, StartError> {
     let store = setup::open_store(config, config.listen, Clock::system(), false).await?;
-    let pulse =
-        Pulse::new(random::id(), !nothing_lost).encode().map_err(|error| StartError::Database(error.to_string()))?;
-    let summary = store.restore(backup, (Pulse::PREFIX, &pulse)).await;
+    let pulse = RollbackMarker::new(random::id(), !nothing_lost)
+        .encode()
+        .map_err(|error| StartError::Database(error.to_string()))?;
+    let summary = store.restore(backup, (RollbackMarker::PREFIX, &pulse)).await;
     store.close().await;
     summary.map_err(failed)
 }

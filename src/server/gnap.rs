@@ -10,7 +10,8 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use super::App;
-use super::http::{ApiError, Segments, Signed, json, no_content, peer_of};
+use super::error::ApiError;
+use super::http::{Segments, Signed, json, no_content, peer_of};
 use crate::protocol::{Discovery, ID_TOKEN_FORMAT, SUB_ID_FORMATS};
 use crate::service::Service;
 use crate::service::grants::client::Continuing;
@@ -91,4 +92,10 @@ async fn revoke_token(
 ) -> Result<Response, ApiError> {
     service.revoke_token(&signed.request(), &grant, &token).await?;
     Ok(no_content())
+}
+
+impl From<crate::domain::grant::outcome::GrantError> for ApiError {
+    fn from(error: crate::domain::grant::outcome::GrantError) -> Self {
+        Self::continuing(error.error, error.continuation)
+    }
 }

@@ -4,6 +4,7 @@ mod agui;
 mod backup;
 mod config;
 mod console;
+mod error;
 mod gnap;
 mod http;
 mod open_payments;
@@ -24,19 +25,19 @@ use tokio::net::TcpListener;
 
 pub use self::backup::{back_up, restore};
 pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
-use self::http::ApiError;
+use self::error::ApiError;
 pub use self::operator::Operator;
 pub use crate::clock::Clock;
+pub use crate::domain::error::{Cause, Error};
 use crate::files::FileError;
 use crate::net::listen::{Operation, Transport};
-use crate::protocol::{ErrorCode, GnapError};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 pub use crate::service::signing::rotate_signing_keys;
 pub use crate::store::BackupSummary;
 
 /// At shutdown, how long the database gets once the last request has ended.
-const CLOSE_PATIENCE: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type App = State<Arc<Service>>;
 
@@ -106,25 +107,25 @@ impl Server {
         };
         let keeping = service.clone();
         let mut housekeeping = tokio::task::JoinSet::new();
-        housekeeping.spawn(async move { keeping.keep_house().await });
-        housekeeping.spawn(service.clone().keep_owners_told());
+        housekeeping.spawn(async move { keeping.run_cleanup().await });
+        housekeeping.spawn(service.clone().run_notifier());
         housekeeping.spawn(service.clone().deliver_pushes());
         let declaring = service.clone();
         housekeeping.spawn(async move { declaring.store_declared_passwords_persistently().await });
         let watching = service.clone();
-        housekeeping.spawn(async move { watching.keep_pulse().await });
+        housekeeping.spawn(async move { watching.run_rollback_checks().await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         housekeeping.shutdown().await;
         let close = async {
             if let Err(error) = service.store_declared_passwords().await {
                 tracing::warn!(%error, "the passwords of the configuration file were not stored");
             }
-            if let Err(error) = service.take_pulse().await {
+            if let Err(error) = service.check_for_rollback().await {
                 tracing::warn!(%error, "the last check for a roll-back of the database failed");
             }
             service.store.close().await;
         };
-        if tokio::time::timeout(CLOSE_PATIENCE, close).await.is_err() {
+        if tokio::time::timeout(CLOSE_TIMEOUT, close).await.is_err() {
             tracing::warn!("the database did not close in time; all that was acknowledged is stored");
         }
         served
@@ -137,9 +138,9 @@ pub struct Housekeeper(Arc<Service>);
 
 impl Housekeeper {
     /// Writes down every expiry and end that is due, deletes what is past retention, and sends notifications.
-    pub async fn catch_up(&self) -> Result<(), GnapError> {
-        self.0.catch_up().await?;
-        self.0.tell_owners().await
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.0.cleanup_once().await?;
+        self.0.notify_owners().await
     }
 }
 
@@ -176,7 +177,7 @@ fn router(service: Arc<Service>, open_payments: bool) -> Router {
         .merge(if open_payments { open_payments::routes(&service) } else { Router::new() })
         .merge(resource::routes(base))
         .merge(if base.is_empty() { owners } else { Router::new().nest(base, owners) })
-        .method_not_allowed_fallback(http::wrong_method)
+        .method_not_allowed_fallback(error::wrong_method)
         .fallback(not_found)
         .with_state(service)
 }
@@ -188,5 +189,5 @@ async fn ready(State(service): App) -> Result<Json<serde_json::Value>, ApiError>
 
 async fn not_found(State(service): App) -> ApiError {
     let description = format!("nothing is served here; the grant endpoint is {}", service.settings.grant_endpoint());
-    GnapError::new(ErrorCode::NotFound, description).into()
+    Error::new(Cause::NotFound, description).into()
 }

@@ -7,7 +7,8 @@ use axum::response::Response;
 use axum::routing::post;
 use axum::{Extension, Router};
 
-use super::http::{ApiError, Segments, Signed, json, no_content, peer_of};
+use super::error::ApiError;
+use super::http::{Segments, Signed, json, no_content, peer_of};
 use crate::service::Service;
 use crate::service::grants::client::Continuing;
 use crate::service::grants::open_payments::{ManagedAt, OpenPayments, ROUTE};

@@ -8,9 +8,12 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use super::App;
+use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
-use super::http::{ApiError, Signed, json, no_content};
-use crate::protocol::{RESOURCE_DISCOVERY_PATH, RegisteredSet, ResourceDiscovery, TokenFormat};
+use super::http::{Signed, json, no_content};
+use crate::protocol::{
+    RESOURCE_DISCOVERY_PATH, RegisteredSet, ReserveResult, ReserveResults, ResourceDiscovery, TokenFormat,
+};
 use crate::service::Service;
 
 const INTROSPECT: &str = "/gnap/introspect";
@@ -48,31 +51,37 @@ async fn discover(State(service): App) -> Response {
     })
 }
 
-async fn introspect(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn introspect(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
     Ok(match service.introspect(&signed.request()).await? {
         Some(token) => json(&token),
         None => json(&serde_json::json!({"active": false})),
     })
 }
 
-async fn register_set(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn register_set(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
     let introspection_endpoint = Some(service.settings.public_url.join(INTROSPECT));
     Ok(json(&RegisteredSet { introspection_endpoint, ..service.register_set(&signed.request()).await? }))
 }
 
-async fn reserve(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn reserve(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
     Ok(json(&service.reserve(&signed.request()).await?))
 }
 
-async fn reserve_many(State(service): App, signed: Signed) -> Result<Response, ApiError> {
-    Ok(json(&service.reserve_many(&signed.request()).await?))
+async fn reserve_many(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
+    let result = |decided| match decided {
+        Ok(decision) => ReserveResult::Answer(decision),
+        Err(error) => ReserveResult::Error(error_object::<ByResourceServer>(error)),
+    };
+    Ok(json(&ReserveResults {
+        results: service.reserve_many(&signed.request()).await?.into_iter().map(result).collect(),
+    }))
 }
 
-async fn settle(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn settle(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
     Ok(json(&service.settle(&signed.request()).await?))
 }
 
-async fn describe_operations(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn describe_operations(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
     service.describe_operations(&signed.request()).await?;
     Ok(no_content())
 }

@@ -13,13 +13,14 @@ use super::{Clock, StartError};
 use crate::domain::directory::declared::Entries;
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
+use crate::domain::error::{Cause, Error};
 use crate::domain::settings::Settings;
 use crate::domain::token::kind::TokenOptions;
 use crate::files::{self, FileError};
 use crate::net::outbound::Outbound;
 use crate::proof::Algorithm;
 use crate::proof::jwe::EncryptionKey;
-use crate::protocol::{ErrorCode, GnapError, ResourceServerSettings, Secret};
+use crate::protocol::{ResourceServerSettings, Secret};
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 use crate::service::signing::{SigningKeys, key_in};
@@ -84,8 +85,8 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
         &config.data_dir,
     );
     (service.provider, service.channels) = (provider, channels);
-    let failed = |error: GnapError| match error.code {
-        ErrorCode::InvalidRequest => StartError::Config(error.description),
+    let failed = |error: Error| match error.cause {
+        Cause::Invalid => StartError::Config(error.description),
         _ => StartError::Database(error.description),
     };
     if beside_server && service.directory().await.map_err(failed)?.epoch > 0 {
@@ -93,7 +94,7 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
     }
     let entries = Arc::new(entries);
     service.declare(entries.clone()).await.map_err(failed)?;
-    service.take_pulse().await.map_err(failed)?;
+    service.check_for_rollback().await.map_err(failed)?;
     service.publish_signing_key().await.map_err(failed)?;
     let names = Vec::from_iter(entries.owners.keys().cloned());
     for owner in service.records::<Owner>(&names).await.map_err(failed)? {
@@ -269,7 +270,7 @@ fn declared_passwords(config: &Config) -> Result<BTreeMap<&str, Option<Secret>>,
 }
 
 /// Logs what the file says that has no effect.
-async fn warn_of_loose_ends(service: &Service, entries: &Entries) -> Result<(), GnapError> {
+async fn warn_of_loose_ends(service: &Service, entries: &Entries) -> Result<(), Error> {
     let directory = service.directory().await?;
     let listed: Vec<_> = (directory.resource_servers.values())
         .flat_map(|server| server.owners.iter().map(move |name| (&server.id, name)))

@@ -51,12 +51,12 @@ pub struct Service {
     throttles: Throttles,
     hasher: Hasher,
     parse_budget: ParseBudget,
-    witness: Mutex<jobs::rollback::Witness>,
+    witness: Mutex<jobs::rollback::MarkerFile>,
     erasure: parking_lot::Mutex<jobs::cleanup::Erasure>,
     unstored_passwords: Mutex<Vec<DeclaredPassword>>,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
-    chores: Notify,
+    cleanup_wakeup: Notify,
     /// Rung when a push may have been queued.
     pushes: Notify,
 }
@@ -84,11 +84,11 @@ impl Service {
             throttles: Throttles::default(),
             hasher: Hasher::default(),
             parse_budget: ParseBudget::default(),
-            witness: Mutex::new(jobs::rollback::Witness::in_folder(data_dir)),
+            witness: Mutex::new(jobs::rollback::MarkerFile::in_folder(data_dir)),
             erasure: Default::default(),
             unstored_passwords: Mutex::default(),
             wakeups: Wakeups::default(),
-            chores: Notify::new(),
+            cleanup_wakeup: Notify::new(),
             pushes: Notify::new(),
         }
     }

@@ -12,42 +12,41 @@ use crate::domain::audit::{self, detail};
 use crate::domain::directory::keys::{self, KeyUse};
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{Edit, Owner, OwnerRef, Rule, RuleItem, edit};
-use crate::domain::grant::chain::Line;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::decision::{load_own, no_such_grant};
 use crate::domain::grant::model::{Grant, Origin, RuleRef};
 use crate::domain::ids::GrantId;
 use crate::domain::{Txn, ledger};
 use crate::proof::{PublicKey, digest};
 use crate::protocol::audit::{Detail, Event};
-use crate::protocol::{
-    Decision, ErrorCode, GnapError, GrantKind, NewRule, RuleChange, RuleList, RuleView, Scope, Stopped, Verdict,
-};
+use crate::protocol::{Decision, GrantKind, NewRule, RuleChange, RuleList, RuleView, Scope, Stopped, Verdict};
 
 /// An owner's record lists their rules, and is written with each change to one.
 const MAX_RULES_OF_OWNER: usize = 200;
 const MAX_SUGGESTED_NAME_CHARS: usize = 40;
 
-fn read_only(name: &str) -> GnapError {
-    GnapError::conflict(format!(
+fn read_only(name: &str) -> Error {
+    Error::conflict(format!(
         "the standing rule `{name}` is set in the server's configuration file, and only changes there"
     ))
 }
 
-fn no_such_rule() -> GnapError {
-    GnapError::new(ErrorCode::NotFound, "you have no such standing rule")
+fn no_such_rule() -> Error {
+    Error::new(Cause::NotFound, "you have no such standing rule")
 }
 
-fn own_rule(txn: &mut Txn, owner: &Owner, name: &str) -> Result<Arc<Rule>, GnapError> {
+fn own_rule(txn: &mut Txn, owner: &Owner, name: &str) -> Result<Arc<Rule>, Error> {
     let id = owner.rules.contains_key(name).then(|| Rule::id(&owner.name, name));
-    id.and_then(|id| txn.peek(&id)).ok_or_else(no_such_rule)
+    id.and_then(|id| txn.get(&id)).ok_or_else(no_such_rule)
 }
 
 /// Changes the directory as this owner, whose entry is read under its lock.
 fn edit_as<T>(
     txn: &mut Txn,
     owner: &OwnerRef,
-    change: impl FnOnce(&mut Edit, &Owner) -> Result<T, GnapError>,
-) -> Result<T, GnapError> {
+    change: impl FnOnce(&mut Edit, &Owner) -> Result<T, Error>,
+) -> Result<T, Error> {
     edit(txn, &owner.actor(), |edit| {
         let entry =
             edit.owner(&owner.name).filter(|entry| entry.since == owner.since).ok_or_else(no_longer_an_owner)?;
@@ -77,34 +76,37 @@ fn view(txn: &mut Txn, rule: &Rule) -> RuleView {
     }
 }
 
-fn check_served(txn: &mut Txn, owner: &Owner, access: &[Right]) -> Result<(), GnapError> {
+fn check_served(txn: &mut Txn, owner: &Owner, access: &[Right]) -> Result<(), Error> {
     let directory = txn.directory();
     match access.iter().find_map(|right| directory.unserved(owner, directory.epoch_of(owner), right)) {
-        Some(name) => Err(GnapError::invalid_request(format!("no resource server of yours serves `{name}`"))),
+        Some(name) => Err(Error::invalid(format!("no resource server of yours serves `{name}`"))),
         None => Ok(()),
     }
 }
 
-fn check_room(owner: &Owner, name: &str) -> Result<(), GnapError> {
+fn check_room(owner: &Owner, name: &str) -> Result<(), Error> {
     if owner.rules.contains_key(name) {
-        return Err(GnapError::conflict(format!("the name `{name}` is taken: choose another")));
+        return Err(Error::conflict(format!("the name `{name}` is taken: choose another")));
     }
     // A name is a segment of a URL, where `.` and `..` mean something else.
     if name.starts_with('.') {
-        return Err(GnapError::invalid_request("the name of a rule cannot start with a dot"));
+        return Err(Error::invalid("the name of a rule cannot start with a dot"));
     }
     if owner.rules.len() >= MAX_RULES_OF_OWNER {
-        return Err(GnapError::conflict(format!(
+        return Err(Error::conflict(format!(
             "an owner may have {MAX_RULES_OF_OWNER} standing rules: remove one first"
         )));
     }
     Ok(())
 }
 
-fn create(edit: &mut Edit, owner: &Owner, new: &NewRule) -> Result<RuleView, GnapError> {
-    check_name("a rule", &new.name).map_err(GnapError::invalid_request)?;
+fn create(edit: &mut Edit, owner: &Owner, new: &NewRule) -> Result<RuleView, Error> {
+    check_name("a rule", &new.name).map_err(Error::invalid)?;
     check_room(owner, &new.name)?;
-    edit.txn.get::<KeyUse>(new.key.thumbprint()).unwrap_or_default().check_is_free_for(&owner.name, false)?;
+    edit.txn
+        .get_for_update::<KeyUse>(new.key.thumbprint())
+        .unwrap_or_default()
+        .check_is_free_for(&owner.name, false)?;
     check_served(edit.txn, owner, &new.access)?;
     let rule = edit.put_rule(Rule {
         attestor: new.attestor,
@@ -117,15 +119,15 @@ fn create(edit: &mut Edit, owner: &Owner, new: &NewRule) -> Result<RuleView, Gna
     Ok(view(edit.txn, &rule))
 }
 
-pub(super) fn change(txn: &mut Txn, owner: &OwnerRef, name: &str, change: &RuleChange) -> Result<RuleView, GnapError> {
+pub(super) fn change(txn: &mut Txn, owner: &OwnerRef, name: &str, change: &RuleChange) -> Result<RuleView, Error> {
     edit_as(txn, owner, |edit, owner| apply_change(edit, owner, name, change))
 }
 
-fn apply_change(edit: &mut Edit, owner: &Owner, name: &str, change: &RuleChange) -> Result<RuleView, GnapError> {
+fn apply_change(edit: &mut Edit, owner: &Owner, name: &str, change: &RuleChange) -> Result<RuleView, Error> {
     let id = owner.rules.contains_key(name).then(|| Rule::id(&owner.name, name));
-    let old = &*id.and_then(|id| edit.txn.get::<Rule>(&id)).ok_or_else(no_such_rule)?;
+    let old = &*id.and_then(|id| edit.txn.get_for_update::<Rule>(&id)).ok_or_else(no_such_rule)?;
     if change.revision.as_ref().is_some_and(|revision| *revision != revision_of(old)) {
-        return Err(GnapError::conflict("the rule has changed since you read it: look at it again"));
+        return Err(Error::conflict("the rule has changed since you read it: look at it again"));
     }
     let mut rule = old.clone();
     rule.otherwise = change.otherwise.unwrap_or(old.otherwise);
@@ -148,7 +150,7 @@ fn apply_change(edit: &mut Edit, owner: &Owner, name: &str, change: &RuleChange)
 }
 
 /// A name that is like the client's own, and that the task's owner has not used.
-pub fn suggested_name(line: &Line) -> String {
+pub fn suggested_name(line: &GrantChain) -> String {
     let root = line.root_grant();
     let given = root.display.name.as_deref().unwrap_or_default().to_lowercase();
     let words: Vec<_> = given.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -171,11 +173,11 @@ pub struct AlwaysRule {
 }
 
 /// Whether the task's agent brought its owner to it by a link or a code, and not by a rule.
-fn came_by_link(line: &Line) -> bool {
+fn came_by_link(line: &GrantChain) -> bool {
     matches!(line.root_grant().origin, Origin::Root { rule: None, .. })
 }
 
-pub(super) fn rule_for_always(txn: &mut Txn, line: &Line) -> Result<AlwaysRule, GnapError> {
+pub(super) fn rule_for_always(txn: &mut Txn, line: &GrantChain) -> Result<AlwaysRule, Error> {
     let owner = line.owner.as_ref().and_then(|owner| txn.owner(&owner.reference())).ok_or_else(no_longer_an_owner)?;
     let (key, attestor) = line.rule().map_or(rule_key(line.root_grant()), |rule| (&rule.key, rule.attestor));
     let key_use = KeyUse::of(txn, key.thumbprint());
@@ -193,11 +195,11 @@ pub(super) fn rule_for_always(txn: &mut Txn, line: &Line) -> Result<AlwaysRule, 
 }
 
 /// The decision with the access that its scope stands for.
-pub(super) fn with_scope(line: &Line, decision: &Decision) -> Result<Decision, GnapError> {
+pub(super) fn with_scope(line: &GrantChain, decision: &Decision) -> Result<Decision, Error> {
     let mut decision = decision.clone();
     if decision.scope != Scope::Once {
         if line.grant().kind() != GrantKind::Ask || decision.decision != Verdict::Approve {
-            return Err(GnapError::invalid_request("`scope` goes only with the approval of an ask"));
+            return Err(Error::invalid("`scope` goes only with the approval of an ask"));
         }
         if let Some(pending) = line.grant().undecided().filter(|_| decision.access.is_none()) {
             decision.access = Some(widening::suggested(&pending.wanted.items().cloned().collect::<Vec<_>>())?);
@@ -207,13 +209,13 @@ pub(super) fn with_scope(line: &Line, decision: &Decision) -> Result<Decision, G
 }
 
 /// Adds the answer to an ask to the standing rule of its task.
-pub(super) fn remember(txn: &mut Txn, owner: &OwnerRef, ask: &GrantId, access: &[Right]) -> Result<(), GnapError> {
+pub(super) fn remember(txn: &mut Txn, owner: &OwnerRef, ask: &GrantId, access: &[Right]) -> Result<(), Error> {
     let mut root = load_own(txn, owner, &GrantId::parse(ask.root()).ok_or_else(no_such_grant)?)?;
     let rule = edit_as(txn, owner, |edit, _| {
         let mut rule = rule_for_always(edit.txn, &root)?.rule;
         // Read again under the directory's lock, so that no edit of them is lost.
-        edit.txn.get::<Rule>(&Rule::id(&rule.owner, &rule.name));
-        edit.txn.get::<KeyUse>(rule.key.thumbprint());
+        edit.txn.get_for_update::<Rule>(&Rule::id(&rule.owner, &rule.name));
+        edit.txn.get_for_update::<KeyUse>(rule.key.thumbprint());
         for right in access {
             match rule.items.iter_mut().find(|item| item.right == *right) {
                 Some(item) => item.answers_asks = true,
@@ -222,7 +224,7 @@ pub(super) fn remember(txn: &mut Txn, owner: &OwnerRef, ask: &GrantId, access: &
         }
         if rule.items.len() > MAX_ITEMS {
             let description = format!("the standing rule `{}` is full: it may have {MAX_ITEMS} items", rule.name);
-            return Err(GnapError::conflict(description));
+            return Err(Error::conflict(description));
         }
         if came_by_link(&root) {
             keys::introduce(edit.txn, &rule.key, &owner.name);
@@ -241,7 +243,7 @@ pub(super) fn remember(txn: &mut Txn, owner: &OwnerRef, ask: &GrantId, access: &
 }
 
 impl Service {
-    pub async fn rules(&self, acting: &ActingOwner) -> Result<RuleList, GnapError> {
+    pub async fn rules(&self, acting: &ActingOwner) -> Result<RuleList, Error> {
         let list = |txn: &mut Txn| {
             let owner = txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)?;
             let describe =
@@ -251,7 +253,7 @@ impl Service {
         self.store.read(list).await
     }
 
-    pub async fn rule(&self, acting: &ActingOwner, name: &str) -> Result<RuleView, GnapError> {
+    pub async fn rule(&self, acting: &ActingOwner, name: &str) -> Result<RuleView, Error> {
         let read = |txn: &mut Txn| {
             let owner = txn.owner(&acting.owner).ok_or_else(no_such_rule)?;
             own_rule(txn, &owner, name).map(|rule| view(txn, &rule))
@@ -259,19 +261,19 @@ impl Service {
         self.store.read(read).await
     }
 
-    pub async fn create_rule(&self, acting: &ActingOwner, new: NewRule) -> Result<RuleView, GnapError> {
+    pub async fn create_rule(&self, acting: &ActingOwner, new: NewRule) -> Result<RuleView, Error> {
         self.write_as_owner(acting, move |txn, owner| edit_as(txn, owner, |edit, owner| create(edit, owner, &new)))
             .await
     }
 
     /// Also suspends and resumes: see [`RuleChange::suspended`].
-    pub async fn change_rule(&self, acting: &ActingOwner, name: &str, edit: RuleChange) -> Result<RuleView, GnapError> {
+    pub async fn change_rule(&self, acting: &ActingOwner, name: &str, edit: RuleChange) -> Result<RuleView, Error> {
         let name = name.to_owned();
         self.write_as_owner(acting, move |txn, owner| change(txn, owner, &name, &edit)).await
     }
 
     /// What the rule has issued ends with it. A rule whose record is unreadable can be removed too.
-    pub async fn remove_rule(&self, acting: &ActingOwner, name: &str) -> Result<(), GnapError> {
+    pub async fn remove_rule(&self, acting: &ActingOwner, name: &str) -> Result<(), Error> {
         let name = name.to_owned();
         let remove = move |edit: &mut Edit, owner: &Owner| {
             owner.rules.get(&name).ok_or_else(no_such_rule)?;
@@ -284,13 +286,13 @@ impl Service {
     }
 
     /// Ends every grant and request of the owner by one write, and suspends the rules that would issue new ones.
-    pub async fn stop_everything(&self, acting: &ActingOwner) -> Result<Stopped, GnapError> {
+    pub async fn stop_everything(&self, acting: &ActingOwner) -> Result<Stopped, Error> {
         let stop = |edit: &mut Edit, owner: &Owner| {
             edit.stop_owner(owner);
             Ok(Stopped { suspended_rules: owner.rules.keys().cloned().collect() })
         };
         self.write_as_owner(acting, move |txn, owner| edit_as(txn, owner, stop))
             .await
-            .inspect(|_| self.chores.notify_one())
+            .inspect(|_| self.cleanup_wakeup.notify_one())
     }
 }

@@ -2,17 +2,17 @@
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::domain::master_secret::Pseudonyms;
+use crate::domain::error::{Cause, Error};
+use crate::domain::master_secret::MasterSecret;
 use crate::proof::{base64url, from_base64url};
-use crate::protocol::{ErrorCode, GnapError};
 use crate::store::Store;
 
 pub(super) struct Seal(LessSafeKey);
 
 impl Seal {
     /// Every instance gets the same key for a purpose.
-    pub async fn load(store: &Store, purpose: &str) -> Result<Self, GnapError> {
-        let secret = store.read(Pseudonyms::load).await?.key_for(purpose);
+    pub async fn load(store: &Store, purpose: &str) -> Result<Self, Error> {
+        let secret = store.read(MasterSecret::load).await?.key_for(purpose);
         Ok(Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &secret).map_err(|_| cannot_seal())?)))
     }
 
@@ -32,6 +32,6 @@ impl Seal {
     }
 }
 
-pub(super) fn cannot_seal() -> GnapError {
-    GnapError::new(ErrorCode::TemporarilyUnavailable, "the cryptography library failed to seal a value")
+pub(super) fn cannot_seal() -> Error {
+    Error::new(Cause::Unavailable, "the cryptography library failed to seal a value")
 }

@@ -7,11 +7,12 @@ use parking_lot::RwLock;
 use serde::Serialize;
 
 use super::Service;
+use crate::domain::error::{Cause, Error};
 use crate::domain::instance::PublishedKeys;
-use crate::domain::master_secret::Pseudonyms;
+use crate::domain::master_secret::MasterSecret;
 use crate::files::{self, FileError};
 use crate::proof::{Algorithm, PrivateKey, PublicKey, jws};
-use crate::protocol::{ErrorCode, GnapError, Jwks};
+use crate::protocol::Jwks;
 
 /// Signs receipts, checkpoints and access tokens.
 const SIGNING_KEY_FILE: &str = "signing.jwk";
@@ -70,22 +71,23 @@ impl SigningKeys {
     }
 }
 
-pub(super) fn unavailable(error: impl std::fmt::Display) -> GnapError {
+pub(super) fn unavailable(error: impl std::fmt::Display) -> Error {
     tracing::error!(%error, "the server could not sign");
-    GnapError::new(ErrorCode::TemporarilyUnavailable, "the server could not sign: try again")
+    Error::new(Cause::Unavailable, "the server could not sign: try again")
 }
 
 impl Service {
-    pub async fn publish_signing_key(&self) -> Result<(), GnapError> {
+    pub async fn publish_signing_key(&self) -> Result<(), Error> {
         let key = self.signing_keys.current.read().public().clone();
         self.publish(key).await
     }
 
-    async fn publish(&self, key: PublicKey) -> Result<(), GnapError> {
+    async fn publish(&self, key: PublicKey) -> Result<(), Error> {
         self.store
             .write(move |txn| {
-                Pseudonyms::create_once(txn);
-                let mut published = txn.get::<PublishedKeys>("").map(Arc::unwrap_or_clone).unwrap_or_default();
+                MasterSecret::create_once(txn);
+                let mut published =
+                    txn.get_for_update::<PublishedKeys>("").map(Arc::unwrap_or_clone).unwrap_or_default();
                 if !published.0.contains(&key) {
                     published.0.push(key.clone());
                     txn.put("", published);
@@ -96,7 +98,7 @@ impl Service {
     }
 
     /// Takes up a rotated key, which is published before it signs anything.
-    pub(super) async fn reload_signing_key(&self) -> Result<(), GnapError> {
+    pub(super) async fn reload_signing_key(&self) -> Result<(), Error> {
         let keys = &self.signing_keys;
         match files::read_private_key(&keys.data_dir.join(SIGNING_KEY_FILE)) {
             Ok(key) if key.public() == keys.current.read().public() => {}
@@ -111,7 +113,7 @@ impl Service {
     }
 
     /// Read anew each time, since each use follows an owner's decision in a browser.
-    pub(super) async fn identity_key(&self) -> Result<PrivateKey, GnapError> {
+    pub(super) async fn identity_key(&self) -> Result<PrivateKey, Error> {
         let path = self.signing_keys.data_dir.join(IDENTITY_KEY_FILE);
         let read = tokio::task::spawn_blocking(move || key_in(&path, Algorithm::Ps256)).await;
         let key = read.map_err(unavailable)?.map_err(unavailable)?;
@@ -119,13 +121,13 @@ impl Service {
         Ok(key)
     }
 
-    pub async fn jwks(&self) -> Result<Jwks, GnapError> {
-        let published = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<PublishedKeys>(""))).await?;
+    pub async fn jwks(&self) -> Result<Jwks, Error> {
+        let published = self.store.read(|txn| Ok::<_, Error>(txn.get::<PublishedKeys>(""))).await?;
         let keys = published.iter().flat_map(|published| &published.0);
         Ok(Jwks { keys: keys.filter(|key| !self.signing_keys.is_withdrawn(key)).cloned().collect() })
     }
 
-    pub(super) fn sign(&self, typ: &str, claims: &impl Serialize) -> Result<String, GnapError> {
+    pub(super) fn sign(&self, typ: &str, claims: &impl Serialize) -> Result<String, Error> {
         jws::sign(&self.signing_keys.current.read(), typ, claims).map_err(unavailable)
     }
 }

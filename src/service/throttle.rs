@@ -6,7 +6,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use parking_lot::Mutex;
 use time::Duration;
 
-use crate::protocol::{ErrorCode, GnapError, Timestamp};
+use crate::domain::error::{Cause, Error};
+use crate::protocol::Timestamp;
 
 /// A bucket that holds `burst` units and regains one each `refill`.
 #[derive(Clone, Copy)]
@@ -54,7 +55,7 @@ pub fn network_of(address: IpAddr) -> String {
 
 impl Throttles {
     /// Takes `cost` from every bucket, or from none.
-    pub fn take(&self, buckets: &[Bucket], cost: u32, now: Timestamp) -> Result<(), GnapError> {
+    pub fn take(&self, buckets: &[Bucket], cost: u32, now: Timestamp) -> Result<(), Error> {
         let mut full_at = self.0.lock();
         let mut taken = Vec::new();
         for (limit, name) in buckets {
@@ -63,7 +64,7 @@ impl Throttles {
             let wait = (after - now) - limit.refill * limit.burst;
             if wait.is_positive() {
                 let description = format!("too many {}: try again in {} seconds", limit.what, wait.whole_seconds() + 1);
-                return Err(GnapError::new(ErrorCode::TooManyAttempts, description));
+                return Err(Error::new(Cause::RateLimited, description));
             }
             taken.push((key, after));
         }
@@ -72,7 +73,7 @@ impl Throttles {
     }
 
     /// Gives back one unit. Attempts are counted before they are checked, so that parallel guesses gain nothing.
-    pub fn forgive(&self, buckets: &[Bucket]) {
+    pub fn refund(&self, buckets: &[Bucket]) {
         let mut full_at = self.0.lock();
         for (limit, name) in buckets {
             full_at.entry((limit.what, name.clone())).and_modify(|full| *full = *full + -limit.refill);

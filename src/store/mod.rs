@@ -20,10 +20,10 @@ pub use sql::lists::GrantFilter;
 
 use crate::clock::Clock;
 use crate::domain::Txn;
+use crate::domain::error::{Cause, Error};
 use crate::domain::ids::Seed;
 use crate::domain::settings::Settings;
 use crate::domain::txn::{Record, Unreadable};
-use crate::protocol::{ErrorCode, ErrorResponse, GnapError};
 use engine::cache::Cache;
 use engine::writer::Maintenance;
 use sql::Database;
@@ -82,8 +82,8 @@ impl From<&Unreadable> for StoreError {
     }
 }
 
-/// The one place where a private cause becomes a wire error.
-impl From<StoreError> for GnapError {
+/// What a caller is told of the store's failure. Private causes go only to the log.
+impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         let description = match error {
             StoreError::Overloaded | StoreError::Locked | StoreError::NewerRelease | StoreError::Clock { .. } => {
@@ -99,18 +99,12 @@ impl From<StoreError> for GnapError {
                 "the server's database failed, so the outcome is not known: try again".into()
             }
         };
-        Self::new(ErrorCode::TemporarilyUnavailable, description)
-    }
-}
-
-impl From<StoreError> for ErrorResponse {
-    fn from(error: StoreError) -> Self {
-        GnapError::from(error).into()
+        Self::new(Cause::Unavailable, description)
     }
 }
 
 /// What the reader, the writer and their callers share.
-struct Shared {
+pub(crate) struct Shared {
     database: Database,
     cache: Cache,
     settings: Arc<Settings>,

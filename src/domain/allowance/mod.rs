@@ -5,11 +5,12 @@ pub mod widening;
 use std::collections::{BTreeMap, HashMap};
 
 use super::directory::{Epoch, RuleItem};
-use super::grant::chain::{Line, Path};
-use super::grant::model::{Above, Approval, Consent, Node, Offer, Origin, Share, Wanted};
+use super::grant::chain::{AllowancePath, GrantChain};
+use super::grant::model::{Approval, Consent, DelegatedItem, Node, NodeSource, Origin, RequestedTokens, SharedBudget};
 use super::settings::Settings;
 use crate::authority::{Ceilings, Right};
-use crate::protocol::{GnapError, OneOrMany, Timestamp};
+use crate::domain::error::Error;
+use crate::protocol::{OneOrMany, Timestamp};
 
 /// How many budgets of its own grant one node may draw on. Each split of an item adds one.
 const MAX_SHARES: usize = 16;
@@ -19,26 +20,26 @@ const MAX_REPLACED_NODES: usize = 1024;
 /// What a request would make of a grant.
 pub struct Plan {
     /// Each distinct item that is requested.
-    pub items: Vec<(Right, Place)>,
-    pub wanted: Wanted,
+    pub items: Vec<(Right, Placement)>,
+    pub wanted: RequestedTokens,
     /// What the owner was shown as new.
     shown: Vec<Right>,
 }
 
 #[derive(Clone)]
-pub enum Place {
+pub enum Placement {
     /// Within this node, which the grant holds.
-    Held { node: Node, unchanged: bool },
+    Existing { node: Node, unchanged: bool },
     /// Beneath the rule's item, or the assertion's.
-    Beneath { above: Above, offer: Option<Offer>, epoch: Option<Epoch>, until: Option<Timestamp> },
+    Inherited { above: NodeSource, offer: Option<DelegatedItem>, epoch: Option<Epoch>, until: Option<Timestamp> },
     /// Only the owner can give it.
-    Additional,
+    NeedsApproval,
 }
 
-impl Place {
+impl Placement {
     /// Whether this is more than the grant holds and its rule allows.
     fn is_new(&self) -> bool {
-        matches!(self, Self::Additional | Self::Beneath { offer: Some(_), .. })
+        matches!(self, Self::NeedsApproval | Self::Inherited { offer: Some(_), .. })
     }
 }
 
@@ -61,20 +62,20 @@ pub fn why_wider<'a>(right: &Right, above: impl IntoIterator<Item = &'a Right>) 
 }
 
 /// Hangs each item of an assertion beneath the first item of the parent that contains it.
-pub fn place_offers(parent: &Line, access: &[Right]) -> Result<Vec<Offer>, GnapError> {
-    hang_offers(&parent.held(), access.iter(), "of the assertion is wider than the parent's grant")
+pub fn attach_to_parent(parent: &GrantChain, access: &[Right]) -> Result<Vec<DelegatedItem>, Error> {
+    attach_to_paths(&parent.held(), access.iter(), "of the assertion is wider than the parent's grant")
 }
 
 /// Hangs each right beneath the first of these paths that contains it.
-pub fn hang_offers<'a>(
-    paths: &[Path],
+pub fn attach_to_paths<'a>(
+    paths: &[AllowancePath],
     access: impl Iterator<Item = &'a Right>,
     complaint: &str,
-) -> Result<Vec<Offer>, GnapError> {
+) -> Result<Vec<DelegatedItem>, Error> {
     let held: Vec<_> = paths.iter().map(|path| (path.issued(), path.node().reference())).collect();
     let place = |(right, number): (&Right, u32)| match held.iter().find(|(issued, _)| fits(issued, right)) {
-        Some((_, above)) => Ok(Offer { number, right: right.clone(), above: *above }),
-        None => Err(GnapError::request_denied(format!(
+        Some((_, above)) => Ok(DelegatedItem { number, right: right.clone(), above: *above }),
+        None => Err(Error::denied(format!(
             "access[{}] {complaint}: {}",
             number - 1,
             why_wider(right, held.iter().map(|(issued, _)| issued))
@@ -84,21 +85,21 @@ pub fn hang_offers<'a>(
 }
 
 impl Plan {
-    pub fn new(line: &Line, wanted: &Wanted) -> Result<Self, GnapError> {
+    pub fn new(chain: &GrantChain, wanted: &RequestedTokens) -> Result<Self, Error> {
         // A node that a resource server has stopped honouring is of no use to keep.
-        let honoured = |path: &Path| {
+        let honoured = |path: &AllowancePath| {
             let node = path.node();
-            node.epoch == line.epoch()
-                || line.unserved(node.epoch, &node.right) == line.unserved(line.epoch(), &node.right)
+            node.epoch == chain.epoch()
+                || chain.unserved(node.epoch, &node.right) == chain.unserved(chain.epoch(), &node.right)
         };
-        let held: Vec<_> = line.held().into_iter().filter(honoured).map(|path| (path.node(), path.issued())).collect();
-        let parent = line.parent();
-        let mut items: Vec<(Right, Place)> = Vec::new();
+        let held: Vec<_> = chain.held().into_iter().filter(honoured).map(|path| (path.node(), path.issued())).collect();
+        let parent = chain.parent();
+        let mut items: Vec<(Right, Placement)> = Vec::new();
         for right in wanted.items() {
             if items.iter().all(|(earlier, _)| earlier != right) {
                 let place = match within_held(&held, right) {
                     Some(place) => place,
-                    None => beneath_source(line, parent.as_ref(), right)?,
+                    None => beneath_source(chain, parent.as_ref(), right)?,
                 };
                 items.push((right.clone(), place));
             }
@@ -108,8 +109,8 @@ impl Plan {
 
     /// An item that was shown with the limits of something above it may have lost that since, by expiry or with its
     /// rule. It is then left out, and does not become new without them.
-    pub fn consented(line: &Line, consent: &Consent) -> Result<Self, GnapError> {
-        let plan = Self::new(line, &consent.wanted)?;
+    pub fn consented(chain: &GrantChain, consent: &Consent) -> Result<Self, Error> {
+        let plan = Self::new(chain, &consent.wanted)?;
         if plan.items.is_empty() {
             return Ok(plan);
         }
@@ -120,11 +121,9 @@ impl Plan {
             }
             false => Some(right.clone()),
         };
-        let wanted =
-            (consent.wanted.with_items(|items| items.iter().filter_map(confined).collect())).ok_or_else(|| {
-                GnapError::request_denied("what the request rested on has ended, so it must be made again")
-            })?;
-        Ok(Self { shown: consent.new_items.clone(), ..Self::new(line, &wanted)? })
+        let wanted = (consent.wanted.with_items(|items| items.iter().filter_map(confined).collect()))
+            .ok_or_else(|| Error::denied("what the request rested on has ended, so it must be made again"))?;
+        Ok(Self { shown: consent.new_items.clone(), ..Self::new(chain, &wanted)? })
     }
 
     fn is_new(&self, right: &Right) -> bool {
@@ -136,53 +135,53 @@ impl Plan {
     }
 
     /// For each item that the owner cut into several, the one budget that the parts share.
-    fn shared_by_parts(&self, line: &mut Line) -> HashMap<usize, Share> {
+    fn shared_by_parts(&self, chain: &mut GrantChain) -> HashMap<usize, SharedBudget> {
         let mut parts = vec![0; self.shown.len()];
         self.additional().filter_map(|right| source_among(&self.shown, right)).for_each(|source| parts[source] += 1);
         let cut = self.shown.iter().enumerate().filter(|(source, _)| parts[*source] > 1);
         cut.map(|(source, item)| {
-            (source, Share { number: line.grant_mut().next_number(), ceilings: item.ceilings().clone() })
+            (source, SharedBudget { number: chain.grant_mut().next_number(), ceilings: item.ceilings().clone() })
         })
         .collect()
     }
 
     pub fn additional(&self) -> impl Iterator<Item = &Right> {
-        self.items.iter().filter(|(_, place)| matches!(place, Place::Additional)).map(|(right, _)| right)
+        self.items.iter().filter(|(_, place)| matches!(place, Placement::NeedsApproval)).map(|(right, _)| right)
     }
 
     pub fn only_narrows(&self) -> bool {
-        self.items.iter().all(|(_, place)| matches!(place, Place::Held { .. }))
+        self.items.iter().all(|(_, place)| matches!(place, Placement::Existing { .. }))
     }
 
     /// Makes the plan the grant's approval. New top nodes date from `epoch`, when the decision was made.
-    pub fn apply(self, line: &mut Line, settings: &Settings, epoch: Epoch) -> Result<(), GnapError> {
+    pub fn apply(self, chain: &mut GrantChain, settings: &Settings, epoch: Epoch) -> Result<(), Error> {
         if self.items.is_empty() {
-            line.set_approval(Approval { nodes: Vec::new(), tokens: OneOrMany::Many(Vec::new()) });
+            chain.set_approval(Approval { nodes: Vec::new(), tokens: OneOrMany::Many(Vec::new()) });
             return Ok(());
         }
-        let now = line.now;
-        let source_ends = line.grant().source.as_ref().map(|source| source.until);
-        let asker_ends = line.parent().map(|parent| parent.grant().expires_at());
+        let now = chain.now;
+        let source_ends = chain.grant().source.as_ref().map(|source| source.until);
+        let asker_ends = chain.parent().map(|parent| parent.grant().expires_at());
         let mut claims: HashMap<u32, usize> = HashMap::new();
         for (_, place) in &self.items {
-            if let Place::Held { node, .. } = place {
+            if let Placement::Existing { node, .. } = place {
                 *claims.entry(node.number).or_default() += 1;
             }
         }
 
-        let shared = self.shared_by_parts(line);
+        let shared = self.shared_by_parts(chain);
         let mut nodes = BTreeMap::new();
         let mut numbers = Vec::with_capacity(self.items.len());
         for (right, place) in &self.items {
             let default_end =
                 right.validity().not_before.map_or(now, |start| now.max(start.into())) + settings.grant_lifetime;
             let mut fresh = |right: Right, above, epoch, until| {
-                let number = line.grant_mut().next_number();
+                let number = chain.grant_mut().next_number();
                 Node { number, version: 0, right, above, shares: Vec::new(), epoch, until }
             };
             let node = match place {
-                Place::Held { node, unchanged: true } => node.clone(),
-                Place::Held { node, .. } => {
+                Placement::Existing { node, unchanged: true } => node.clone(),
+                Placement::Existing { node, .. } => {
                     let right = right.under(node.right.validity(), node.right.ceilings());
                     let until = ends(&right).map_or(node.until, |end| end.min(node.until));
                     if claims.get(&node.number) == Some(&1) {
@@ -191,7 +190,7 @@ impl Plan {
                         Node { shares: split_shares(node)?, ..fresh(right, node.above.clone(), node.epoch, until) }
                     }
                 }
-                Place::Beneath { above, offer, epoch: epoch_above, until } => {
+                Placement::Inherited { above, offer, epoch: epoch_above, until } => {
                     let validity = offer.as_ref().map(|offer| offer.right.validity()).unwrap_or_default();
                     let right = right.under(validity, &Ceilings::default());
                     let own_end =
@@ -199,32 +198,32 @@ impl Plan {
                     let until = until.iter().copied().chain(source_ends).fold(own_end, Timestamp::min);
                     let shares = offer
                         .iter()
-                        .map(|offer| Share { number: offer.number, ceilings: offer.right.ceilings().clone() });
+                        .map(|offer| SharedBudget { number: offer.number, ceilings: offer.right.ceilings().clone() });
                     Node {
                         shares: shares.collect(),
                         ..fresh(right, above.clone(), epoch_above.unwrap_or(epoch), until)
                     }
                 }
-                Place::Additional => {
+                Placement::NeedsApproval => {
                     let until = ends(right).into_iter().chain(asker_ends).min().unwrap_or(default_end);
                     let shares =
                         source_among(&self.shown, right).and_then(|source| shared.get(&source)).into_iter().cloned();
-                    Node { shares: shares.collect(), ..fresh(right.clone(), Above::Owner, epoch, until) }
+                    Node { shares: shares.collect(), ..fresh(right.clone(), NodeSource::Owner, epoch, until) }
                 }
             };
             numbers.push(node.number);
             nodes.insert(node.number, node);
         }
         if nodes.values().all(|node| node.until <= now) {
-            return Err(GnapError::request_denied("the validity of the requested access is over"));
+            return Err(Error::denied("the validity of the requested access is over"));
         }
 
-        let replaced = replaced_nodes(line, &nodes);
+        let replaced = replaced_nodes(chain, &nodes);
         nodes.extend(replaced.into_iter().map(|node| (node.number, node)));
         let number_of = |right: &Right| numbers.get(self.items.iter().position(|(item, _)| item == right)?).copied();
         let tokens = (self.wanted.with_items(|items| items.iter().filter_map(number_of).collect()))
-            .ok_or_else(|| GnapError::request_denied("no access is left to grant"))?;
-        line.set_approval(Approval { nodes: nodes.into_values().collect(), tokens });
+            .ok_or_else(|| Error::denied("no access is left to grant"))?;
+        chain.set_approval(Approval { nodes: nodes.into_values().collect(), tokens });
         Ok(())
     }
 }
@@ -233,8 +232,8 @@ fn ends(right: &Right) -> Option<Timestamp> {
     right.validity().not_after.map(Timestamp::from)
 }
 
-fn within_held(held: &[(&Node, Right)], right: &Right) -> Option<Place> {
-    let place = |node: &Node, unchanged| Place::Held { node: node.clone(), unchanged };
+fn within_held(held: &[(&Node, Right)], right: &Right) -> Option<Placement> {
+    let place = |node: &Node, unchanged| Placement::Existing { node: node.clone(), unchanged };
     if let Some((node, _)) = held.iter().find(|(node, issued)| node.right == *right || issued == right) {
         return Some(place(node, true));
     }
@@ -243,29 +242,31 @@ fn within_held(held: &[(&Node, Right)], right: &Right) -> Option<Place> {
     Some(place(node, right.under(issued.validity(), issued.ceilings()) == *issued))
 }
 
-fn beneath_source(line: &Line, parent: Option<&Line>, right: &Right) -> Result<Place, GnapError> {
-    match (&line.grant().origin, parent) {
+fn beneath_source(chain: &GrantChain, parent: Option<&GrantChain>, right: &Right) -> Result<Placement, Error> {
+    match (&chain.grant().origin, parent) {
         (Origin::Child { offers, .. }, Some(parent)) => beneath_assertion(offers, parent, right),
-        (Origin::Root { .. }, _) => Ok(beneath_rule(line, right, |_| true)),
+        (Origin::Root { .. }, _) => Ok(beneath_rule(chain, right, |_| true)),
         // A sub-agent was given less on purpose, so no rule answers for it.
         (Origin::Ask, Some(asker)) if asker.grant().ancestors.is_empty() => {
-            Ok(beneath_rule(line, right, |item| item.answers_asks))
+            Ok(beneath_rule(chain, right, |item| item.answers_asks))
         }
-        _ => Ok(Place::Additional),
+        _ => Ok(Placement::NeedsApproval),
     }
 }
 
-fn beneath_rule(line: &Line, right: &Right, applies: fn(&RuleItem) -> bool) -> Place {
-    let mut items = line.rule().into_iter().flat_map(|rule| &rule.items);
-    items.find(|item| applies(item) && fits(&item.right, right)).map_or(Place::Additional, |item| Place::Beneath {
-        above: Above::Rule(item.fingerprint.clone()),
-        offer: None,
-        epoch: None,
-        until: ends(&item.right),
+fn beneath_rule(chain: &GrantChain, right: &Right, applies: fn(&RuleItem) -> bool) -> Placement {
+    let mut items = chain.rule().into_iter().flat_map(|rule| &rule.items);
+    items.find(|item| applies(item) && fits(&item.right, right)).map_or(Placement::NeedsApproval, |item| {
+        Placement::Inherited {
+            above: NodeSource::Rule(item.fingerprint.clone()),
+            offer: None,
+            epoch: None,
+            until: ends(&item.right),
+        }
     })
 }
 
-fn beneath_assertion(offers: &[Offer], parent: &Line, right: &Right) -> Result<Place, GnapError> {
+fn beneath_assertion(offers: &[DelegatedItem], parent: &GrantChain, right: &Right) -> Result<Placement, Error> {
     let mut refusal = None;
     for offer in offers.iter().filter(|offer| fits(&offer.right, right)) {
         let Some(path) = parent.support(offer.above, right).and_then(|position| parent.path(position)) else {
@@ -275,8 +276,8 @@ fn beneath_assertion(offers: &[Offer], parent: &Line, right: &Right) -> Result<P
         match path.issued().contains(right) {
             Err(why) => refusal = Some(format!("the requested access is wider than the parent's grant: {why}")),
             Ok(()) => {
-                return Ok(Place::Beneath {
-                    above: Above::Parent(path.node().reference()),
+                return Ok(Placement::Inherited {
+                    above: NodeSource::Parent(path.node().reference()),
                     offer: Some(offer.clone()),
                     epoch: Some(path.node().epoch),
                     until: Some(path.until()),
@@ -284,32 +285,30 @@ fn beneath_assertion(offers: &[Offer], parent: &Line, right: &Right) -> Result<P
             }
         }
     }
-    Err(GnapError::request_denied(refusal.unwrap_or_else(|| {
+    Err(Error::denied(refusal.unwrap_or_else(|| {
         let why = why_wider(right, offers.iter().map(|offer| &offer.right));
         format!("the requested access is wider than the parent's assertion: {why}")
     })))
 }
 
 /// Several items cut from one node all draw on its budget.
-fn split_shares(node: &Node) -> Result<Vec<Share>, GnapError> {
+fn split_shares(node: &Node) -> Result<Vec<SharedBudget>, Error> {
     if node.shares.len() >= MAX_SHARES {
-        return Err(GnapError::request_denied(format!(
-            "an item may be split into parts at most {MAX_SHARES} times over"
-        )));
+        return Err(Error::denied(format!("an item may be split into parts at most {MAX_SHARES} times over")));
     }
-    let own = Share { number: node.number, ceilings: node.right.ceilings().clone() };
+    let own = SharedBudget { number: node.number, ceilings: node.right.ceilings().clone() };
     Ok(node.shares.iter().cloned().chain([own]).collect())
 }
 
 /// The grant's earlier nodes that a new one contains. They hang beneath it, so that widening revokes nothing.
-fn replaced_nodes(line: &Line, held: &BTreeMap<u32, Node>) -> Vec<Node> {
-    (line.grant().nodes().iter().enumerate().rev())
+fn replaced_nodes(chain: &GrantChain, held: &BTreeMap<u32, Node>) -> Vec<Node> {
+    (chain.grant().nodes().iter().enumerate().rev())
         .filter(|(position, old)| {
-            !held.contains_key(&old.number) && line.now < old.until && line.path(*position).is_some()
+            !held.contains_key(&old.number) && chain.now < old.until && chain.path(*position).is_some()
         })
         .filter_map(|(_, old)| {
             let successor = held.values().find(|new| fits(&new.right, &old.right))?;
-            Some(Node { above: Above::Successor(successor.number), ..old.clone() })
+            Some(Node { above: NodeSource::Successor(successor.number), ..old.clone() })
         })
         .take(MAX_REPLACED_NODES)
         .collect()

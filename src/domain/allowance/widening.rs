@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::authority::Right;
-use crate::protocol::GnapError;
+use crate::domain::error::Error;
 
 /// In an argument's name, these say where a call acts.
 const PLACE_WORDS: &str = "repo repository project bucket container database db table collection channel calendar \
@@ -21,14 +21,14 @@ const GUARDED_WORDS: &str = "owner org organization organisation account user us
 /// How far one argument reaches beyond the value that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Reach {
+pub enum Widening {
     Same,
     Folder,
     Any,
 }
 
 /// An argument that the ask holds to one value.
-pub struct Pinned {
+pub struct ExactArgument {
     /// Among the arguments of its operation.
     pub position: usize,
     pub name: String,
@@ -37,7 +37,7 @@ pub struct Pinned {
     is_list: bool,
     /// It names a repository or the like.
     pub is_place: bool,
-    pub suggested: Reach,
+    pub suggested: Widening,
 }
 
 /// Whether one of these words is part of a name in `snake_case`, `kebab-case` or `camelCase`.
@@ -71,7 +71,7 @@ fn is_address(value: &Value) -> bool {
 }
 
 /// Of an item with one operation. Content is freed only where a folder or a place still holds the call.
-pub fn pinned_arguments(action: &Right) -> Vec<Pinned> {
+pub fn exact_arguments(action: &Right) -> Vec<ExactArgument> {
     const CONTENT_WORDS: &str = "content contents text body message comment title description";
     let pin = |(position, (name, constraint)): (usize, (String, Value))| {
         let value = constraint.get("exact")?;
@@ -83,33 +83,33 @@ pub fn pinned_arguments(action: &Right) -> Vec<Pinned> {
         folders.dedup();
         let is_place = name_has(&name, PLACE_WORDS);
         let suggested = match folders.is_empty() {
-            false => Reach::Folder,
-            true if is_place || name_has(&name, GUARDED_WORDS) || !is_content && is_address(value) => Reach::Same,
-            true => Reach::Any,
+            false => Widening::Folder,
+            true if is_place || name_has(&name, GUARDED_WORDS) || !is_content && is_address(value) => Widening::Same,
+            true => Widening::Any,
         };
-        Some(Pinned { position, name, folders, is_list: value.is_array(), is_place, suggested })
+        Some(ExactArgument { position, name, folders, is_list: value.is_array(), is_place, suggested })
     };
     let mut pinned: Vec<_> = action.written_arguments().into_iter().enumerate().filter_map(pin).collect();
-    if !pinned.iter().any(|argument| argument.is_place || argument.suggested == Reach::Folder) {
-        pinned.iter_mut().for_each(|argument| argument.suggested = Reach::Same);
+    if !pinned.iter().any(|argument| argument.is_place || argument.suggested == Widening::Folder) {
+        pinned.iter_mut().for_each(|argument| argument.suggested = Widening::Same);
     }
     pinned
 }
 
 /// `choose` gets the number of the action, counted through all of `access`.
-pub fn widen(access: &[Right], choose: impl Fn(usize, &Pinned) -> Reach) -> Result<Vec<Right>, GnapError> {
+pub fn widen(access: &[Right], choose: impl Fn(usize, &ExactArgument) -> Widening) -> Result<Vec<Right>, Error> {
     let mut numbers = 0..;
     let widen_item = |right: &Right| {
-        let actions: Vec<_> = right.actions().iter().map(pinned_arguments).zip(&mut numbers).collect();
+        let actions: Vec<_> = right.actions().iter().map(exact_arguments).zip(&mut numbers).collect();
         let mut constraints = Vec::new();
         for (operation, (arguments, number)) in right.operations().zip(&actions) {
             for argument in arguments {
                 let within = json!({"path_in": argument.folders});
                 let constraint = match choose(*number, argument) {
-                    Reach::Same => continue,
-                    Reach::Folder if argument.is_list => json!({"each": within}),
-                    Reach::Folder => within,
-                    Reach::Any => json!({"wildcard": true}),
+                    Widening::Same => continue,
+                    Widening::Folder if argument.is_list => json!({"each": within}),
+                    Widening::Folder => within,
+                    Widening::Any => json!({"wildcard": true}),
                 };
                 constraints.push((operation, argument.name.as_str(), constraint));
             }
@@ -117,9 +117,9 @@ pub fn widen(access: &[Right], choose: impl Fn(usize, &Pinned) -> Reach) -> Resu
         right.repeatable()?.with_constraints(constraints)
     };
     let widened = access.iter().map(widen_item).collect::<Result<_, _>>();
-    widened.map_err(|error| GnapError::invalid_request(format!("the ask cannot be widened in this way: {error}")))
+    widened.map_err(|error| Error::invalid(format!("the ask cannot be widened in this way: {error}")))
 }
 
-pub fn suggested(access: &[Right]) -> Result<Vec<Right>, GnapError> {
+pub fn suggested(access: &[Right]) -> Result<Vec<Right>, Error> {
     widen(access, |_, argument| argument.suggested)
 }

@@ -15,7 +15,7 @@ const MAX_KINDS: usize = 8;
 
 /// The refusals of one tree that are counted, and not yet in its log.
 #[derive(Clone, Debug, Default)]
-pub struct Refusals {
+pub struct CountedDenials {
     /// When the log takes a whole burst again.
     pub rested_at: Timestamp,
     pub counted: Vec<Counted>,
@@ -29,7 +29,7 @@ pub struct Counted {
     pub count: u64,
 }
 
-impl Refusals {
+impl CountedDenials {
     fn has_room(&mut self, now: Timestamp) -> bool {
         let rested_at = self.rested_at.max(now) + REFILL;
         let has_room = rested_at <= now + REFILL * BURST;
@@ -57,7 +57,7 @@ impl Refusals {
 /// Logs a refusal or, if they come too fast, counts it. Says whether it got an entry of its own.
 pub fn record(txn: &mut Txn, grant: &GrantId, actor: &str, detail: Detail) -> bool {
     let now = txn.now;
-    let has_room = ledger::update_tree(txn, grant, |tree| {
+    let has_room = ledger::update_task(txn, grant, |tree| {
         tree.posture.denials += 1;
         tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
         let refusals = tree.refusals.get_or_insert_default();
@@ -76,8 +76,8 @@ pub fn record(txn: &mut Txn, grant: &GrantId, actor: &str, detail: Detail) -> bo
 
 /// Puts the counts of this grant's tree into its log.
 pub fn log_counted(txn: &mut Txn, grant: &GrantId) {
-    let take = |tree: &mut ledger::TreeTally| tree.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
-    for Counted { grant, what, operation, count } in ledger::update_tree(txn, grant, take).unwrap_or_default() {
+    let take = |tree: &mut ledger::TaskStats| tree.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
+    for Counted { grant, what, operation, count } in ledger::update_task(txn, grant, take).unwrap_or_default() {
         let reason = Some(format!("{count} more like this were counted, and not stored one by one"));
         let detail = Detail { what, operation, reason, count: Some(count), ..Detail::default() };
         audit::record(txn, &grant, Event::Denial, "server", detail);

@@ -31,12 +31,12 @@ const SECRET_NAMES: [&str; 10] = [
 
 /// What the log keeps of access rights or arguments.
 #[derive(Clone, Debug)]
-pub struct Excerpt {
+pub struct AuditPreview {
     pub preview: String,
     pub digest: String,
 }
 
-impl Excerpt {
+impl AuditPreview {
     pub fn of(value: &Value) -> Self {
         let mut preview = String::new();
         write_preview(value, Order::Given, &mut preview);
@@ -140,7 +140,7 @@ pub fn detail(what: &str) -> Detail {
 /// Adds an entry to the log of this grant's tree, in the transaction of the change that it tells of.
 pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail: Detail) {
     let now = txn.now;
-    let row = ledger::update_tree(txn, grant, |tree| {
+    let row = ledger::update_task(txn, grant, |tree| {
         append((&mut tree.entries, &mut tree.head), (grant.root(), grant), now, event, actor, detail)
     });
     txn.append(row);

@@ -7,10 +7,11 @@ use time::Duration;
 use super::index::{self, By};
 use super::{Owner, OwnerRef};
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::domain::interaction::identity::Profile;
 use crate::domain::txn::{Columns, Record, Table};
-use crate::protocol::{GnapError, Timestamp};
+use crate::protocol::Timestamp;
 
 pub const SESSION_LIFETIME: Duration = Duration::hours(12);
 
@@ -26,7 +27,7 @@ pub struct Account {
 }
 
 impl Record for Account {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "account/";
 }
 
@@ -71,9 +72,9 @@ impl Account {
 pub fn edit_account<T>(
     txn: &mut Txn,
     id: &str,
-    edit: impl FnOnce(&mut Txn, &mut Account) -> Result<T, GnapError>,
-) -> Result<T, GnapError> {
-    let old = txn.get::<Account>(id).unwrap_or_default();
+    edit: impl FnOnce(&mut Txn, &mut Account) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let old = txn.get_for_update::<Account>(id).unwrap_or_default();
     let mut account = Account::clone(&old);
     let result = edit(txn, &mut account)?;
     index::update(txn, Owner::name_in(id), &old.indexes(), &account.indexes());
@@ -84,7 +85,7 @@ pub fn edit_account<T>(
 /// Deletes all that is kept of a removed owner beside their grants.
 pub fn forget(txn: &mut Txn, owner: &Owner) {
     let id = owner.account_id();
-    if let Some(Some(account)) = txn.if_readable(|txn| txn.get::<Account>(&id)) {
+    if let Some(Some(account)) = txn.if_readable(|txn| txn.get_for_update::<Account>(&id)) {
         index::update(txn, &owner.name, &account.indexes(), &[]);
     }
     txn.delete::<Account>(&id);
@@ -117,16 +118,16 @@ pub struct Session {
 }
 
 impl Record for Session {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "session/";
 
     fn columns(&self) -> Columns {
         let due_at = Some(self.started_at + SESSION_LIFETIME);
-        Columns { owner: Some(self.owner.column()), due_at, ..Columns::default() }
+        Columns { owner: Some(self.owner.storage_key()), due_at, ..Columns::default() }
     }
 }
 
-/// By [`OwnerRef::column`].
+/// By [`OwnerRef::storage_key`].
 #[derive(Default)]
 pub struct FrontEnds(pub Vec<FrontEnd>);
 
@@ -140,7 +141,7 @@ pub struct FrontEnd {
 }
 
 impl Record for FrontEnds {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "front_ends/";
 
     fn columns(&self) -> Columns {
@@ -151,17 +152,17 @@ impl Record for FrontEnds {
 
 /// Ends the tokens of an owner's front ends, as when their credentials may be in other hands.
 pub fn revoke_front_ends(txn: &mut Txn, owner: &OwnerRef) {
-    txn.erase::<FrontEnds>(&owner.column());
+    txn.erase::<FrontEnds>(&owner.storage_key());
 }
 
 /// What the second step of a sign-in must know of the first.
-pub struct Ceremony {
+pub struct PendingSignIn {
     pub state: String,
     pub until: Timestamp,
 }
 
-impl Record for Ceremony {
-    const TABLE: Table = Table::Marks;
+impl Record for PendingSignIn {
+    const TABLE: Table = Table::OneTime;
     const PREFIX: &'static str = "ceremony/";
 
     fn columns(&self) -> Columns {

@@ -10,6 +10,6 @@ use crate::protocol::OperationInfo;
 pub struct Catalog(pub BTreeMap<String, OperationInfo>);
 
 impl Record for Catalog {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "catalog/";
 }

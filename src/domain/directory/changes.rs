@@ -23,7 +23,7 @@ pub struct ChangeLog {
 }
 
 impl Record for ChangeLog {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "changes";
 
     fn lock(_: &str) -> Lock {
@@ -33,12 +33,12 @@ impl Record for ChangeLog {
 
 impl ChangeLog {
     pub fn peek(txn: &mut Txn) -> Arc<Self> {
-        txn.peek("").unwrap_or_default()
+        txn.get("").unwrap_or_default()
     }
 
     /// Holds back every other change to the directory until this decision is stored.
     pub fn locked(txn: &mut Txn) -> Arc<Self> {
-        txn.get("").unwrap_or_default()
+        txn.get_for_update("").unwrap_or_default()
     }
 
     pub fn awaits_first_owner(&self) -> bool {

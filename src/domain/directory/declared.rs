@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::changes::OPERATOR;
 use super::{Directory, Edit, Owner, RegisteredClient, ResourceServer, Rule, edit};
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::ids::Seed;
 use crate::domain::settings::Settings;
-use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, Source, Table};
-use crate::protocol::{GnapError, Timestamp};
+use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, RecordReader, Table};
+use crate::protocol::Timestamp;
 
 /// What the configuration file holds.
 #[derive(Clone, Default)]
@@ -30,7 +31,7 @@ pub struct Declared {
 }
 
 impl Record for Declared {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "declared";
 
     fn lock(_: &str) -> Lock {
@@ -44,9 +45,9 @@ impl Entries {
     }
 
     /// Whether the entries could be applied to an empty directory.
-    pub fn check(&self, settings: &Settings) -> Result<(), GnapError> {
+    pub fn check(&self, settings: &Settings) -> Result<(), Error> {
         struct Empty;
-        impl Source for Empty {
+        impl RecordReader for Empty {
             fn read(&mut self, _: Key, _: Option<Lock>, _: Decode) -> Option<Arc<dyn AnyRecord>> {
                 None
             }
@@ -71,12 +72,12 @@ impl Entries {
 ///
 /// All are read before any is used, so that the store fetches them together.
 fn readable<'a, R: Record>(txn: &mut Txn, ids: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
-    ids.filter(|id| txn.if_readable(|txn| txn.get::<R>(id)).is_some()).collect()
+    ids.filter(|id| txn.if_readable(|txn| txn.get_for_update::<R>(id)).is_some()).collect()
 }
 
-pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), GnapError> {
+pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), Error> {
     edit(txn, OPERATOR, |edit| {
-        let before = edit.txn.get::<Declared>("").unwrap_or_default();
+        let before = edit.txn.get_for_update::<Declared>("").unwrap_or_default();
         let now = Declared {
             owners: entries.owners.keys().cloned().collect(),
             rules: entries.rules.keys().cloned().collect(),
@@ -104,7 +105,7 @@ pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), GnapError> {
         // A rule that has left the file must end even if its record is unreadable.
         for id in before.rules.difference(&now.rules).filter(|id| !rules.contains(id.as_str())) {
             if let Some((owner, name)) = id.split_once('/')
-                && edit.txn.if_readable(|txn| txn.get::<Owner>(owner)).is_some()
+                && edit.txn.if_readable(|txn| txn.get_for_update::<Owner>(owner)).is_some()
             {
                 edit.remove_rule(owner, name);
             }
@@ -117,11 +118,11 @@ pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), GnapError> {
     })
 }
 
-fn declare_owner(edit: &mut Edit, declared: &Owner) -> Result<(), GnapError> {
+fn declare_owner(edit: &mut Edit, declared: &Owner) -> Result<(), Error> {
     let name = &declared.name;
     let Some(earlier) = edit.owner(name) else { return edit.put_owner(declared.clone()).map(drop) };
     if earlier.upstream.is_some() {
-        return Err(GnapError::invalid_request(format!(
+        return Err(Error::invalid(format!(
             "[[owner]] `{name}` is the name of somebody who signs in through the provider: \
              choose another, or first run `agnap accounts remove {name}`"
         )));
@@ -131,7 +132,7 @@ fn declare_owner(edit: &mut Edit, declared: &Owner) -> Result<(), GnapError> {
     edit.put_owner(Owner { email, admin, key, key_declared, declared: true, ..Owner::clone(&earlier) }).map(drop)
 }
 
-fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), GnapError> {
+fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), Error> {
     match edit.owner(&rule.owner).filter(|owner| owner.disabled || owner.ended_rules.contains(&rule.name)) {
         Some(owner) => {
             let mut owner = Owner::clone(&owner);
@@ -142,9 +143,9 @@ fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), GnapError> {
     }
 }
 
-fn withdraw_rule(edit: &mut Edit, id: &str) -> Result<(), GnapError> {
+fn withdraw_rule(edit: &mut Edit, id: &str) -> Result<(), Error> {
     let Some((owner, name)) = id.split_once('/') else { return Ok(()) };
-    if edit.txn.get::<Rule>(id).is_some_and(|rule| rule.declared) {
+    if edit.txn.get_for_update::<Rule>(id).is_some_and(|rule| rule.declared) {
         edit.remove_rule(owner, name);
     }
     if let Some(owner) = edit.owner(owner).filter(|owner| owner.ended_rules.contains(name)) {

@@ -12,11 +12,11 @@ use super::review::OwnerReview;
 use super::wording::{differences, settings, terms, verb, with_key};
 use super::{Directory, Epoch, Overlaps, Owner, RegisteredClient, ResourceServer, Rule, RuleStatus, index};
 use super::{account, sets};
-use crate::domain::audit::{Excerpt, detail};
+use crate::domain::audit::{AuditPreview, detail};
+use crate::domain::error::Error;
 use crate::domain::grant::request::check_display;
 use crate::domain::txn::AnyRecord;
 use crate::domain::{Txn, ledger};
-use crate::protocol::GnapError;
 use crate::protocol::audit::Detail;
 
 /// One change to the directory, which may touch many entries.
@@ -32,15 +32,11 @@ pub struct Edit<'a, 't> {
 }
 
 /// Makes a change under the directory's lock, in a new epoch.
-pub fn edit<T>(
-    txn: &mut Txn,
-    actor: &str,
-    change: impl FnOnce(&mut Edit) -> Result<T, GnapError>,
-) -> Result<T, GnapError> {
+pub fn edit<T>(txn: &mut Txn, actor: &str, change: impl FnOnce(&mut Edit) -> Result<T, Error>) -> Result<T, Error> {
     let epoch = ChangeLog::locked(txn).epoch + 1;
     let mut edit = Edit { txn, actor, epoch, has_changed: false, keys: BTreeSet::new(), owners: BTreeSet::new() };
     let result = change(&mut edit)?;
-    edit.finish().map_err(GnapError::invalid_request)?;
+    edit.finish().map_err(Error::invalid)?;
     Ok(result)
 }
 
@@ -53,19 +49,19 @@ impl Edit<'_, '_> {
         let overlaps = Overlaps::among(&directory.resource_servers);
         self.owners
             .iter()
-            .filter_map(|name| self.txn.get::<Owner>(name))
+            .filter_map(|name| self.txn.get_for_update::<Owner>(name))
             .try_for_each(|owner| overlaps.check(&owner))?;
-        self.keys.iter().filter_map(|key| self.txn.get::<KeyUse>(key)).try_for_each(|key| key.check())?;
+        self.keys.iter().filter_map(|key| self.txn.get_for_update::<KeyUse>(key)).try_for_each(|key| key.check())?;
         self.txn.update("", |log: &mut ChangeLog| log.epoch = self.epoch);
         Ok(())
     }
 
     pub fn directory(&mut self) -> Arc<Directory> {
-        self.txn.get("").unwrap_or_default()
+        self.txn.get_for_update("").unwrap_or_default()
     }
 
     pub fn owner(&mut self, name: &str) -> Option<Arc<Owner>> {
-        check_name("an owner", name).ok().and_then(|()| self.txn.get(name))
+        check_name("an owner", name).ok().and_then(|()| self.txn.get_for_update(name))
     }
 
     /// Adds an entry to the chain of changes.
@@ -105,14 +101,15 @@ impl Edit<'_, '_> {
         let (directory, epoch) = (self.directory(), self.epoch);
         self.has_changed = true;
         self.txn.update(name, |owner: &mut Owner| {
-            let seats = directory.resource_servers.values().filter_map(|it| Some((it.id.clone(), it.seat_of(owner)?)));
+            let seats =
+                directory.resource_servers.values().filter_map(|it| Some((it.id.clone(), it.owner_since(owner)?)));
             (owner.seats, owner.epoch) = (seats.collect(), epoch);
             change(owner);
         });
     }
 
     /// Adds an owner. The first is an administrator, and is whom `local` serves.
-    pub fn add_owner(&mut self, mut owner: Owner) -> Result<Arc<Owner>, GnapError> {
+    pub fn add_owner(&mut self, mut owner: Owner) -> Result<Arc<Owner>, Error> {
         if ChangeLog::locked(self.txn).awaits_first_owner() {
             owner.admin = true;
             let mut servers = self.directory().resource_servers.clone();
@@ -123,11 +120,11 @@ impl Edit<'_, '_> {
     }
 
     /// Adds an owner, or replaces the one of this name. Disabling ends their rules for good.
-    pub fn put_owner(&mut self, mut new: Owner) -> Result<Arc<Owner>, GnapError> {
-        check_name("an owner", &new.name).map_err(GnapError::invalid_request)?;
+    pub fn put_owner(&mut self, mut new: Owner) -> Result<Arc<Owner>, Error> {
+        check_name("an owner", &new.name).map_err(Error::invalid)?;
         let (directory, old) = (self.directory(), self.owner(&new.name));
         if new.email != old.as_ref().and_then(|old| old.email.clone()) {
-            new.email.as_deref().map_or(Ok(()), check_email).map_err(GnapError::invalid_request)?;
+            new.email.as_deref().map_or(Ok(()), check_email).map_err(Error::invalid)?;
         }
         match &old {
             // Keys compare by their material alone, so a new `kid` shows only in the stored form.
@@ -144,7 +141,7 @@ impl Edit<'_, '_> {
             None => (new.created, new.since) = (self.epoch, self.epoch),
         }
         let serving = directory.resource_servers.values().filter(|server| new.is_among(&server.owners));
-        let seat = |server: &ResourceServer| old.as_ref().and_then(|old| server.seat_of(old)).unwrap_or(self.epoch);
+        let seat = |server: &ResourceServer| old.as_ref().and_then(|old| server.owner_since(old)).unwrap_or(self.epoch);
         (new.seats, new.epoch) = (serving.map(|server| (server.id.clone(), seat(server))).collect(), self.epoch);
         let new = Arc::new(new);
         self.replace_owner(&new.name, old.as_deref(), Some(&new));
@@ -194,10 +191,10 @@ impl Edit<'_, '_> {
     }
 
     /// Adds a rule, or replaces its owner's rule of this name.
-    pub fn put_rule(&mut self, mut new: Rule) -> Result<Arc<Rule>, GnapError> {
-        check_name("a rule", &new.name).map_err(GnapError::invalid_request)?;
+    pub fn put_rule(&mut self, mut new: Rule) -> Result<Arc<Rule>, Error> {
+        check_name("a rule", &new.name).map_err(Error::invalid)?;
         let id = Rule::id(&new.owner, &new.name);
-        let old = self.txn.get::<Rule>(&id);
+        let old = self.txn.get_for_update::<Rule>(&id);
         sets::expand_rule(self.txn, &mut new);
         let same = old.as_deref().filter(|old| (&old.key, old.attestor) == (&new.key, new.attestor));
         new.since = same.map_or(self.epoch, |old| old.since);
@@ -210,7 +207,7 @@ impl Edit<'_, '_> {
 
         let Some(owner) = self.owner(&new.owner) else {
             let description = format!("rule `{}` belongs to `{}`, who is not an owner", new.name, new.owner);
-            return Err(GnapError::invalid_request(description));
+            return Err(Error::invalid(description));
         };
         if old.as_ref().is_some_and(|old| (old.since, &old.items) != (new.since, &new.items)) {
             self.review_grants_of(&owner);
@@ -228,7 +225,7 @@ impl Edit<'_, '_> {
         }
         index::update(self.txn, &id, &old.as_deref().map(Rule::indexes).unwrap_or_default(), &new.indexes());
 
-        let access = Excerpt::of_access(new.items.iter().map(|item| &item.right));
+        let access = AuditPreview::of_access(new.items.iter().map(|item| &item.right));
         let what = if old.is_some() { "rule_changed" } else { "rule_added" };
         // The constraints are the owner's own data, so the chain keeps only their digest.
         self.log_with(terms(&new), Detail { digest: Some(access.digest), ..detail(what) });
@@ -252,7 +249,7 @@ impl Edit<'_, '_> {
         let thumbprint = entry.rules.get(name)?.thumbprint.clone();
         self.review_grants_of(&entry);
         drop(entry);
-        let rule = self.txn.if_readable(|txn| txn.get::<Rule>(&id)).flatten();
+        let rule = self.txn.if_readable(|txn| txn.get_for_update::<Rule>(&id)).flatten();
         self.txn.delete::<Rule>(&id);
         self.update_owner(owner, |owner| _ = owner.rules.remove(name));
         self.change_key(&thumbprint, |key| {
@@ -270,11 +267,11 @@ impl Edit<'_, '_> {
     }
 
     /// Adds, replaces or, given `None`, removes the registered client with this id.
-    pub fn set_client(&mut self, id: &str, new: Option<&RegisteredClient>) -> Result<(), GnapError> {
-        check_name("a client", id).map_err(GnapError::invalid_request)?;
+    pub fn set_client(&mut self, id: &str, new: Option<&RegisteredClient>) -> Result<(), Error> {
+        check_name("a client", id).map_err(Error::invalid)?;
         let display = new.iter().flat_map(|client| &client.display).try_for_each(check_display);
-        display.map_err(|error| GnapError::invalid_request(format!("client `{id}`: {}", error.description)))?;
-        let old = self.txn.get::<RegisteredClient>(id);
+        display.map_err(|error| Error::invalid(format!("client `{id}`: {}", error.description)))?;
+        let old = self.txn.get_for_update::<RegisteredClient>(id);
         let both = [old.as_deref(), new];
         let [before, after] = both.map(|client| client.map(|client| client.encode().ok()));
         if before == after {
@@ -295,13 +292,13 @@ impl Edit<'_, '_> {
 
     /// Replaces all the resource servers. The caller has checked them against the owners that this edit leaves alone:
     /// see [`Overlaps`].
-    pub fn set_resource_servers(&mut self, mut servers: BTreeMap<String, ResourceServer>) -> Result<(), GnapError> {
+    pub fn set_resource_servers(&mut self, mut servers: BTreeMap<String, ResourceServer>) -> Result<(), Error> {
         let old = self.directory();
         for (id, server) in &mut servers {
             server.id.clone_from(id);
             server.listings = old.resource_servers.get(id).map(|old| old.listings.clone()).unwrap_or_default();
             server.note_listings(self.epoch);
-            server.check().map_err(GnapError::invalid_request)?;
+            server.check().map_err(Error::invalid)?;
         }
         let new = Directory { epoch: self.epoch, resource_servers: servers };
         let mut has_changed = old.epoch == 0;

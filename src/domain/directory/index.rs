@@ -50,7 +50,7 @@ impl By<'_> {
 pub struct Index(pub BTreeSet<String>);
 
 impl Record for Index {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "index/";
 
     fn lock(_: &str) -> Lock {
@@ -65,8 +65,8 @@ pub fn find<R: Record>(txn: &mut Txn, by: By) -> Vec<Arc<R>> {
 
 /// An unreadable entry is left out, since it may be of somebody else who has the same value.
 pub fn find_by_id<R: Record>(txn: &mut Txn, index: &str) -> Vec<Arc<R>> {
-    let ids = Vec::from_iter(txn.peek::<Index>(index).unwrap_or_default().0.iter().cloned());
-    txn.find_each(&ids, |txn, id| txn.peek(id))
+    let ids = Vec::from_iter(txn.get::<Index>(index).unwrap_or_default().0.iter().cloned());
+    txn.find_each(&ids, |txn, id| txn.get(id))
 }
 
 /// Moves an entry from the indexes `before` to those `after`.

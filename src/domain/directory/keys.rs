@@ -10,10 +10,11 @@ use std::sync::Arc;
 
 use super::{RegisteredClient, Rule};
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::grant::model::Grant;
 use crate::domain::txn::{Columns, Lock, Record, Table};
 use crate::proof::PublicKey;
-use crate::protocol::{ClientDisplay, GnapError, Timestamp};
+use crate::protocol::{ClientDisplay, Timestamp};
 
 /// By the key's thumbprint.
 #[derive(Clone, Debug, Default)]
@@ -28,7 +29,7 @@ pub struct KeyUse {
 }
 
 impl Record for KeyUse {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "key/";
 
     fn lock(_: &str) -> Lock {
@@ -67,7 +68,7 @@ impl Rule {
 
 impl KeyUse {
     pub fn of(txn: &mut Txn, thumbprint: &str) -> Arc<Self> {
-        txn.peek(thumbprint).unwrap_or_default()
+        txn.get(thumbprint).unwrap_or_default()
     }
 
     /// Each rule's owner, name, and whether it is the operator's.
@@ -126,17 +127,17 @@ impl KeyUse {
     }
 
     /// Whether this owner may add a rule for the key. It says nothing of who else holds the key.
-    pub fn check_is_free_for(&self, owner: &str, is_introduced: bool) -> Result<(), GnapError> {
+    pub fn check_is_free_for(&self, owner: &str, is_introduced: bool) -> Result<(), Error> {
         if let Some(name) = self.rule_of(owner) {
             let description = format!("this key already has your standing rule `{name}`, and a key has only one");
-            return Err(GnapError::conflict(description));
+            return Err(Error::conflict(description));
         }
         let is_no_agents = self.roles.iter().any(|role| matches!(role, Role::Owner(_) | Role::ResourceServer(_)));
         if is_no_agents || self.confirmed_owner().is_some() {
-            return Err(GnapError::conflict("this key already has another role on the server"));
+            return Err(Error::conflict("this key already has another role on the server"));
         }
         if !(is_introduced || self.introduced.is_empty() || self.introduced.contains(owner)) {
-            return Err(GnapError::conflict(
+            return Err(Error::conflict(
                 "this key is that of another owner's agent: if it is yours too, first follow the link of one of its requests",
             ));
         }
@@ -148,7 +149,7 @@ impl KeyUse {
 pub fn rule_for_key(txn: &mut Txn, thumbprint: &str) -> Option<Arc<Rule>> {
     let key = KeyUse::of(txn, thumbprint);
     let owner = key.owner_in_force()?;
-    txn.peek(&Rule::id(owner, key.rule_of(owner)?))
+    txn.get(&Rule::id(owner, key.rule_of(owner)?))
 }
 
 /// The attestor's rule or, if it has none, the client's own.
@@ -180,7 +181,7 @@ pub fn introduce(txn: &mut Txn, key: &PublicKey, owner: &str) {
 /// The operator's words for this key's holder, which come before its own.
 pub fn registered_display(txn: &mut Txn, thumbprint: &str) -> Option<ClientDisplay> {
     let key = KeyUse::of(txn, thumbprint);
-    txn.peek::<RegisteredClient>(key.client_id()?)?.display.clone()
+    txn.get::<RegisteredClient>(key.client_id()?)?.display.clone()
 }
 
 /// Whether the name that a grant shows is one that the operator still gives its key.

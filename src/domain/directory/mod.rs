@@ -35,7 +35,7 @@ pub type Epoch = u64;
 
 /// Orders all changes to the directory. Grants and calls read it without a lock.
 fn lock() -> Lock {
-    Lock::new(Table::Registry, "directory")
+    Lock::new(Table::Misc, "directory")
 }
 
 /// A client instance that the operator registered (RFC 9635 §2.3), by its id. The id stands for it as `client`, and for
@@ -47,7 +47,7 @@ pub struct RegisteredClient {
 }
 
 impl Record for RegisteredClient {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "client/";
 
     fn lock(_: &str) -> Lock {

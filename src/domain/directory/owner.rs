@@ -39,7 +39,7 @@ pub struct Owner {
 }
 
 impl Record for Owner {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "owner/";
 
     fn lock(_: &str) -> Lock {
@@ -76,7 +76,7 @@ impl Owner {
         format!("{}/{}", self.name, self.created)
     }
 
-    /// The name in an [`Self::account_id`] or an [`OwnerRef::column`].
+    /// The name in an [`Self::account_id`] or an [`OwnerRef::storage_key`].
     pub fn name_in(id: &str) -> &str {
         id.split_once('/').map_or(id, |(name, _)| name)
     }
@@ -94,7 +94,7 @@ impl Owner {
     }
 
     /// The epoch that a tree needs to outlive this owner's last stop, if there was one.
-    pub fn epoch_after_stop(&self) -> Option<Epoch> {
+    pub fn last_stop_epoch(&self) -> Option<Epoch> {
         Some(self.stopped_in).filter(|epoch| *epoch > 0)
     }
 
@@ -121,7 +121,7 @@ impl OwnerRef {
         format!("owner:{}", self.name)
     }
 
-    pub fn column(&self) -> String {
+    pub fn storage_key(&self) -> String {
         format!("{}/{}", self.name, self.since)
     }
 }

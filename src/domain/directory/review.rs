@@ -9,7 +9,7 @@ use crate::protocol::Timestamp;
 pub struct OwnerReview {}
 
 impl Record for OwnerReview {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "review/";
 
     fn lock(_: &str) -> Lock {
@@ -30,7 +30,7 @@ impl OwnerReview {
     }
 
     fn id(at: Timestamp, owner: &OwnerRef, epoch: Epoch) -> String {
-        format!("{:016}/{}/{epoch}", at.millis(), owner.column())
+        format!("{:016}/{}/{epoch}", at.millis(), owner.storage_key())
     }
 
     /// The owner in this id, if the review is due.

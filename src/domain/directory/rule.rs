@@ -2,9 +2,10 @@
 
 use super::{Epoch, Otherwise};
 use crate::authority::Right;
+use crate::domain::error::Error;
 use crate::domain::txn::{Lock, Record, Table};
 use crate::proof::{PublicKey, digest};
-use crate::protocol::{DelegationPolicy, GnapError, Timestamp};
+use crate::protocol::{DelegationPolicy, Timestamp};
 
 const MAX_NARROWINGS: usize = 32;
 
@@ -32,14 +33,14 @@ pub struct Rule {
 }
 
 impl Record for Rule {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "rule/";
 
     fn lock(_: &str) -> Lock {
         super::lock()
     }
 
-    fn hidden_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         Right::pattern_bytes(self.items.iter().map(|item| &item.right))
     }
 }
@@ -85,13 +86,13 @@ impl Rule {
     }
 
     /// What a request with `standing_access` asks for: the unexpired items of its rule.
-    pub fn standing_access(rule: Option<&Self>, now: Timestamp) -> Result<Vec<Right>, GnapError> {
+    pub fn standing_access(rule: Option<&Self>, now: Timestamp) -> Result<Vec<Right>, Error> {
         let access: Vec<Right> = (rule.iter().flat_map(|rule| &rule.items))
             .map(|item| item.right.clone())
             .filter(|right| right.validity().not_after.is_none_or(|end| now < Timestamp::from(end)))
             .collect();
         if access.is_empty() {
-            return Err(GnapError::request_denied("no standing rule gives this client any access"));
+            return Err(Error::denied("no standing rule gives this client any access"));
         }
         Ok(access)
     }

@@ -19,7 +19,7 @@ pub struct Directory {
 }
 
 impl Record for Directory {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "directory";
 
     fn lock(_: &str) -> Lock {
@@ -68,7 +68,7 @@ impl Patterns {
 
 impl ResourceServer {
     /// Since when it has served this owner without a break.
-    pub fn seat_of(&self, owner: &Owner) -> Option<Epoch> {
+    pub fn owner_since(&self, owner: &Owner) -> Option<Epoch> {
         let groups = (self.listings.range::<str, _>((Bound::Included(GROUP_PREFIX), Bound::Unbounded)))
             .map_while(|(entry, listings)| Some((entry.strip_prefix(GROUP_PREFIX)?, listings)))
             .filter(|(group, _)| owner.groups().iter().any(|own| own == group))
@@ -89,8 +89,8 @@ impl ResourceServer {
     }
 
     /// Whether authority that this owner gave in `epoch` is good here.
-    pub fn honours(&self, owner: &Owner, epoch: Epoch) -> bool {
-        self.seat_of(owner).is_some_and(|since| since <= epoch)
+    pub fn accepts(&self, owner: &Owner, epoch: Epoch) -> bool {
+        self.owner_since(owner).is_some_and(|since| since <= epoch)
     }
 
     /// What it must prove when it names itself by its id (RFC 9767 §3.2).
@@ -99,7 +99,7 @@ impl ResourceServer {
     }
 
     /// The part of a right that this server serves.
-    pub fn share_of(&self, right: &Right) -> Option<Right> {
+    pub fn served_part(&self, right: &Right) -> Option<Right> {
         if right.is_operation() {
             right.restrict(|operation| self.operations.matches(operation))
         } else {
@@ -151,14 +151,14 @@ impl Directory {
 
     /// The resource servers that serve this owner now.
     pub fn serving<'a>(&'a self, owner: &Owner) -> impl Iterator<Item = &'a ResourceServer> {
-        self.resource_servers.values().filter(|server| server.seat_of(owner).is_some())
+        self.resource_servers.values().filter(|server| server.owner_since(owner).is_some())
     }
 
     /// The resource server that honours this owner's authority of `epoch` over an operation, or over another right.
     pub fn server_of(&self, owner: &Owner, epoch: Epoch, name: &str, is_operation: bool) -> Option<&ResourceServer> {
         let serves =
             |server: &ResourceServer| if is_operation { &server.operations } else { &server.rights }.matches(name);
-        self.resource_servers.values().find(|server| serves(server) && server.honours(owner, epoch))
+        self.resource_servers.values().find(|server| serves(server) && server.accepts(owner, epoch))
     }
 
     /// A name in this right that no resource server of the owner serves.

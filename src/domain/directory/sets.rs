@@ -9,10 +9,11 @@ use serde_json::json;
 use super::{Rule, RuleItem};
 use crate::authority::{Right, json, parse_access};
 use crate::domain::Txn;
-use crate::domain::master_secret::Pseudonyms;
-use crate::domain::token::introspection::Caller;
+use crate::domain::error::{Cause, Error};
+use crate::domain::master_secret::MasterSecret;
+use crate::domain::token::introspection::VerifiedResourceServer;
 use crate::domain::txn::{Record, Table};
-use crate::protocol::{ErrorCode, GnapError, RegisterSet, TokenFormat};
+use crate::protocol::{RegisterSet, TokenFormat};
 
 const REFERENCE_PREFIX: &str = "agnap-set-";
 const REFERENCE_BYTES: usize = REFERENCE_PREFIX.len() + 32;
@@ -27,10 +28,10 @@ pub struct ResourceSet {
 }
 
 impl Record for ResourceSet {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "set/";
 
-    fn hidden_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         Right::pattern_bytes(self.access.iter())
     }
 }
@@ -39,7 +40,7 @@ impl Record for ResourceSet {
 pub struct SetCount(pub u32);
 
 impl Record for SetCount {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "set-count/";
 }
 
@@ -53,7 +54,7 @@ pub fn has_reference(access: &[Right]) -> bool {
 
 fn find(txn: &mut Txn, reference: &str) -> Option<Arc<ResourceSet>> {
     let well_formed = reference.len() == REFERENCE_BYTES && reference.bytes().all(|byte| byte.is_ascii_graphic());
-    well_formed.then(|| txn.peek(reference)).flatten()
+    well_formed.then(|| txn.get(reference)).flatten()
 }
 
 /// An access array in which sets have taken the place of their references.
@@ -64,15 +65,13 @@ pub struct Expansion {
 }
 
 impl Expansion {
-    pub fn of(txn: &mut Txn, access: &[Right]) -> Result<Self, GnapError> {
+    pub fn of(txn: &mut Txn, access: &[Right]) -> Result<Self, Error> {
         let mut seen = HashSet::new();
         let distinct: Vec<_> =
             access.iter().filter(|right| reference_in(right).is_none_or(|text| seen.insert(text))).collect();
         if seen.len() > MAX_REFERENCES_IN_ACCESS {
             let limit = MAX_REFERENCES_IN_ACCESS;
-            return Err(GnapError::invalid_request(format!(
-                "an `access` array may name {limit} resource sets at most"
-            )));
+            return Err(Error::invalid(format!("an `access` array may name {limit} resource sets at most")));
         }
         // All are read before any is missed, so that the store fetches them together.
         let sets: Vec<_> = distinct.iter().map(|right| reference_in(right).map(|text| find(txn, text))).collect();
@@ -86,7 +85,7 @@ impl Expansion {
                 }
                 Some(None) => {
                     let description = format!("no resource set is registered as `{}`", right.name());
-                    return Err(GnapError::invalid_request(description));
+                    return Err(Error::invalid(description));
                 }
             }
         }
@@ -94,9 +93,9 @@ impl Expansion {
     }
 
     /// The rights, if together they keep to the limits of one array. Too costly for a decision.
-    pub fn bounded(&self) -> Result<Vec<Right>, GnapError> {
+    pub fn bounded(&self) -> Result<Vec<Right>, Error> {
         parse_access(&json!(self.access))
-            .map_err(|error| GnapError::invalid_request(format!("with its resource sets written out, {error}")))
+            .map_err(|error| Error::invalid(format!("with its resource sets written out, {error}")))
     }
 }
 
@@ -117,15 +116,15 @@ pub struct Registration {
 }
 
 impl TryFrom<RegisterSet> for Registration {
-    type Error = GnapError;
+    type Error = Error;
 
-    fn try_from(request: RegisterSet) -> Result<Self, GnapError> {
+    fn try_from(request: RegisterSet) -> Result<Self, Error> {
         let canonical = json::canonical(&json!(request.access));
         if canonical.len() > MAX_SET_BYTES {
-            return Err(GnapError::invalid_request(format!("a set may be {} KiB at most", MAX_SET_BYTES >> 10)));
+            return Err(Error::invalid(format!("a set may be {} KiB at most", MAX_SET_BYTES >> 10)));
         }
         if request.token_formats_supported.is_some() && request.access.iter().any(Right::is_operation) {
-            return Err(GnapError::invalid_request(
+            return Err(Error::invalid(
                 "a token with `agent_operation` is always opaque: leave out `token_formats_supported`",
             ));
         }
@@ -134,20 +133,20 @@ impl TryFrom<RegisterSet> for Registration {
 }
 
 /// Gives the set's reference, which is the same each time that this server registers this set.
-pub fn register(txn: &mut Txn, caller: &Caller, registration: &Registration) -> Result<String, GnapError> {
+pub fn register(txn: &mut Txn, caller: &VerifiedResourceServer, registration: &Registration) -> Result<String, Error> {
     let directory = txn.directory();
     let server = caller.entry(&directory)?;
     for right in &registration.access {
         let served = if right.is_operation() { &server.operations } else { &server.rights };
         if let Some(name) = right.action_names().find(|name| !served.matches(name)) {
             let description = format!("`{}` does not serve `{name}`, so it cannot register it", caller.id);
-            return Err(GnapError::new(ErrorCode::InvalidAccess, description));
+            return Err(Error::new(Cause::NotServed, description));
         }
     }
     let first_usable = |names: &Vec<String>| {
         let known = names.iter().filter_map(|name| TokenFormat::ALL.into_iter().find(|format| format.name() == name));
         known.into_iter().find(|format| server.tokens.can_issue(*format)).ok_or_else(|| {
-            GnapError::invalid_request(
+            Error::invalid(
                 "none of `token_formats_supported` can be issued: there is `jwt-signed`, \
                  and `jwt-encrypted` for a resource server with an `encryption_key`",
             )
@@ -156,11 +155,11 @@ pub fn register(txn: &mut Txn, caller: &Caller, registration: &Registration) -> 
     let format = registration.formats.as_ref().map(first_usable).transpose()?;
 
     let content = format!("{}\n{}", format.map_or("", TokenFormat::name), registration.canonical);
-    let reference = format!("{REFERENCE_PREFIX}{}", Pseudonyms::load(txn)?.of("set", &caller.id, &content));
-    if txn.get::<ResourceSet>(&reference).is_none() {
-        let count = txn.get::<SetCount>(&caller.id).map_or(0, |count| count.0);
+    let reference = format!("{REFERENCE_PREFIX}{}", MasterSecret::load(txn)?.of("set", &caller.id, &content));
+    if txn.get_for_update::<ResourceSet>(&reference).is_none() {
+        let count = txn.get_for_update::<SetCount>(&caller.id).map_or(0, |count| count.0);
         if count >= MAX_SETS_OF_SERVER {
-            return Err(GnapError::invalid_request(format!("a resource server may have {MAX_SETS_OF_SERVER} sets")));
+            return Err(Error::invalid(format!("a resource server may have {MAX_SETS_OF_SERVER} sets")));
         }
         txn.put(&caller.id, SetCount(count + 1));
         txn.put(&reference, ResourceSet { server: caller.id.clone(), access: registration.access.clone(), format });

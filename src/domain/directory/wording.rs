@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{Owner, ResourceServer, Rule};
-use crate::domain::audit::Excerpt;
+use crate::domain::audit::AuditPreview;
 
 const MAX_NAMED_OPERATIONS: usize = 10;
 
@@ -35,14 +35,14 @@ pub(super) fn differences(old: &Owner, new: &Owner) -> Vec<String> {
         ),
         (old.email != new.email, either(new.email.is_some(), "e-mail address set", "e-mail address removed")),
         (old.key != new.key, key),
-        (old.groups() != new.groups(), format!("groups set to {}", Excerpt::of(&json!(new.groups())).preview)),
+        (old.groups() != new.groups(), format!("groups set to {}", AuditPreview::of(&json!(new.groups())).preview)),
     ];
     all.into_iter().filter(|(differs, _)| *differs).map(|(_, words)| words).collect()
 }
 
 pub(super) fn terms(rule: &Rule) -> String {
     let names: BTreeSet<_> = rule.items.iter().flat_map(|item| item.right.action_names()).collect();
-    let named = Excerpt::of(&json!(Vec::from_iter(names.iter().take(MAX_NAMED_OPERATIONS)))).preview;
+    let named = AuditPreview::of(&json!(Vec::from_iter(names.iter().take(MAX_NAMED_OPERATIONS)))).preview;
     let more = if names.len() > MAX_NAMED_OPERATIONS { " and more" } else { "" };
     let settings = json!({
         "otherwise": rule.otherwise, "delegation": rule.delegation, "requests_per_minute": rule.requests_per_minute,
@@ -55,8 +55,8 @@ pub(super) fn terms(rule: &Rule) -> String {
     )
 }
 
-pub(super) fn settings(server: &ResourceServer) -> Excerpt {
-    Excerpt::of(&json!({
+pub(super) fn settings(server: &ResourceServer) -> AuditPreview {
+    AuditPreview::of(&json!({
         "owners": server.owners, "operations": server.operations.0, "rights": server.rights.0,
         "reserves": server.reserves, "ceilings": server.ceilings,
         "bearer": server.tokens.bearer, "may_derive": server.tokens.may_derive.0,

@@ -4,36 +4,37 @@
 
 use std::sync::Arc;
 
-use super::model::{Above, Grant, Node, NodeRef, Origin};
+use super::model::{Grant, Node, NodeRef, NodeSource, Origin};
 use crate::authority::limits::sharing_work;
 use crate::authority::{Right, Validity};
 use crate::domain::Txn;
 use crate::domain::directory::{Directory, Epoch, Owner, Rule};
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Lock, Table};
-use crate::protocol::{DelegationPolicy, GnapError, GrantKind, GrantState, Timestamp};
+use crate::protocol::{DelegationPolicy, GrantKind, GrantState, Timestamp};
 
 #[derive(Clone)]
-pub struct Line {
+pub struct GrantChain {
     pub directory: Arc<Directory>,
     /// Missing if the tree has no owner yet, or theirs was removed or disabled.
     pub owner: Option<Arc<Owner>>,
     rule: Option<Arc<Rule>>,
     pub now: Timestamp,
     /// From the root down to the parent.
-    ancestors: Vec<Level>,
-    own: Level,
+    ancestors: Vec<ChainEntry>,
+    own: ChainEntry,
 }
 
 #[derive(Clone)]
-struct Level {
+struct ChainEntry {
     grant: Arc<Grant>,
     /// For each node, where it hangs today. `None` if what it hung from is gone or too narrow.
-    links: Vec<Option<Link>>,
+    links: Vec<Option<NodeParent>>,
 }
 
 #[derive(Clone, Copy)]
-enum Link {
+enum NodeParent {
     Top,
     Rule(usize),
     Parent(usize),
@@ -41,7 +42,7 @@ enum Link {
 }
 
 /// A node and all above it, from the bottom up.
-pub struct Path<'a> {
+pub struct AllowancePath<'a> {
     pub nodes: Vec<(&'a Grant, &'a Node)>,
     /// The rule, and its item.
     pub rule: Option<(&'a Rule, &'a Right)>,
@@ -49,20 +50,20 @@ pub struct Path<'a> {
 
 /// Why a grant is over.
 #[derive(Clone, Copy, Debug)]
-pub struct Ending {
+pub struct EndReason {
     pub state: GrantState,
     pub reason: &'static str,
 }
 
-impl Line {
+impl GrantChain {
     pub fn load(txn: &mut Txn, id: &GrantId) -> Option<Self> {
         txn.directory();
-        let grant = txn.get::<Grant>(id)?;
+        let grant = txn.get_for_update::<Grant>(id)?;
         // All are read before any is missed, so that the store fetches them together.
-        let ancestors: Vec<_> = grant.ancestors.iter().map(|id| txn.get::<Grant>(id)).collect();
+        let ancestors: Vec<_> = grant.ancestors.iter().map(|id| txn.get_for_update::<Grant>(id)).collect();
         let mut grants = ancestors.into_iter().chain([Some(grant)]);
         let root = Self::root(txn, grants.next()??);
-        grants.try_fold(root, |line, grant| Some(line.extended(grant?)))
+        grants.try_fold(root, |chain, grant| Some(chain.extended(grant?)))
     }
 
     pub fn root(txn: &mut Txn, grant: Arc<Grant>) -> Self {
@@ -70,27 +71,27 @@ impl Line {
         let owner = grant.owner.as_ref().and_then(|owner| txn.owner(owner));
         let rule = match (&grant.origin, &grant.owner) {
             (Origin::Root { rule: Some(rule), .. }, Some(owner)) => {
-                txn.peek::<Rule>(&Rule::id(&owner.name, &rule.name)).filter(|found| found.since == rule.since)
+                txn.get::<Rule>(&Rule::id(&owner.name, &rule.name)).filter(|found| found.since == rule.since)
             }
             _ => None,
         };
-        let mut line =
-            Self { directory, owner, rule, now, ancestors: Vec::new(), own: Level { grant, links: Vec::new() } };
-        line.relink();
-        line
+        let mut chain =
+            Self { directory, owner, rule, now, ancestors: Vec::new(), own: ChainEntry { grant, links: Vec::new() } };
+        chain.relink();
+        chain
     }
 
-    /// The line of a grant directly below this one.
+    /// The chain of a grant directly below this one.
     pub fn extended(mut self, grant: Arc<Grant>) -> Self {
-        self.ancestors.push(std::mem::replace(&mut self.own, Level { grant, links: Vec::new() }));
+        self.ancestors.push(std::mem::replace(&mut self.own, ChainEntry { grant, links: Vec::new() }));
         self.relink();
         self
     }
 
     pub fn parent(&self) -> Option<Self> {
-        let mut line = self.clone();
-        line.own = line.ancestors.pop()?;
-        Some(line)
+        let mut chain = self.clone();
+        chain.own = chain.ancestors.pop()?;
+        Some(chain)
     }
 
     pub fn grant(&self) -> &Grant {
@@ -161,8 +162,8 @@ impl Line {
     }
 
     /// A rule's client can start any number of trees, so the rule answers for them all.
-    pub fn bill_rule(&self, txn: &mut Txn) -> Result<(), GnapError> {
-        self.rule().map_or(Ok(()), |rule| txn.bill(Lock::new(Table::Registry, &Rule::id(&rule.owner, &rule.name))))
+    pub fn charge_cpu_to_rule(&self, txn: &mut Txn) -> Result<(), Error> {
+        self.rule().map_or(Ok(()), |rule| txn.charge_cpu(Lock::new(Table::Misc, &Rule::id(&rule.owner, &rule.name))))
     }
 
     pub fn delegation(&self) -> DelegationPolicy {
@@ -185,8 +186,8 @@ impl Line {
         grant.approval.is_some() && grant.pending.as_ref().is_some_and(|pending| self.now >= pending.expires_at)
     }
 
-    pub fn ending(&self) -> Option<Ending> {
-        let revoked = |reason| Some(Ending { state: GrantState::Revoked, reason });
+    pub fn ending(&self) -> Option<EndReason> {
+        let revoked = |reason| Some(EndReason { state: GrantState::Revoked, reason });
         let own = self.own.ending(self.now);
         if self.grant().end.is_some() {
             return own;
@@ -194,12 +195,12 @@ impl Line {
         if self.grant().owner.is_some() && self.owner.is_none() {
             return revoked("its owner was removed or disabled");
         }
-        if own.is_none() && self.root_grant().after_stop < self.owner.as_deref().and_then(Owner::epoch_after_stop) {
+        if own.is_none() && self.root_grant().after_stop < self.owner.as_deref().and_then(Owner::last_stop_epoch) {
             return revoked("its owner stopped everything");
         }
         match self.ancestors.iter().find_map(|level| level.ending(self.now)) {
-            Some(Ending { state: GrantState::Expired, .. }) => {
-                Some(Ending { state: GrantState::Expired, reason: "a grant above it expired" })
+            Some(EndReason { state: GrantState::Expired, .. }) => {
+                Some(EndReason { state: GrantState::Expired, reason: "a grant above it expired" })
             }
             Some(_) => revoked("a grant above it has ended"),
             None if own.is_none() && !self.sources_hold() => revoked("the token that it was derived from has ended"),
@@ -207,7 +208,7 @@ impl Line {
         }
     }
 
-    /// Whether each derived grant on the line still has the token that it came from (RFC 9767 §4).
+    /// Whether each derived grant on the chain still has the token that it came from (RFC 9767 §4).
     fn sources_hold(&self) -> bool {
         self.levels().zip(self.levels().skip(1)).all(|(above, level)| {
             level.grant.source.as_ref().is_none_or(|source| {
@@ -219,27 +220,27 @@ impl Line {
     }
 
     /// The path of the grant's node at `position`, unless it has lost what it rested on.
-    pub fn path(&self, mut position: usize) -> Option<Path<'_>> {
-        let mut path = Path { nodes: Vec::with_capacity(self.ancestors.len() + 1), rule: None };
+    pub fn path(&self, mut position: usize) -> Option<AllowancePath<'_>> {
+        let mut path = AllowancePath { nodes: Vec::with_capacity(self.ancestors.len() + 1), rule: None };
         let mut above = self.ancestors.iter().rev();
         let mut level = &self.own;
         loop {
             path.nodes.push((&level.grant, level.grant.nodes().get(position)?));
             match (*level.links.get(position)?)? {
-                Link::Top => return Some(path),
-                Link::Rule(item) => {
+                NodeParent::Top => return Some(path),
+                NodeParent::Rule(item) => {
                     let rule = self.rule()?;
                     path.rule = Some((rule, &rule.items.get(item)?.right));
                     return Some(path);
                 }
-                Link::Successor(next) => position = next,
-                Link::Parent(next) => (level, position) = (above.next()?, next),
+                NodeParent::Successor(next) => position = next,
+                NodeParent::Parent(next) => (level, position) = (above.next()?, next),
             }
         }
     }
 
     /// The unexpired items that the grant holds, in the order in which they were requested.
-    pub fn held(&self) -> Vec<Path<'_>> {
+    pub fn held(&self) -> Vec<AllowancePath<'_>> {
         let grant = self.grant();
         let mut seen = std::collections::HashSet::new();
         (grant.approval.iter().flat_map(|approval| approval.tokens.items()))
@@ -250,7 +251,7 @@ impl Line {
     }
 
     /// The path of a node, if it is still as it was when the reference was made.
-    pub fn path_of(&self, node: NodeRef) -> Option<Path<'_>> {
+    pub fn path_of(&self, node: NodeRef) -> Option<AllowancePath<'_>> {
         self.path(self.grant().position_of(node.0)?).filter(|path| path.node().version == node.1)
     }
 
@@ -259,22 +260,22 @@ impl Line {
         self.own.support(node, right)
     }
 
-    fn levels(&self) -> impl Iterator<Item = &Level> {
+    fn levels(&self) -> impl Iterator<Item = &ChainEntry> {
         self.ancestors.iter().chain([&self.own])
     }
 
     fn relink(&mut self) {
         let grant = self.grant();
         let link = |node: &Node| match &node.above {
-            Above::Owner => Some(Link::Top),
-            Above::Parent(above) => self.ancestors.last()?.support(*above, &node.right).map(Link::Parent),
-            Above::Successor(number) => grant.position_of(*number).map(Link::Successor),
+            NodeSource::Owner => Some(NodeParent::Top),
+            NodeSource::Parent(above) => self.ancestors.last()?.support(*above, &node.right).map(NodeParent::Parent),
+            NodeSource::Successor(number) => grant.position_of(*number).map(NodeParent::Successor),
             // An edited rule's new ceilings and validity bind the node from above, so they are no reason to end it.
-            Above::Rule(fingerprint) => {
+            NodeSource::Rule(fingerprint) => {
                 let Rule { items, .. } = self.rule().filter(|rule| rule.has_kept(node.epoch, &node.right))?;
                 (items.iter().position(|item| item.fingerprint == *fingerprint))
                     .or_else(|| items.iter().position(|item| item.right.permits(&node.right)))
-                    .map(Link::Rule)
+                    .map(NodeParent::Rule)
             }
         };
         // With a bound of its own, the answer does not depend on what else a decision has checked.
@@ -282,10 +283,10 @@ impl Line {
     }
 }
 
-impl Level {
+impl ChainEntry {
     fn is_linked(&self, position: usize) -> bool {
         match self.links.get(position) {
-            Some(Some(Link::Successor(next))) => matches!(self.links.get(*next), Some(Some(_))),
+            Some(Some(NodeParent::Successor(next))) => matches!(self.links.get(*next), Some(Some(_))),
             link => matches!(link, Some(Some(_))),
         }
     }
@@ -307,7 +308,7 @@ impl Level {
         same.or_else(split).filter(|position| self.is_linked(*position))
     }
 
-    fn ending(&self, now: Timestamp) -> Option<Ending> {
+    fn ending(&self, now: Timestamp) -> Option<EndReason> {
         let grant = &self.grant;
         let state = match grant.end {
             Some(end) => end.state,
@@ -321,11 +322,11 @@ impl Level {
             GrantState::Expired => "it expired",
             _ => "it was revoked",
         };
-        Some(Ending { state, reason })
+        Some(EndReason { state, reason })
     }
 
     /// A child ends with any of its items. A root may also hold what the owner gave by hand, and keeps that.
-    fn loss(&self, now: Timestamp) -> Option<Ending> {
+    fn loss(&self, now: Timestamp) -> Option<EndReason> {
         self.grant.nodes().first()?;
         let mut linked = (self.grant.nodes().iter().zip(&self.links))
             .filter(|(node, _)| node.is_held() && now < node.until)
@@ -335,11 +336,11 @@ impl Level {
             GrantKind::Root | GrantKind::Ask if !linked.any(|linked| linked) => "its standing rule no longer allows it",
             _ => return None,
         };
-        Some(Ending { state: GrantState::Revoked, reason })
+        Some(EndReason { state: GrantState::Revoked, reason })
     }
 }
 
-impl<'a> Path<'a> {
+impl<'a> AllowancePath<'a> {
     /// The bottom node. A path is never empty.
     pub fn node(&self) -> &'a Node {
         self.nodes[0].1

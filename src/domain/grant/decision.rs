@@ -2,33 +2,36 @@
 
 use url::Url;
 
-use super::chain::Line;
+use super::chain::GrantChain;
 use super::lifecycle;
-use super::model::{Consent, End, News, Notice, Origin, Pending, Unredeemed, Wanted};
+use super::model::{
+    AwaitingInteractRef, Consent, Origin, Pending, RecordedEnd, RequestOutcome, RequestedTokens, UndeliveredOutcome,
+};
 use crate::authority::Right;
 use crate::domain::Txn;
 use crate::domain::allowance::{Plan, why_wider};
-use crate::domain::audit::{self, Excerpt, detail};
+use crate::domain::audit::{self, AuditPreview, detail};
 use crate::domain::directory::OwnerRef;
+use crate::domain::error::{Cause, Error};
 use crate::domain::ids::GrantId;
 use crate::domain::interaction::{confirmation, identity, push};
 use crate::domain::interaction::{dead_link, is_live_link};
 use crate::proof::digest;
 use crate::protocol::audit::{Detail, Event};
-use crate::protocol::{Decision, ErrorCode, GnapError, GrantKind, GrantState, Verdict};
+use crate::protocol::{Decision, GrantKind, GrantState, Verdict};
 
-fn conflict(description: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::Conflict, description)
+fn conflict(description: impl std::fmt::Display) -> Error {
+    Error::new(Cause::Conflict, description)
 }
 
 /// Another owner's grant is as good as missing.
-pub fn load_own(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<Line, GnapError> {
-    let own = |line: &Line| line.grant().owner.as_ref() == Some(owner) && line.owner.is_some();
-    Line::load(txn, id).filter(own).ok_or_else(no_such_grant)
+pub fn load_own(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<GrantChain, Error> {
+    let own = |chain: &GrantChain| chain.grant().owner.as_ref() == Some(owner) && chain.owner.is_some();
+    GrantChain::load(txn, id).filter(own).ok_or_else(no_such_grant)
 }
 
-pub fn no_such_grant() -> GnapError {
-    GnapError::new(ErrorCode::NotFound, "you have no such grant")
+pub fn no_such_grant() -> Error {
+    Error::new(Cause::NotFound, "you have no such grant")
 }
 
 /// Records a decision, once. `link` is that of the interaction, if the owner came through it. Gives the URI that the
@@ -39,12 +42,12 @@ pub fn decide(
     id: &GrantId,
     decision: &Decision,
     link: Option<&str>,
-) -> Result<Option<Url>, GnapError> {
-    let mut line = load_own(txn, owner, id)?;
-    if link.is_some_and(|link| !is_live_link(&line, link)) {
+) -> Result<Option<Url>, Error> {
+    let mut chain = load_own(txn, owner, id)?;
+    if link.is_some_and(|link| !is_live_link(&chain, link)) {
         return Err(dead_link());
     }
-    let (grant, state) = (line.grant(), line.state());
+    let (grant, state) = (chain.grant(), chain.state());
     let pending = (grant.undecided().filter(|_| state == GrantState::Pending))
         .ok_or_else(|| conflict(format!("the grant is {state}, and nothing waits for a decision")))?;
     if decision.revision != grant.revision {
@@ -60,9 +63,9 @@ pub fn decide(
         ));
     }
 
-    let wrong_user = identity::expects_another(txn, &line);
+    let wrong_user = identity::expects_another(txn, &chain);
     let consent = match decision.decision {
-        Verdict::Approve if !wrong_user => Some(consent(&line, pending, decision)?),
+        Verdict::Approve if !wrong_user => Some(consent(&chain, pending, decision)?),
         _ => None,
     };
     if let Some(consent) = &consent {
@@ -70,22 +73,23 @@ pub fn decide(
         confirmation::require(txn, owner, &consent.wanted, shown, decision.challenge_response.as_deref())?;
     }
     let entry = consent.as_ref().map_or(detail(if wrong_user { "unknown_user" } else { "denied" }), |consent| {
-        Excerpt::of_access(consent.wanted.items()).detail("approved")
+        AuditPreview::of_access(consent.wanted.items()).detail("approved")
     });
     audit::record(txn, id, Event::Decision, &owner.actor(), Detail { revision: Some(grant.revision), ..entry });
 
-    identity::note_decision(line.grant_mut(), link.is_some(), wrong_user);
+    identity::note_decision(chain.grant_mut(), link.is_some(), wrong_user);
     let Some(callback) = callback else {
-        take_effect(txn, &mut line, consent.as_ref()).map_err(|error| conflict(error.description))?;
-        line.save(txn);
+        take_effect(txn, &mut chain, consent.as_ref()).map_err(|error| conflict(error.description))?;
+        chain.save(txn);
         return Ok(None);
     };
     // A denial finishes the interaction too (RFC 9635 §4.2).
     let interact_ref = txn.seed.text("interact_ref");
-    if let Some(pending) = &mut line.grant_mut().pending {
-        pending.unredeemed = Some(Unredeemed { interact_ref_digest: digest(interact_ref.as_bytes()), consent });
+    if let Some(pending) = &mut chain.grant_mut().pending {
+        pending.unredeemed =
+            Some(AwaitingInteractRef { interact_ref_digest: digest(interact_ref.as_bytes()), consent });
     }
-    line.save(txn);
+    chain.save(txn);
     if callback.request.is_push() {
         push::enqueue(txn, id, &callback, interact_ref, expires_at);
         return Ok(None);
@@ -93,10 +97,10 @@ pub fn decide(
     Ok(callback.uri(&interact_ref, &txn.settings.grant_endpoint()))
 }
 
-fn consent(line: &Line, pending: &Pending, decision: &Decision) -> Result<Consent, GnapError> {
-    let kind = line.grant().kind();
+fn consent(chain: &GrantChain, pending: &Pending, decision: &Decision) -> Result<Consent, Error> {
+    let kind = chain.grant().kind();
     if decision.delegation.is_some() && kind != GrantKind::Root {
-        return Err(GnapError::invalid_request("`delegation` is set on the root, for its whole tree"));
+        return Err(Error::invalid("`delegation` is set on the root, for its whole tree"));
     }
     let wanted = match &decision.access {
         None => Some(pending.wanted.clone()),
@@ -104,14 +108,12 @@ fn consent(line: &Line, pending: &Pending, decision: &Decision) -> Result<Consen
         Some(given) if kind == GrantKind::Ask => answer_to_ask(&pending.wanted, given)?,
         Some(given) => narrowed(&pending.wanted, given)?,
     };
-    let wanted = wanted.ok_or_else(|| GnapError::invalid_request("`access` leaves nothing to approve"))?;
-    let epoch = line.epoch();
-    if let Some(name) = wanted.items().find_map(|right| line.unserved(epoch, right)) {
-        return Err(GnapError::invalid_request(format!(
-            "no resource server of yours serves `{name}`, so it cannot be approved"
-        )));
+    let wanted = wanted.ok_or_else(|| Error::invalid("`access` leaves nothing to approve"))?;
+    let epoch = chain.epoch();
+    if let Some(name) = wanted.items().find_map(|right| chain.unserved(epoch, right)) {
+        return Err(Error::invalid(format!("no resource server of yours serves `{name}`, so it cannot be approved")));
     }
-    let until = decision.lifetime_seconds.map(|seconds| line.now + time::Duration::seconds(seconds.get().into()));
+    let until = decision.lifetime_seconds.map(|seconds| chain.now + time::Duration::seconds(seconds.get().into()));
     let requested: Vec<_> = pending.wanted.items().collect();
     let written = wanted.items().filter(|right| kind == GrantKind::Ask && !requested.contains(right));
     let shown = pending.new_items.iter().filter_map(|position| requested.get(*position).copied());
@@ -120,7 +122,7 @@ fn consent(line: &Line, pending: &Pending, decision: &Decision) -> Result<Consen
 }
 
 /// Each item that the owner gives goes to the tokens that asked for it, with the limits that they asked for.
-fn narrowed(requested: &Wanted, given: &[Right]) -> Result<Option<Wanted>, GnapError> {
+fn narrowed(requested: &RequestedTokens, given: &[Right]) -> Result<Option<RequestedTokens>, Error> {
     let within = |right: &Right, items: &[Right]| {
         let exact = items.iter().find(|item| *item == right);
         let item = exact.or_else(|| items.iter().find(|item| item.permits(right) && item.contains(right).is_ok()))?;
@@ -129,38 +131,39 @@ fn narrowed(requested: &Wanted, given: &[Right]) -> Result<Option<Wanted>, GnapE
     let fits = |right: &Right| requested.as_slice().iter().any(|token| within(right, &token.items).is_some());
     if let Some((position, right)) = given.iter().enumerate().find(|(_, right)| !fits(right)) {
         let why = why_wider(right, requested.items());
-        return Err(GnapError::invalid_request(format!("access[{position}] is wider than the request: {why}")));
+        return Err(Error::invalid(format!("access[{position}] is wider than the request: {why}")));
     }
     Ok(requested.with_items(|items| given.iter().filter_map(|right| within(right, items)).collect()))
 }
 
 /// Only on an ask may the owner give more than was requested, and only of what was named.
-fn answer_to_ask(requested: &Wanted, given: &[Right]) -> Result<Option<Wanted>, GnapError> {
+fn answer_to_ask(requested: &RequestedTokens, given: &[Right]) -> Result<Option<RequestedTokens>, Error> {
     let asked_for = |right: &Right, items: &[Right]| match right.is_operation() {
         true => right.operations().all(|operation| items.iter().any(|item| item.names_operation(operation))),
         false => items.iter().any(|item| item.name() == right.name()),
     };
     let asked = |right: &Right| requested.as_slice().iter().any(|token| asked_for(right, &token.items));
     if let Some(position) = given.iter().position(|right| !asked(right)) {
-        return Err(GnapError::invalid_request(format!(
-            "access[{position}] names an operation that was not asked for"
-        )));
+        return Err(Error::invalid(format!("access[{position}] names an operation that was not asked for")));
     }
     Ok(requested.with_items(|items| given.iter().filter(|right| asked_for(right, items)).cloned().collect()))
 }
 
 /// Applies a decision to the grant. Denying a modification leaves what was approved before.
-pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) -> Result<(), GnapError> {
-    let was_approved = line.grant().approval.is_some();
+pub fn take_effect(txn: &mut Txn, chain: &mut GrantChain, consent: Option<&Consent>) -> Result<(), Error> {
+    let was_approved = chain.grant().approval.is_some();
     if let Some(consent) = consent {
-        Plan::consented(line, consent)?.apply(line, txn.settings, consent.epoch)?;
-        consent.until.into_iter().for_each(|until| line.end_by(until));
-        identity::release(txn, line)?;
+        Plan::consented(chain, consent)?.apply(chain, txn.settings, consent.epoch)?;
+        consent.until.into_iter().for_each(|until| chain.end_by(until));
+        identity::release(txn, chain)?;
     }
-    let grant = line.grant_mut();
-    grant.notice = Some(Notice { news: if consent.is_some() { News::Approved } else { News::Denied }, told: false });
+    let grant = chain.grant_mut();
+    grant.notice = Some(UndeliveredOutcome {
+        news: if consent.is_some() { RequestOutcome::Approved } else { RequestOutcome::Denied },
+        told: false,
+    });
     match consent {
-        None if !was_approved => grant.end = Some(End { state: GrantState::Denied, at: txn.now }),
+        None if !was_approved => grant.end = Some(RecordedEnd { state: GrantState::Denied, at: txn.now }),
         None => grant.pending = None,
         Some(consent) => {
             grant.pending = None;
@@ -174,10 +177,10 @@ pub fn take_effect(txn: &mut Txn, line: &mut Line, consent: Option<&Consent>) ->
 }
 
 /// Ends a grant and all below it. Revoking what has already ended succeeds.
-pub fn revoke(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<(), GnapError> {
-    let mut line = load_own(txn, owner, id)?;
-    if line.grant().end.is_none() {
-        lifecycle::end(txn, &mut line, GrantState::Revoked, &owner.actor(), None);
+pub fn revoke(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<(), Error> {
+    let mut chain = load_own(txn, owner, id)?;
+    if chain.grant().end.is_none() {
+        lifecycle::end(txn, &mut chain, GrantState::Revoked, &owner.actor(), None);
     }
     Ok(())
 }

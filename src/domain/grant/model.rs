@@ -4,9 +4,9 @@ use crate::authority::{Ceilings, Right};
 use crate::domain::directory::{Epoch, OwnerRef};
 use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity::Identity;
-use crate::domain::token::derivation::Source;
-use crate::domain::token::key_rotation::Rebound;
-use crate::domain::token::kind::Form;
+use crate::domain::token::derivation::DerivedFrom;
+use crate::domain::token::key_rotation::RotatedKey;
+use crate::domain::token::kind::TokenKind;
 use crate::domain::txn::{Columns, Lock, Record, Table};
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, Finish, GrantKind, GrantState, OneOrMany, Timestamp};
@@ -18,7 +18,7 @@ pub struct Grant {
     pub ancestors: Vec<GrantId>,
     pub origin: Origin,
     /// Of a child that a resource server derived.
-    pub source: Option<Box<Source>>,
+    pub source: Option<Box<DerivedFrom>>,
     pub key: BoundKey,
     pub display: ClientDisplay,
     /// The session that an attestor vouched for.
@@ -38,11 +38,11 @@ pub struct Grant {
     pub pending: Option<Pending>,
     /// Its request is among those counted as waiting for the owner.
     pub counted_undecided: bool,
-    pub notice: Option<Notice>,
+    pub notice: Option<UndeliveredOutcome>,
     pub tokens: Vec<Token>,
     /// The last number given to a node or a token.
     pub last_number: u32,
-    pub end: Option<End>,
+    pub end: Option<RecordedEnd>,
     /// Counts the changes that may have ended a child, since housekeeping last looked at the children.
     pub unreviewed_changes: u32,
     pub due_at: Timestamp,
@@ -59,7 +59,7 @@ pub enum Origin {
         /// A derived child has none.
         assertion_jti: Option<String>,
         /// The assertion's items. All that the child ever holds hangs beneath them.
-        offers: Vec<Offer>,
+        offers: Vec<DelegatedItem>,
     },
     Ask,
 }
@@ -71,7 +71,7 @@ pub struct RuleRef {
 }
 
 #[derive(Clone, Debug)]
-pub struct Offer {
+pub struct DelegatedItem {
     pub number: u32,
     pub right: Right,
     pub above: NodeRef,
@@ -82,29 +82,29 @@ pub struct Approval {
     /// In the order of their numbers.
     pub nodes: Vec<Node>,
     /// The tokens that the client gets, each as the numbers of its nodes.
-    pub tokens: OneOrMany<TokenPlan<u32>>,
+    pub tokens: OneOrMany<TokenSpec<u32>>,
 }
 
 /// One token that is asked for or approved.
 #[derive(Clone, Debug)]
-pub struct TokenPlan<Item> {
+pub struct TokenSpec<Item> {
     pub label: Option<String>,
     pub items: Vec<Item>,
-    pub form: Form,
+    pub form: TokenKind,
 }
 
-pub type Wanted = OneOrMany<TokenPlan<Right>>;
+pub type RequestedTokens = OneOrMany<TokenSpec<Right>>;
 
-impl<Item> OneOrMany<TokenPlan<Item>> {
+impl<Item> OneOrMany<TokenSpec<Item>> {
     pub fn items(&self) -> impl Iterator<Item = &Item> {
         self.as_slice().iter().flat_map(|token| &token.items)
     }
 
     /// The same tokens with other items. A token left with none is dropped (RFC 9635 §3.2.2).
-    pub fn with_items<New>(&self, mut items: impl FnMut(&[Item]) -> Vec<New>) -> Option<OneOrMany<TokenPlan<New>>> {
+    pub fn with_items<New>(&self, mut items: impl FnMut(&[Item]) -> Vec<New>) -> Option<OneOrMany<TokenSpec<New>>> {
         self.filter_map(|token| {
             let items = items(&token.items);
-            (!items.is_empty()).then(|| TokenPlan { label: token.label.clone(), items, form: token.form.clone() })
+            (!items.is_empty()).then(|| TokenSpec { label: token.label.clone(), items, form: token.form.clone() })
         })
     }
 }
@@ -117,9 +117,9 @@ pub struct Node {
     pub version: u32,
     /// Without what it inherits from above.
     pub right: Right,
-    pub above: Above,
+    pub above: NodeSource,
     /// Budgets of this same grant that it also draws on: its assertion item, and the nodes that it was split from.
-    pub shares: Vec<Share>,
+    pub shares: Vec<SharedBudget>,
     pub epoch: Epoch,
     pub until: Timestamp,
 }
@@ -131,7 +131,7 @@ impl Node {
 
     /// A node that a wider one replaced stays for the tokens and children that point at it.
     pub fn is_held(&self) -> bool {
-        !matches!(self.above, Above::Successor(_))
+        !matches!(self.above, NodeSource::Successor(_))
     }
 }
 
@@ -140,7 +140,7 @@ impl Node {
 pub struct NodeRef(pub u32, pub u32);
 
 #[derive(Clone, Debug)]
-pub enum Above {
+pub enum NodeSource {
     /// Nothing but the owner's decision.
     Owner,
     /// The item of the standing rule with this fingerprint.
@@ -151,7 +151,7 @@ pub enum Above {
 }
 
 #[derive(Clone, Debug)]
-pub struct Share {
+pub struct SharedBudget {
     pub number: u32,
     pub ceilings: Ceilings,
 }
@@ -162,12 +162,12 @@ pub struct Token {
     pub digest: String,
     pub management_digest: String,
     pub label: Option<String>,
-    pub form: Form,
+    pub form: TokenKind,
     /// Of the JWTs that were given out in place of its value.
     pub jwt_digests: Vec<String>,
     pub nodes: Vec<NodeRef>,
     /// See [`Token::key`].
-    pub rebound: Option<Rebound>,
+    pub rebound: Option<RotatedKey>,
     pub issued_at: Timestamp,
     pub expires_at: Timestamp,
 }
@@ -191,13 +191,13 @@ pub struct LastCall {
 
 #[derive(Clone, Debug)]
 pub struct Pending {
-    pub wanted: Wanted,
+    pub wanted: RequestedTokens,
     /// The positions, among the wanted items, of those that only the owner could give when they were requested.
     pub new_items: Vec<usize>,
     pub expires_at: Timestamp,
     pub interaction: Option<Interaction>,
     /// With a finish method, a decision has no effect until the client shows the `interact_ref` (RFC 9635 §2.5.2).
-    pub unredeemed: Option<Unredeemed>,
+    pub unredeemed: Option<AwaitingInteractRef>,
 }
 
 impl Pending {
@@ -246,7 +246,7 @@ pub struct Callback {
 }
 
 #[derive(Clone, Debug)]
-pub struct Unredeemed {
+pub struct AwaitingInteractRef {
     pub interact_ref_digest: String,
     /// Missing if the owner said no.
     pub consent: Option<Consent>,
@@ -254,7 +254,7 @@ pub struct Unredeemed {
 
 #[derive(Clone, Debug)]
 pub struct Consent {
-    pub wanted: Wanted,
+    pub wanted: RequestedTokens,
     /// What the owner was shown as new, or wrote in answer to an ask.
     pub new_items: Vec<Right>,
     pub delegation: Option<DelegationPolicy>,
@@ -265,21 +265,21 @@ pub struct Consent {
 
 /// How a request ended while the client was away.
 #[derive(Clone, Copy, Debug)]
-pub struct Notice {
-    pub news: News,
+pub struct UndeliveredOutcome {
+    pub news: RequestOutcome,
     /// It was sent once, and is kept in case that answer was lost.
     pub told: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum RequestOutcome {
     Approved,
     Denied,
     Unanswered,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct End {
+pub struct RecordedEnd {
     pub state: GrantState,
     pub at: Timestamp,
 }
@@ -318,7 +318,7 @@ impl Grant {
         self.pending.as_ref().filter(|pending| pending.unredeemed.is_none() && self.end.is_none())
     }
 
-    /// The state as it was last written. [`super::chain::Line::state`] also weighs the time and all that is above.
+    /// The state as it was last written. [`super::chain::GrantChain::state`] also weighs the time and all that is above.
     pub fn recorded_state(&self) -> GrantState {
         let consent = self.pending.as_ref().and_then(|pending| pending.unredeemed.as_ref()?.consent.as_ref());
         match self.end {
@@ -339,7 +339,7 @@ impl Record for Grant {
 
     fn columns(&self) -> Columns {
         Columns {
-            owner: self.owner.as_ref().map(OwnerRef::column),
+            owner: self.owner.as_ref().map(OwnerRef::storage_key),
             parent: self.ancestors.last().map(GrantId::to_string),
             state: Some(self.recorded_state().to_string()),
             due_at: Some(self.due_at),
@@ -350,11 +350,11 @@ impl Record for Grant {
         Lock::tree(id)
     }
 
-    fn hidden_bytes(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let offers = if let Origin::Child { offers, .. } = &self.origin { offers.as_slice() } else { &[] };
         let consent = self.pending.iter().filter_map(|pending| pending.unredeemed.as_ref()?.consent.as_ref());
         let wanted = self.pending.iter().map(|pending| &pending.wanted).chain(consent.map(|consent| &consent.wanted));
         let held = self.nodes().iter().map(|node| &node.right).chain(offers.iter().map(|offer| &offer.right));
-        Right::pattern_bytes(held.chain(wanted.flat_map(Wanted::items)))
+        Right::pattern_bytes(held.chain(wanted.flat_map(RequestedTokens::items)))
     }
 }

@@ -1,24 +1,35 @@
 //! What a client is told of its grant (RFC 9635 §3).
 
-use super::chain::Line;
+use super::chain::GrantChain;
 use super::model::{Grant, Origin};
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::ids::Seed;
 use crate::domain::interaction::{self, identity};
 use crate::domain::token::continuation_value;
 use crate::proof::digest;
-use crate::protocol::{
-    AccessToken, Continue, ErrorResponse, GrantResponse, OneOrMany, ReceiptClaims, Secret, TokenValue,
-};
+use crate::protocol::{AccessToken, Continue, GrantResponse, OneOrMany, ReceiptClaims, Secret, TokenValue};
 
 /// Sent once the change behind it is stored.
-pub enum Answer {
+pub enum GrantOutcome {
     Response {
         response: Box<GrantResponse>,
         receipt: Option<Box<ReceiptClaims>>,
     },
     /// A refusal that is itself recorded.
-    Refusal(ErrorResponse),
+    Refusal(GrantError),
+}
+
+#[derive(Clone)]
+pub struct GrantError {
+    pub error: Error,
+    pub continuation: Option<Continue>,
+}
+
+impl<E: Into<Error>> From<E> for GrantError {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), continuation: None }
+    }
 }
 
 pub type Issued = Option<OneOrMany<AccessToken>>;
@@ -32,18 +43,24 @@ pub fn continuation_member(txn: &Txn, grant: &Grant, token: String) -> Continue 
 }
 
 /// Makes the token that `seed` gives the grant's current one, and starts the wait.
-pub fn hand_out_continuation(txn: &Txn, line: &mut Line, seed: &Seed) -> Continue {
+pub fn hand_out_continuation(txn: &Txn, chain: &mut GrantChain, seed: &Seed) -> Continue {
     let token = continuation_value(seed);
-    let grant = line.grant_mut();
+    let grant = chain.grant_mut();
     grant.continuation.digest = Some(digest(token.as_bytes()));
     grant.continuation.poll_after = txn.now + txn.settings.poll_wait;
     continuation_member(txn, grant, token)
 }
 
 /// `started` is the seed of a request that this very call made.
-pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, started: Option<&Seed>) -> Answer {
-    let grant = line.grant();
-    let receipt = issued.as_ref().and_then(|_| receipt(line)).map(Box::new);
+pub fn answer(
+    txn: &Txn,
+    chain: &GrantChain,
+    continuation: Continue,
+    issued: Issued,
+    started: Option<&Seed>,
+) -> GrantOutcome {
+    let grant = chain.grant();
+    let receipt = issued.as_ref().and_then(|_| receipt(chain)).map(Box::new);
     let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| !pending.needs_link());
     let subject = identity::subject(txn, grant);
     let response = GrantResponse {
@@ -56,12 +73,12 @@ pub fn answer(txn: &Txn, line: &Line, continuation: Continue, issued: Issued, st
         receipt: None,
         instance_id: None,
     };
-    Answer::Response { response: Box::new(response), receipt }
+    GrantOutcome::Response { response: Box::new(response), receipt }
 }
 
 /// What the server signs of a child that was delegated by an assertion.
-pub fn receipt(line: &Line) -> Option<ReceiptClaims> {
-    let grant = line.grant();
+pub fn receipt(chain: &GrantChain) -> Option<ReceiptClaims> {
+    let grant = chain.grant();
     let Origin::Child { assertion_jti: Some(assertion_jti), .. } = &grant.origin else { return None };
     Some(ReceiptClaims {
         receipt_id: format!("{}-{}", grant.id, grant.revision),
@@ -70,8 +87,8 @@ pub fn receipt(line: &Line) -> Option<ReceiptClaims> {
         child_ref: grant.id.to_string(),
         child_key_thumbprint: grant.key.thumbprint().to_owned(),
         assertion_jti: assertion_jti.clone(),
-        access: line.held().iter().map(|path| path.issued()).collect(),
+        access: chain.held().iter().map(|path| path.issued()).collect(),
         depth: grant.ancestors.len(),
-        iat: line.now.seconds(),
+        iat: chain.now.seconds(),
     })
 }

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::chain::Line;
-use super::model::Wanted;
+use super::chain::GrantChain;
+use super::model::RequestedTokens;
 use crate::authority::Right;
-use crate::domain::allowance::{Place, Plan, why_wider};
+use crate::domain::allowance::{Placement, Plan, why_wider};
 use crate::domain::directory::{Otherwise, Rule};
-use crate::protocol::{DelegationMode, GnapError, GrantKind};
+use crate::domain::error::Error;
+use crate::protocol::{DelegationMode, GrantKind};
 
-pub enum Ruling {
+pub enum PolicyOutcome {
     /// `actor` says, for the audit log, whose earlier word allows it.
     Issue {
         plan: Plan,
@@ -18,45 +19,45 @@ pub enum Ruling {
     AskOwner,
 }
 
-pub fn rule_on(line: &Line, wanted: &Wanted) -> Result<Ruling, GnapError> {
-    let plan = Plan::new(line, wanted)?;
+pub fn evaluate(chain: &GrantChain, wanted: &RequestedTokens) -> Result<PolicyOutcome, Error> {
+    let plan = Plan::new(chain, wanted)?;
     if plan.only_narrows() {
-        return Ok(Ruling::Issue { plan, actor: "server".into() });
+        return Ok(PolicyOutcome::Issue { plan, actor: "server".into() });
     }
-    match (line.grant().kind(), line.rule()) {
-        (GrantKind::Child, _) => match line.delegation().mode {
-            DelegationMode::Automatic => Ok(Ruling::Issue { plan, actor: "server".into() }),
-            DelegationMode::Manual => Ok(Ruling::AskOwner),
-            DelegationMode::None => Err(GnapError::request_denied("the owner allows no delegation in this task")),
+    match (chain.grant().kind(), chain.rule()) {
+        (GrantKind::Child, _) => match chain.delegation().mode {
+            DelegationMode::Automatic => Ok(PolicyOutcome::Issue { plan, actor: "server".into() }),
+            DelegationMode::Manual => Ok(PolicyOutcome::AskOwner),
+            DelegationMode::None => Err(Error::denied("the owner allows no delegation in this task")),
         },
-        (GrantKind::Root, Some(rule)) => under_rule(line, wanted, plan, rule)
-            .map(|ruling| if line.rule_is_suspended() { Ruling::AskOwner } else { ruling }),
-        (GrantKind::Ask, Some(rule)) if !line.rule_is_suspended() && plan.additional().next().is_none() => {
-            Ok(Ruling::Issue { plan, actor: format!("rule:{}", rule.name) })
+        (GrantKind::Root, Some(rule)) => under_rule(chain, wanted, plan, rule)
+            .map(|ruling| if chain.rule_is_suspended() { PolicyOutcome::AskOwner } else { ruling }),
+        (GrantKind::Ask, Some(rule)) if !chain.rule_is_suspended() && plan.additional().next().is_none() => {
+            Ok(PolicyOutcome::Issue { plan, actor: format!("rule:{}", rule.name) })
         }
-        _ => Ok(Ruling::AskOwner),
+        _ => Ok(PolicyOutcome::AskOwner),
     }
 }
 
-fn under_rule(line: &Line, wanted: &Wanted, plan: Plan, rule: &Rule) -> Result<Ruling, GnapError> {
+fn under_rule(chain: &GrantChain, wanted: &RequestedTokens, plan: Plan, rule: &Rule) -> Result<PolicyOutcome, Error> {
     let name = &rule.name;
     let actor = format!("rule:{name}");
-    let Some(beyond) = plan.additional().next().cloned() else { return Ok(Ruling::Issue { plan, actor }) };
+    let Some(beyond) = plan.additional().next().cloned() else { return Ok(PolicyOutcome::Issue { plan, actor }) };
     let refusal = || {
         let why = why_wider(&beyond, rule.items.iter().map(|item| &item.right));
-        GnapError::request_denied(format!("the requested access does not fit the standing rule `{name}`: {why}"))
+        Error::denied(format!("the requested access does not fit the standing rule `{name}`: {why}"))
     };
     match rule.otherwise {
-        Otherwise::Ask => Ok(Ruling::AskOwner),
+        Otherwise::Ask => Ok(PolicyOutcome::AskOwner),
         Otherwise::Deny => Err(refusal()),
         Otherwise::Narrow => {
             let cut = |right: &Right| match plan.items.iter().find(|(item, _)| item == right) {
-                Some((_, Place::Additional)) => common_parts(right, rule),
+                Some((_, Placement::NeedsApproval)) => common_parts(right, rule),
                 _ => vec![right.clone()],
             };
             let narrowed = wanted.with_items(|items| items.iter().flat_map(cut).collect()).ok_or_else(refusal)?;
-            let plan = Plan::new(line, &narrowed)?;
-            if plan.additional().next().is_some() { Err(refusal()) } else { Ok(Ruling::Issue { plan, actor }) }
+            let plan = Plan::new(chain, &narrowed)?;
+            if plan.additional().next().is_some() { Err(refusal()) } else { Ok(PolicyOutcome::Issue { plan, actor }) }
         }
     }
 }

@@ -3,19 +3,19 @@
 use serde::Deserialize;
 
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::domain::one_time::{mark_id, spend};
+use crate::domain::one_time::{one_time_id, spend};
 use crate::domain::settings::Settings;
 use crate::proof::{PublicKey, jws};
 use crate::protocol::{
-    self, ASSERTION_TYPE, ATTESTATION_TYPE, AssertionClaims, AttestationClaims, GnapError, MAX_STATEMENT_SECONDS,
-    Timestamp,
+    self, ASSERTION_TYPE, ATTESTATION_TYPE, AssertionClaims, AttestationClaims, MAX_STATEMENT_SECONDS, Timestamp,
 };
 
 const MAX_ID_BYTES: usize = 128;
 
 /// Who presents a statement, where and when.
-pub struct Occasion<'a> {
+pub struct VerificationContext<'a> {
     pub settings: &'a Settings,
     pub now: Timestamp,
     pub thumbprint: &'a str,
@@ -27,11 +27,11 @@ pub struct Verified<Claims> {
     pub signer: PublicKey,
 }
 
-fn refuse(what: &str, why: impl std::fmt::Display) -> GnapError {
-    GnapError::request_denied(format!("the {what} is refused: {why}"))
+fn refuse(what: &str, why: impl std::fmt::Display) -> Error {
+    Error::denied(format!("the {what} is refused: {why}"))
 }
 
-impl Occasion<'_> {
+impl VerificationContext<'_> {
     fn check(&self, audience: &str, subject: &str, (iat, exp): (i64, i64), ids: &[&str]) -> Result<(), String> {
         let endpoint = self.settings.grant_endpoint();
         if audience != endpoint {
@@ -60,7 +60,7 @@ pub struct Assertion<'a>(jws::Unverified<'a>);
 
 impl<'a> Assertion<'a> {
     /// Also gives the grant whose key must have signed it.
-    pub fn parse(compact: &'a str) -> Result<(Self, GrantId), GnapError> {
+    pub fn parse(compact: &'a str) -> Result<(Self, GrantId), Error> {
         #[derive(Deserialize)]
         struct Parent {
             parent_ref: String,
@@ -70,17 +70,20 @@ impl<'a> Assertion<'a> {
         Ok((Self(signed), GrantId::parse(&parent.parent_ref).ok_or_else(unknown_parent)?))
     }
 
-    pub fn verify(&self, parent_key: &PublicKey, occasion: &Occasion) -> Result<Verified<AssertionClaims>, GnapError> {
+    pub fn verify(
+        &self,
+        parent_key: &PublicKey,
+        occasion: &VerificationContext,
+    ) -> Result<Verified<AssertionClaims>, Error> {
         let payload = self.0.verify(parent_key, ASSERTION_TYPE).map_err(|why| refuse("assertion", why))?;
-        let claims: AssertionClaims =
-            protocol::parse(payload).map_err(|error| refuse("assertion", error.description))?;
+        let claims: AssertionClaims = protocol::parse(payload).map_err(|error| refuse("assertion", error))?;
         (occasion.check(&claims.aud, &claims.child_key_thumbprint, (claims.iat, claims.exp), &[&claims.jti]))
             .map_err(|why| refuse("assertion", why))?;
         Ok(Verified { claims, signer: parent_key.clone() })
     }
 }
 
-pub fn unknown_parent() -> GnapError {
+pub fn unknown_parent() -> Error {
     refuse("assertion", "its `parent_ref` is not the `delegation_ref` of any grant")
 }
 
@@ -92,7 +95,7 @@ pub struct Attestation<'a> {
 }
 
 impl<'a> Attestation<'a> {
-    pub fn parse(compact: &'a str) -> Result<Self, GnapError> {
+    pub fn parse(compact: &'a str) -> Result<Self, Error> {
         #[derive(Deserialize)]
         struct Introduction {
             jwk: Option<PublicKey>,
@@ -111,8 +114,8 @@ impl<'a> Attestation<'a> {
     pub fn verify(
         &self,
         attestors: &[PublicKey],
-        occasion: &Occasion,
-    ) -> Result<Verified<AttestationClaims>, GnapError> {
+        occasion: &VerificationContext,
+    ) -> Result<Verified<AttestationClaims>, Error> {
         let refuse = |why: &dyn std::fmt::Display| refuse("runtime evidence", why);
         let (payload, signer) = match &self.introduced {
             Some(key) => (self.signed.verify(key, ATTESTATION_TYPE).map_err(|why| refuse(&why))?, key.clone()),
@@ -126,7 +129,7 @@ impl<'a> Attestation<'a> {
                     ))
                 })?,
         };
-        let claims: AttestationClaims = protocol::parse(payload).map_err(|error| refuse(&error.description))?;
+        let claims: AttestationClaims = protocol::parse(payload).map_err(|error| refuse(&error))?;
         if claims.event != "start" {
             return Err(refuse(&"its `event` must be `start`"));
         }
@@ -142,8 +145,8 @@ impl<'a> Attestation<'a> {
 }
 
 impl Verified<AssertionClaims> {
-    pub fn spend(&self, txn: &mut Txn) -> Result<(), GnapError> {
-        let id = mark_id("jti", self.signer.thumbprint(), &self.claims.jti);
+    pub fn spend(&self, txn: &mut Txn) -> Result<(), Error> {
+        let id = one_time_id("jti", self.signer.thumbprint(), &self.claims.jti);
         let first = spend(txn, &id, Timestamp::from_seconds(self.claims.exp));
         if first { Ok(()) } else { Err(refuse("assertion", "its `jti` was already used")) }
     }
@@ -151,14 +154,14 @@ impl Verified<AssertionClaims> {
 
 impl Verified<AttestationClaims> {
     /// `parent` is the `runtime_ref` of the grant above, if there is one.
-    pub fn spend(&self, txn: &mut Txn, parent: Option<&String>) -> Result<(), GnapError> {
+    pub fn spend(&self, txn: &mut Txn, parent: Option<&String>) -> Result<(), Error> {
         if self.claims.parent_runtime_ref.as_ref() != parent {
             return Err(refuse(
                 "runtime evidence",
                 "its `parent_runtime_ref` must be the parent's `runtime_ref`, and absent for a root",
             ));
         }
-        let id = mark_id("event_id", self.signer.thumbprint(), &self.claims.event_id);
+        let id = one_time_id("event_id", self.signer.thumbprint(), &self.claims.event_id);
         let first = spend(txn, &id, Timestamp::from_seconds(self.claims.exp));
         if first { Ok(()) } else { Err(refuse("runtime evidence", "its `event_id` was already used")) }
     }

@@ -1,18 +1,18 @@
 //! A grant as its owner sees it.
 
-use super::chain::Line;
-use super::model::Above;
+use super::chain::GrantChain;
+use super::model::NodeSource;
 use crate::authority::Right;
 use crate::domain::Txn;
-use crate::domain::allowance::Place;
+use crate::domain::allowance::Placement;
 use crate::domain::directory::keys::vouches_for_display;
 use crate::domain::ledger;
 use crate::protocol::{ClientView, GrantState, GrantView, Usage};
 
 /// What the grant holds, with what it inherits. Of a grant that is over, what it last held or asked for.
-pub fn held_access(line: &Line) -> Vec<Right> {
-    let grant = line.grant();
-    let live: Vec<_> = line.held().iter().map(|path| path.issued()).collect();
+pub fn held_access(chain: &GrantChain) -> Vec<Right> {
+    let grant = chain.grant();
+    let live: Vec<_> = chain.held().iter().map(|path| path.issued()).collect();
     match &grant.pending {
         _ if !live.is_empty() => live,
         Some(pending) if grant.approval.is_none() => {
@@ -23,13 +23,13 @@ pub fn held_access(line: &Line) -> Vec<Right> {
     }
 }
 
-pub fn summary(txn: &mut Txn, line: &Line) -> GrantView {
-    let (grant, state) = (line.grant(), line.state());
+pub fn summary(txn: &mut Txn, chain: &GrantChain) -> GrantView {
+    let (grant, state) = (chain.grant(), chain.state());
     let (access, approved_access) = match grant.undecided().filter(|_| state == GrantState::Pending) {
         Some(pending) => {
-            (pending.wanted.items().cloned().collect(), grant.approval.as_ref().map(|_| held_access(line)))
+            (pending.wanted.items().cloned().collect(), grant.approval.as_ref().map(|_| held_access(chain)))
         }
-        None => (held_access(line), None),
+        None => (held_access(chain), None),
     };
     GrantView {
         id: grant.id.to_string(),
@@ -48,32 +48,32 @@ pub fn summary(txn: &mut Txn, line: &Line) -> GrantView {
         wider_access: None,
         parent: grant.ancestors.last().map(ToString::to_string),
         root: grant.id.root().to_owned(),
-        rule: line.rule().map(|rule| rule.name.clone()),
-        delegation: line.delegation(),
+        rule: chain.rule().map(|rule| rule.name.clone()),
+        delegation: chain.delegation(),
         created_at: grant.created_at.to_string(),
-        expires_at: line.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
+        expires_at: chain.grants().map(|grant| grant.expires_at()).fold(grant.expires_at(), Ord::min).to_string(),
         usage: None,
         children: None,
         challenge: None,
     }
 }
 
-pub fn usage(txn: &mut Txn, line: &Line) -> Vec<Usage> {
-    let paths = line.held();
+pub fn usage(txn: &mut Txn, chain: &GrantChain) -> Vec<Usage> {
+    let paths = chain.held();
     let of_item = |(item, path)| ledger::usage(txn, &ledger::accounts(path, None), &path.node().right, item);
     paths.iter().enumerate().flat_map(of_item).collect()
 }
 
 /// A requested item with the limits that it would inherit in its place.
-pub fn with_inherited(line: &Line, right: &Right, place: &Place) -> Right {
+pub fn with_inherited(chain: &GrantChain, right: &Right, place: &Placement) -> Right {
     let above: Vec<Right> = match place {
-        Place::Held { node, .. } => line.path_of(node.reference()).iter().map(|path| path.issued()).collect(),
-        Place::Beneath { above: Above::Parent(node), offer, .. } => {
-            let parent = line.parent().and_then(|parent| Some(parent.path_of(*node)?.issued()));
+        Placement::Existing { node, .. } => chain.path_of(node.reference()).iter().map(|path| path.issued()).collect(),
+        Placement::Inherited { above: NodeSource::Parent(node), offer, .. } => {
+            let parent = chain.parent().and_then(|parent| Some(parent.path_of(*node)?.issued()));
             offer.iter().map(|offer| offer.right.clone()).chain(parent).collect()
         }
-        Place::Beneath { above: Above::Rule(fingerprint), .. } => {
-            let mut items = line.rule().into_iter().flat_map(|rule| &rule.items);
+        Placement::Inherited { above: NodeSource::Rule(fingerprint), .. } => {
+            let mut items = chain.rule().into_iter().flat_map(|rule| &rule.items);
             items.find(|item| item.fingerprint == *fingerprint).iter().map(|item| item.right.clone()).collect()
         }
         _ => Vec::new(),

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use crate::authority::{Right, parse_decimal, visible};
 use crate::domain::Txn;
 use crate::domain::directory::{OwnerRef, Patterns};
-use crate::domain::grant::model::Wanted;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::model::RequestedTokens;
 use crate::domain::txn::{Record, Table};
-use crate::protocol::{Challenge, ErrorCode, GnapError, Threshold};
+use crate::protocol::{Challenge, Threshold};
 
 const MAX_ENTRIES: usize = 100;
 const MAX_NAME_BYTES: usize = 400;
@@ -26,17 +27,17 @@ pub struct OwnThreshold(pub Threshold);
 impl OwnThreshold {
     /// Follows the account, which outlasts being disabled, where an [`OwnerRef`] does not.
     pub fn id(txn: &mut Txn, owner: &OwnerRef) -> String {
-        txn.owner(owner).map_or_else(|| owner.column(), |owner| owner.account_id())
+        txn.owner(owner).map_or_else(|| owner.storage_key(), |owner| owner.account_id())
     }
 
     pub fn of(txn: &mut Txn, owner: &OwnerRef) -> Arc<Self> {
         let id = Self::id(txn, owner);
-        txn.peek(&id).unwrap_or_default()
+        txn.get(&id).unwrap_or_default()
     }
 }
 
 impl Record for OwnThreshold {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "threshold/";
 }
 
@@ -66,12 +67,12 @@ impl Threshold {
 
 /// A challenge with its answer.
 #[derive(Clone, Debug)]
-pub struct Posed {
+pub struct ExpectedChallenge {
     pub challenge: Challenge,
     expected: String,
 }
 
-impl Posed {
+impl ExpectedChallenge {
     fn new(risk: &str, what: &str, expected: &str) -> Self {
         let expected = visible(expected).into_owned();
         let prompt = format!("{} To approve, repeat the {what}: {expected}", visible(risk));
@@ -85,14 +86,18 @@ impl Posed {
             || parse_decimal(response).is_some_and(|amount| Some(amount) == parse_decimal(&self.expected))
     }
 
-    pub fn refusal(&self, response: Option<&str>) -> GnapError {
+    pub fn refusal(&self, response: Option<&str>) -> Error {
         let lead = if response.is_some() { "That answer does not match. " } else { "" };
-        GnapError::new(ErrorCode::ChallengeRequired, format!("{lead}{}", self.challenge.prompt))
+        Error::new(Cause::ChallengeRequired, format!("{lead}{}", self.challenge.prompt))
     }
 }
 
 /// The challenge that approving these rights needs, if any.
-pub fn posed<'a>(txn: &mut Txn, owner: &OwnerRef, access: impl Iterator<Item = &'a Right>) -> Option<Posed> {
+pub fn posed<'a>(
+    txn: &mut Txn,
+    owner: &OwnerRef,
+    access: impl Iterator<Item = &'a Right>,
+) -> Option<ExpectedChallenge> {
     let own = OwnThreshold::of(txn, owner);
     let (thresholds, access) = ([&txn.settings.threshold, &own.0], access.collect::<Vec<_>>());
     let mut amounts = thresholds.iter().flat_map(|threshold| &threshold.amounts);
@@ -110,10 +115,10 @@ pub fn posed<'a>(txn: &mut Txn, owner: &OwnerRef, access: impl Iterator<Item = &
 pub fn require(
     txn: &mut Txn,
     owner: &OwnerRef,
-    given: &Wanted,
-    shown: Option<&Wanted>,
+    given: &RequestedTokens,
+    shown: Option<&RequestedTokens>,
     response: Option<&str>,
-) -> Result<(), GnapError> {
+) -> Result<(), Error> {
     let Some(needed) = posed(txn, owner, given.items()) else { return Ok(()) };
     let response = response.filter(|response| !response.trim().is_empty());
     let shown = shown.and_then(|shown| posed(txn, owner, shown.items()));
@@ -122,7 +127,7 @@ pub fn require(
 }
 
 /// Items add up, so that splitting a request gains nothing.
-fn over_amount(access: &[&Right], key: &str, limit: Decimal) -> Option<Posed> {
+fn over_amount(access: &[&Right], key: &str, limit: Decimal) -> Option<ExpectedChallenge> {
     let (operation, argument) = key.rsplit_once('.')?;
     let mut total = Decimal::ZERO;
     for right in access.iter().filter(|right| right.names_operation(operation)) {
@@ -135,7 +140,7 @@ fn over_amount(access: &[&Right], key: &str, limit: Decimal) -> Option<Posed> {
         }
     }
     let risk = format!("This allows {operation} up to a total {argument} of {total}.");
-    (total > limit).then(|| Posed::new(&risk, "amount", &total.to_string()))
+    (total > limit).then(|| ExpectedChallenge::new(&risk, "amount", &total.to_string()))
 }
 
 fn constraints(right: &Right, operation: &str) -> Value {
@@ -164,14 +169,14 @@ fn most_spent(right: &Right, operation: &str, argument: &str) -> Option<Decimal>
 }
 
 /// The agent chose the target, so only one that is a short, typable word is used.
-fn repeat_target(risk: &str, right: &Right, name: &str) -> Posed {
+fn repeat_target(risk: &str, right: &Right, name: &str) -> ExpectedChallenge {
     let constraints = constraints(right, name);
     let typable =
         |text: &&str| (1..=MAX_TARGET_BYTES).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_graphic());
     let target =
         |argument: &'static str| Some((argument, constraints.get(argument)?.get("exact")?.as_str().filter(typable)?));
     match TARGET_ARGUMENTS.into_iter().find_map(target) {
-        Some((argument, value)) => Posed::new(risk, &format!("value of {argument}"), value),
-        None => Posed::new(risk, "name", name),
+        Some((argument, value)) => ExpectedChallenge::new(risk, &format!("value of {argument}"), value),
+        None => ExpectedChallenge::new(risk, "name", name),
     }
 }

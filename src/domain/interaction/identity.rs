@@ -5,14 +5,13 @@ use time::Duration;
 use crate::domain::Txn;
 use crate::domain::directory::index::{self, By};
 use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::grant::chain::Line;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::model::Grant;
-use crate::domain::master_secret::Pseudonyms;
-use crate::domain::one_time::mark_id;
+use crate::domain::master_secret::MasterSecret;
+use crate::domain::one_time::one_time_id;
 use crate::domain::txn::{Columns, Record, Table};
-use crate::protocol::{
-    ErrorCode, GnapError, GrantKind, ID_TOKEN_FORMAT, IdTokenClaims, Subject, SubjectId, SubjectRequest, Timestamp,
-};
+use crate::protocol::{GrantKind, ID_TOKEN_FORMAT, IdTokenClaims, Subject, SubjectId, SubjectRequest, Timestamp};
 
 /// How long after a decision the client can fetch what it was told, and how long its ID token lasts.
 const RELEASE_LIFETIME: Duration = Duration::minutes(10);
@@ -22,35 +21,35 @@ const MAX_HINT_BYTES: usize = 320;
 /// The part of a grant that concerns who its owner is.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
-    pub user: Vec<Hint>,
+    pub user: Vec<UserHint>,
     /// What the open request asks to be told.
-    pub asked: Option<Asked>,
+    pub asked: Option<SubjectFormats>,
     /// The open request was decided on the page behind its link, which says what is asked.
     pub shown: bool,
     /// The latest request came before another owner than the client expected.
     pub wrong_user: bool,
-    pub release: Option<Release>,
+    pub release: Option<ReleasedSubject>,
 }
 
 /// Something that the client says of its end user, in a form that can be checked.
 #[derive(Clone, Debug)]
-pub enum Hint {
+pub enum UserHint {
     Pairwise(String),
     Email(String),
 }
 
 #[derive(Clone, Debug)]
-pub struct Asked {
+pub struct SubjectFormats {
     pub opaque: bool,
     pub iss_sub: bool,
     pub email: bool,
     pub id_token: bool,
-    pub about: Vec<Hint>,
+    pub about: Vec<UserHint>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Release {
-    pub asked: Asked,
+pub struct ReleasedSubject {
+    pub asked: SubjectFormats,
     pub pairwise: String,
     pub email: Option<String>,
     pub updated_at: Timestamp,
@@ -65,24 +64,24 @@ pub struct Profile {
 }
 
 impl Record for Profile {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "profile/";
 }
 
 /// A request's `user` and `subject`, checked. A member that is `None` stays as it was (RFC 9635 §5.3).
 #[derive(Clone, Default)]
-pub struct Inquiry {
-    pub user: Option<Vec<Hint>>,
-    pub subject: Option<Option<Asked>>,
+pub struct IdentityRequest {
+    pub user: Option<Vec<UserHint>>,
+    pub subject: Option<Option<SubjectFormats>>,
 }
 
-pub fn unknown_user(why: &str) -> GnapError {
-    GnapError::new(ErrorCode::UnknownUser, why)
+pub fn unknown_user(why: &str) -> Error {
+    Error::new(Cause::UnknownUser, why)
 }
 
-impl Hint {
+impl UserHint {
     /// Other formats, and other issuers' subjects, say nothing of an owner here.
-    pub fn all_in(ids: &[SubjectId], grant_endpoint: &str) -> Result<Vec<Self>, GnapError> {
+    pub fn all_in(ids: &[SubjectId], grant_endpoint: &str) -> Result<Vec<Self>, Error> {
         let hint = |id: &SubjectId| match id {
             SubjectId::Opaque { id } => Some(Self::Pairwise(id.clone())),
             SubjectId::IssSub { iss, sub } if iss == grant_endpoint => Some(Self::Pairwise(sub.clone())),
@@ -92,7 +91,7 @@ impl Hint {
         let hints: Vec<_> = ids.iter().filter_map(hint).collect();
         let too_long = |(Self::Pairwise(text) | Self::Email(text)): &Self| text.len() > MAX_HINT_BYTES;
         if hints.len() > MAX_HINTS || hints.iter().any(too_long) {
-            return Err(GnapError::invalid_request(format!(
+            return Err(Error::invalid(format!(
                 "`sub_ids` takes {MAX_HINTS} identifiers of {MAX_HINT_BYTES} bytes at most"
             )));
         }
@@ -100,16 +99,16 @@ impl Hint {
     }
 }
 
-impl Asked {
+impl SubjectFormats {
     /// `None` if it names no format that we have.
-    pub fn from_request(request: &SubjectRequest, grant_endpoint: &str) -> Result<Option<Self>, GnapError> {
+    pub fn from_request(request: &SubjectRequest, grant_endpoint: &str) -> Result<Option<Self>, Error> {
         let names = |format: &str| request.sub_id_formats.iter().any(|named| named == format);
         let asked = Self {
             opaque: names("opaque"),
             iss_sub: names("iss_sub"),
             email: names("email"),
             id_token: request.assertion_formats.iter().any(|named| named == ID_TOKEN_FORMAT),
-            about: Hint::all_in(&request.sub_ids, grant_endpoint)?,
+            about: UserHint::all_in(&request.sub_ids, grant_endpoint)?,
         };
         Ok((asked.tells_pairwise() || asked.email).then_some(asked))
     }
@@ -120,19 +119,19 @@ impl Asked {
 }
 
 /// Differs for each client key, so that two clients cannot tell that they serve one owner (RFC 9635 §12.4.1).
-fn pairwise(pseudonyms: &Pseudonyms, thumbprint: &str, owner: &OwnerRef) -> String {
-    pseudonyms.of("client", thumbprint, &owner.column())
+fn pairwise(pseudonyms: &MasterSecret, thumbprint: &str, owner: &OwnerRef) -> String {
+    pseudonyms.of("client", thumbprint, &owner.storage_key())
 }
 
 /// Says whom a pairwise id stands for, once a client was told it. By the client's thumbprint and the id.
 pub struct Pairwise(pub OwnerRef);
 
 impl Record for Pairwise {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "pairwise/";
 
     fn columns(&self) -> Columns {
-        Columns { owner: Some(self.0.column()), ..Columns::default() }
+        Columns { owner: Some(self.0.storage_key()), ..Columns::default() }
     }
 }
 
@@ -141,27 +140,27 @@ impl Record for Pairwise {
 pub struct EarlierSubjects(pub Vec<OwnerRef>);
 
 impl Record for EarlierSubjects {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "earlier-subjects";
 }
 
 /// Whether the client with this key knows some owner by `reference` (RFC 9635 §2.4.1).
-pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, GnapError> {
-    let pseudonyms = Pseudonyms::load(txn)?;
-    let known = txn.peek::<Pairwise>(&mark_id("pairwise", thumbprint, reference)).map(|known| known.0.clone());
+pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, Error> {
+    let pseudonyms = MasterSecret::load(txn)?;
+    let known = txn.get::<Pairwise>(&one_time_id("pairwise", thumbprint, reference)).map(|known| known.0.clone());
     let owner = known.or_else(|| {
-        let earlier = txn.peek::<EarlierSubjects>("")?;
+        let earlier = txn.get::<EarlierSubjects>("")?;
         earlier.0.iter().find(|owner| pairwise(&pseudonyms, thumbprint, owner) == reference).cloned()
     });
     Ok(owner.is_some_and(|owner| txn.owner(&owner).is_some()))
 }
 
-fn email_of(line: &Line) -> Option<&String> {
-    line.owner.as_ref()?.email.as_ref()
+fn email_of(chain: &GrantChain) -> Option<&String> {
+    chain.owner.as_ref()?.email.as_ref()
 }
 
 impl Identity {
-    fn hints(&self) -> impl Iterator<Item = &Hint> {
+    fn hints(&self) -> impl Iterator<Item = &UserHint> {
         self.user.iter().chain(self.asked.iter().flat_map(|asked| &asked.about))
     }
 }
@@ -169,39 +168,44 @@ impl Identity {
 fn names_another_id(txn: &mut Txn, grant: &Grant) -> bool {
     let (Some(identity), Some(owner)) = (&grant.identity, &grant.owner) else { return false };
     identity.hints().any(|hint| {
-        matches!(hint, Hint::Pairwise(id)
-            if !Pseudonyms::load(txn).is_ok_and(|names| pairwise(&names, grant.key.thumbprint(), owner) == *id))
+        matches!(hint, UserHint::Pairwise(id)
+            if !MasterSecret::load(txn).is_ok_and(|names| pairwise(&names, grant.key.thumbprint(), owner) == *id))
     })
 }
 
 /// Whether the client named somebody other than the grant's owner (RFC 9635 §2.4).
-pub fn expects_another(txn: &mut Txn, line: &Line) -> bool {
-    let grant = line.grant();
+pub fn expects_another(txn: &mut Txn, chain: &GrantChain) -> bool {
+    let grant = chain.grant();
     let (Some(identity), Some(_)) = (&grant.identity, &grant.owner) else { return false };
-    let mut is_anothers = |email: &str| match email_of(line) {
+    let mut is_anothers = |email: &str| match email_of(chain) {
         Some(own) => !own.eq_ignore_ascii_case(email),
         None => !index::find::<Owner>(txn, By::Email(email)).is_empty(),
     };
-    identity.hints().any(|hint| matches!(hint, Hint::Email(email) if is_anothers(email)))
+    identity.hints().any(|hint| matches!(hint, UserHint::Email(email) if is_anothers(email)))
         || names_another_id(txn, grant)
 }
 
 /// Takes a request's inquiry into its grant. Says whether an owner is to be asked to tell who they are.
 ///
 /// An address is compared only when an owner decides, or a client could find its owner's by guessing.
-pub fn open(txn: &mut Txn, line: &mut Line, inquiry: &Inquiry, can_interact: bool) -> Result<bool, GnapError> {
-    if line.grant().identity.is_none() && inquiry.user.is_none() && inquiry.subject.is_none() {
+pub fn open(
+    txn: &mut Txn,
+    chain: &mut GrantChain,
+    inquiry: &IdentityRequest,
+    can_interact: bool,
+) -> Result<bool, Error> {
+    if chain.grant().identity.is_none() && inquiry.user.is_none() && inquiry.subject.is_none() {
         return Ok(false);
     }
-    let may_ask = can_interact && line.grant().kind() == GrantKind::Root;
-    let still_open = line.grant().pending.is_some();
-    let identity = line.grant_mut().identity.get_or_insert_default();
+    let may_ask = can_interact && chain.grant().kind() == GrantKind::Root;
+    let still_open = chain.grant().pending.is_some();
+    let identity = chain.grant_mut().identity.get_or_insert_default();
     let earlier = identity.asked.take().filter(|_| still_open);
     identity.asked = inquiry.subject.clone().unwrap_or(earlier).filter(|_| may_ask);
     inquiry.user.iter().for_each(|user| identity.user.clone_from(user));
     (identity.shown, identity.wrong_user) = (false, false);
     let asks = identity.asked.is_some();
-    if names_another_id(txn, line.grant()) {
+    if names_another_id(txn, chain.grant()) {
         return Err(unknown_user("the request names another user than this grant's owner"));
     }
     Ok(asks)
@@ -214,20 +218,21 @@ pub fn note_decision(grant: &mut Grant, by_link: bool, wrong_user: bool) {
 }
 
 /// After an approval, makes what was asked ready for the client, if the owner came from that client (RFC 9635 §3.4).
-pub fn release(txn: &mut Txn, line: &mut Line) -> Result<(), GnapError> {
-    let grant = line.grant();
+pub fn release(txn: &mut Txn, chain: &mut GrantChain) -> Result<(), Error> {
+    let grant = chain.grant();
     let asked = grant.identity.as_ref().filter(|identity| identity.shown).and_then(|identity| identity.asked.clone());
     let (Some(asked), Some(owner)) = (asked, &grant.owner) else { return Ok(()) };
-    let email = email_of(line).cloned();
-    let known = txn.get::<Profile>(&owner.name).filter(|known| known.owner == *owner && known.email == email);
+    let email = email_of(chain).cloned();
+    let known =
+        txn.get_for_update::<Profile>(&owner.name).filter(|known| known.owner == *owner && known.email == email);
     let updated_at = known.map_or(txn.now, |known| known.since);
     txn.put(&owner.name, Profile { owner: owner.clone(), email: email.clone(), since: updated_at });
-    let pairwise = pairwise(&*Pseudonyms::load(txn)?, grant.key.thumbprint(), owner);
+    let pairwise = pairwise(&*MasterSecret::load(txn)?, grant.key.thumbprint(), owner);
     if asked.tells_pairwise() {
-        txn.put(&mark_id("pairwise", grant.key.thumbprint(), &pairwise), Pairwise(owner.clone()));
+        txn.put(&one_time_id("pairwise", grant.key.thumbprint(), &pairwise), Pairwise(owner.clone()));
     }
-    let release = Release { pairwise, email: email.filter(|_| asked.email), asked, updated_at, at: txn.now };
-    line.grant_mut().identity.get_or_insert_default().release = Some(release);
+    let release = ReleasedSubject { pairwise, email: email.filter(|_| asked.email), asked, updated_at, at: txn.now };
+    chain.grant_mut().identity.get_or_insert_default().release = Some(release);
     Ok(())
 }
 
@@ -238,10 +243,10 @@ impl Grant {
     }
 
     /// Why its latest request was not approved.
-    pub fn denial(&self) -> GnapError {
+    pub fn denial(&self) -> Error {
         match &self.identity {
             Some(identity) if identity.wrong_user => unknown_user("somebody other than the named user signed in"),
-            _ => GnapError::new(ErrorCode::UserDenied, "the owner denied the request"),
+            _ => Error::new(Cause::DeniedByOwner, "the owner denied the request"),
         }
     }
 }
@@ -249,7 +254,7 @@ impl Grant {
 /// The `subject` member of a response, which only an approved grant has (RFC 9635 §3.4).
 pub fn subject(txn: &Txn, grant: &Grant) -> Option<Subject> {
     let until = grant.subject_until().filter(|until| txn.now < *until && grant.pending.is_none())?;
-    let Release { asked, pairwise, email, updated_at, at } = grant.identity.as_ref()?.release.as_ref()?;
+    let ReleasedSubject { asked, pairwise, email, updated_at, at } = grant.identity.as_ref()?.release.as_ref()?;
     let iss = txn.settings.grant_endpoint();
     let ids = [
         asked.opaque.then(|| SubjectId::Opaque { id: pairwise.clone() }),
@@ -288,16 +293,16 @@ pub struct Disclosure {
 }
 
 impl Disclosure {
-    pub fn of(txn: &mut Txn, line: &Line) -> Self {
-        let grant = line.grant();
+    pub fn of(txn: &mut Txn, chain: &GrantChain) -> Self {
+        let grant = chain.grant();
         let (Some(pending), Some(_)) = (grant.undecided(), &grant.owner) else { return Self::default() };
         let asked = grant.identity.as_ref().and_then(|identity| identity.asked.as_ref());
         let push = pending.finish().filter(|finish| finish.request.is_push());
         Self {
-            wrong_user: expects_another(txn, line),
+            wrong_user: expects_another(txn, chain),
             asks_identity: asked.is_some(),
-            pairwise: asked.is_some_and(Asked::tells_pairwise),
-            email: asked.filter(|asked| asked.email).and_then(|_| email_of(line).cloned()),
+            pairwise: asked.is_some_and(SubjectFormats::tells_pairwise),
+            email: asked.filter(|asked| asked.email).and_then(|_| email_of(chain).cloned()),
             derived_by: grant.source.as_ref().map(|source| source.server.clone()),
             pushed_to: push
                 .and_then(|push| Some(url::Url::parse(&push.request.uri).ok()?.origin().ascii_serialization())),

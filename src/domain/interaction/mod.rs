@@ -14,12 +14,13 @@ use super::Txn;
 use super::allowance::Plan;
 use super::directory::keys::{self, KeyUse};
 use super::directory::{OwnerRef, Rule};
-use super::grant::chain::Line;
+use super::grant::chain::GrantChain;
 use super::grant::model::{Callback, Grant, Interaction, Origin, Pending, StartModes};
 use super::ids::{GrantId, Seed, symbol};
-use super::one_time::{Mark, mark_id};
+use super::one_time::{OneTimeValue, one_time_id};
+use crate::domain::error::{Cause, Error};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, Finish, GnapError, GrantState, InteractRequest, InteractResponse, UserCodeUri};
+use crate::protocol::{Finish, GrantState, InteractRequest, InteractResponse, UserCodeUri};
 use crate::public_url::is_loopback;
 
 /// Without 0, 1, I and O, which look alike (RFC 9635 §4.1.2). Eight of them make 40 bits.
@@ -47,14 +48,14 @@ const BROWSER_SCHEMES: [&str; 13] = [
 
 /// The part of a client's `interact` that we can take up (RFC 9635 §2.5).
 #[derive(Clone)]
-pub struct Offered {
+pub struct InteractionOptions {
     modes: StartModes,
     finish: Option<Finish>,
     dialect_endpoint: Option<String>,
 }
 
-impl Offered {
-    pub fn from_request(request: &InteractRequest) -> Result<Option<Self>, GnapError> {
+impl InteractionOptions {
+    pub fn from_request(request: &InteractRequest) -> Result<Option<Self>, Error> {
         let finish = request.finish.clone().filter(|finish| finish.method == "redirect" || finish.is_push());
         finish.iter().try_for_each(check_finish)?;
         let modes = StartModes {
@@ -87,22 +88,22 @@ impl Offered {
         })
     }
 
-    pub fn check_against(&self, rule: &Rule) -> Result<(), GnapError> {
+    pub fn check_against(&self, rule: &Rule) -> Result<(), Error> {
         match &self.finish {
             Some(finish) if !rule.finish_uris.is_empty() && !rule.finish_uris.contains(&finish.uri) => {
-                Err(GnapError::invalid_request("`interact.finish.uri` is not one of those registered for this client"))
+                Err(Error::invalid("`interact.finish.uri` is not one of those registered for this client"))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn start(&self, txn: &mut Txn, grant: &Grant, seed: &Seed) -> Result<Interaction, GnapError> {
+    pub fn start(&self, txn: &mut Txn, grant: &Grant, seed: &Seed) -> Result<Interaction, Error> {
         let code = self.modes.has_code().then(|| code_id(&user_code(seed, grant)));
         if let Some(code) = &code {
-            if txn.get::<Mark>(code).is_some() {
-                return Err(GnapError::new(ErrorCode::TemporarilyUnavailable, "the user code was taken: try again"));
+            if txn.get_for_update::<OneTimeValue>(code).is_some() {
+                return Err(Error::new(Cause::Unavailable, "the user code was taken: try again"));
             }
-            txn.put(code, Mark { holder: grant.id.to_string(), until: txn.now + CODE_LIFETIME });
+            txn.put(code, OneTimeValue { holder: grant.id.to_string(), until: txn.now + CODE_LIFETIME });
         }
         Ok(Interaction {
             modes: self.modes,
@@ -128,15 +129,13 @@ impl StartModes {
 }
 
 /// RFC 9635 §2.5.2, §2.5.2.1.
-fn check_finish(finish: &Finish) -> Result<(), GnapError> {
-    let refuse = |why: &str| Err(GnapError::invalid_request(format!("`interact.finish.uri` {why}")));
+fn check_finish(finish: &Finish) -> Result<(), Error> {
+    let refuse = |why: &str| Err(Error::invalid(format!("`interact.finish.uri` {why}")));
     if finish.nonce.is_empty()
         || finish.nonce.len() > MAX_NONCE_BYTES
         || !finish.nonce.bytes().all(|b| matches!(b, b' '..=b'~'))
     {
-        return Err(GnapError::invalid_request(format!(
-            "`interact.finish.nonce` takes 1 to {MAX_NONCE_BYTES} ASCII characters"
-        )));
+        return Err(Error::invalid(format!("`interact.finish.nonce` takes 1 to {MAX_NONCE_BYTES} ASCII characters")));
     }
     if finish.uri.len() > MAX_URI_BYTES {
         return refuse(&format!("may be {MAX_URI_BYTES} bytes at most"));
@@ -163,7 +162,7 @@ fn user_code(seed: &Seed, grant: &Grant) -> String {
 /// Case, and whatever is not in the alphabet, are ignored (RFC 9635 §4.1.2).
 fn code_id(typed: &str) -> String {
     let symbols = typed.bytes().map(|byte| byte.to_ascii_uppercase()).filter(|byte| CODE_ALPHABET.contains(byte));
-    mark_id("user code", "", &symbols.map(char::from).collect::<String>())
+    one_time_id("user code", "", &symbols.map(char::from).collect::<String>())
 }
 
 /// The `interact` member for the request that `seed` started.
@@ -186,53 +185,49 @@ pub fn response(txn: &Txn, grant: &Grant, seed: &Seed) -> Option<InteractRespons
     })
 }
 
-pub fn dead_link() -> GnapError {
-    GnapError::new(
-        ErrorCode::NotFound,
-        "This request is no longer open: it was decided, changed or cancelled, or it expired.",
-    )
+pub fn dead_link() -> Error {
+    Error::new(Cause::NotFound, "This request is no longer open: it was decided, changed or cancelled, or it expired.")
 }
 
 /// The interaction of a request that still waits for an owner.
-fn open_interaction(line: &Line) -> Option<&Interaction> {
-    line.grant().undecided().filter(|_| line.state() == GrantState::Pending)?.interaction.as_ref()
+fn open_interaction(chain: &GrantChain) -> Option<&Interaction> {
+    chain.grant().undecided().filter(|_| chain.state() == GrantState::Pending)?.interaction.as_ref()
 }
 
-pub fn is_live_link(line: &Line, link: &str) -> bool {
-    open_interaction(line).is_some_and(|interaction| interaction.link_digest == Some(digest(link.as_bytes())))
+pub fn is_live_link(chain: &GrantChain, link: &str) -> bool {
+    open_interaction(chain).is_some_and(|interaction| interaction.link_digest == Some(digest(link.as_bytes())))
 }
 
 /// Makes the request this owner's, and leaves `link` as the one way in: once a mode has worked, the others are refused
 /// (RFC 9635 §4.1).
-fn claim(txn: &mut Txn, line: &mut Line, owner: &OwnerRef, link: &str) -> Result<(), GnapError> {
-    if line.grant().owner.as_ref().is_some_and(|other| other != owner) {
-        leave_rule(txn, line, owner)?;
+fn claim(txn: &mut Txn, chain: &mut GrantChain, owner: &OwnerRef, link: &str) -> Result<(), Error> {
+    if chain.grant().owner.as_ref().is_some_and(|other| other != owner) {
+        leave_rule(txn, chain, owner)?;
     }
-    let grant = line.grant();
+    let grant = chain.grant();
     if grant.owner.is_none() {
         keys::introduce(txn, grant.attestor.as_ref().unwrap_or(grant.key.key()), &owner.name);
-    } else if open_interaction(line).is_some_and(|interaction| interaction.code_digest.is_none()) {
+    } else if open_interaction(chain).is_some_and(|interaction| interaction.code_digest.is_none()) {
         return Ok(());
     }
-    let after_stop = txn.owner(owner).and_then(|owner| owner.epoch_after_stop());
-    let grant = line.grant_mut();
+    let after_stop = txn.owner(owner).and_then(|owner| owner.last_stop_epoch());
+    let grant = chain.grant_mut();
     grant.after_stop = grant.after_stop.or(after_stop.filter(|_| grant.owner.is_none()));
     grant.owner = Some(owner.clone());
     if let Some(interaction) = grant.pending.as_mut().and_then(|pending| pending.interaction.as_mut()) {
         interaction.link_digest = Some(digest(link.as_bytes()));
         interaction.code_digest = None;
     }
-    line.save(txn);
+    chain.save(txn);
     Ok(())
 }
 
 /// Makes a first request that went to another owner's rule an unknown key's again. That takes a rule of this owner for
 /// the same key, and that nothing confirms the other's: the agent has shown its link to this owner.
-fn leave_rule(txn: &mut Txn, line: &mut Line, owner: &OwnerRef) -> Result<(), GnapError> {
-    let refusal =
-        |more| GnapError::new(ErrorCode::NotFound, format!("This request is for another owner to decide.{more}"));
-    let is_first_request = line.grant().ancestors.is_empty() && line.grant().approval.is_none();
-    let rule = line.rule().filter(|_| is_first_request).ok_or_else(|| refusal(""))?;
+fn leave_rule(txn: &mut Txn, chain: &mut GrantChain, owner: &OwnerRef) -> Result<(), Error> {
+    let refusal = |more| Error::new(Cause::NotFound, format!("This request is for another owner to decide.{more}"));
+    let is_first_request = chain.grant().ancestors.is_empty() && chain.grant().approval.is_none();
+    let rule = chain.rule().filter(|_| is_first_request).ok_or_else(|| refusal(""))?;
     let (key, attestor) = (KeyUse::of(txn, rule.key.thumbprint()), rule.attestor.then(|| rule.key.clone()));
     if key.confirmed_owner().is_some() {
         return Err(refusal(""));
@@ -241,34 +236,36 @@ fn leave_rule(txn: &mut Txn, line: &mut Line, owner: &OwnerRef) -> Result<(), Gn
         return Err(refusal(" If the agent is yours, add a standing rule for its key, and open the link again."));
     }
     // The request leaves the count of those that wait under the other owner's rule.
-    let mut pending = line.grant_mut().pending.take().ok_or_else(dead_link)?;
-    super::grant::undecided::recount(txn, line);
+    let mut pending = chain.grant_mut().pending.take().ok_or_else(dead_link)?;
+    super::grant::undecided::recount(txn, chain);
     let origin = Origin::Root { rule: None, delegation: None };
-    *line = Line::root(txn, Grant { origin, owner: None, after_stop: None, attestor, ..line.grant().clone() }.into());
-    pending.new_items = Plan::new(line, &pending.wanted)?.new_positions();
-    line.grant_mut().pending = Some(pending);
+    *chain = GrantChain::root(
+        txn,
+        Grant { origin, owner: None, after_stop: None, attestor, ..chain.grant().clone() }.into(),
+    );
+    pending.new_items = Plan::new(chain, &pending.wanted)?.new_positions();
+    chain.grant_mut().pending = Some(pending);
     Ok(())
 }
 
-pub fn follow_link(txn: &mut Txn, owner: &OwnerRef, grant: &GrantId, link: &str) -> Result<(), GnapError> {
-    let mut line = Line::load(txn, grant).filter(|line| is_live_link(line, link)).ok_or_else(dead_link)?;
-    claim(txn, &mut line, owner, link)
+pub fn follow_link(txn: &mut Txn, owner: &OwnerRef, grant: &GrantId, link: &str) -> Result<(), Error> {
+    let mut chain = GrantChain::load(txn, grant).filter(|chain| is_live_link(chain, link)).ok_or_else(dead_link)?;
+    claim(txn, &mut chain, owner, link)
 }
 
 /// Exchanges a user code for a link that only this owner's browser knows.
-pub fn enter_code(txn: &mut Txn, owner: &OwnerRef, typed: &str) -> Result<String, GnapError> {
+pub fn enter_code(txn: &mut Txn, owner: &OwnerRef, typed: &str) -> Result<String, Error> {
     let id = code_id(typed);
-    let grant = txn.peek::<Mark>(&id).filter(|mark| txn.now < mark.until).and_then(|mark| GrantId::parse(&mark.holder));
-    let has_code = |line: &Line| open_interaction(line).is_some_and(|open| open.code_digest.as_ref() == Some(&id));
-    let mut line = (grant.and_then(|grant| Line::load(txn, &grant)).filter(has_code)).ok_or_else(|| {
-        GnapError::new(
-            ErrorCode::NotFound,
-            "That code is not known. Check it, or ask for a new one: a code lasts ten minutes.",
-        )
+    let grant =
+        txn.get::<OneTimeValue>(&id).filter(|mark| txn.now < mark.until).and_then(|mark| GrantId::parse(&mark.holder));
+    let has_code =
+        |chain: &GrantChain| open_interaction(chain).is_some_and(|open| open.code_digest.as_ref() == Some(&id));
+    let mut chain = (grant.and_then(|grant| GrantChain::load(txn, &grant)).filter(has_code)).ok_or_else(|| {
+        Error::new(Cause::NotFound, "That code is not known. Check it, or ask for a new one: a code lasts ten minutes.")
     })?;
     let link = txn.seed.text("link");
-    claim(txn, &mut line, owner, &link)?;
-    Ok(txn.settings.interaction_uri(&line.grant().id, &link))
+    claim(txn, &mut chain, owner, &link)?;
+    Ok(txn.settings.interaction_uri(&chain.grant().id, &link))
 }
 
 impl Callback {

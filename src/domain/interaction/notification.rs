@@ -11,7 +11,7 @@ const FORGOTTEN_AFTER: Duration = Duration::days(7);
 
 /// What one owner has been told at one address.
 #[derive(Clone, Default)]
-pub struct Told {
+pub struct DeliveryState {
     /// Each as its grant's id and revision.
     pub requests: BTreeSet<String>,
     /// While a delivery is under way, after one failed, or until the rate limit allows another.
@@ -21,8 +21,8 @@ pub struct Told {
     pub rested_at: Timestamp,
 }
 
-impl Record for Told {
-    const TABLE: Table = Table::Registry;
+impl Record for DeliveryState {
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "told/";
 
     fn columns(&self) -> Columns {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use time::Duration;
 
 use crate::domain::Txn;
-use crate::domain::grant::chain::Line;
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::model::Callback;
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Columns, Record, Table};
@@ -30,7 +30,7 @@ pub struct Push {
 }
 
 impl Record for Push {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "push/";
 
     fn columns(&self) -> Columns {
@@ -59,7 +59,7 @@ pub fn enqueue(txn: &mut Txn, grant: &GrantId, callback: &Callback, interact_ref
 }
 
 fn remove(txn: &mut Txn, id: &str) -> Option<Push> {
-    let push = txn.get::<Push>(id)?;
+    let push = txn.get_for_update::<Push>(id)?;
     txn.delete::<Push>(id);
     Some(Arc::unwrap_or_clone(push))
 }
@@ -68,10 +68,10 @@ fn remove(txn: &mut Txn, id: &str) -> Option<Push> {
 /// ended (RFC 9635 §4.2).
 pub fn lease(txn: &mut Txn, id: &str) -> Option<(String, Push)> {
     let mut push = remove(txn, id)?;
-    let line = Line::load(txn, &push.grant)?;
-    let pending = line.grant().pending.as_ref()?;
+    let chain = GrantChain::load(txn, &push.grant)?;
+    let pending = chain.grant().pending.as_ref()?;
     let awaited = pending.unredeemed.as_ref()?.interact_ref_digest == digest(push.content.interact_ref.as_bytes());
-    if !awaited || txn.now >= pending.expires_at || line.ending().is_some() {
+    if !awaited || txn.now >= pending.expires_at || chain.ending().is_some() {
         return None;
     }
     push.attempts += 1;

@@ -3,16 +3,16 @@
 use time::Duration;
 
 use super::repeats::{self, Among};
-use super::reservation::{Reservation, ReservedCall};
-use super::reserve::{Arguments, Attempt};
-use super::{Charge, Holder, Shortfall};
+use super::reservation::{ChargedCall, Reservation};
+use super::reserve::{Arguments, ReserveInput};
+use super::{BudgetOwner, Charge, ChargeError};
 use crate::authority::Call;
 use crate::domain::Txn;
 use crate::domain::directory::ResourceServer;
-use crate::domain::grant::chain::{Line, Path};
+use crate::domain::grant::chain::{AllowancePath, GrantChain};
 use crate::domain::ids::GrantId;
 use crate::domain::ledger;
-use crate::domain::one_time::{Mark, mark_id};
+use crate::domain::one_time::{OneTimeValue, one_time_id};
 use crate::protocol::{CallDenial, DenialCode, Effect, ReservationState, Timestamp};
 
 /// How often one reservation may be sent again, since an agent may be able to make any call end unknown.
@@ -22,7 +22,7 @@ const RESEND_WINDOW: Duration = Duration::hours(24);
 
 /// What an allowed call runs under.
 pub(crate) enum Admission {
-    Charged(ReservedCall),
+    Charged(ChargedCall),
     /// The id of an earlier reservation whose outcome is unknown.
     Resumed(String),
 }
@@ -49,15 +49,15 @@ pub(crate) fn duplicate(description: &str, state: ReservationState) -> CallDenia
 
 pub(crate) fn admit(
     txn: &mut Txn,
-    line: &Line,
-    paths: &[Path],
+    chain: &GrantChain,
+    paths: &[AllowancePath],
     server: &ResourceServer,
-    attempt: &Attempt,
+    attempt: &ReserveInput,
     arguments: &Arguments,
     id: &str,
 ) -> Result<Admission, Denied> {
-    let (grant, call, key) = (line.grant(), &attempt.call, attempt.idempotency_key.as_deref());
-    let account = line.owner.as_ref().map(|owner| owner.account_id()).unwrap_or_default();
+    let (grant, call, key) = (chain.grant(), &attempt.call, attempt.idempotency_key.as_deref());
+    let account = chain.owner.as_ref().map(|owner| owner.account_id()).unwrap_or_default();
     let is_exclusive = matches!(attempt.effect, Some(Effect::Write | Effect::IdempotentWrite));
     let is_idempotent = attempt.effect == Some(Effect::IdempotentWrite);
     let separating_key = key.filter(|_| !attempt.key_is_nonce);
@@ -72,20 +72,20 @@ pub(crate) fn admit(
         repeats::find(txn, ids_of(as_spelled).last()?, false)
     });
     // A token that does not cover the call learns nothing of other tasks' calls.
-    let is_covered = |path: &Path| {
-        path.node().right.names_operation(&call.operation) && check_cover(path, server, call, line.now).is_ok()
+    let is_covered = |path: &AllowancePath| {
+        path.node().right.names_operation(&call.operation) && check_cover(path, server, call, chain.now).is_ok()
     };
     if let Some(earlier) =
         earlier.filter(|_| server.operations.matches(&call.operation) && paths.iter().any(is_covered))
     {
         let mut may_resume = |first: &String| {
             let first =
-                txn.peek::<Reservation>(first).filter(|first| first.state_at(line.now) == ReservationState::Unknown);
+                txn.get::<Reservation>(first).filter(|first| first.state_at(chain.now) == ReservationState::Unknown);
             // Only the very same call is safe to send again: "1.10" and "1.1" may be two versions.
             first.as_ref().and_then(|first| first.call.as_ref()).is_some_and(|first| {
                 (&first.counted_as, &first.arguments_digest) == (&counted_as, &arguments.excerpt.digest)
                     && first.is_idempotent
-                    && line.now < first.at + RESEND_WINDOW
+                    && chain.now < first.at + RESEND_WINDOW
                     && first.resends.unwrap_or(0) < MAX_RESENDS
             })
         };
@@ -98,9 +98,11 @@ pub(crate) fn admit(
         });
     }
 
-    let key_mark = key.map(|key| mark_id("idempotency_key", grant.id.root(), key));
-    if let Some(mark) = key_mark.as_ref().and_then(|key_mark| txn.get_in_tree::<Mark>(key_mark, &grant.id)) {
-        let earlier = txn.get_in_tree::<Reservation>(&mark.holder, &grant.id);
+    let key_mark = key.map(|key| one_time_id("idempotency_key", grant.id.root(), key));
+    if let Some(mark) =
+        key_mark.as_ref().and_then(|key_mark| txn.get_under_tree_lock::<OneTimeValue>(key_mark, &grant.id))
+    {
+        let earlier = txn.get_under_tree_lock::<Reservation>(&mark.holder, &grant.id);
         match earlier.map_or(ReservationState::Used, |earlier| earlier.state_at(txn.now)) {
             ReservationState::Released => {}
             state => return Err(duplicate("this task has already used this idempotency key", state).into()),
@@ -108,10 +110,10 @@ pub(crate) fn admit(
     }
     let charge = charge_first_covering(txn, grant.id.clone(), paths, server, call)?;
     if let Some(key_mark) = key_mark {
-        let until = line.root_grant().expires_at() + txn.settings.retention;
-        txn.put(&key_mark, Mark { holder: id.to_owned(), until });
+        let until = chain.root_grant().expires_at() + txn.settings.retention;
+        txn.put(&key_mark, OneTimeValue { holder: id.to_owned(), until });
     }
-    Ok(Admission::Charged(ReservedCall {
+    Ok(Admission::Charged(ChargedCall {
         grant: grant.id.clone(),
         owner: account,
         operation: call.operation.clone(),
@@ -145,7 +147,7 @@ pub(crate) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
 fn charge_first_covering(
     txn: &mut Txn,
     grant: GrantId,
-    paths: &[Path],
+    paths: &[AllowancePath],
     server: &ResourceServer,
     call: &Call,
 ) -> Result<Charge, CallDenial> {
@@ -162,13 +164,13 @@ fn charge_first_covering(
         }
         match ledger::charge(txn, &ledger::accounts(path, Some(server)), call) {
             Ok(charge) => return Ok(charge),
-            Err(Shortfall::Uncountable(description)) => _ = uncovered.get_or_insert(description),
-            Err(Shortfall::Full { holder, ceiling, used, cost }) => {
+            Err(ChargeError::Uncountable(description)) => _ = uncovered.get_or_insert(description),
+            Err(ChargeError::Full { holder, ceiling, used, cost }) => {
                 let whose = match holder {
-                    Holder::Grant(id) if *id == grant => "this grant".to_owned(),
-                    Holder::Grant(_) => "a grant above this one".to_owned(),
-                    Holder::Rule(rule) => format!("the standing rule `{}`", rule.name),
-                    Holder::ResourceServer(id) => format!("the resource server `{id}`, whatever a grant says,"),
+                    BudgetOwner::Grant(id) if *id == grant => "this grant".to_owned(),
+                    BudgetOwner::Grant(_) => "a grant above this one".to_owned(),
+                    BudgetOwner::Rule(rule) => format!("the standing rule `{}`", rule.name),
+                    BudgetOwner::ResourceServer(id) => format!("the resource server `{id}`, whatever a grant says,"),
                 };
                 let reset = ceiling.per().map(|per| Timestamp::from(per.end(txn.now.date_time())));
                 let reset = reset.map_or(String::new(), |at| format!("; the count starts again at {at}"));
@@ -187,7 +189,7 @@ fn charge_first_covering(
     })
 }
 
-fn check_cover(path: &Path, server: &ResourceServer, call: &Call, now: Timestamp) -> Result<(), String> {
+fn check_cover(path: &AllowancePath, server: &ResourceServer, call: &Call, now: Timestamp) -> Result<(), String> {
     let moment = now.date_time();
     // Each right above contains this one, but for the bounds that it inherits.
     let out_of_time = path.rights_above().find(|right| !right.validity().includes(moment));
@@ -195,7 +197,7 @@ fn check_cover(path: &Path, server: &ResourceServer, call: &Call, now: Timestamp
     if now >= path.until() {
         return Err(format!("the permission for `{}` ended at {}", call.operation, path.until()));
     }
-    if !server.reserves && server.share_of(&path.issued()).is_some_and(|right| !right.ceilings().is_empty()) {
+    if !server.reserves && server.served_part(&path.issued()).is_some_and(|right| !right.ceilings().is_empty()) {
         return Err(format!(
             "`{}` is under a ceiling, and `{}` is not registered with `reserves = true`",
             call.operation, server.id

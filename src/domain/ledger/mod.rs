@@ -11,46 +11,47 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 
 use super::Txn;
-use super::audit::denials::Refusals;
+use super::audit::denials::CountedDenials;
 use super::directory::{ResourceServer, Rule, RuleItem};
-use super::grant::chain::Path;
+use super::grant::chain::AllowancePath;
 use super::ids::GrantId;
 use super::txn::{Lock, Record, Table};
 use crate::authority::{Call, Ceiling, Ceilings, Right, Window, add_exactly};
-use crate::protocol::{ErrorCode, GnapError, Timestamp, Usage};
+use crate::domain::error::{Cause, Error};
+use crate::protocol::{Timestamp, Usage};
 
 /// The counters of one grant, rule or resource server.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Counters {
     /// By account and meter.
     pub counters: BTreeMap<String, Counter>,
     /// On a root grant.
-    pub tree: Option<TreeTally>,
+    pub tree: Option<TaskStats>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct TreeTally {
-    /// The length of the audit chain, and the digest of its last line.
+pub struct TaskStats {
+    /// The length of the audit chain, and the digest of its last chain.
     pub entries: u64,
     pub head: Option<String>,
     /// Grants below the root.
     pub descendants: u64,
     /// Calls whose outcome is unknown.
     pub unknown: u64,
-    pub posture: Posture,
+    pub posture: AbuseSignals,
     /// How many reservations are unsettled, by the second of their deadline.
     pub unsettled: BTreeMap<i64, u64>,
-    pub refusals: Option<Refusals>,
+    pub refusals: Option<CountedDenials>,
 }
 
-impl TreeTally {
+impl TaskStats {
     pub fn count_unsettled(&mut self, deadline: Timestamp, change: i64) {
         let count = self.unsettled.entry(deadline.seconds()).or_default();
         *count = count.saturating_add_signed(change);
         self.unsettled.retain(|_, count| *count > 0);
     }
 
-    pub fn has_counted_refusals(&self) -> bool {
+    pub fn has_counted_denials(&self) -> bool {
         self.refusals.as_ref().is_some_and(|refusals| !refusals.counted.is_empty())
     }
 
@@ -61,7 +62,7 @@ impl TreeTally {
 
 /// Signs that something in a tree misbehaves. They are shown to its owner, and decide nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Posture {
+pub struct AbuseSignals {
     /// Calls that were refused.
     pub denials: u64,
     /// Those among them that repeated an earlier call.
@@ -70,21 +71,21 @@ pub struct Posture {
     pub failed_proofs: u64,
 }
 
-impl Record for Tally {
-    const TABLE: Table = Table::Tallies;
+impl Record for Counters {
+    const TABLE: Table = Table::Counters;
 
     fn lock(id: &str) -> Lock {
-        if id.contains(':') { Lock::new(Table::Tallies, id) } else { Lock::tree(id) }
+        if id.contains(':') { Lock::new(Table::Counters, id) } else { Lock::tree(id) }
     }
 }
 
 /// Changes the figures of this grant's tree.
-pub fn update_tree<T>(txn: &mut Txn, grant: &GrantId, change: impl FnOnce(&mut TreeTally) -> T) -> T {
-    txn.update(grant.root(), |tally: &mut Tally| change(tally.tree.get_or_insert_default()))
+pub fn update_task<T>(txn: &mut Txn, grant: &GrantId, change: impl FnOnce(&mut TaskStats) -> T) -> T {
+    txn.update(grant.root(), |tally: &mut Counters| change(tally.tree.get_or_insert_default()))
 }
 
-pub fn tree_tally(txn: &mut Txn, grant: &GrantId) -> TreeTally {
-    txn.get::<Tally>(grant.root()).and_then(|tally| tally.tree.clone()).unwrap_or_default()
+pub fn task_stats(txn: &mut Txn, grant: &GrantId) -> TaskStats {
+    txn.get_for_update::<Counters>(grant.root()).and_then(|tally| tally.tree.clone()).unwrap_or_default()
 }
 
 /// The start of a window, in seconds since 1970 (0 for no window), and what was spent in it.
@@ -122,7 +123,7 @@ impl Meter {
     }
 }
 
-impl Tally {
+impl Counters {
     /// A counter that another instance's clock has moved to a later window stays there, so skew frees nothing.
     fn counter(&self, name: &str, meter: &Meter) -> Counter {
         let current = self.counters.get(name).filter(|Counter(window, _)| *window >= meter.window);
@@ -132,14 +133,14 @@ impl Tally {
 
 /// Whose ceiling it is.
 #[derive(Clone, Copy)]
-pub enum Holder<'a> {
+pub enum BudgetOwner<'a> {
     Grant(&'a GrantId),
     Rule(&'a Rule),
     ResourceServer(&'a str),
 }
 
-impl Holder<'_> {
-    pub fn tally_id(self) -> String {
+impl BudgetOwner<'_> {
+    pub fn counters_id(self) -> String {
         match self {
             Self::Grant(id) => id.to_string(),
             Self::Rule(rule) => format!("rule:{}/{}/{}", rule.owner, rule.name, rule.budget),
@@ -151,35 +152,35 @@ impl Holder<'_> {
 /// Gives a rule that returns to the configuration file what format 1 counted under its name alone.
 pub fn adopt_format_1_counters(txn: &mut Txn, rule: &Rule) {
     let earlier = format!("rule:{}", rule.name);
-    if let Some(tally) = txn.get::<Tally>(&earlier) {
-        txn.put::<Tally>(&Holder::Rule(rule).tally_id(), tally);
-        txn.delete::<Tally>(&earlier);
+    if let Some(tally) = txn.get_for_update::<Counters>(&earlier) {
+        txn.put::<Counters>(&BudgetOwner::Rule(rule).counters_id(), tally);
+        txn.delete::<Counters>(&earlier);
     }
 }
 
 /// One budget: a node, an assertion item, a rule's item or a resource server's ceilings.
-pub struct Account<'a> {
-    holder: Holder<'a>,
+pub struct Budget<'a> {
+    holder: BudgetOwner<'a>,
     /// A node's number. All of a rule's items share 0, so that editing the rule resets nothing.
     number: u32,
     ceilings: &'a Ceilings,
 }
 
 /// Every budget that a call on this path draws on.
-pub fn accounts<'a>(path: &Path<'a>, server: Option<&'a ResourceServer>) -> Vec<Account<'a>> {
+pub fn accounts<'a>(path: &AllowancePath<'a>, server: Option<&'a ResourceServer>) -> Vec<Budget<'a>> {
     let mut accounts = Vec::new();
     for (grant, node) in &path.nodes {
-        let holder = Holder::Grant(&grant.id);
-        accounts.push(Account { holder, number: node.number, ceilings: node.right.ceilings() });
-        accounts.extend(node.shares.iter().map(|share| Account {
+        let holder = BudgetOwner::Grant(&grant.id);
+        accounts.push(Budget { holder, number: node.number, ceilings: node.right.ceilings() });
+        accounts.extend(node.shares.iter().map(|share| Budget {
             holder,
             number: share.number,
             ceilings: &share.ceilings,
         }));
     }
-    let rule = path.rule.map(|(rule, item)| (Holder::Rule(rule), item.ceilings()));
-    let server = server.map(|server| (Holder::ResourceServer(&server.id), &server.ceilings));
-    accounts.extend(rule.into_iter().chain(server).map(|(holder, ceilings)| Account { holder, number: 0, ceilings }));
+    let rule = path.rule.map(|(rule, item)| (BudgetOwner::Rule(rule), item.ceilings()));
+    let server = server.map(|server| (BudgetOwner::ResourceServer(&server.id), &server.ceilings));
+    accounts.extend(rule.into_iter().chain(server).map(|(holder, ceilings)| Budget { holder, number: 0, ceilings }));
     accounts
 }
 
@@ -191,11 +192,11 @@ pub struct Charge {
     pub counters: BTreeMap<String, Vec<(u32, usize)>>,
 }
 
-pub enum Shortfall<'a> {
+pub enum ChargeError<'a> {
     /// The call does not say, in a form that can be counted, how much it spends.
     Uncountable(String),
     Full {
-        holder: Holder<'a>,
+        holder: BudgetOwner<'a>,
         ceiling: &'a Ceiling,
         used: Decimal,
         cost: Decimal,
@@ -210,14 +211,14 @@ fn countable_places(ceiling: &Ceiling) -> u32 {
 }
 
 /// Charges a call to every account, or to none.
-pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Result<Charge, Shortfall<'a>> {
+pub fn charge<'a>(txn: &mut Txn, accounts: &[Budget<'a>], call: &Call) -> Result<Charge, ChargeError<'a>> {
     // A node counts all that is counted on its path, and its calls in any case: a later narrowing keeps its usage.
     let mut meters = vec![Meter::new(&call.operation, false, None, txn.now, Decimal::ONE)];
     for ceiling in accounts.iter().flat_map(|account| account.ceilings.on(&call.operation)) {
-        let cost = ceiling.cost(call).map_err(|denial| Shortfall::Uncountable(denial.to_string()))?;
+        let cost = ceiling.cost(call).map_err(|denial| ChargeError::Uncountable(denial.to_string()))?;
         let places = countable_places(ceiling);
         if cost.normalize().scale() > places {
-            return Err(Shortfall::Uncountable(format!(
+            return Err(ChargeError::Uncountable(format!(
                 "`{}` is counted to {places} decimal places at most",
                 ceiling.key()
             )));
@@ -232,13 +233,13 @@ pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Resul
     for account in accounts {
         let mut ceilings = account.ceilings.on(&call.operation).peekable();
         // A rule or resource server without a ceiling here is left alone, so that its trees do not wait on each other.
-        let counts_all = matches!(account.holder, Holder::Grant(_));
+        let counts_all = matches!(account.holder, BudgetOwner::Grant(_));
         if !counts_all && ceilings.peek().is_none() {
             continue;
         }
         let ceilings: Vec<_> = ceilings.collect();
-        let id = account.holder.tally_id();
-        let tally = txn.get::<Tally>(&id).unwrap_or_default();
+        let id = account.holder.counters_id();
+        let tally = txn.get_for_update::<Counters>(&id).unwrap_or_default();
         let charged = counters.entry(id).or_default();
         for (position, meter) in meters.iter().enumerate() {
             let ceiling = ceilings.iter().copied().find(|ceiling| meter.measures(ceiling));
@@ -249,7 +250,7 @@ pub fn charge<'a>(txn: &mut Txn, accounts: &[Account<'a>], call: &Call) -> Resul
             let Counter(_, used) = tally.counter(&meter.counter_name(account.number), meter);
             if add_exactly(used, meter.cost).is_none_or(|total| total > ceiling.limit()) {
                 // The loop goes on, so that the store learns of all the tallies in one run.
-                shortfall.get_or_insert(Shortfall::Full { holder: account.holder, ceiling, used, cost: meter.cost });
+                shortfall.get_or_insert(ChargeError::Full { holder: account.holder, ceiling, used, cost: meter.cost });
             }
         }
     }
@@ -277,11 +278,11 @@ impl Charge {
     /// Unless it `may_create` tallies, it passes over one that has gone with its rule.
     fn adjust(&self, txn: &mut Txn, may_create: bool, change: impl Fn(Counter, &Meter) -> Option<Counter>) {
         for (id, counters) in &self.counters {
-            if !may_create && txn.get::<Tally>(id).is_none() {
+            if !may_create && txn.get_for_update::<Counters>(id).is_none() {
                 continue;
             }
             let meters = counters.iter().filter_map(|(account, meter)| Some((*account, self.meters.get(*meter)?)));
-            txn.update(id, |tally: &mut Tally| {
+            txn.update(id, |tally: &mut Counters| {
                 for (account, meter) in meters {
                     let name = meter.counter_name(account);
                     let changed = change(tally.counter(&name, meter), meter);
@@ -293,12 +294,13 @@ impl Charge {
 }
 
 /// For each ceiling on the operations of `right`, the account with the least room.
-pub fn usage(txn: &mut Txn, accounts: &[Account], right: &Right, item: usize) -> Vec<Usage> {
+pub fn usage(txn: &mut Txn, accounts: &[Budget], right: &Right, item: usize) -> Vec<Usage> {
     let mut tightest: BTreeMap<String, Usage> = BTreeMap::new();
     for account in accounts {
         let mut tally = None;
         for ceiling in account.ceilings.iter().filter(|ceiling| right.names_operation(ceiling.operation())) {
-            let tally = tally.get_or_insert_with(|| txn.peek::<Tally>(&account.holder.tally_id()).unwrap_or_default());
+            let tally =
+                tally.get_or_insert_with(|| txn.get::<Counters>(&account.holder.counters_id()).unwrap_or_default());
             let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
             let Counter(_, used) = tally.counter(&meter.counter_name(account.number), &meter);
             let left = ceiling.limit().saturating_sub(used).max(Decimal::ZERO);
@@ -316,7 +318,7 @@ pub fn usage(txn: &mut Txn, accounts: &[Account], right: &Right, item: usize) ->
 /// What all the tasks of a rule have spent of its ceilings.
 pub fn rule_usage(txn: &mut Txn, rule: &Rule) -> Vec<Usage> {
     let of_item = |(position, item): (usize, &RuleItem)| {
-        let account = Account { holder: Holder::Rule(rule), number: 0, ceilings: item.right.ceilings() };
+        let account = Budget { holder: BudgetOwner::Rule(rule), number: 0, ceilings: item.right.ceilings() };
         usage(txn, &[account], &item.right, position)
     };
     rule.items.iter().enumerate().flat_map(of_item).collect()
@@ -325,20 +327,20 @@ pub fn rule_usage(txn: &mut Txn, rule: &Rule) -> Vec<Usage> {
 /// Deletes a removed rule's counters, unless the rule may come back with the configuration file.
 pub fn forget_rule(txn: &mut Txn, rule: &Rule) {
     if rule.budget != 0 {
-        txn.erase::<Tally>(&Holder::Rule(rule).tally_id());
+        txn.erase::<Counters>(&BudgetOwner::Rule(rule).counters_id());
     }
 }
 
 /// Counts a grant request against its rule's own rate, if the rule has one.
-pub fn count_request(txn: &mut Txn, rule: &Rule) -> Result<(), GnapError> {
+pub fn count_request(txn: &mut Txn, rule: &Rule) -> Result<(), Error> {
     const COUNTER: &str = "requests";
     let Some(limit) = rule.requests_per_minute else { return Ok(()) };
     let meter = Meter::new("", false, Some(Window::Minute), txn.now, Decimal::ONE);
-    txn.update(&Holder::Rule(rule).tally_id(), |tally: &mut Tally| {
+    txn.update(&BudgetOwner::Rule(rule).counters_id(), |tally: &mut Counters| {
         let Counter(window, made) = tally.counter(COUNTER, &meter);
         if made >= limit.into() {
             let description = format!("the standing rule `{}` allows {limit} requests a minute", rule.name);
-            return Err(GnapError::new(ErrorCode::TooManyAttempts, description));
+            return Err(Error::new(Cause::RateLimited, description));
         }
         tally.counters.insert(COUNTER.to_owned(), Counter(window, made + Decimal::ONE));
         Ok(())
@@ -346,10 +348,10 @@ pub fn count_request(txn: &mut Txn, rule: &Rule) -> Result<(), GnapError> {
 }
 
 /// Counts ceilings of a rule or a resource server as reached, in their current windows.
-pub fn exhaust(txn: &mut Txn, holder: Holder, ceilings: &Ceilings) {
+pub fn exhaust(txn: &mut Txn, holder: BudgetOwner, ceilings: &Ceilings) {
     for ceiling in ceilings.iter() {
         let meter = Meter::of(ceiling, txn.now, Decimal::ZERO);
-        txn.update(&holder.tally_id(), |tally: &mut Tally| {
+        txn.update(&holder.counters_id(), |tally: &mut Counters| {
             let Counter(window, used) = tally.counter(&meter.counter_name(0), &meter);
             tally.counters.insert(meter.counter_name(0), Counter(window, used.max(ceiling.limit())));
         });

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::reservation::{Reservation, ReservedCall};
+use super::reservation::{ChargedCall, Reservation};
 use crate::authority::json;
 use crate::domain::Txn;
-use crate::domain::one_time::mark_id;
+use crate::domain::one_time::one_time_id;
 use crate::domain::txn::{Record, Table};
 use crate::proof::digest;
 use crate::protocol::ReservationState;
@@ -21,7 +21,7 @@ pub struct OpenCalls {
 }
 
 impl Record for OpenCalls {
-    const TABLE: Table = Table::Marks;
+    const TABLE: Table = Table::OneTime;
     const PREFIX: &'static str = "open/";
 }
 
@@ -42,11 +42,11 @@ pub enum Among<'a> {
 
 /// Where a call is counted. It is held up by the calls under the last of these ids.
 pub fn ids(account: &str, server: &str, operation: &str, arguments_digest: &str, among: Among) -> Vec<String> {
-    let alike = mark_id("call", &format!("{account} {server} {arguments_digest}"), operation);
+    let alike = one_time_id("call", &format!("{account} {server} {arguments_digest}"), operation);
     let narrower = match among {
         Among::All => None,
-        Among::Key(key) => Some(mark_id("call with key", &alike, key)),
-        Among::Task(root) => Some(mark_id("call of task", &alike, root)),
+        Among::Key(key) => Some(one_time_id("call with key", &alike, key)),
+        Among::Task(root) => Some(one_time_id("call of task", &alike, root)),
     };
     [alike].into_iter().chain(narrower).collect()
 }
@@ -62,8 +62,8 @@ pub struct Earlier {
 
 /// The open call that is counted under `id`. With `lock`, no other can start until this decision is stored.
 pub fn find(txn: &mut Txn, id: &str, lock: bool) -> Option<Earlier> {
-    let open = if lock { txn.get::<OpenCalls>(id) } else { txn.peek::<OpenCalls>(id) }?;
-    let latest = txn.peek::<Reservation>(&open.latest).map(|latest| latest.state_at(txn.now));
+    let open = if lock { txn.get_for_update::<OpenCalls>(id) } else { txn.get::<OpenCalls>(id) }?;
+    let latest = txn.get::<Reservation>(&open.latest).map(|latest| latest.state_at(txn.now));
     let is_unknown = open.unknown > 0 || latest == Some(ReservationState::Unknown);
     Some(Earlier {
         state: if is_unknown { ReservationState::Unknown } else { ReservationState::Reserved },
@@ -73,7 +73,7 @@ pub fn find(txn: &mut Txn, id: &str, lock: bool) -> Option<Earlier> {
 }
 
 /// Moves the call of reservation `id` from the count of one state to that of another.
-pub fn recount(txn: &mut Txn, id: &str, call: &ReservedCall, from: Option<ReservationState>, to: ReservationState) {
+pub fn recount(txn: &mut Txn, id: &str, call: &ChargedCall, from: Option<ReservationState>, to: ReservationState) {
     let change = |state| i64::from(to == state) - i64::from(from == Some(state));
     let running = if call.is_exclusive { change(ReservationState::Reserved) } else { 0 };
     let unknown = change(ReservationState::Unknown);

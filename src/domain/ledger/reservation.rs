@@ -1,9 +1,10 @@
 //! The record of one call's reservation.
 
 use super::Charge;
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Columns, Record, Table};
-use crate::protocol::{CallDenial, GnapError, MAX_OPAQUE_ID_CHARS, ReservationState, ReserveDecision, Timestamp};
+use crate::protocol::{CallDenial, MAX_OPAQUE_ID_CHARS, ReservationState, ReserveDecision, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Reservation {
@@ -14,13 +15,13 @@ pub struct Reservation {
     pub state: ReservationState,
     pub due_at: Option<Timestamp>,
     pub denial: Option<CallDenial>,
-    pub call: Option<ReservedCall>,
+    pub call: Option<ChargedCall>,
     /// In place of a call: the id of the reservation that this one sent again, and whose state it shares.
     pub resumes: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub struct ReservedCall {
+pub struct ChargedCall {
     pub grant: GrantId,
     /// The id of the owner's account.
     pub owner: String,
@@ -74,10 +75,10 @@ impl Reservation {
     }
 }
 
-pub fn check_opaque_id(member: &str, id: &str) -> Result<(), GnapError> {
+pub fn check_opaque_id(member: &str, id: &str) -> Result<(), Error> {
     if id.is_empty() || id.chars().count() > MAX_OPAQUE_ID_CHARS || id.chars().any(char::is_control) {
         let rule = format!("1 to {MAX_OPAQUE_ID_CHARS} characters, none of them a control character");
-        return Err(GnapError::invalid_request(format!("`{member}` takes {rule}")));
+        return Err(Error::invalid(format!("`{member}` takes {rule}")));
     }
     Ok(())
 }

@@ -13,10 +13,11 @@ use crate::authority::{add_exactly, parse_decimal};
 use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
 use crate::domain::directory::{Owner, OwnerRef};
+use crate::domain::error::{Cause, Error};
 use crate::domain::ledger;
-use crate::domain::token::introspection::Caller;
+use crate::domain::token::introspection::VerifiedResourceServer;
 use crate::protocol::audit::{Detail, Event};
-use crate::protocol::{ErrorCode, GnapError, Outcome, Reconcile, ReservationState, Settlement, SettlementState};
+use crate::protocol::{Outcome, Reconcile, ReservationState, Settlement, SettlementState};
 
 /// How soon an unknown outcome that is past retention is looked at again, to see whether it still has an owner.
 const RECHECK_UNKNOWN: Duration = Duration::days(1);
@@ -25,17 +26,21 @@ type Totals = BTreeMap<String, Decimal>;
 
 /// A reservation that was allowed, under its tree's lock.
 fn load(txn: &mut Txn, id: &str) -> Option<Arc<Reservation>> {
-    let grant = txn.peek::<Reservation>(id)?.call.as_ref()?.grant.clone();
-    txn.get_in_tree(id, &grant)
+    let grant = txn.get::<Reservation>(id)?.call.as_ref()?.grant.clone();
+    txn.get_under_tree_lock(id, &grant)
 }
 
-pub fn settle(txn: &mut Txn, caller: &Caller, settlements: &[Settlement]) -> Result<Vec<SettlementState>, GnapError> {
+pub fn settle(
+    txn: &mut Txn,
+    caller: &VerifiedResourceServer,
+    settlements: &[Settlement],
+) -> Result<Vec<SettlementState>, Error> {
     caller.entry(&txn.directory())?;
     let actor = caller.actor();
     let states = txn.each(settlements, |txn, settlement| {
         let totals = parse_totals(settlement)?;
         let id = Reservation::id(&caller.id, &settlement.reservation);
-        let id = txn.peek::<Reservation>(&id).and_then(|reservation| reservation.resumes.clone()).unwrap_or(id);
+        let id = txn.get::<Reservation>(&id).and_then(|reservation| reservation.resumes.clone()).unwrap_or(id);
         let Some(reservation) = load(txn, &id) else { return Ok(ReservationState::NotFound) };
         // Of a call that was sent twice, that one attempt did nothing says nothing of the other.
         let was_resent = reservation.call.as_ref().is_some_and(|call| call.resends.is_some());
@@ -53,16 +58,14 @@ pub fn settle(txn: &mut Txn, caller: &Caller, settlements: &[Settlement]) -> Res
     settlements.iter().zip(states).map(answer).collect()
 }
 
-fn parse_totals(settlement: &Settlement) -> Result<Totals, GnapError> {
+fn parse_totals(settlement: &Settlement) -> Result<Totals, Error> {
     if settlement.outcome != Outcome::Used && !settlement.totals.is_empty() {
-        return Err(GnapError::invalid_request("`totals` goes only with the outcome `used`"));
+        return Err(Error::invalid("`totals` goes only with the outcome `used`"));
     }
     let parse = |(key, text): (&String, &String)| match parse_decimal(text) {
-        _ if !key.contains('.') => {
-            Err(GnapError::invalid_request(format!("`{key}` in `totals` must be `operation.argument`")))
-        }
+        _ if !key.contains('.') => Err(Error::invalid(format!("`{key}` in `totals` must be `operation.argument`"))),
         Some(amount) if amount >= Decimal::ZERO => Ok((key.clone(), amount)),
-        _ => Err(GnapError::invalid_request(format!("the total of `{key}` must be a decimal that is not negative"))),
+        _ => Err(Error::invalid(format!("the total of `{key}` must be a decimal that is not negative"))),
     };
     settlement.totals.iter().map(parse).collect()
 }
@@ -73,10 +76,10 @@ pub fn reconcile(
     owner: &OwnerRef,
     reservation: &str,
     request: &Reconcile,
-) -> Result<ReservationState, GnapError> {
+) -> Result<ReservationState, Error> {
     check_opaque_id("reservation", reservation)?;
     if request.outcome == Outcome::Unknown {
-        return Err(GnapError::invalid_request("`outcome` must be `used` or `released`"));
+        return Err(Error::invalid("`outcome` must be `used` or `released`"));
     }
     request.resource_server.iter().try_for_each(|id| check_opaque_id("resource_server", id))?;
     let servers: Vec<String> = match &request.resource_server {
@@ -88,26 +91,22 @@ pub fn reconcile(
         .filter_map(|id| Some((load(txn, &id)?, id)))
         .filter(|(found, _)| found.call.as_ref().is_some_and(|call| Some(&call.owner) == account.as_ref()))
         .collect();
-    let (reservation, id) =
-        found.pop().ok_or_else(|| GnapError::new(ErrorCode::NotFound, "you have no such reservation"))?;
+    let (reservation, id) = found.pop().ok_or_else(|| Error::new(Cause::NotFound, "you have no such reservation"))?;
     if !found.is_empty() {
-        return Err(GnapError::invalid_request(
-            "two resource servers have this reservation id: name one in `resource_server`",
-        ));
+        return Err(Error::invalid("two resource servers have this reservation id: name one in `resource_server`"));
     }
     match reservation.state_at(txn.now) {
         ReservationState::Unknown => conclude(txn, &id, reservation, request.outcome, &Totals::new(), &owner.actor()),
-        state => Err(GnapError::new(
-            ErrorCode::Conflict,
-            format!("this call is {state}, and only an unknown one is reconciled"),
-        )),
+        state => {
+            Err(Error::new(Cause::Conflict, format!("this call is {state}, and only an unknown one is reconciled")))
+        }
     }
 }
 
 /// Housekeeping for a reservation that has fallen due. One that was never settled becomes unknown. An unknown one that
 /// is past retention, and whose owner is disabled or removed, counts as used. A settled one is deleted.
-pub fn review(txn: &mut Txn, id: &str) -> Result<(), GnapError> {
-    let Some(reservation) = load(txn, id).or_else(|| txn.get(id)) else { return Ok(()) };
+pub fn review(txn: &mut Txn, id: &str) -> Result<(), Error> {
+    let Some(reservation) = load(txn, id).or_else(|| txn.get_for_update(id)) else { return Ok(()) };
     if reservation.due_at.is_none_or(|due| txn.now < due) {
         return Ok(());
     }
@@ -133,16 +132,15 @@ pub fn review(txn: &mut Txn, id: &str) -> Result<(), GnapError> {
 }
 
 /// Makes a reservation of unknown outcome run again, with nothing more charged.
-pub(crate) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation, GnapError> {
-    let changed =
-        || GnapError::new(ErrorCode::TemporarilyUnavailable, "the earlier call has just been settled: try again");
+pub(crate) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation, Error> {
+    let changed = || Error::new(Cause::Unavailable, "the earlier call has just been settled: try again");
     let overdue =
         load(txn, id).filter(|first| first.state_at(txn.now) == ReservationState::Unknown).ok_or_else(changed)?;
     conclude(txn, id, overdue, Outcome::Unknown, &Totals::new(), actor)?;
     let mut reservation = Arc::unwrap_or_clone(load(txn, id).ok_or_else(changed)?);
     let (call, deadline) = (reservation.call.as_mut().ok_or_else(changed)?, txn.now + txn.settings.reservation_timeout);
     call.resends = Some(call.resends.unwrap_or(0) + 1);
-    ledger::update_tree(txn, &call.grant, |tree| {
+    ledger::update_task(txn, &call.grant, |tree| {
         tree.unknown = tree.unknown.saturating_sub(1);
         tree.count_unsettled(deadline, 1);
     });
@@ -159,7 +157,7 @@ fn conclude(
     outcome: Outcome,
     totals: &Totals,
     actor: &str,
-) -> Result<ReservationState, GnapError> {
+) -> Result<ReservationState, Error> {
     use ReservationState::{Released, Reserved, Unknown, Used};
     let (Some(call), before) = (&reservation.call, reservation.state) else { return Ok(reservation.state) };
     let state = match (before, outcome) {
@@ -174,22 +172,22 @@ fn conclude(
     };
     if let Some(meter) = call.charge.meters.iter().find(|meter| spent(meter) > meter.cost) {
         let description = format!("the total of `{}` may be at most the {} that was reserved", meter.key, meter.cost);
-        return Err(GnapError::invalid_request(description));
+        return Err(Error::invalid(description));
     }
     call.charge.credit(txn, |meter| add_exactly(meter.cost, -spent(meter)).unwrap_or_default());
     if let (Reserved, Some(deadline)) = (before, reservation.due_at) {
-        ledger::update_tree(txn, &call.grant, |tree| tree.count_unsettled(deadline, -1));
+        ledger::update_task(txn, &call.grant, |tree| tree.count_unsettled(deadline, -1));
     }
     if state == Unknown || before == Unknown {
         let change = if state == Unknown { 1 } else { -1 };
-        ledger::update_tree(txn, &call.grant, |tree| tree.unknown = tree.unknown.saturating_add_signed(change));
+        ledger::update_task(txn, &call.grant, |tree| tree.unknown = tree.unknown.saturating_add_signed(change));
     }
     repeats::recount(txn, id, call, Some(before), state);
 
     let detail = Detail {
         reservation: Some(Reservation::chosen_id(id).to_owned()),
         operation: Some(call.operation.clone()),
-        preview: (!totals.is_empty()).then(|| audit::Excerpt::of(&serde_json::json!(totals)).preview),
+        preview: (!totals.is_empty()).then(|| audit::AuditPreview::of(&serde_json::json!(totals)).preview),
         ..detail(&state.to_string())
     };
     audit::record(txn, &call.grant, Event::Settlement, actor, detail);

@@ -4,24 +4,25 @@ use super::grant_of_token;
 use crate::authority::Right;
 use crate::domain::Txn;
 use crate::domain::directory::{Directory, ResourceServer};
-use crate::domain::grant::chain::{Line, Path};
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::{AllowancePath, GrantChain};
 use crate::domain::grant::model::{Grant, Token};
 use crate::domain::ids::GrantId;
 use crate::domain::ledger;
 use crate::proof::{VerifiedKey, digest};
-use crate::protocol::{ActiveToken, ErrorCode, GnapError, Introspect};
+use crate::protocol::{ActiveToken, Introspect};
 
 /// A resource server that has signed its request.
-pub struct Caller {
+pub struct VerifiedResourceServer {
     pub id: String,
     pub proof: VerifiedKey,
 }
 
-impl Caller {
+impl VerifiedResourceServer {
     /// Its registration, if the key that it proved is still the registered one.
-    pub fn entry<'a>(&self, directory: &'a Directory) -> Result<&'a ResourceServer, GnapError> {
+    pub fn entry<'a>(&self, directory: &'a Directory) -> Result<&'a ResourceServer, Error> {
         let entry = directory.resource_servers.get(&self.id).filter(|server| server.key == *self.proof.key().key());
-        entry.ok_or_else(|| GnapError::new(ErrorCode::InvalidResourceServer, "this resource server is not registered"))
+        entry.ok_or_else(|| Error::new(Cause::Unauthenticated, "this resource server is not registered"))
     }
 
     pub fn actor(&self) -> String {
@@ -30,18 +31,18 @@ impl Caller {
 }
 
 /// What is kept of an access token that somebody showed.
-pub struct Presented {
+pub struct TokenRef {
     pub grant: Option<GrantId>,
     pub digest: String,
 }
 
-impl Presented {
+impl TokenRef {
     pub fn new(value: &str) -> Self {
         Self { grant: grant_of_token(value), digest: digest(value.as_bytes()) }
     }
 
-    pub fn line(&self, txn: &mut Txn) -> Option<Line> {
-        Line::load(txn, self.grant.as_ref()?)
+    pub fn chain(&self, txn: &mut Txn) -> Option<GrantChain> {
+        GrantChain::load(txn, self.grant.as_ref()?)
     }
 
     pub fn find<'a>(&self, grant: &'a Grant) -> Option<&'a Token> {
@@ -51,52 +52,56 @@ impl Presented {
     /// The token's items that this resource server honours, or why the token is no good there.
     pub fn paths<'a>(
         &self,
-        line: Option<&'a Line>,
+        chain: Option<&'a GrantChain>,
         server: &ResourceServer,
-    ) -> Result<(&'a Line, Vec<Path<'a>>), String> {
-        let (line, token) = (line.and_then(|line| Some((line, self.find(line.grant())?))))
+    ) -> Result<(&'a GrantChain, Vec<AllowancePath<'a>>), String> {
+        let (chain, token) = (chain.and_then(|chain| Some((chain, self.find(chain.grant())?))))
             .ok_or("the token is unknown, or was rotated or revoked")?;
-        if let Some(ending) = line.ending() {
+        if let Some(ending) = chain.ending() {
             return Err(format!("the token's grant is over: {}", ending.reason));
         }
-        if line.now >= token.expires_at {
+        if chain.now >= token.expires_at {
             return Err("the token has expired: rotate it".into());
         }
-        let paths: Option<Vec<_>> = token.nodes.iter().map(|node| line.path_of(*node)).collect();
+        let paths: Option<Vec<_>> = token.nodes.iter().map(|node| chain.path_of(*node)).collect();
         let mut paths = paths.ok_or("the token holds more than its grant now allows")?;
-        let seat = line.owner.as_ref().and_then(|owner| server.seat_of(owner));
+        let seat = chain.owner.as_ref().and_then(|owner| server.owner_since(owner));
         paths.retain(|path| seat.is_some_and(|since| since <= path.node().epoch));
         if paths.is_empty() || token.form.bearer && !server.tokens.bearer {
             return Err("the token is not meant for this resource server".into());
         }
-        Ok((line, paths))
+        Ok((chain, paths))
     }
 }
 
 impl ResourceServer {
     /// What it is told of an item. One that does not reserve could not keep to a ceiling, so it sees no item with one.
-    pub fn visible_share(&self, path: &Path) -> Option<Right> {
-        self.share_of(&path.issued()).filter(|right| self.reserves || right.ceilings().is_empty())
+    pub fn visible_part(&self, path: &AllowancePath) -> Option<Right> {
+        self.served_part(&path.issued()).filter(|right| self.reserves || right.ceilings().is_empty())
     }
 }
 
-pub fn introspect(txn: &mut Txn, caller: &Caller, request: &Introspect) -> Result<Option<ActiveToken>, GnapError> {
+pub fn introspect(
+    txn: &mut Txn,
+    caller: &VerifiedResourceServer,
+    request: &Introspect,
+) -> Result<Option<ActiveToken>, Error> {
     let directory = txn.directory();
-    let presented = Presented::new(request.access_token.expose());
-    let line = presented.line(txn);
+    let presented = TokenRef::new(request.access_token.expose());
+    let chain = presented.chain(txn);
     let server = caller.entry(&directory)?;
-    let Ok((line, paths)) = presented.paths(line.as_ref(), server) else { return Ok(None) };
-    let grant = line.grant();
+    let Ok((chain, paths)) = presented.paths(chain.as_ref(), server) else { return Ok(None) };
+    let grant = chain.grant();
     let (Some(token), Some(owner)) = (presented.find(grant), &grant.owner) else { return Ok(None) };
 
     let (mut access, mut remaining) = (Vec::new(), Vec::new());
-    for path in paths.iter().filter(|path| line.now < path.until()) {
-        if let Some(right) = server.visible_share(path) {
+    for path in paths.iter().filter(|path| chain.now < path.until()) {
+        if let Some(right) = server.visible_part(path) {
             remaining.extend(ledger::usage(txn, &ledger::accounts(path, Some(server)), &right, access.len()));
             access.push(right);
         }
     }
-    let in_force = |right: &&Right| right.validity().includes(line.now.date_time());
+    let in_force = |right: &&Right| right.validity().includes(chain.now.date_time());
     let holds = |needed: &Right| access.iter().filter(in_force).any(|right| right.contains(needed).is_ok());
     let active = access.iter().any(|right| in_force(&right))
         && request.access.iter().flatten().all(holds)

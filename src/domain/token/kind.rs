@@ -6,14 +6,13 @@ use serde::Deserialize;
 
 use crate::domain::Txn;
 use crate::domain::directory::{Patterns, ResourceServer};
-use crate::domain::grant::chain::{Line, Path};
-use crate::domain::grant::model::{Grant, Token, Wanted};
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::{AllowancePath, GrantChain};
+use crate::domain::grant::model::{Grant, RequestedTokens, Token};
 use crate::domain::ids::GrantId;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{digest, from_base64url};
-use crate::protocol::{
-    AccessTokenClaims, BEARER_FLAG, Confirmation, Envelope, ErrorCode, GnapError, TokenFormat, TokenRequest,
-};
+use crate::protocol::{AccessTokenClaims, BEARER_FLAG, Confirmation, TokenFormat, TokenRequest, UnsignedJwt};
 
 /// An answer that is sent again holds a new JWT of the same token. So many of them are good at once.
 const MAX_JWTS_OF_TOKEN: usize = 4;
@@ -36,24 +35,24 @@ impl TokenOptions {
 
 /// How one token differs from the usual: opaque, and bound to a key.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Form {
+pub struct TokenKind {
     pub bearer: bool,
     /// The resource server that registered a set in the request, and the format that it asked for.
     pub format: Option<(String, TokenFormat)>,
 }
 
-impl Form {
+impl TokenKind {
     pub fn flags(&self) -> Vec<String> {
         self.bearer.then(|| BEARER_FLAG.to_owned()).into_iter().collect()
     }
 }
 
-fn invalid_flag(description: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::InvalidFlag, description)
+fn invalid_flag(description: impl std::fmt::Display) -> Error {
+    Error::new(Cause::Flag, description)
 }
 
 /// RFC 9635 §2.1.1.
-pub fn check_flags(token: &TokenRequest) -> Result<(), GnapError> {
+pub fn check_flags(token: &TokenRequest) -> Result<(), Error> {
     match token.flags.iter().find(|flag| *flag != BEARER_FLAG) {
         Some(flag) => {
             Err(invalid_flag(format!("the flag `{flag}` is not offered: a client may ask only for `bearer`")))
@@ -64,8 +63,8 @@ pub fn check_flags(token: &TokenRequest) -> Result<(), GnapError> {
 }
 
 /// Each right of a bearer token needs a resource server that takes one.
-pub fn check_bearer(line: &Line, wanted: &Wanted) -> Result<(), GnapError> {
-    let owner = line.owner.as_ref();
+pub fn check_bearer(chain: &GrantChain, wanted: &RequestedTokens) -> Result<(), Error> {
+    let owner = chain.owner.as_ref();
     for right in wanted.as_slice().iter().filter(|token| token.form.bearer).flat_map(|token| &token.items) {
         if right.is_operation() {
             return Err(invalid_flag("a token with `agent_operation` is always bound to a key: leave out `bearer`"));
@@ -73,9 +72,9 @@ pub fn check_bearer(line: &Line, wanted: &Wanted) -> Result<(), GnapError> {
         let takes_it = |server: &ResourceServer| {
             server.tokens.bearer
                 && server.rights.matches(right.name())
-                && owner.is_none_or(|owner| server.seat_of(owner).is_some())
+                && owner.is_none_or(|owner| server.owner_since(owner).is_some())
         };
-        if !line.directory.resource_servers.values().any(takes_it) {
+        if !chain.directory.resource_servers.values().any(takes_it) {
             return Err(invalid_flag(format!("no resource server takes bearer tokens for `{}`", right.name())));
         }
     }
@@ -83,21 +82,22 @@ pub fn check_bearer(line: &Line, wanted: &Wanted) -> Result<(), GnapError> {
 }
 
 /// The JWT that a token becomes, if a resource server that serves all of it asks for one.
-pub fn envelope(txn: &Txn, line: &Line, token: &Token, paths: &[Path]) -> Option<Box<Envelope>> {
+pub fn envelope(txn: &Txn, chain: &GrantChain, token: &Token, paths: &[AllowancePath]) -> Option<Box<UnsignedJwt>> {
     if paths.iter().any(|path| path.node().right.is_operation()) {
         return None;
     }
-    let (grant, servers) = (line.grant(), &line.directory.resource_servers);
-    let owner = line.owner.as_ref()?;
+    let (grant, servers) = (chain.grant(), &chain.directory.resource_servers);
+    let owner = chain.owner.as_ref()?;
     let by_set = token.form.format.iter().filter_map(|(id, format)| Some((id, servers.get(id)?, *format)));
     let by_option = servers.iter().filter_map(|(id, server)| Some((id, server, server.tokens.format?)));
     let (id, server, format) = by_set.chain(by_option).find(|(_, server, format)| {
-        let serves =
-            |path: &Path| server.honours(owner, path.node().epoch) && server.rights.matches(path.node().right.name());
+        let serves = |path: &AllowancePath| {
+            server.accepts(owner, path.node().epoch) && server.rights.matches(path.node().right.name())
+        };
         server.tokens.can_issue(*format) && (server.tokens.bearer || !token.form.bearer) && paths.iter().all(serves)
     })?;
     let key = (!token.form.bearer).then(|| token.key(grant).clone());
-    let first_end = paths.iter().map(Path::until).fold(token.expires_at, Ord::min);
+    let first_end = paths.iter().map(AllowancePath::until).fold(token.expires_at, Ord::min);
     let claims = AccessTokenClaims {
         iss: txn.settings.grant_endpoint(),
         aud: id.clone(),
@@ -108,13 +108,13 @@ pub fn envelope(txn: &Txn, line: &Line, token: &Token, paths: &[Path]) -> Option
         iat: token.issued_at.seconds(),
         // A right of these kinds has no `validity` that could tell a reader of an earlier end.
         exp: first_end.seconds(),
-        access: paths.iter().map(Path::issued).collect(),
+        access: paths.iter().map(AllowancePath::issued).collect(),
         cnf: key.as_ref().map(|key| Confirmation { jkt: key.thumbprint().to_owned() }),
         key,
         flags: token.form.flags(),
     };
     let recipient = server.tokens.encryption_key.clone().filter(|_| format == TokenFormat::JwtEncrypted);
-    Some(Box::new(Envelope { claims, recipient, owner: owner.reference().column() }))
+    Some(Box::new(UnsignedJwt { claims, recipient, owner: owner.reference().storage_key() }))
 }
 
 /// The grant that a JWT names: in its claims or, if they are encrypted, in its header (RFC 7519 §5.3). That only says
@@ -130,7 +130,7 @@ pub fn grant_of_jwt(value: &str) -> Option<GrantId> {
 
 /// Lets a JWT stand for the token that it was made from, if that is still there. Both are given by their digests.
 pub fn admit_jwt(txn: &mut Txn, id: &GrantId, opaque: &str, jwt: &str) {
-    let Some(mut grant) = txn.get::<Grant>(id).map(Arc::unwrap_or_clone) else { return };
+    let Some(mut grant) = txn.get_for_update::<Grant>(id).map(Arc::unwrap_or_clone) else { return };
     let lacks_it = |token: &&mut Token| token.digest == opaque && !token.has_digest(jwt);
     if let Some(token) = grant.tokens.iter_mut().find(lacks_it) {
         token.jwt_digests.insert(0, jwt.to_owned());

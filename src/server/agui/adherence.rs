@@ -18,7 +18,7 @@ pub fn events(situation: &Situation, thread: &Thread) -> Vec<Event> {
 }
 
 fn event_for(situation: &Situation, thread: &Thread, entry: &Entry) -> Option<Event> {
-    let (grant, detail) = (situation.review.line.grant(), &entry.detail);
+    let (grant, detail) = (situation.review.chain.grant(), &entry.detail);
     let (decision, reasoning) = match entry.event {
         audit::Event::Reservation => ("permit", "The grant covers this call, and has room for it.".to_owned()),
         audit::Event::Denial => ("deny", format!("The call was refused: {}.", detail.what)),

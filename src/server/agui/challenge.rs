@@ -13,8 +13,9 @@ use super::consent::{self, Choice, Consent};
 use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
 use super::snapshot::Situation;
 use super::wire::{self, hex};
-use crate::domain::master_secret::Pseudonyms;
-use crate::protocol::{GnapError, Timestamp};
+use crate::domain::error::Error;
+use crate::domain::master_secret::MasterSecret;
+use crate::protocol::Timestamp;
 use crate::public_url::PublicUrl;
 
 pub const URI: &str = "https://ravikiran438.github.io/sauvidya-pace/v1";
@@ -55,14 +56,14 @@ struct Payload {
 }
 
 /// Each thread has a key of its own, which only the server can derive.
-fn keyed_digest(turn: &mut Turn, text: &str) -> Result<String, GnapError> {
-    let secret = Pseudonyms::load(turn.desk.txn)?.of("challenge", turn.grant, "");
+fn keyed_digest(turn: &mut Turn, text: &str) -> Result<String, Error> {
+    let secret = MasterSecret::load(turn.desk.txn)?.of("challenge", turn.grant, "");
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()), text.as_bytes());
     Ok(format!("hmac-sha256:{}", hex(tag.as_ref())))
 }
 
 /// Holds an approval back until its owner has answered `prompt`.
-pub fn hold(turn: &mut Turn, consent: &Consent, choice: Choice, prompt: String) -> Result<(), GnapError> {
+pub fn hold(turn: &mut Turn, consent: &Consent, choice: Choice, prompt: String) -> Result<(), Error> {
     let challenge_hash = keyed_digest(turn, &prompt)?;
     turn.pose(Subject::Challenge(Box::new(Challenge { consent: consent.clone(), choice, prompt, challenge_hash })));
     Ok(())
@@ -107,7 +108,7 @@ impl Question for Challenge {
         }
     }
 
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
         let Payload { response_text } = reply.read()?;
         let mut record = turn.answering.as_ref().map(|interrupt| self.described(interrupt)).unwrap_or_default();
         let more = [

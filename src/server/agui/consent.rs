@@ -13,11 +13,11 @@ use super::policy::{CLOSED_WORLD, DELEGATION};
 use super::snapshot::Situation;
 use super::wire::{self, compact};
 use crate::authority::Right;
+use crate::domain::error::{Cause, Error};
 use crate::domain::ledger;
 use crate::proof::base64url;
 use crate::protocol::{
-    Decision, DelegationMode, DelegationPolicy, ErrorCode, GnapError, GrantKind, GrantState, MAX_DELEGATION_DEPTH,
-    Timestamp, Verdict,
+    Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, MAX_DELEGATION_DEPTH, Timestamp, Verdict,
 };
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
@@ -177,10 +177,10 @@ impl Question for Consent {
         }
     }
 
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
         let choice = self.choice(turn, reply)?;
         match self.conclude(turn, &choice, None) {
-            Err(error) if error.code == ErrorCode::ChallengeRequired => {
+            Err(error) if error.cause == Cause::ChallengeRequired => {
                 challenge::hold(turn, self, choice, error.description)
             }
             outcome => outcome,
@@ -195,25 +195,25 @@ impl Question for Consent {
 }
 
 impl Consent {
-    fn requested(&self, turn: &mut Turn) -> Result<Vec<Right>, GnapError> {
-        let line = turn.desk.line(turn.grant)?;
+    fn requested(&self, turn: &mut Turn) -> Result<Vec<Right>, Error> {
+        let line = turn.desk.chain(turn.grant)?;
         match (line.state(), line.grant().undecided()) {
             (GrantState::Pending, Some(pending)) if line.grant().revision == self.revision => {
                 Ok(pending.wanted.items().cloned().collect())
             }
             (GrantState::Pending, _) => {
-                Err(GnapError::conflict("the request has changed: cancel this interrupt, and run again"))
+                Err(Error::conflict("the request has changed: cancel this interrupt, and run again"))
             }
             (state, _) => {
-                Err(GnapError::conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt")))
+                Err(Error::conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt")))
             }
         }
     }
 
-    fn choice(&self, turn: &mut Turn, reply: &Reply) -> Result<Choice, GnapError> {
+    fn choice(&self, turn: &mut Turn, reply: &Reply) -> Result<Choice, Error> {
         let Payload { decision: stance, policy_hash, disputed_claim_ids, delegation } = reply.read()?;
         if policy_hash != self.policy_hash {
-            return Err(GnapError::conflict("`policy_hash` is not that of the policy which this interrupt is about"));
+            return Err(Error::conflict("`policy_hash` is not that of the policy which this interrupt is about"));
         }
         let requested = self.requested(turn)?;
         let names_delegation = delegation.is_some();
@@ -232,7 +232,7 @@ impl Consent {
             }
             _ => {
                 let description = "`conditional` takes `delegation`, one of `disputed_claim_ids` and `access`, or both; no other decision does";
-                return Err(GnapError::invalid_request(description));
+                return Err(Error::invalid(description));
             }
         };
         let interrupt = turn.answering.as_ref().map(|interrupt| interrupt.id.clone()).unwrap_or_default();
@@ -244,24 +244,24 @@ impl Consent {
         &self,
         stance: Stance,
         change: Option<DelegationChange>,
-    ) -> Result<Option<DelegationPolicy>, GnapError> {
+    ) -> Result<Option<DelegationPolicy>, Error> {
         let chosen = match (self.delegation, change) {
             (shown, None) => shown,
             (Some(shown), Some(DelegationChange { mode, max_depth })) => {
                 Some(DelegationPolicy { mode, max_depth: max_depth.unwrap_or(shown.max_depth) })
             }
             (None, Some(_)) => {
-                return Err(GnapError::invalid_request("`delegation` is set on the root, for its whole tree"));
+                return Err(Error::invalid("`delegation` is set on the root, for its whole tree"));
             }
         };
         if chosen != self.delegation && stance != Stance::Conditional {
-            return Err(GnapError::invalid_request("a `delegation` other than the policy's needs `conditional`"));
+            return Err(Error::invalid("a `delegation` other than the policy's needs `conditional`"));
         }
         Ok(chosen.filter(|_| stance != Stance::Rejected))
     }
 
     /// Decides the grant, and makes the ConsentRecord.
-    pub fn conclude(&self, turn: &mut Turn, choice: &Choice, response: Option<String>) -> Result<(), GnapError> {
+    pub fn conclude(&self, turn: &mut Turn, choice: &Choice, response: Option<String>) -> Result<(), Error> {
         let granted = choice.stance != Stance::Rejected;
         let decision = Decision {
             access: choice.access.clone(),
@@ -271,7 +271,7 @@ impl Consent {
         };
         turn.desk.decide(turn.grant, &decision)?;
 
-        let line = turn.desk.line(turn.grant)?;
+        let line = turn.desk.chain(turn.grant)?;
         let (grant, record_id) = (line.grant(), wire::uuid(turn.now(), &choice.interrupt));
         let claim_ids: BTreeSet<_> = self.permissions.iter().map(|permission| permission.claim_id.as_str()).collect();
         let parsed_claims = claim_ids.into_iter().chain([DELEGATION, CLOSED_WORLD]).map(|id| {
@@ -296,7 +296,7 @@ impl Consent {
             "delegation": choice.delegation,
         });
         turn.emit(wire::record(URI, "ConsentRecord", record));
-        let seq = ledger::tree_tally(turn.desk.txn, turn.grant).entries;
+        let seq = ledger::task_stats(turn.desk.txn, turn.grant).entries;
         let consents = &mut turn.thread.consents;
         consents.push(Given { record_id, seq, granted });
         consents.drain(..consents.len().saturating_sub(CONSENTS_KEPT));

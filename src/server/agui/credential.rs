@@ -13,9 +13,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use serde::de::IgnoredAny;
 
-use crate::protocol::{ErrorCode, GnapError};
+use crate::domain::error::{Cause, Error};
 use crate::server::console::browser::Submitted;
-use crate::server::http::{ApiError, Signed};
+use crate::server::error::{ApiError, ByOwner};
+use crate::server::http::Signed;
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
 
@@ -40,8 +41,8 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// A request is judged by one credential, so a bad token never falls back on a cookie.
-pub async fn authenticate(service: &Arc<Service>, request: Request) -> Result<(ActingOwner, Bytes), ApiError> {
-    let signed = Signed::from_request(request, service).await?;
+pub async fn authenticate(service: &Arc<Service>, request: Request) -> Result<(ActingOwner, Bytes), ApiError<ByOwner>> {
+    let signed = Signed::read(request, service).await?;
     let headers = &signed.parts.headers;
     let acting = if let Some(token) = bearer_token(headers) {
         service.owner_by_front_end_token(token).await?
@@ -52,13 +53,13 @@ pub async fn authenticate(service: &Arc<Service>, request: Request) -> Result<(A
     } else {
         let description = "send a front end's token as `Authorization: Bearer`, sign with an owner's key, \
                            or send an owner's session cookie with `Agnap-CSRF` and `Agnap-Origin-Key`";
-        return Err(GnapError::new(ErrorCode::InvalidOwner, description).into());
+        return Err(Error::new(Cause::Unauthenticated, description).into());
     };
     Ok((acting, signed.body))
 }
 
 /// Presents the headers as an empty form, so that a run passes exactly the checks that every form does.
-async fn by_session(service: &Arc<Service>, parts: &Parts) -> Result<ActingOwner, GnapError> {
+async fn by_session(service: &Arc<Service>, parts: &Parts) -> Result<ActingOwner, Error> {
     let header = |name| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let form = url::form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("csrf", header(CSRF_HEADER)), ("origin_key", header(ORIGIN_KEY_HEADER))])
@@ -68,10 +69,10 @@ async fn by_session(service: &Arc<Service>, parts: &Parts) -> Result<ActingOwner
     match submitted.await.and_then(|form| form.visit.owner().cloned()) {
         Ok(acting) => Ok(acting),
         Err(page) if page.status().is_server_error() => {
-            Err(GnapError::new(ErrorCode::TemporarilyUnavailable, "the session could not be checked: try again"))
+            Err(Error::new(Cause::Unavailable, "the session could not be checked: try again"))
         }
-        Err(_) => Err(GnapError::new(
-            ErrorCode::InvalidOwner,
+        Err(_) => Err(Error::new(
+            Cause::Unauthenticated,
             "a session needs its cookie, `Agnap-CSRF` and `Agnap-Origin-Key`, from a page of this server's own origin",
         )),
     }

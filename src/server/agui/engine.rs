@@ -14,11 +14,12 @@ use super::snapshot::Situation;
 use super::wire::{self, Event, ResumeEntry, Status};
 use super::{challenge, consent, rating, unknown_outcomes};
 use crate::authority::{Right, json as strict, parse_access};
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Columns, Lock, Record, Table};
 use crate::proof::digest;
-use crate::protocol::{GnapError, Timestamp};
-use crate::service::owner::txn::Desk;
+use crate::protocol::Timestamp;
+use crate::service::owner::txn::OwnerTxn;
 
 /// What one protocol asks of the owner.
 pub trait Question {
@@ -31,7 +32,7 @@ pub trait Question {
     fn stands(&self, situation: &Situation, thread: &Thread) -> bool;
     fn ask(&self, interrupt: &Interrupt, situation: &Situation) -> Asking;
     /// Applies an answer that fits the schema.
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError>;
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error>;
     /// Abandoning decides nothing (B-3). This is only for taking note of it.
     fn abandon(&self, _turn: &mut Turn) {}
 }
@@ -85,10 +86,10 @@ impl Schema {
         Self { validator: jsonschema::validator_for(&source).expect("our own schemas are valid"), source }
     }
 
-    pub fn check(&self, payload: &Value) -> Result<(), GnapError> {
+    pub fn check(&self, payload: &Value) -> Result<(), Error> {
         self.validator.validate(payload).map_err(|error| {
             let place = error.instance_path();
-            GnapError::invalid_request(format!("payload{place} does not fit the `responseSchema`: {error}"))
+            Error::invalid(format!("payload{place} does not fit the `responseSchema`: {error}"))
         })
     }
 }
@@ -118,7 +119,7 @@ struct Answered {
 crate::store::format::stored_as_serialized!(Interrupt, Thread);
 
 impl Record for Interrupt {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "interrupt/";
 
     fn columns(&self) -> Columns {
@@ -153,7 +154,7 @@ pub struct Thread {
 }
 
 impl Record for Thread {
-    const TABLE: Table = Table::Registry;
+    const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "thread/";
 
     fn columns(&self) -> Columns {
@@ -181,20 +182,20 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, GnapError> {
-        serde_path_to_error::deserialize(&self.payload).map_err(GnapError::invalid_request)
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_path_to_error::deserialize(&self.payload).map_err(Error::invalid)
     }
 }
 
 impl TryFrom<&ResumeEntry> for Answer {
-    type Error = GnapError;
+    type Error = Error;
 
-    fn try_from(entry: &ResumeEntry) -> Result<Self, GnapError> {
+    fn try_from(entry: &ResumeEntry) -> Result<Self, Error> {
         let reply = || {
             let payload =
                 entry.payload.as_deref().map(|raw| wire::read("payload", raw)).transpose()?.unwrap_or_default();
-            let access = payload.get("access").map(parse_access).transpose().map_err(GnapError::invalid_request)?;
-            Ok::<_, GnapError>(Reply { digest: digest(strict::canonical(&payload).as_bytes()), access, payload })
+            let access = payload.get("access").map(parse_access).transpose().map_err(Error::invalid)?;
+            Ok::<_, Error>(Reply { digest: digest(strict::canonical(&payload).as_bytes()), access, payload })
         };
         Ok(Self {
             interrupt: entry.interrupt_id.clone(),
@@ -206,7 +207,7 @@ impl TryFrom<&ResumeEntry> for Answer {
 
 /// One thread, within one transaction.
 pub struct Turn<'d, 'a, 't> {
-    pub desk: &'d mut Desk<'a, 't>,
+    pub desk: &'d mut OwnerTxn<'a, 't>,
     pub grant: &'d GrantId,
     pub thread: Thread,
     /// The interrupt that is being answered.
@@ -217,43 +218,43 @@ pub struct Turn<'d, 'a, 't> {
 }
 
 /// Another owner's interrupt is as good as missing.
-fn find(desk: &mut Desk, id: &str) -> Option<Arc<Interrupt>> {
-    let thread = desk.txn.peek::<Interrupt>(id).filter(|found| found.owner == desk.owner.column())?.thread.clone();
-    desk.txn.get_in_tree(id, &thread)
+fn find(desk: &mut OwnerTxn, id: &str) -> Option<Arc<Interrupt>> {
+    let thread = desk.txn.get::<Interrupt>(id).filter(|found| found.owner == desk.owner.storage_key())?.thread.clone();
+    desk.txn.get_under_tree_lock(id, &thread)
 }
 
 /// The interrupt that an answer is for, or the warning that AG-UI asks for in place of an error.
-fn addressed(desk: &mut Desk, thread: &str, answer: &Answer) -> Result<Result<Arc<Interrupt>, Event>, GnapError> {
+fn addressed(desk: &mut OwnerTxn, thread: &str, answer: &Answer) -> Result<Result<Arc<Interrupt>, Event>, Error> {
     let id = &answer.interrupt;
     let Some(interrupt) = find(desk, id) else {
         return Ok(Err(wire::notice("unknown_interrupt", id, "There is no such interrupt, so nothing was done.")));
     };
     if *interrupt.thread != *thread {
-        return Err(GnapError::invalid_request(format!("interrupt `{id}` belongs to another thread")));
+        return Err(Error::invalid(format!("interrupt `{id}` belongs to another thread")));
     }
     let uri = interrupt.subject.question().uri();
     if answer.protocol.as_ref().is_some_and(|named| named != uri) {
-        return Err(GnapError::invalid_request(format!("interrupt `{id}` belongs to another protocol: {uri}")));
+        return Err(Error::invalid(format!("interrupt `{id}` belongs to another protocol: {uri}")));
     }
     Ok(Ok(interrupt))
 }
 
 /// For a thread that is no grant's, and so has no interrupts.
-pub fn turn_away(desk: &mut Desk, thread: &str, answers: &[Answer]) -> Result<Vec<Event>, GnapError> {
+pub fn turn_away(desk: &mut OwnerTxn, thread: &str, answers: &[Answer]) -> Result<Vec<Event>, Error> {
     answers.iter().filter_map(|answer| addressed(desk, thread, answer).map(Result::err).transpose()).collect()
 }
 
 impl<'d, 'a, 't> Turn<'d, 'a, 't> {
-    pub fn begin(desk: &'d mut Desk<'a, 't>, grant: &'d GrantId) -> Result<Self, GnapError> {
-        desk.line(grant)?;
-        let thread = desk.txn.get::<Thread>(grant).map(Arc::unwrap_or_clone).unwrap_or_default();
+    pub fn begin(desk: &'d mut OwnerTxn<'a, 't>, grant: &'d GrantId) -> Result<Self, Error> {
+        desk.chain(grant)?;
+        let thread = desk.txn.get_for_update::<Thread>(grant).map(Arc::unwrap_or_clone).unwrap_or_default();
         Ok(Self { desk, grant, as_loaded: thread.clone(), thread, answering: None, events: Vec::new(), posed: 0 })
     }
 
     /// Stores the thread, and gives it with the events of this turn.
-    pub fn end(mut self) -> Result<(Thread, Vec<Event>), GnapError> {
+    pub fn end(mut self) -> Result<(Thread, Vec<Event>), Error> {
         if self.thread != self.as_loaded {
-            let grant_ends = self.desk.line(self.grant)?.grant().expires_at();
+            let grant_ends = self.desk.chain(self.grant)?.grant().expires_at();
             self.thread.forget_at = grant_ends.max(self.now()) + self.desk.txn.settings.retention;
             self.desk.txn.put(self.grant, self.thread.clone());
         }
@@ -279,7 +280,7 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
         let expires_at = subject.question().expires_at(self.now());
         let interrupt = Arc::new(Interrupt {
             id: self.desk.txn.seed.text(&format!("interrupt {}", self.posed)),
-            owner: self.desk.owner.column(),
+            owner: self.desk.owner.storage_key(),
             thread: self.grant.clone(),
             subject,
             posed_at: self.now(),
@@ -293,7 +294,7 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
     }
 
     /// Gives the subject of the interrupt, unless there is no such interrupt.
-    pub fn answer(&mut self, answer: &Answer) -> Result<Option<Subject>, GnapError> {
+    pub fn answer(&mut self, answer: &Answer) -> Result<Option<Subject>, Error> {
         let interrupt = match addressed(self.desk, self.grant, answer)? {
             Ok(interrupt) => interrupt,
             Err(warning) => {
@@ -309,14 +310,14 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
             // A client cannot go on until it has covered each interrupt, so a cancel is never refused.
             Some(_) if payload_digest.is_none() => self.remark("already_answered", "The earlier answer stands."),
             Some(_) => {
-                return Err(GnapError::conflict("this interrupt already has another answer: cancel it, and run again"));
+                return Err(Error::conflict("this interrupt already has another answer: cancel it, and run again"));
             }
         }
         self.answering = None;
         Ok(Some(interrupt.subject.clone()))
     }
 
-    fn apply(&mut self, interrupt: &Interrupt, reply: Option<&Reply>) -> Result<(), GnapError> {
+    fn apply(&mut self, interrupt: &Interrupt, reply: Option<&Reply>) -> Result<(), Error> {
         let (question, first_event) = (interrupt.subject.question(), self.events.len());
         let was_open = self.thread.open.contains(&interrupt.id);
         self.thread.open.retain(|id| *id != interrupt.id);
@@ -326,10 +327,10 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
                 question.abandon(self);
             }
             Some(_) if self.now() >= interrupt.expires_at => {
-                return Err(GnapError::conflict("this interrupt has expired: cancel it, and run again"));
+                return Err(Error::conflict("this interrupt has expired: cancel it, and run again"));
             }
             Some(_) if !was_open => {
-                return Err(GnapError::conflict("this interrupt was overtaken: cancel it, and run again"));
+                return Err(Error::conflict("this interrupt was overtaken: cancel it, and run again"));
             }
             Some(reply) => question.schema().check(&reply.payload).and_then(|()| question.resolve(self, reply))?,
         }

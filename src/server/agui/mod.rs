@@ -29,8 +29,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
 use super::App;
-use super::http::ApiError;
-use crate::protocol::ErrorCode;
+use super::error::{ApiError, ByOwner};
+use crate::domain::error::Cause;
 use crate::service::Service;
 
 const ROUTE: &str = "/owner/agui";
@@ -49,13 +49,13 @@ async fn serve(State(service): App, request: Request) -> Response {
 }
 
 /// Bad credentials and unreadable input get an HTTP error. Every later failure is a `RUN_ERROR`.
-async fn respond(service: &Arc<Service>, request: Request) -> Result<Response, ApiError> {
+async fn respond(service: &Arc<Service>, request: Request) -> Result<Response, ApiError<ByOwner>> {
     let (acting, body) = credential::authenticate(service, request).await?;
     let input = wire::Input::parse(&body)?;
     let events = match run::run(service, &acting, &input).await {
         Ok(events) => events,
         // A signature that was used before shows only once the run tries to spend it.
-        Err(error) if error.code == ErrorCode::InvalidOwner => return Err(error.into()),
+        Err(error) if error.cause == Cause::Unauthenticated => return Err(error.into()),
         Err(error) => vec![wire::run_error(&error)],
     };
     Ok(wire::stream(&input, events, service.clock.now()))

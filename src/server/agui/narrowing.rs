@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::authority::Right;
 use crate::domain::allowance::why_wider;
-use crate::protocol::GnapError;
+use crate::domain::error::Error;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,9 +27,9 @@ pub fn without(
     permissions: &[Permission],
     requested: &[Right],
     disputed: &BTreeSet<String>,
-) -> Result<Vec<Right>, GnapError> {
+) -> Result<Vec<Right>, Error> {
     if let Some(id) = disputed.iter().find(|id| permissions.iter().all(|known| known.claim_id != **id)) {
-        return Err(GnapError::invalid_request(format!("`{id}` is not the `claim_id` of a permission in this policy")));
+        return Err(Error::invalid(format!("`{id}` is not the `claim_id` of a permission in this policy")));
     }
     let kept = permissions.iter().filter(|permission| !disputed.contains(&permission.claim_id));
     let kept: BTreeSet<_> = kept.map(|permission| (permission.item, permission.name.as_str())).collect();
@@ -42,7 +42,7 @@ pub fn without(
 
 /// Each given right with the limits of the item that it narrows. The decision itself lets an owner give more than an
 /// ask, and gives each right a budget of its own, but a record speaks only of its policy.
-pub fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, GnapError> {
+pub fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, Error> {
     let mut budgets = BTreeSet::new();
     let mut narrowed = Vec::new();
     for right in given {
@@ -50,14 +50,11 @@ pub fn within_ask(requested: &[Right], given: &[Right]) -> Result<Vec<Right>, Gn
         let holds = |(_, item): &(usize, &Right)| item.permits(right) && item.contains(right).is_ok();
         let (position, item) =
             items().find(|(_, item)| *item == right).or_else(|| items().find(holds)).ok_or_else(|| {
-                GnapError::invalid_request(format!(
-                    "`access` is wider than the request: {}",
-                    why_wider(right, requested)
-                ))
+                Error::invalid(format!("`access` is wider than the request: {}", why_wider(right, requested)))
             })?;
         for operation in right.operations().filter(|operation| item.ceilings().on(operation).next().is_some()) {
             if !budgets.insert((position, operation)) {
-                return Err(GnapError::invalid_request(format!(
+                return Err(Error::invalid(format!(
                     "`access` would multiply the ask's ceiling on `{operation}`: give that operation in one item"
                 )));
             }

@@ -8,8 +8,8 @@ use crate::authority::{ActionDescription, Right, json as strict, visible};
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
 use crate::server::console::actions::gaps;
-use crate::service::audit::activity::Glossary;
-use crate::service::owner::Review;
+use crate::service::audit::activity::OperationLabels;
+use crate::service::owner::GrantDetails;
 
 /// Clients send the state back with each run, and that has to fit in a request.
 const MAX_DOCUMENT_BYTES: usize = 128 << 10;
@@ -58,7 +58,7 @@ fn terms(right: &Right) -> Vec<String> {
 }
 
 impl Policy {
-    pub fn of(review: &Review, glossary: &Glossary, page: &str, publisher: &str) -> Option<Self> {
+    pub fn of(review: &GrantDetails, glossary: &OperationLabels, page: &str, publisher: &str) -> Option<Self> {
         let view = &review.view;
         let version = format!("{}.0.0", view.revision);
         let claim = |id: &str, clause: &str, action: &str, asset: &str, rule_type: &str, constraint: Option<&str>| {

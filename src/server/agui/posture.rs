@@ -3,12 +3,12 @@
 use serde_json::{Value, json};
 
 use super::snapshot::Situation;
-use crate::domain::ledger::Posture;
+use crate::domain::ledger::AbuseSignals;
 
 pub const URI: &str = "https://ravikiran438.github.io/pratyahara-nerve/v1";
 
 pub fn state(situation: &Situation) -> Value {
-    let Posture { denials, replays, failed_proofs } = situation.tree.posture;
+    let AbuseSignals { denials, replays, failed_proofs } = situation.tree.posture;
     let posture = json!({"denials": denials, "replays": replays, "failed_proofs": failed_proofs});
     json!({"root": situation.review.view.root, "posture": posture})
 }

@@ -8,9 +8,10 @@ use serde_json::{Number, Value, json};
 use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
 use super::snapshot::Situation;
 use super::wire::{self, compact};
-use crate::domain::grant::chain::Line;
-use crate::domain::grant::model::Above;
-use crate::protocol::{GnapError, GrantKind, Timestamp};
+use crate::domain::error::Error;
+use crate::domain::grant::chain::GrantChain;
+use crate::domain::grant::model::NodeSource;
+use crate::protocol::{GrantKind, Timestamp};
 
 pub const URI: &str = "https://ravikiran438.github.io/phala-protocol/v1";
 
@@ -68,13 +69,13 @@ pub fn state(thread: Option<&Thread>) -> Value {
 }
 
 /// A task is a root grant that was approved.
-fn is_finished(line: &Line) -> bool {
+fn is_finished(line: &GrantChain) -> bool {
     line.grant().kind() == GrantKind::Root && line.grant().approval.is_some() && line.ending().is_some()
 }
 
 /// The rule that issued some of the task's access, while it still issues any.
-fn rule_at_work(line: &Line) -> Option<&str> {
-    let issued = line.grant().nodes().iter().any(|node| matches!(node.above, Above::Rule(_)));
+fn rule_at_work(line: &GrantChain) -> Option<&str> {
+    let issued = line.grant().nodes().iter().any(|node| matches!(node.above, NodeSource::Rule(_)));
     line.rule().filter(|_| issued && !line.rule_is_suspended()).map(|rule| rule.name.as_str())
 }
 
@@ -83,23 +84,21 @@ pub fn due(situation: &Situation, thread: &Thread) -> Option<Subject> {
 }
 
 /// A rating that nobody asked for, from `forwardedProps`.
-pub fn volunteer(turn: &mut Turn, payload: &Value) -> Result<(), GnapError> {
+pub fn volunteer(turn: &mut Turn, payload: &Value) -> Result<(), Error> {
     RATING.check(payload)?;
-    rate(turn, Payload::deserialize(payload).map_err(GnapError::invalid_request)?)
+    rate(turn, Payload::deserialize(payload).map_err(Error::invalid)?)
 }
 
 /// A task has one rating. The same one again gives the same record, and offers nothing again.
-fn rate(turn: &mut Turn, Payload { valence }: Payload) -> Result<(), GnapError> {
-    let line = turn.desk.line(turn.grant)?;
+fn rate(turn: &mut Turn, Payload { valence }: Payload) -> Result<(), Error> {
+    let line = turn.desk.chain(turn.grant)?;
     if !is_finished(&line) {
-        return Err(GnapError::conflict(
-            "only a task that was approved and has ended can be rated, on its root's thread",
-        ));
+        return Err(Error::conflict("only a task that was approved and has ended can be rated, on its root's thread"));
     }
     let value = valence.as_ref().and_then(Number::as_f64);
     match turn.thread.rating.as_ref().and_then(|earlier| earlier.valence.as_ref()) {
         Some(earlier) if earlier.as_f64() != value => {
-            return Err(GnapError::conflict(format!("the task is already rated {earlier}")));
+            return Err(Error::conflict(format!("the task is already rated {earlier}")));
         }
         Some(_) => {}
         None => {
@@ -132,7 +131,7 @@ impl Question for Rating {
     }
 
     fn stands(&self, situation: &Situation, thread: &Thread) -> bool {
-        thread.rating.is_none() && is_finished(&situation.review.line)
+        thread.rating.is_none() && is_finished(&situation.review.chain)
     }
 
     fn ask(&self, _interrupt: &Interrupt, situation: &Situation) -> Asking {
@@ -145,7 +144,7 @@ impl Question for Rating {
         }
     }
 
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
         rate(turn, reply.read()?)
     }
 }
@@ -160,7 +159,7 @@ impl Question for Suspension {
     }
 
     fn stands(&self, situation: &Situation, _thread: &Thread) -> bool {
-        rule_at_work(&situation.review.line) == Some(&self.rule)
+        rule_at_work(&situation.review.chain) == Some(&self.rule)
     }
 
     fn ask(&self, _interrupt: &Interrupt, _situation: &Situation) -> Asking {
@@ -173,7 +172,7 @@ impl Question for Suspension {
         }
     }
 
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
         #[derive(Deserialize)]
         struct Payload {
             suspend: bool,
@@ -181,8 +180,8 @@ impl Question for Suspension {
         let Payload { suspend } = reply.read()?;
         if suspend {
             // A later rule of the same name is another rule.
-            if turn.desk.line(turn.grant)?.rule().is_none() {
-                return Err(GnapError::conflict("the rule is gone: cancel this interrupt"));
+            if turn.desk.chain(turn.grant)?.rule().is_none() {
+                return Err(Error::conflict("the rule is gone: cancel this interrupt"));
             }
             turn.desk.suspend_rule(&self.rule)?;
         }

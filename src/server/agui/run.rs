@@ -9,20 +9,21 @@ use super::engine::{self, Answer, Subject, Turn};
 use super::snapshot::{Situation, brief};
 use super::wire::{self, Event, Input, Options, compact};
 use super::{a2ui, adherence, challenge, consent, posture, rating, receipts, unknown_outcomes};
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::protocol::{GnapError, GrantQuery, GrantState};
+use crate::protocol::{GrantQuery, GrantState};
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
 
 const INBOX_GRANTS: usize = 50;
 
-pub async fn run(service: &Service, acting: &ActingOwner, input: &Input) -> Result<Vec<Event>, GnapError> {
+pub async fn run(service: &Service, acting: &ActingOwner, input: &Input) -> Result<Vec<Event>, Error> {
     let answers = input.resume().iter().map(Answer::try_from).collect::<Result<Vec<_>, _>>()?;
     let (options, rating) = (input.options()?, input.forwarded(rating::URI)?);
     let (mut events, interrupts) = match GrantId::parse(&input.thread_id) {
         Some(id) => of_grant(service, acting, id, (answers, rating), &options).await?,
         None if rating.is_some() => {
-            return Err(GnapError::invalid_request("a rating needs a grant's id as `threadId`"));
+            return Err(Error::invalid("a rating needs a grant's id as `threadId`"));
         }
         None => (inbox(service, acting, input.thread_id.clone(), answers).await?, Vec::new()),
     };
@@ -36,10 +37,10 @@ async fn of_grant(
     id: GrantId,
     (answers, rating): (Vec<Answer>, Option<Value>),
     options: &Options,
-) -> Result<(Vec<Event>, Vec<Value>), GnapError> {
+) -> Result<(Vec<Event>, Vec<Value>), Error> {
     let (grant, only_looks) = (id.clone(), answers.is_empty() && rating.is_none());
     let (answered, mut events) = service
-        .at_desk(acting, (!only_looks).then_some(&id), move |desk| {
+        .with_owner_txn(acting, (!only_looks).then_some(&id), move |desk| {
             let mut turn = Turn::begin(desk, &grant)?;
             let answered = answers.iter().filter_map(|answer| turn.answer(answer).transpose());
             let answered = answered.collect::<Result<Vec<_>, _>>()?;
@@ -54,7 +55,7 @@ async fn of_grant(
     let situation = Arc::new(Situation::read(service, acting, &id, options).await?);
     let seen = situation.clone();
     let (open, thread) = service
-        .back_at_desk(acting, move |desk| {
+        .with_owner_txn_unsigned(acting, move |desk| {
             let mut turn = Turn::begin(desk, &id)?;
             Ok((turn.outstanding(&seen, &answered), turn.end()?.0))
         })
@@ -90,8 +91,9 @@ async fn inbox(
     acting: &ActingOwner,
     thread: String,
     answers: Vec<Answer>,
-) -> Result<Vec<Event>, GnapError> {
-    let mut events = service.at_desk(acting, None, move |desk| engine::turn_away(desk, &thread, &answers)).await?;
+) -> Result<Vec<Event>, Error> {
+    let mut events =
+        service.with_owner_txn(acting, None, move |desk| engine::turn_away(desk, &thread, &answers)).await?;
     let list = async |state| {
         let query = GrantQuery { state, limit: Some(INBOX_GRANTS), ..GrantQuery::default() };
         service.grants(acting, &query).await.map(|list| list.grants.iter().map(brief).collect::<Vec<_>>())

@@ -7,7 +7,8 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
-use crate::protocol::{FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Threshold};
+use crate::domain::error::Error;
+use crate::protocol::{FrontEndView, IssuedFrontEnd, NewFrontEnd, Threshold};
 use crate::server::console::account::Setting;
 use crate::server::console::browser::{Frame, Page, Submitted, Visit};
 use crate::server::console::fields::entries;
@@ -35,7 +36,7 @@ struct FrontEndsPage {
     setting: Setting,
 }
 
-async fn front_ends_page(visit: &Visit, issued: Option<IssuedFrontEnd>, error: Option<GnapError>) -> Page {
+async fn front_ends_page(visit: &Visit, issued: Option<IssuedFrontEnd>, error: Option<Error>) -> Page {
     let list = visit.service.front_ends(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
     let page = FrontEndsPage {
         frame: visit.frame(),
@@ -87,10 +88,10 @@ impl ThresholdForm {
         Self { operations: threshold.operations.join("\n"), amounts: amounts.join("\n") }
     }
 
-    fn read(&self) -> Result<Threshold, GnapError> {
+    fn read(&self) -> Result<Threshold, Error> {
         let amount = |line: String| match line.rsplit_once('=') {
             Some((key, amount)) => Ok((key.trim().to_owned(), amount.trim().to_owned())),
-            None => Err(GnapError::invalid_request(format!("write “{line}” as operation.argument = amount"))),
+            None => Err(Error::invalid(format!("write “{line}” as operation.argument = amount"))),
         };
         Ok(Threshold {
             operations: entries(&self.operations),
@@ -109,7 +110,7 @@ struct ThresholdPage {
 }
 
 /// A form that was refused is shown again as it was typed.
-async fn threshold_page(visit: &Visit, refused: Option<(ThresholdForm, GnapError)>) -> Page {
+async fn threshold_page(visit: &Visit, refused: Option<(ThresholdForm, Error)>) -> Page {
     let both = visit.service.thresholds(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
     let (typed, error) = refused.unzip();
     let page = ThresholdPage {

@@ -5,31 +5,32 @@ use serde_json::{Value, json};
 use super::policy::Policy;
 use super::wire::{Options, compact};
 use crate::authority::visible;
+use crate::domain::error::Error;
 use crate::domain::grant::model::Pending;
 use crate::domain::ids::GrantId;
-use crate::domain::ledger::TreeTally;
+use crate::domain::ledger::TaskStats;
 use crate::protocol::audit::Entry;
-use crate::protocol::{GnapError, GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
+use crate::protocol::{GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
 use crate::server::console::consent::warnings;
 use crate::server::console::text::{client_name, quoted_name};
 use crate::service::Service;
-use crate::service::audit::activity::Glossary;
-use crate::service::owner::{ActingOwner, Review};
+use crate::service::audit::activity::OperationLabels;
+use crate::service::owner::{ActingOwner, GrantDetails};
 
 const MAX_UNKNOWN_OUTCOMES: usize = 20;
 const FIRST_ENTRIES: usize = 100;
 const LATER_ENTRIES: usize = 500;
 
 pub struct Situation {
-    pub review: Review,
-    glossary: Glossary,
+    pub review: GrantDetails,
+    glossary: OperationLabels,
     /// The grant's page in the console.
     pub page: String,
     /// Missing for access that is too large to carry.
     pub policy: Option<Policy>,
     /// Those of the consent page, while the request waits.
     warnings: Vec<String>,
-    pub tree: TreeTally,
+    pub tree: TaskStats,
     pub unknown: Vec<ReservationView>,
     pub log: Vec<Entry>,
     /// How far into the tree's log this run has read.
@@ -41,11 +42,7 @@ fn concerns(thread: &str, grant: &str) -> bool {
     grant == thread || GrantId::root_of(grant) == thread
 }
 
-async fn unknown_outcomes(
-    service: &Service,
-    acting: &ActingOwner,
-    id: &str,
-) -> Result<Vec<ReservationView>, GnapError> {
+async fn unknown_outcomes(service: &Service, acting: &ActingOwner, id: &str) -> Result<Vec<ReservationView>, Error> {
     let (mut found, mut next) = (Vec::new(), Some(String::new()));
     while let Some(after) = next.filter(|_| found.len() < MAX_UNKNOWN_OUTCOMES) {
         let page = service.unknown_outcomes(acting, &after).await?;
@@ -57,17 +54,12 @@ async fn unknown_outcomes(
 }
 
 impl Situation {
-    pub async fn read(
-        service: &Service,
-        acting: &ActingOwner,
-        id: &GrantId,
-        options: &Options,
-    ) -> Result<Self, GnapError> {
+    pub async fn read(service: &Service, acting: &ActingOwner, id: &GrantId, options: &Options) -> Result<Self, Error> {
         let limit = Some(if options.after.is_some() { LATER_ENTRIES } else { FIRST_ENTRIES });
         // The log is read first, so that what it gains meanwhile lies beyond the cursor.
         let timeline =
             service.timeline(acting, id, &TimelineQuery { after: options.after, before: None, limit }).await?;
-        let (review, tree) = (service.review_with_children(acting, id).await?, service.tree_figures(acting, id).await?);
+        let (review, tree) = (service.review_with_children(acting, id).await?, service.task_figures(acting, id).await?);
         let (glossary, page) = (service.glossary(acting).await?, service.settings.owner_page_uri(id));
         let policy = Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint());
         let is_asked = policy.is_some() && review.view.state == GrantState::Pending;
@@ -85,7 +77,7 @@ impl Situation {
     }
 
     pub fn pending(&self) -> Option<&Pending> {
-        self.review.line.grant().undecided().filter(|_| self.review.view.state == GrantState::Pending)
+        self.review.chain.grant().undecided().filter(|_| self.review.view.state == GrantState::Pending)
     }
 
     pub fn headline(&self) -> String {
@@ -105,7 +97,7 @@ impl Situation {
 
     /// What the owner should know beside the access itself.
     pub fn cautions(&self) -> Vec<String> {
-        let Review { view, disclosure, .. } = &self.review;
+        let GrantDetails { view, disclosure, .. } = &self.review;
         let unserved = view.access.iter().filter(|_| self.pending().is_some()).find_map(|right| {
             right.action_names().find(|name| self.glossary.server(name, right.is_operation()).is_none())
         });
@@ -121,7 +113,7 @@ impl Situation {
 
     /// Holds nothing that an agent wrote.
     pub fn status(&self) -> String {
-        let Self { review: Review { view, .. }, page, .. } = self;
+        let Self { review: GrantDetails { view, .. }, page, .. } = self;
         match self.pending() {
             Some(pending) if pending.needs_link() => {
                 "This request is decided only through the agent's own link.".into()

@@ -9,8 +9,9 @@ use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread,
 use super::snapshot::Situation;
 use super::wire;
 use crate::authority::visible;
+use crate::domain::error::Error;
 use crate::domain::ledger::reservation::Reservation;
-use crate::protocol::{GnapError, Outcome, Reconcile, ReservationView};
+use crate::protocol::{Outcome, Reconcile, ReservationView};
 
 pub const URI: &str = "https://ravikiran438.github.io/abhyasa-protocol/v1";
 
@@ -97,7 +98,7 @@ impl Question for Custody {
         }
     }
 
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), GnapError> {
+    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
         #[derive(Deserialize)]
         struct Payload {
             status: Status,

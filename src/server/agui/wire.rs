@@ -12,9 +12,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::authority::json as strict;
+use crate::domain::error::Error;
 use crate::proof::sha256;
-use crate::protocol::{GnapError, Timestamp};
+use crate::protocol::Timestamp;
 use crate::random;
+use crate::server::error::{ByOwner, error_object};
 
 const MAX_ID_BYTES: usize = 256;
 const MAX_RESUME_ENTRIES: usize = 64;
@@ -61,19 +63,19 @@ pub struct Options {
 }
 
 impl Input {
-    pub fn parse(body: &[u8]) -> Result<Self, GnapError> {
+    pub fn parse(body: &[u8]) -> Result<Self, Error> {
         let input: Self = serde_json::from_slice(body)
-            .map_err(|error| GnapError::invalid_request(format!("the content is not a RunAgentInput: {error}")))?;
+            .map_err(|error| Error::invalid(format!("the content is not a RunAgentInput: {error}")))?;
         let interrupts = input.resume().iter().map(|entry| &entry.interrupt_id);
         let is_id = |id: &String| (1..=MAX_ID_BYTES).contains(&id.len()) && !id.contains(char::is_control);
         if ![&input.thread_id, &input.run_id].into_iter().chain(interrupts.clone()).all(is_id) {
-            return Err(GnapError::invalid_request(format!(
+            return Err(Error::invalid(format!(
                 "`threadId`, `runId` and `interruptId` take 1 to {MAX_ID_BYTES} bytes, with no control characters"
             )));
         }
         let count = input.resume().len();
         if count > MAX_RESUME_ENTRIES || interrupts.collect::<HashSet<_>>().len() < count {
-            return Err(GnapError::invalid_request(format!(
+            return Err(Error::invalid(format!(
                 "`resume` takes {MAX_RESUME_ENTRIES} entries at most, each for another interrupt"
             )));
         }
@@ -85,14 +87,14 @@ impl Input {
     }
 
     /// `forwardedProps` may be any JSON, and other software adds members of its own.
-    pub fn forwarded(&self, name: &str) -> Result<Option<Value>, GnapError> {
+    pub fn forwarded(&self, name: &str) -> Result<Option<Value>, Error> {
         let props = self.forwarded_props.as_deref().map(|raw| read("forwardedProps", raw)).transpose()?;
         Ok(props.and_then(|mut props| props.get_mut(name).map(Value::take)).filter(|member| !member.is_null()))
     }
 
-    pub fn options(&self) -> Result<Options, GnapError> {
+    pub fn options(&self) -> Result<Options, Error> {
         let given = self.forwarded("agnap")?.map(serde_path_to_error::deserialize::<_, Options>).transpose();
-        let refusal = |why: String| GnapError::invalid_request(format!("forwardedProps.agnap: {why}"));
+        let refusal = |why: String| Error::invalid(format!("forwardedProps.agnap: {why}"));
         match given.map_err(|error| refusal(error.to_string()))?.unwrap_or_default() {
             Options { wait_seconds: 1.., after: None, .. } => Err(refusal("`wait_seconds` needs `after`".into())),
             options if options.wait_seconds > MAX_WAIT_SECONDS => {
@@ -104,8 +106,8 @@ impl Input {
 }
 
 /// Refuses a repeated key, which two parsers could read in two ways.
-pub fn read(name: &str, raw: &RawValue) -> Result<Value, GnapError> {
-    strict::parse(raw.get().as_bytes()).map_err(|error| GnapError::invalid_request(format!("{name}: {error}")))
+pub fn read(name: &str, raw: &RawValue) -> Result<Value, Error> {
+    strict::parse(raw.get().as_bytes()).map_err(|error| Error::invalid(format!("{name}: {error}")))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -179,7 +181,8 @@ pub fn run_finished(input: &Input, interrupts: Vec<Value>) -> Event {
     Event(json!({"type": "RUN_FINISHED", "threadId": input.thread_id, "runId": input.run_id, "outcome": outcome}))
 }
 
-pub fn run_error(error: &GnapError) -> Event {
+pub fn run_error(error: &Error) -> Event {
+    let error = error_object::<ByOwner>(error.clone());
     Event(json!({"type": "RUN_ERROR", "message": error.description, "code": error.code}))
 }
 

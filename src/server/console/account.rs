@@ -16,8 +16,9 @@ use super::text::{Moment, sentence};
 use crate::authority::visible;
 use crate::domain::directory::Owner;
 use crate::domain::directory::account::{Account, Method, Session};
+use crate::domain::error::Error;
 use crate::proof::PublicKey;
-use crate::protocol::{GnapError, Secret, Timestamp};
+use crate::protocol::{Secret, Timestamp};
 use crate::service::Service;
 use crate::service::accounts::passwords::MIN_PASSWORD_CHARS;
 
@@ -40,7 +41,7 @@ pub(crate) struct Setting {
 }
 
 impl Setting {
-    pub fn new(visit: &Visit, route: &str, error: Option<GnapError>) -> Self {
+    pub fn new(visit: &Visit, route: &str, error: Option<Error>) -> Self {
         Self {
             route: route.to_owned(),
             is_recent: visit.session().is_ok_and(|session| session.is_recent),
@@ -78,7 +79,7 @@ struct Done {
     done: String,
 }
 
-async fn account_page(visit: &Visit, done: &str, error: Option<GnapError>) -> Page {
+async fn account_page(visit: &Visit, done: &str, error: Option<Error>) -> Page {
     let (session, setting) = (visit.session()?, &Setting::new(visit, "/owner/account", error));
     let page = AccountPage {
         frame: visit.frame(),
@@ -93,7 +94,7 @@ async fn account_page(visit: &Visit, done: &str, error: Option<GnapError>) -> Pa
     Ok(visit.render(setting.status, &page))
 }
 
-pub(crate) async fn conclude_change(visit: &Visit, done: &str, outcome: Result<(), GnapError>) -> Page {
+pub(crate) async fn conclude_change(visit: &Visit, done: &str, outcome: Result<(), Error>) -> Page {
     match outcome {
         Ok(()) => Ok(visit.redirect(&format!("/owner/account?done={done}"))),
         Err(error) => account_page(visit, "", Some(error)).await,
@@ -167,7 +168,7 @@ struct KeyPage<'a> {
     owner: Owner,
 }
 
-async fn key_page(visit: &Visit, error: Option<GnapError>) -> Page {
+async fn key_page(visit: &Visit, error: Option<Error>) -> Page {
     let setting = &Setting::new(visit, "/owner/key", error);
     Ok(visit.render(setting.status, &KeyPage { frame: visit.frame(), setting, owner: own_entry(visit).await? }))
 }
@@ -182,8 +183,8 @@ struct KeyForm {
     jwk: Option<String>,
 }
 
-pub(crate) fn pasted_key(text: &str) -> Result<PublicKey, GnapError> {
-    let invalid = |cause: &dyn std::fmt::Display| GnapError::invalid_request(format!("the public key: {cause}"));
+pub(crate) fn pasted_key(text: &str) -> Result<PublicKey, Error> {
+    let invalid = |cause: &dyn std::fmt::Display| Error::invalid(format!("the public key: {cause}"));
     let jwk = pasted_json(text).map_err(|error| invalid(&error))?;
     PublicKey::from_jwk(&jwk).map_err(|error| invalid(&error))
 }

@@ -8,8 +8,8 @@ use super::fields::Fields;
 use super::limit_controls::{Knob, Tightening, knobs, unsummed_amounts};
 use super::text::{Moment, counted, title_of};
 use crate::authority::{ArgumentDescription, Right, Validity, visible};
-use crate::protocol::GnapError;
-use crate::service::audit::activity::Glossary;
+use crate::domain::error::Error;
+use crate::service::audit::activity::OperationLabels;
 
 /// With more actions and arguments than this, the form would be too large to send, so access is decided as a whole.
 const MAX_EDITABLE_PARTS: usize = 20_000;
@@ -106,7 +106,7 @@ pub fn gaps(action: &Right) -> Vec<String> {
 }
 
 impl Action {
-    fn new(number: usize, item: usize, right: Right, glossary: &Glossary) -> Option<Self> {
+    fn new(number: usize, item: usize, right: Right, glossary: &OperationLabels) -> Option<Self> {
         let (name, is_operation) = (name_of(&right), right.is_operation());
         let description = right.describe().actions.pop()?;
         let read_only = is_operation && glossary.info(name).is_some_and(|info| info.read_only);
@@ -162,7 +162,7 @@ impl Action {
 }
 
 impl Actions {
-    pub fn new(access: &[Right], glossary: &Glossary) -> Self {
+    pub fn new(access: &[Right], glossary: &OperationLabels) -> Self {
         let rights =
             (0..).zip(access).flat_map(|(item, right)| right.actions().into_iter().map(move |one| (item, one)));
         let all: Vec<_> = (0..)
@@ -174,7 +174,7 @@ impl Actions {
     }
 
     /// Marks what a modification changes, and gives the titles of what it gives up.
-    pub fn compare(&mut self, approved: &[Right], item_is_held: &[bool], glossary: &Glossary) -> Vec<String> {
+    pub fn compare(&mut self, approved: &[Right], item_is_held: &[bool], glossary: &OperationLabels) -> Vec<String> {
         let mut held: HashMap<String, Vec<Right>> = HashMap::new();
         for action in approved.iter().flat_map(Right::actions) {
             held.entry(name_of(&action).to_owned()).or_default().push(action);
@@ -224,27 +224,27 @@ impl Actions {
     }
 
     /// `access` less what the form takes from it, or `None` if that is nothing. A refusal is also noted on its action.
-    pub fn tightened(&mut self, access: &[Right], fields: &Fields) -> Result<Option<Vec<Right>>, GnapError> {
+    pub fn tightened(&mut self, access: &[Right], fields: &Fields) -> Result<Option<Vec<Right>>, Error> {
         for action in self.all.iter_mut().filter(|action| action.is_kept(fields)) {
             let refusal =
                 |knob: &Knob| Some(format!("Under “{}”, {}.", knob.label, knob.read(&action.right, fields).err()?));
             action.error = action.knobs.iter().find_map(refusal).map(|error| visible(&error).into_owned());
         }
         if let Some(action) = self.all.iter().find(|action| action.error.is_some()) {
-            return Err(GnapError::invalid_request(format!("check the limits that you set for “{}”", action.title)));
+            return Err(Error::invalid(format!("check the limits that you set for “{}”", action.title)));
         }
         let mut left = Vec::new();
         for (actions, right) in self.all.chunk_by(|a, b| a.item == b.item).zip(access) {
             left.extend(tightened_item(right, actions, fields)?);
         }
         if left.is_empty() && !access.is_empty() {
-            return Err(GnapError::invalid_request("nothing is ticked, so there is nothing to allow"));
+            return Err(Error::invalid("nothing is ticked, so there is nothing to allow"));
         }
         Ok(Some(left).filter(|left| left != access))
     }
 }
 
-fn tightened_item(right: &Right, actions: &[Action], fields: &Fields) -> Result<Option<Right>, GnapError> {
+fn tightened_item(right: &Right, actions: &[Action], fields: &Fields) -> Result<Option<Right>, Error> {
     let kept: Vec<_> = actions.iter().filter(|action| action.is_kept(fields)).collect();
     if !right.is_operation() {
         return Ok(kept.first().map(|_| right.clone()));
@@ -259,7 +259,7 @@ fn tightened_item(right: &Right, actions: &[Action], fields: &Fields) -> Result<
         }
     }
     let names: HashSet<_> = kept.iter().map(|action| name_of(&action.right)).collect();
-    let right = right.with_constraints(constraints).map_err(GnapError::invalid_request)?;
+    let right = right.with_constraints(constraints).map_err(Error::invalid)?;
     let lower = |right: Right| ceilings.iter().fold(right, |right, lower| right.under(Validity::default(), lower));
     Ok(right.restrict(|name| names.contains(name)).map(lower))
 }

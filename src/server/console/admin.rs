@@ -14,11 +14,12 @@ use super::account::{Setting, pasted_key};
 use super::browser::{Frame, Page, Submitted, Visit};
 use super::fields::{entries, pasted_json};
 use crate::authority::visible;
+use crate::domain::error::Error;
 use crate::protocol::{
-    Editable, GnapError, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
+    Editable, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
 };
 use crate::service::Service;
-use crate::service::accounts::admin::Manager;
+use crate::service::accounts::admin::AdminActor;
 
 const OWNERS: &str = "/owner/admin/owners";
 const SERVERS: &str = "/owner/admin/servers";
@@ -32,16 +33,16 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/owner/admin/servers/{id}", get(show_server).post(change_server))
 }
 
-fn administrator(visit: &Visit) -> Result<Manager<'_>, Response> {
+fn administrator(visit: &Visit) -> Result<AdminActor<'_>, Response> {
     let session = visit.session()?;
-    let refusal = || visit.failure(&GnapError::request_denied("only an administrator may open this page"));
-    session.is_admin.then_some(Manager::Owner(&session.acting)).ok_or_else(refusal)
+    let refusal = || visit.failure(&Error::denied("only an administrator may open this page"));
+    session.is_admin.then_some(AdminActor::Owner(&session.acting)).ok_or_else(refusal)
 }
 
 /// As [`administrator`], with the outcome of the check for a recent sign-in, which a form shows in place.
-fn recent_administrator(visit: &Visit) -> Result<Result<Manager<'_>, GnapError>, Response> {
+fn recent_administrator(visit: &Visit) -> Result<Result<AdminActor<'_>, Error>, Response> {
     administrator(visit)?;
-    Ok(visit.session()?.recent().map(Manager::Owner))
+    Ok(visit.session()?.recent().map(AdminActor::Owner))
 }
 
 #[derive(Default, Deserialize)]
@@ -61,7 +62,7 @@ struct OwnersPage<'a> {
     form: InviteForm,
 }
 
-async fn owners_page(visit: &Visit, form: InviteForm, error: Option<GnapError>) -> Page {
+async fn owners_page(visit: &Visit, form: InviteForm, error: Option<Error>) -> Page {
     let owners = visit.service.owners(administrator(visit)?).await.map_err(|error| visit.failure(&error))?.owners;
     let setting = &Setting::new(visit, OWNERS, error);
     Ok(visit.render(setting.status, &OwnersPage { frame: visit.frame(), setting, owners, form }))
@@ -100,7 +101,7 @@ struct OwnerPage<'a> {
     owner: OwnerView,
 }
 
-async fn owner_page(visit: &Visit, name: &str, error: Option<GnapError>) -> Page {
+async fn owner_page(visit: &Visit, name: &str, error: Option<Error>) -> Page {
     let owner = visit.service.owner_view(administrator(visit)?, name).await.map_err(|error| visit.failure(&error))?;
     let (setting, is_self) = (&Setting::new(visit, &format!("{OWNERS}/{name}"), error), visit.owner()?.name() == name);
     Ok(visit.render(setting.status, &OwnerPage { frame: visit.frame(), setting, is_self, owner }))
@@ -199,8 +200,8 @@ impl ServerForm {
         }
     }
 
-    fn settings(&self) -> Result<ResourceServerSettings, GnapError> {
-        let invalid = |cause: &dyn std::fmt::Display| GnapError::invalid_request(format!("the ceilings: {cause}"));
+    fn settings(&self) -> Result<ResourceServerSettings, Error> {
+        let invalid = |cause: &dyn std::fmt::Display| Error::invalid(format!("the ceilings: {cause}"));
         let ceilings = Some(self.ceilings.trim()).filter(|text| !text.is_empty()).unwrap_or("{}");
         let ceilings = pasted_json(ceilings).map_err(|error| invalid(&error))?;
         Ok(ResourceServerSettings {
@@ -225,12 +226,7 @@ struct ServerPage<'a> {
     form: ServerForm,
 }
 
-fn server_page(
-    visit: &Visit,
-    server: Option<ResourceServerView>,
-    form: ServerForm,
-    error: Option<GnapError>,
-) -> Response {
+fn server_page(visit: &Visit, server: Option<ResourceServerView>, form: ServerForm, error: Option<Error>) -> Response {
     let setting = &Setting::new(visit, &visit.route, error);
     let editable = server.as_ref().map_or(Editable::All, |server| server.editable);
     visit.render(setting.status, &ServerPage { frame: visit.frame(), setting, server, editable, form })

@@ -4,9 +4,10 @@ use super::actions::Actions;
 use super::fields::Fields;
 use super::text::sentence;
 use crate::authority::{Right, visible};
-use crate::domain::allowance::widening::{Pinned, Reach, pinned_arguments, widen};
-use crate::protocol::{Decision, GnapError, Scope};
-use crate::service::owner::Review;
+use crate::domain::allowance::widening::{ExactArgument, Widening, exact_arguments, widen};
+use crate::domain::error::Error;
+use crate::protocol::{Decision, Scope};
+use crate::service::owner::GrantDetails;
 
 pub struct Answers {
     /// It asks for a single call.
@@ -28,31 +29,31 @@ pub struct ReachChoice {
     pub options: Vec<(&'static str, String, bool)>,
 }
 
-fn field(action: usize, argument: &Pinned) -> String {
+fn field(action: usize, argument: &ExactArgument) -> String {
     format!("a{action}.reach.{}", argument.position)
 }
 
-fn chosen(fields: &Fields, action: usize, argument: &Pinned) -> Reach {
+fn chosen(fields: &Fields, action: usize, argument: &ExactArgument) -> Widening {
     // A value that no page of ours offers widens nothing.
-    fields.choice(&field(action, argument)).map_or(Reach::Same, |reach| reach.unwrap_or(argument.suggested))
+    fields.choice(&field(action, argument)).map_or(Widening::Same, |reach| reach.unwrap_or(argument.suggested))
 }
 
 impl Answers {
-    pub fn new(review: &Review, actions: &Actions, fields: &Fields) -> Self {
+    pub fn new(review: &GrantDetails, actions: &Actions, fields: &Fields) -> Self {
         let (mut places, mut reaches) = (Vec::new(), Vec::new());
         for action in &actions.all {
-            for argument in pinned_arguments(&action.right) {
+            for argument in exact_arguments(&action.right) {
                 let folders = visible(&argument.folders.join(", ")).into_owned();
                 let text = action.arguments.get(argument.position).and_then(|shown| shown.text.as_deref());
                 match argument.suggested {
-                    Reach::Folder => places.push(folders.clone()),
+                    Widening::Folder => places.push(folders.clone()),
                     _ if argument.is_place => places.extend(text.map(|text| visible(text).into_owned())),
                     _ => {}
                 }
                 let options = [
-                    Some(("same", "The same as above".to_owned(), Reach::Same)),
-                    (!folders.is_empty()).then(|| ("folder", format!("Anything in {folders}"), Reach::Folder)),
-                    Some(("any", "Anything".to_owned(), Reach::Any)),
+                    Some(("same", "The same as above".to_owned(), Widening::Same)),
+                    (!folders.is_empty()).then(|| ("folder", format!("Anything in {folders}"), Widening::Folder)),
+                    Some(("any", "Anything".to_owned(), Widening::Any)),
                 ];
                 let selected = chosen(fields, action.number, &argument);
                 let name = visible(&argument.name);
@@ -86,7 +87,7 @@ impl Answers {
     }
 }
 
-pub fn read_answer(review: &Review, fields: &Fields, decision: &mut Decision) -> Result<(), GnapError> {
+pub fn read_answer(review: &GrantDetails, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
     decision.scope = fields.choice("scope")?.unwrap_or_default();
     if decision.scope != Scope::Once {
         decision.access = Some(widen(&review.view.access, |action, argument| chosen(fields, action, argument))?);

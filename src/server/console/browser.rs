@@ -15,11 +15,13 @@ use serde::de::DeserializeOwned;
 
 use super::text::sentence;
 use crate::domain::directory::account::SESSION_LIFETIME;
+use crate::domain::error::Error;
 use crate::proof::digest;
-use crate::protocol::{GnapError, Secret};
+use crate::protocol::Secret;
 use crate::public_url::PublicUrl;
 use crate::random;
-use crate::server::http::{MAX_BODY_BYTES, peer_of, status_of};
+use crate::server::error::status_of;
+use crate::server::http::{MAX_BODY_BYTES, peer_of};
 use crate::service::Service;
 use crate::service::accounts::sessions::{Browser, Cookies, SignedIn};
 use crate::service::owner::ActingOwner;
@@ -142,8 +144,8 @@ impl Visit {
         self.render(StatusCode::OK, &Message { frame: self.frame(), heading, text, is_error: false })
     }
 
-    pub fn failure(&self, error: &GnapError) -> Response {
-        self.refusal(status_of(error.code), &sentence(&error.description))
+    pub fn failure(&self, error: &Error) -> Response {
+        self.refusal(status_of(error.cause), &sentence(&error.description))
     }
 
     fn refusal(&self, status: StatusCode, text: &str) -> Response {
@@ -176,8 +178,8 @@ impl Visit {
 }
 
 /// Of a page that shows its form again if that was refused.
-pub fn form_status(error: Option<&GnapError>) -> StatusCode {
-    error.map_or(StatusCode::OK, |error| status_of(error.code))
+pub fn form_status(error: Option<&Error>) -> StatusCode {
+    error.map_or(StatusCode::OK, |error| status_of(error.cause))
 }
 
 /// Always 303, so that a browser never sends a form on to a client (RFC 9635 §11.19).
@@ -233,7 +235,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Response> {
         let (mut parts, body) = request.into_parts();
         let visit = Visit::from_request_parts(&mut parts, service).await?;
-        let too_large = |_| visit.failure(&GnapError::too_large("the form is too large"));
+        let too_large = |_| visit.failure(&Error::too_large("the form is too large"));
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
         let guard: Guard = serde_urlencoded::from_bytes(&body).unwrap_or_default();
         let origin_key = Some(guard.origin_key).filter(|key| !key.is_empty());
@@ -254,8 +256,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
             let text = "This browser is not the one that signed in. Sign out, and sign in again.";
             return Err(visit.refusal(StatusCode::FORBIDDEN, text));
         }
-        let fields =
-            serde_urlencoded::from_bytes(&body).map_err(|error| visit.failure(&GnapError::invalid_request(error)))?;
+        let fields = serde_urlencoded::from_bytes(&body).map_err(|error| visit.failure(&Error::invalid(error)))?;
         let user_agent =
             parts.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
         Ok(Self { visit, fields, origin_key, user_agent: user_agent.to_owned() })

@@ -17,13 +17,12 @@ use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
 use super::fields::Fields;
 use super::task::{self, Paging};
 use super::text::{self, DELEGATION_MODES, Moment, STRANGER, client_name};
+use crate::domain::error::{Cause, Error};
 use crate::domain::interaction::identity::Disclosure;
-use crate::protocol::{
-    Decision, DelegationMode, DelegationPolicy, ErrorCode, GnapError, GrantKind, GrantState, GrantView, Scope, Verdict,
-};
+use crate::protocol::{Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Verdict};
 use crate::service::Service;
-use crate::service::audit::activity::Glossary;
-use crate::service::owner::Review;
+use crate::service::audit::activity::OperationLabels;
+use crate::service::owner::GrantDetails;
 
 const LIFETIMES: [Duration; 6] =
     [Duration::minutes(15), Duration::HOUR, Duration::hours(8), Duration::DAY, Duration::WEEK, Duration::days(30)];
@@ -38,7 +37,7 @@ pub fn routes() -> Router<Arc<Service>> {
 
 /// A request, in words.
 struct Request {
-    review: Review,
+    review: GrantDetails,
     actions: Actions,
     /// What a modification no longer asks for.
     given_up: Vec<String>,
@@ -78,8 +77,8 @@ struct Term {
 }
 
 impl Term {
-    fn new(review: &Review, default_lifetime: Duration) -> Self {
-        let line = &review.line;
+    fn new(review: &GrantDetails, default_lifetime: Duration) -> Self {
+        let line = &review.chain;
         let task_ends = line.parent().map(|parent| parent.grant().expires_at());
         let ends: Vec<_> = review.effective.iter().map(|right| right.validity().not_after.map(Into::into)).collect();
         let otherwise = task_ends.unwrap_or(line.now + default_lifetime);
@@ -102,8 +101,8 @@ impl Term {
 }
 
 /// What the page warns of and how long an approval lasts, for a surface that has only text.
-pub fn warnings(review: &Review, glossary: &Glossary, default_lifetime: Duration) -> Vec<String> {
-    let stranger = text::is_stranger(&review.view).then(|| STRANGER.to_owned());
+pub fn warnings(review: &GrantDetails, glossary: &OperationLabels, default_lifetime: Duration) -> Vec<String> {
+    let stranger = text::is_unknown(&review.view).then(|| STRANGER.to_owned());
     let cautions = requested_actions(review, glossary).0.cautions().into_iter().map(|caution| caution + ".");
     let term = Term::new(review, default_lifetime);
     let lasts = term.ends.map_or(term.words, |ends| format!("Until {}", text::minute(&ends.0)));
@@ -111,7 +110,7 @@ pub fn warnings(review: &Review, glossary: &Glossary, default_lifetime: Duration
 }
 
 /// The actions of a request, and what a modification gives up.
-fn requested_actions(review: &Review, glossary: &Glossary) -> (Actions, Vec<String>) {
+fn requested_actions(review: &GrantDetails, glossary: &OperationLabels) -> (Actions, Vec<String>) {
     let mut actions = Actions::new(&review.effective, glossary);
     let approved = review.view.approved_access.as_deref();
     let given_up = approved.map(|approved| actions.compare(approved, &review.already_held, glossary));
@@ -123,8 +122,8 @@ impl ConsentPage<'_> {
         self.grant.approved_access.is_some()
     }
 
-    fn is_stranger(&self) -> bool {
-        text::is_stranger(self.grant)
+    fn is_unknown(&self) -> bool {
+        text::is_unknown(self.grant)
     }
 
     fn can_approve(&self) -> bool {
@@ -148,14 +147,14 @@ impl ConsentPage<'_> {
 }
 
 impl Request {
-    async fn new(visit: &Visit, review: Review) -> Result<Self, Response> {
+    async fn new(visit: &Visit, review: GrantDetails) -> Result<Self, Response> {
         let glossary = visit.service.glossary(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
         let (actions, given_up) = requested_actions(&review, &glossary);
         Ok(Self { review, actions, given_up })
     }
 
-    fn page(&self, visit: &Visit, came_by_link: bool, fields: &Fields, error: Option<&GnapError>) -> Response {
-        let Review { line, view, disclosure, .. } = &self.review;
+    fn page(&self, visit: &Visit, came_by_link: bool, fields: &Fields, error: Option<&Error>) -> Response {
+        let GrantDetails { chain: line, view, disclosure, .. } = &self.review;
         let pending = line.grant().undecided();
         let page = ConsentPage {
             frame: visit.frame(),
@@ -172,7 +171,7 @@ impl Request {
             error: error.map(|error| text::sentence(&error.description)),
             challenge: match error {
                 // A wider answer to an ask may need what the request itself did not.
-                Some(error) if error.code == ErrorCode::ChallengeRequired => Some(&error.description),
+                Some(error) if error.cause == Cause::ChallengeRequired => Some(&error.description),
                 _ => view.challenge.as_ref().map(|challenge| challenge.prompt.as_str()),
             },
             // Parsed, as the browser will read it: a look-alike host shows in Punycode.
@@ -185,7 +184,7 @@ impl Request {
     }
 
     /// An untouched form approves exactly what was requested and shown.
-    fn read_approval(&mut self, fields: &Fields, decision: &mut Decision) -> Result<(), GnapError> {
+    fn read_approval(&mut self, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
         let view = &self.review.view;
         decision.challenge_response = fields.choice("challenge_response")?;
         if view.kind == GrantKind::Ask {
@@ -224,14 +223,14 @@ struct ApprovedPage<'a> {
 async fn decide(Submitted { visit, fields, .. }: Submitted<Fields>, id: &str, link: Option<String>) -> Page {
     let (owner, fail) = (visit.owner()?, |error| visit.failure(&error));
     let answer = fields.choice("decision").map_err(fail)?.zip(fields.number("revision").map_err(fail)?);
-    let (verdict, revision) = answer.ok_or_else(|| fail(GnapError::invalid_request("press Approve or Deny")))?;
+    let (verdict, revision) = answer.ok_or_else(|| fail(Error::invalid("press Approve or Deny")))?;
     let mut decision = Decision::new(verdict, revision);
     let review = visit.service.review(owner, id).await.map_err(fail)?;
     let (root, came_by_link) = (review.view.root.clone(), link.is_some());
     // The fields are positions in the revision that was shown. The decision is refused on any other.
     let is_shown = review.view.state == GrantState::Pending && review.view.revision == revision;
     if !is_shown && review.view.revision < revision {
-        return Err(fail(GnapError::conflict("the request has no such revision")));
+        return Err(fail(Error::conflict("the request has no such revision")));
     }
     let mut request = Request::new(&visit, review).await?;
     if is_shown && verdict == Verdict::Approve {
@@ -244,7 +243,7 @@ async fn decide(Submitted { visit, fields, .. }: Submitted<Fields>, id: &str, li
             Ok(visit.render(StatusCode::OK, &ApprovedPage { frame: visit.frame(), root: &root }))
         }
         Ok(None) => Ok(visit.notice("Denied", "The agent is told that you said no. You can return to it now.")),
-        Err(error) if is_shown && matches!(error.code, ErrorCode::InvalidRequest | ErrorCode::ChallengeRequired) => {
+        Err(error) if is_shown && matches!(error.cause, Cause::Invalid | Cause::ChallengeRequired) => {
             Err(request.page(&visit, came_by_link, &fields, Some(&error)))
         }
         Err(error) => Err(fail(error)),
@@ -271,7 +270,7 @@ struct CodeForm {
     code: String,
 }
 
-fn code_page(visit: &Visit, error: Option<&GnapError>) -> Response {
+fn code_page(visit: &Visit, error: Option<&Error>) -> Response {
     let page = CodePage { frame: visit.frame(), error: error.map(|error| text::sentence(&error.description)) };
     visit.render(form_status(error), &page)
 }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::authority::json::{self, JsonError};
-use crate::protocol::GnapError;
+use crate::domain::error::Error;
 
 /// A ticked box that nobody sees. A browser sends no field for an unticked box, so this one tells a form with every
 /// box unticked from a post that has no boxes at all.
@@ -34,15 +34,15 @@ impl Fields {
     }
 
     /// One of the values that a radio button or a list offers.
-    pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, GnapError> {
+    pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
         let chosen = Some(self.text(name)).filter(|text| !text.is_empty());
         let chosen = chosen.map(|text| serde_json::from_value(text.into())).transpose();
-        chosen.map_err(|_| GnapError::invalid_request(format!("`{name}` is not one of the choices")))
+        chosen.map_err(|_| Error::invalid(format!("`{name}` is not one of the choices")))
     }
 
-    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, GnapError> {
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>, Error> {
         let typed = Some(self.text(name)).filter(|text| !text.is_empty());
-        let unfit = |_| GnapError::invalid_request(format!("{} takes a whole number", name.replace('_', " ")));
+        let unfit = |_| Error::invalid(format!("{} takes a whole number", name.replace('_', " ")));
         typed.map(str::parse).transpose().map_err(unfit)
     }
 }

@@ -14,9 +14,10 @@ use super::browser::{Frame, Page, Submitted, Visit};
 use super::fields::Fields;
 use super::text::{Moment, Row, client_name, state_words, title_of};
 use super::timeline::arguments;
-use crate::protocol::{GnapError, GrantList, GrantQuery, GrantState, Outcome, Reconcile, ReservationView};
+use crate::domain::error::Error;
+use crate::protocol::{GrantList, GrantQuery, GrantState, Outcome, Reconcile, ReservationView};
 use crate::service::Service;
-use crate::service::audit::activity::Glossary;
+use crate::service::audit::activity::OperationLabels;
 
 const INBOX_ROWS: usize = 20;
 const LIST_ROWS: usize = 50;
@@ -44,7 +45,7 @@ struct Rows {
 }
 
 impl Rows {
-    fn new(list: GrantList, glossary: &Glossary) -> Self {
+    fn new(list: GrantList, glossary: &OperationLabels) -> Self {
         Self { rows: list.grants.iter().map(|grant| Row::new(grant, glossary)).collect(), next: list.next }
     }
 }
@@ -156,7 +157,7 @@ struct OutcomeForm {
 async fn reconcile(Submitted { visit, fields, .. }: Submitted<OutcomeForm>) -> Page {
     let outcome = Reconcile { outcome: fields.outcome, resource_server: Some(fields.resource_server) };
     let settled = visit.service.reconcile(visit.owner()?, fields.reservation, outcome).await;
-    settled.map_err(|error: GnapError| visit.failure(&error))?;
+    settled.map_err(|error: Error| visit.failure(&error))?;
     Ok(visit.redirect("/owner/outcomes"))
 }
 

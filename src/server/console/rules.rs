@@ -16,9 +16,10 @@ use super::browser::{Frame, Page, Submitted, Visit};
 use super::fields::{Fields, pasted_json};
 use super::text::{self, Bar, DELEGATION_MODES};
 use crate::authority::{self, Right, parse_access};
+use crate::domain::error::Error;
 use crate::proof::{PublicKey, digest};
-use crate::protocol::{DelegationPolicy, GnapError, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
-use crate::server::http::status_of;
+use crate::protocol::{DelegationPolicy, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
+use crate::server::error::status_of;
 use crate::service::Service;
 use crate::service::rules::{rule_key, suggested_name};
 
@@ -81,21 +82,18 @@ fn editable_json(value: &Value) -> String {
     format!("{value:#}").chars().map(escape).collect()
 }
 
-fn read_json(fields: &Fields, name: &str) -> Result<Value, GnapError> {
-    pasted_json(fields.text(name))
-        .map_err(|error| GnapError::invalid_request(format!("the {name} is not valid JSON: {error}")))
+fn read_json(fields: &Fields, name: &str) -> Result<Value, Error> {
+    pasted_json(fields.text(name)).map_err(|error| Error::invalid(format!("the {name} is not valid JSON: {error}")))
 }
 
-fn read_access(fields: &Fields) -> Result<Vec<Right>, GnapError> {
-    parse_access(&read_json(fields, "access")?).map_err(GnapError::invalid_request)
+fn read_access(fields: &Fields) -> Result<Vec<Right>, Error> {
+    parse_access(&read_json(fields, "access")?).map_err(Error::invalid)
 }
 
-fn read_delegation(fields: &Fields, current: DelegationPolicy) -> Result<DelegationPolicy, GnapError> {
+fn read_delegation(fields: &Fields, current: DelegationPolicy) -> Result<DelegationPolicy, Error> {
     let max_depth = fields.number("max_depth")?.unwrap_or(current.max_depth);
     if max_depth > MAX_DELEGATION_DEPTH {
-        return Err(GnapError::invalid_request(format!(
-            "sub-agents may be {MAX_DELEGATION_DEPTH} levels deep at most"
-        )));
+        return Err(Error::invalid(format!("sub-agents may be {MAX_DELEGATION_DEPTH} levels deep at most")));
     }
     Ok(DelegationPolicy { mode: fields.choice("delegation")?.unwrap_or(current.mode), max_depth })
 }
@@ -120,7 +118,7 @@ struct NewRulePage {
 async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions), Response> {
     let (service, owner, fail) = (&visit.service, visit.owner()?, |error| visit.failure(&error));
     let review = service.review(owner, id).await.map_err(fail)?;
-    let (line, view) = (&review.line, &review.view);
+    let (line, view) = (&review.chain, &review.view);
     let (key, attestor) = rule_key(line.root_grant());
     let held = view.approved_access.as_ref().unwrap_or(&view.access);
     let access = held.iter().map(Right::without_validity).collect::<Result<Vec<_>, _>>();
@@ -128,7 +126,7 @@ async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions)
         name: suggested_name(line),
         key: key.clone(),
         attestor,
-        access: access.map_err(|error| fail(GnapError::invalid_request(error)))?,
+        access: access.map_err(|error| fail(Error::invalid(error)))?,
         otherwise: Default::default(),
         delegation: view.delegation,
         requests_per_minute: 0,
@@ -159,17 +157,17 @@ async fn show_new(visit: Visit, Query(query): Query<Fields>) -> Page {
     Ok(visit.render(StatusCode::OK, &page))
 }
 
-fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> Result<NewRule, GnapError> {
+fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> Result<NewRule, Error> {
     let (key, attestor, access) = match task {
         Some((shown, ..)) if shown.text("revision") != fields.text("revision") => {
-            return Err(GnapError::invalid_request("the task's access has changed: go back to it, and start again"));
+            return Err(Error::invalid("the task's access has changed: go back to it, and start again"));
         }
         Some((_, rule, actions)) => {
             let access = actions.tightened(&rule.access, fields)?.unwrap_or_else(|| rule.access.clone());
             (rule.key.clone(), rule.attestor, access)
         }
         None => {
-            let key = PublicKey::from_jwk(&read_json(fields, "key")?).map_err(GnapError::invalid_request)?;
+            let key = PublicKey::from_jwk(&read_json(fields, "key")?).map_err(Error::invalid)?;
             (key, fields.text("role") == "attestor", read_access(fields)?)
         }
     };
@@ -195,7 +193,7 @@ async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
         let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
         let (actions, words) = (task.map(|(_, _, actions)| actions), Some(text::sentence(&error.description)));
         visit.render(
-            status_of(error.code),
+            status_of(error.cause),
             &NewRulePage { frame: visit.frame(), fields, actions, is_for_runtime, error: words },
         )
     })
@@ -236,7 +234,7 @@ impl RulePage {
         })
     }
 
-    fn read_change(&mut self, fields: &Fields) -> Result<RuleChange, GnapError> {
+    fn read_change(&mut self, fields: &Fields) -> Result<RuleChange, Error> {
         let revision = Some(fields.text("revision").to_owned());
         if fields.text("part") == "access" {
             return Ok(RuleChange { revision, access: Some(read_access(fields)?), ..RuleChange::default() });
@@ -268,7 +266,7 @@ async fn edit(Path(name): Path<String>, Submitted { visit, fields, .. }: Submitt
             _ if fields.text("revision") == page.rule.revision => page.fields = fields,
             _ => {}
         }
-        visit.render(status_of(error.code), &page)
+        visit.render(status_of(error.cause), &page)
     })
 }
 

@@ -13,7 +13,8 @@ use serde::de::IgnoredAny;
 
 use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
 use super::text::sentence;
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::domain::error::{Cause, Error};
+use crate::protocol::Secret;
 use crate::service::Service;
 use crate::service::accounts::passwords::{Credentials, MIN_PASSWORD_CHARS};
 use crate::service::accounts::sessions::Cookies;
@@ -65,7 +66,7 @@ struct SignInForm {
     next: String,
 }
 
-pub(super) fn form_page(visit: &Visit, next: &str, username: &str, error: Option<&GnapError>) -> Response {
+pub(super) fn form_page(visit: &Visit, next: &str, username: &str, error: Option<&Error>) -> Response {
     let (purpose, route) = match visit.route.as_str() {
         route if route.starts_with("/setup/") => (Purpose::FirstOwner, route),
         route if route.starts_with("/join/") => (Purpose::Invitation, route),
@@ -92,10 +93,10 @@ fn own_route(next: &str) -> &str {
 }
 
 /// Goes on to `next` with the new session's cookie, or shows the form again.
-pub(super) fn conclude(visit: &Visit, next: &str, username: &str, session: Result<Cookies, GnapError>) -> Response {
+pub(super) fn conclude(visit: &Visit, next: &str, username: &str, session: Result<Cookies, Error>) -> Response {
     match session {
         Ok(cookies) => visit.signed_in(visit.redirect(own_route(next)), &cookies),
-        Err(error) if error.code == ErrorCode::NotFound => visit.failure(&error),
+        Err(error) if error.cause == Cause::NotFound => visit.failure(&error),
         Err(error) => form_page(visit, next, username, Some(&error)),
     }
 }
@@ -105,7 +106,7 @@ impl Submitted<SignInForm> {
         Credentials { name: self.fields.username.trim().to_owned(), password: self.fields.password.clone() }
     }
 
-    fn conclude(&self, session: Result<Cookies, GnapError>) -> Response {
+    fn conclude(&self, session: Result<Cookies, Error>) -> Response {
         conclude(&self.visit, &self.fields.next, &self.fields.username, session)
     }
 }
@@ -171,7 +172,7 @@ async fn return_from_provider(visit: Visit, Query(callback): Query<Callback>) ->
     if callback.code.is_empty() {
         // Anybody can link here, so the page repeats nothing of the query.
         tracing::info!(error = ?callback.error.get(..64).unwrap_or(&callback.error), "the provider signed nobody in");
-        return conclude(&visit, "", "", Err(GnapError::request_denied("The provider did not sign you in.")));
+        return conclude(&visit, "", "", Err(Error::denied("The provider did not sign you in.")));
     }
     visit.render(StatusCode::OK, &ReturnedPage { frame: visit.frame(), callback })
 }

@@ -16,12 +16,13 @@ use super::browser::{Frame, Page, Submitted, Visit};
 use super::fields::Fields;
 use super::text::{self, Bar, DELEGATION_MODES, Moment, Row};
 use super::timeline::{Happenings, happenings};
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::protocol::{GnapError, GrantKind, GrantState, GrantView};
+use crate::protocol::{GrantKind, GrantState, GrantView};
 use crate::server::owner_api::audit_download;
 use crate::service::Service;
-use crate::service::audit::activity::{Branch, Glossary};
-use crate::service::owner::Review;
+use crate::service::audit::activity::{Branch, OperationLabels};
+use crate::service::owner::GrantDetails;
 
 /// The fullest ones, for a grant in the tree.
 const BARS_OF_BRANCH: usize = 2;
@@ -80,21 +81,21 @@ fn is_live(state: GrantState) -> bool {
     matches!(state, GrantState::Pending | GrantState::Approved)
 }
 
-fn bars_of(grant: &GrantView, glossary: &Glossary) -> Vec<Bar> {
+fn bars_of(grant: &GrantView, glossary: &OperationLabels) -> Vec<Bar> {
     let held = grant.approved_access.as_ref().unwrap_or(&grant.access);
     let usage = grant.usage.as_deref().filter(|_| is_live(grant.state));
     text::bars(usage.unwrap_or_default(), held, glossary)
 }
 
 impl<'a> BranchItem<'a> {
-    fn new(branch: &Branch, frame: &'a Frame, page: &'a str, glossary: &Glossary) -> Self {
+    fn new(branch: &Branch, frame: &'a Frame, page: &'a str, glossary: &OperationLabels) -> Self {
         let bars = text::fullest(bars_of(&branch.grant, glossary), BARS_OF_BRANCH);
         let children = branch.children.iter().map(|child| Self::new(child, frame, page, glossary)).collect();
         Self { frame, page, row: Row::new(&branch.grant, glossary), bars, children, has_more: branch.has_more }
     }
 }
 
-pub async fn page(visit: &Visit, review: &Review, paging: Paging) -> Page {
+pub async fn page(visit: &Visit, review: &GrantDetails, paging: Paging) -> Page {
     let (service, owner, fail) = (&visit.service, visit.owner()?, |error| visit.failure(&error));
     let (grant, frame) = (&review.view, visit.frame());
     let glossary = service.glossary(owner).await.map_err(fail)?;
@@ -106,8 +107,8 @@ pub async fn page(visit: &Visit, review: &Review, paging: Paging) -> Page {
     let page = TaskPage {
         grant,
         row: Row::new(grant, &glossary),
-        lineage: text::lineage(&review.line),
-        ending: review.line.ending().map(|ending| text::sentence(ending.reason)),
+        lineage: text::lineage(&review.chain),
+        ending: review.chain.ending().map(|ending| text::sentence(ending.reason)),
         ends: Moment(grant.expires_at.clone()),
         bars: bars_of(grant, &glossary),
         actions: Actions::new(grant.approved_access.as_ref().unwrap_or(&grant.access), &glossary),
@@ -141,7 +142,7 @@ struct RevokeForm {
 
 async fn revoke(Path(id): Path<String>, Submitted { visit, fields, .. }: Submitted<RevokeForm>) -> Page {
     let owner = visit.owner().map_err(|_| visit.redirect("/owner"))?;
-    visit.service.revoke(owner, &id).await.map_err(|error: GnapError| visit.failure(&error))?;
+    visit.service.revoke(owner, &id).await.map_err(|error: Error| visit.failure(&error))?;
     Ok(match fields.page.as_deref().and_then(GrantId::parse) {
         Some(page) => visit.redirect(&format!("/owner/grants/{page}/activity#agents")),
         None => visit.redirect(&format!("/owner/grants/{id}")),

@@ -5,9 +5,9 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::authority::{Right, quoted, visible};
-use crate::domain::grant::chain::Line;
+use crate::domain::grant::chain::GrantChain;
 use crate::protocol::{DelegationMode, GrantKind, GrantState, GrantView, Timestamp, Usage};
-use crate::service::audit::activity::Glossary;
+use crate::service::audit::activity::OperationLabels;
 
 /// A client's name is its own word, and may not crowd out ours.
 const MAX_NAME_CHARS: usize = 80;
@@ -36,7 +36,7 @@ pub fn quoted_name(name: &str) -> String {
 }
 
 /// Nothing that the owner has set up or approved before vouches for this request.
-pub fn is_stranger(view: &GrantView) -> bool {
+pub fn is_unknown(view: &GrantView) -> bool {
     view.rule.is_none() && view.kind == GrantKind::Root && view.approved_access.is_none()
 }
 
@@ -79,12 +79,12 @@ impl Moment {
 }
 
 /// What an operation's resource server calls it, or else its name.
-pub fn title_of(glossary: &Glossary, operation: &str) -> String {
+pub fn title_of(glossary: &OperationLabels, operation: &str) -> String {
     visible(glossary.info(operation).and_then(|info| info.title.as_deref()).unwrap_or(operation)).into_owned()
 }
 
 /// The first few actions, by title.
-pub fn gist(access: &[Right], glossary: &Glossary) -> String {
+pub fn gist(access: &[Right], glossary: &OperationLabels) -> String {
     const NAMED: usize = 3;
     let mut names = access.iter().flat_map(Right::action_names);
     let title = |name| shortened(&title_of(glossary, name), MAX_NAME_CHARS);
@@ -112,7 +112,7 @@ pub const DELEGATION_MODES: [(DelegationMode, &str, &str, &str); 3] = [
 ];
 
 /// From the root down to the parent: id and name.
-pub fn lineage(line: &Line) -> Vec<(String, String)> {
+pub fn lineage(line: &GrantChain) -> Vec<(String, String)> {
     let above = line.grants().take(line.grant().ancestors.len());
     above.map(|grant| (grant.id.to_string(), client_name(grant.display.name.as_deref()))).collect()
 }
@@ -125,7 +125,7 @@ pub struct Bar {
     pub is_full: bool,
 }
 
-pub fn bars(usage: &[Usage], access: &[Right], glossary: &Glossary) -> Vec<Bar> {
+pub fn bars(usage: &[Usage], access: &[Right], glossary: &OperationLabels) -> Vec<Bar> {
     let bar = |usage: &Usage| {
         let counts_calls = access.iter().any(|right| right.names_operation(&usage.key));
         let (operation, unit) = match usage.key.rsplit_once('.').filter(|_| !counts_calls) {
@@ -163,7 +163,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(grant: &GrantView, glossary: &Glossary) -> Self {
+    pub fn new(grant: &GrantView, glossary: &OperationLabels) -> Self {
         Self {
             id: grant.id.clone(),
             client: client_name(grant.client.name.as_deref()),

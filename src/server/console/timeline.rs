@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::text::{Moment, client_name, sentence, shortened, title_of};
+use crate::domain::error::Error;
+use crate::protocol::TimelineQuery;
 use crate::protocol::audit::{Entry, Event};
-use crate::protocol::{GnapError, TimelineQuery};
 use crate::service::Service;
-use crate::service::audit::activity::{Glossary, MAX_TIMELINE_PAGE};
+use crate::service::audit::activity::{MAX_TIMELINE_PAGE, OperationLabels};
 use crate::service::owner::ActingOwner;
 
 const PAGE: usize = 25;
@@ -77,11 +78,11 @@ pub fn arguments(preview: &str) -> Vec<(String, String)> {
 pub async fn happenings(
     service: &Service,
     acting: &ActingOwner,
-    glossary: &Glossary,
+    glossary: &OperationLabels,
     grant: &str,
     before: Option<u64>,
     only_blocked: bool,
-) -> Result<Happenings, GnapError> {
+) -> Result<Happenings, Error> {
     let limit = Some(if only_blocked { MAX_TIMELINE_PAGE } else { ENTRIES_READ });
     let entries = service.timeline(acting, grant, &TimelineQuery { after: None, before, limit }).await?.entries;
     let wanted = entries.iter().rev().filter(|entry| !only_blocked || entry.event == Event::Denial);

@@ -10,11 +10,12 @@ use axum::routing::{get, post, put};
 use super::{OwnerCall, download};
 use crate::protocol::{self, ServedOwners};
 use crate::server::App;
-use crate::server::http::{ApiError, Segments, json, no_content};
+use crate::server::error::{ApiError, ByOwner};
+use crate::server::http::{Segments, json, no_content};
 use crate::service::Service;
-use crate::service::accounts::admin::Manager;
+use crate::service::accounts::admin::AdminActor;
 
-type Answer = Result<Response, ApiError>;
+type Answer = Result<Response, ApiError<ByOwner>>;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -32,9 +33,9 @@ pub fn routes() -> Router<Arc<Service>> {
 struct AdminCall(OwnerCall);
 
 impl FromRequest<Arc<Service>> for AdminCall {
-    type Rejection = ApiError;
+    type Rejection = ApiError<ByOwner>;
 
-    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError<ByOwner>> {
         let call = OwnerCall::from_request(request, service).await?;
         service.check_administrator(&call.acting).await?;
         Ok(Self(call))
@@ -42,11 +43,11 @@ impl FromRequest<Arc<Service>> for AdminCall {
 }
 
 impl AdminCall {
-    fn manager(&self) -> Manager<'_> {
-        Manager::Owner(&self.0.acting)
+    fn manager(&self) -> AdminActor<'_> {
+        AdminActor::Owner(&self.0.acting)
     }
 
-    fn content<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError> {
+    fn content<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError<ByOwner>> {
         Ok(protocol::parse(&self.0.body)?)
     }
 }

@@ -14,8 +14,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::App;
-use super::http::{ApiError, Segments, Signed, json, no_content};
-use crate::protocol::{self, GnapError};
+use super::error::{ApiError, ByOwner};
+use super::http::{Segments, Signed, json, no_content};
+use crate::domain::error::Error;
+use crate::protocol::{self};
 use crate::service::Service;
 use crate::service::audit::export::AuditExport;
 use crate::service::owner::ActingOwner;
@@ -45,10 +47,10 @@ pub(crate) struct OwnerCall {
 }
 
 impl FromRequest<Arc<Service>> for OwnerCall {
-    type Rejection = ApiError;
+    type Rejection = ApiError<ByOwner>;
 
-    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
-        let signed = Signed::from_request(request, service).await?;
+    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError<ByOwner>> {
+        let signed = Signed::read(request, service).await?;
         Ok(Self {
             acting: service.owner_by_signature(&signed.request()).await?,
             uri: signed.parts.uri,
@@ -58,50 +60,62 @@ impl FromRequest<Arc<Service>> for OwnerCall {
 }
 
 impl OwnerCall {
-    fn query<T: DeserializeOwned>(&self) -> Result<T, GnapError> {
-        Query::try_from_uri(&self.uri).map(|Query(query)| query).map_err(GnapError::invalid_request)
+    fn query<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Query::try_from_uri(&self.uri).map(|Query(query)| query).map_err(Error::invalid)
     }
 }
 
-async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.grants(&call.acting, &call.query()?).await?))
 }
 
-async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn show(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
 }
 
-async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn decide(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
     Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
 }
 
-async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn revoke(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     service.revoke(&call.acting, &id).await?;
     Ok(no_content())
 }
 
-async fn audit(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn audit(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(audit_download(service, &call.acting, &id).await?)
 }
 
-pub(crate) async fn audit_download(
-    service: Arc<Service>,
-    acting: &ActingOwner,
-    id: &str,
-) -> Result<Response, GnapError> {
+pub(crate) async fn audit_download(service: Arc<Service>, acting: &ActingOwner, id: &str) -> Result<Response, Error> {
     let export = service.export_audit(acting, id).await?;
     Ok(download(service, export))
 }
 
 pub(crate) fn download(service: Arc<Service>, export: AuditExport) -> Response {
     let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
-        Ok::<_, GnapError>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
+        Ok::<_, Error>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
     });
     ([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response()
 }
 
-async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     #[derive(Deserialize)]
     struct Page {
         #[serde(default)]
@@ -110,23 +124,27 @@ async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Respon
     Ok(json(&service.unknown_outcomes(&call.acting, &call.query::<Page>()?.after).await?))
 }
 
-async fn reconcile(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn reconcile(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.reconcile(&call.acting, id, protocol::parse(&call.body)?).await?))
 }
 
-async fn thresholds(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn thresholds(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.thresholds(&call.acting).await?))
 }
 
-async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.set_threshold(&call.acting, protocol::parse(&call.body)?).await?))
 }
 
-async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.front_ends(&call.acting).await?))
 }
 
-async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.add_front_end(&call.acting, protocol::parse(&call.body)?).await?))
 }
 
@@ -134,24 +152,28 @@ async fn revoke_front_end(
     State(service): App,
     Segments(id): Segments<String>,
     call: OwnerCall,
-) -> Result<Response, ApiError> {
+) -> Result<Response, ApiError<ByOwner>> {
     service.revoke_front_end(&call.acting, id).await?;
     Ok(no_content())
 }
 
-async fn timeline(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> Result<Response, ApiError> {
+async fn timeline(
+    State(service): App,
+    Segments(id): Segments<String>,
+    call: OwnerCall,
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.timeline(&call.acting, &id, &call.query()?).await?))
 }
 
-async fn stop_everything(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn stop_everything(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.stop_everything(&call.acting).await?))
 }
 
-async fn list_rules(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn list_rules(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.rules(&call.acting).await?))
 }
 
-async fn create_rule(State(service): App, call: OwnerCall) -> Result<Response, ApiError> {
+async fn create_rule(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.create_rule(&call.acting, protocol::parse(&call.body)?).await?))
 }
 
@@ -159,7 +181,7 @@ async fn show_rule(
     State(service): App,
     Segments(name): Segments<String>,
     call: OwnerCall,
-) -> Result<Response, ApiError> {
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.rule(&call.acting, &name).await?))
 }
 
@@ -167,7 +189,7 @@ async fn change_rule(
     State(service): App,
     Segments(name): Segments<String>,
     call: OwnerCall,
-) -> Result<Response, ApiError> {
+) -> Result<Response, ApiError<ByOwner>> {
     Ok(json(&service.change_rule(&call.acting, &name, protocol::parse(&call.body)?).await?))
 }
 
@@ -175,7 +197,7 @@ async fn remove_rule(
     State(service): App,
     Segments(name): Segments<String>,
     call: OwnerCall,
-) -> Result<Response, ApiError> {
+) -> Result<Response, ApiError<ByOwner>> {
     service.remove_rule(&call.acting, &name).await?;
     Ok(no_content())
 }

@@ -7,16 +7,17 @@ use crate::domain::Txn;
 use crate::domain::directory::account::{edit_account, revoke_front_ends};
 use crate::domain::directory::changes::OPERATOR;
 use crate::domain::directory::{Directory, Edit, GROUP_PREFIX, Owner, OwnerRef, Patterns, ResourceServer, edit};
+use crate::domain::error::{Cause, Error};
 use crate::protocol::{
-    Editable, ErrorCode, GnapError, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, ResourceServerList,
-    ResourceServerSettings, ResourceServerView, Stopped,
+    Editable, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, ResourceServerList, ResourceServerSettings,
+    ResourceServerView, Stopped,
 };
 use crate::service::Service;
 use crate::service::audit::export::AuditExport;
 use crate::service::owner::ActingOwner;
 
 #[derive(Clone, Copy)]
-pub enum Manager<'a> {
+pub enum AdminActor<'a> {
     /// Has the configuration and the database, and needs no credential.
     Operator,
     /// Refused unless they are an administrator.
@@ -28,32 +29,32 @@ type Actor<'a> = Option<&'a OwnerRef>;
 
 type Servers = BTreeMap<String, ResourceServer>;
 
-fn check_admin(entry: Option<Arc<Owner>>, owner: &OwnerRef) -> Result<(), GnapError> {
+fn check_admin(entry: Option<Arc<Owner>>, owner: &OwnerRef) -> Result<(), Error> {
     match entry {
         Some(entry) if entry.admin && entry.since == owner.since => Ok(()),
-        _ => Err(GnapError::request_denied("only an administrator may do this")),
+        _ => Err(Error::denied("only an administrator may do this")),
     }
 }
 
 /// So the administrator who makes a change is left standing, and the last one cannot be locked out.
-fn check_not_self(actor: Actor, name: &str, verb: &str) -> Result<(), GnapError> {
+fn check_not_self(actor: Actor, name: &str, verb: &str) -> Result<(), Error> {
     match actor {
         Some(actor) if actor.name == name => {
-            Err(GnapError::conflict(format!("you cannot {verb} yourself: ask another administrator")))
+            Err(Error::conflict(format!("you cannot {verb} yourself: ask another administrator")))
         }
         _ => Ok(()),
     }
 }
 
-fn not_found(kind: &str, name: &str) -> GnapError {
-    GnapError::new(ErrorCode::NotFound, format!("there is no {kind} {name:?}"))
+fn not_found(kind: &str, name: &str) -> Error {
+    Error::new(Cause::NotFound, format!("there is no {kind} {name:?}"))
 }
 
-fn declared(name: &str) -> GnapError {
-    GnapError::conflict(format!("`{name}` stands in the server's configuration file, so change it there"))
+fn declared(name: &str) -> Error {
+    Error::conflict(format!("`{name}` stands in the server's configuration file, so change it there"))
 }
 
-fn owner_in(edit: &mut Edit, name: &str) -> Result<Owner, GnapError> {
+fn owner_in(edit: &mut Edit, name: &str) -> Result<Owner, Error> {
     edit.owner(name).map(Arc::unwrap_or_clone).ok_or_else(|| not_found("owner", name))
 }
 
@@ -99,7 +100,7 @@ impl ResourceServer {
     }
 }
 
-fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, GnapError> {
+fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, Error> {
     let server = directory.resource_servers.get(id).ok_or_else(|| not_found("resource server", id))?;
     let settings = ResourceServerSettings {
         key: server.key.clone(),
@@ -112,33 +113,33 @@ fn server_view(directory: &Directory, id: &str) -> Result<ResourceServerView, Gn
     Ok(ResourceServerView { id: id.to_owned(), settings, editable: editable(server) })
 }
 
-fn check_wholly_editable(servers: &Servers, id: &str) -> Result<(), GnapError> {
+fn check_wholly_editable(servers: &Servers, id: &str) -> Result<(), Error> {
     match servers.get(id).map(editable) {
         None | Some(Editable::All) => Ok(()),
         Some(Editable::Owners) => {
-            Err(GnapError::conflict(format!("`{id}` is built in, and only its owners can be changed")))
+            Err(Error::conflict(format!("`{id}` is built in, and only its owners can be changed")))
         }
         Some(Editable::Nothing) => Err(declared(id)),
     }
 }
 
 /// A mistyped name would otherwise wait for whoever comes to bear it.
-fn check_listed(txn: &mut Txn, owners: &[String]) -> Result<(), GnapError> {
+fn check_listed(txn: &mut Txn, owners: &[String]) -> Result<(), Error> {
     let names = owners.iter().filter(|name| *name != "*" && !name.starts_with(GROUP_PREFIX));
     // All are read before any is missed, so that the store fetches them together.
     let unknown: Vec<_> = names.filter(|name| txn.owner_named(name).is_none()).collect();
     match unknown.first() {
-        Some(name) => Err(GnapError::invalid_request(format!(
-            "{name:?} is not an owner's name, a group such as group:staff, or *"
-        ))),
+        Some(name) => {
+            Err(Error::invalid(format!("{name:?} is not an owner's name, a group such as group:staff, or *")))
+        }
         None => Ok(()),
     }
 }
 
 impl Service {
-    async fn directory_for(&self, manager: Manager<'_>) -> Result<Arc<Directory>, GnapError> {
+    async fn directory_for(&self, manager: AdminActor<'_>) -> Result<Arc<Directory>, Error> {
         let read = |txn: &mut Txn| {
-            if let Manager::Owner(acting) = manager {
+            if let AdminActor::Owner(acting) = manager {
                 check_admin(txn.owner(&acting.owner), &acting.owner)?;
             }
             Ok(txn.directory())
@@ -149,15 +150,15 @@ impl Service {
     /// The administrator is checked under the directory's lock, so that two cannot disable each other.
     async fn manage<T: Send + 'static>(
         &self,
-        manager: Manager<'_>,
+        manager: AdminActor<'_>,
         summary: String,
-        change: impl Fn(&mut Edit, Actor) -> Result<T, GnapError> + Send + 'static,
-    ) -> Result<T, GnapError> {
+        change: impl Fn(&mut Edit, Actor) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let (result, by) = match manager {
-            Manager::Operator => {
+            AdminActor::Operator => {
                 (self.store.write(move |txn| edit(txn, OPERATOR, |edit| change(edit, None))).await?, "the operator")
             }
-            Manager::Owner(acting) => {
+            AdminActor::Owner(acting) => {
                 let checked = move |txn: &mut Txn, owner: &OwnerRef| {
                     edit(txn, &owner.actor(), |edit| {
                         check_admin(edit.owner(&owner.name), owner)?;
@@ -168,17 +169,17 @@ impl Service {
             }
         };
         tracing::info!(by, "{summary}");
-        self.chores.notify_one();
+        self.cleanup_wakeup.notify_one();
         Ok(result)
     }
 
     /// Changes the resource servers, unless two would then serve one operation for an owner.
     async fn manage_servers(
         &self,
-        manager: Manager<'_>,
+        manager: AdminActor<'_>,
         summary: String,
-        change: impl Fn(&mut Txn, &mut Servers) -> Result<(), GnapError> + Send + Sync + 'static,
-    ) -> Result<Arc<Directory>, GnapError> {
+        change: impl Fn(&mut Txn, &mut Servers) -> Result<(), Error> + Send + Sync + 'static,
+    ) -> Result<Arc<Directory>, Error> {
         self.directory_for(manager).await?;
         let changed = move |txn: &mut Txn, directory: &Directory| {
             let mut servers = directory.resource_servers.clone();
@@ -197,27 +198,27 @@ impl Service {
         .await
     }
 
-    pub async fn check_administrator(&self, acting: &ActingOwner) -> Result<(), GnapError> {
-        self.directory_for(Manager::Owner(acting)).await.map(drop)
+    pub async fn check_administrator(&self, acting: &ActingOwner) -> Result<(), Error> {
+        self.directory_for(AdminActor::Owner(acting)).await.map(drop)
     }
 
-    pub async fn owners(&self, manager: Manager<'_>) -> Result<OwnerList, GnapError> {
+    pub async fn owners(&self, manager: AdminActor<'_>) -> Result<OwnerList, Error> {
         let directory = self.directory_for(manager).await?;
         Ok(OwnerList { owners: self.all_owners().await?.iter().map(|owner| owner_view(&directory, owner)).collect() })
     }
 
-    pub async fn owner_view(&self, manager: Manager<'_>, name: &str) -> Result<OwnerView, GnapError> {
+    pub async fn owner_view(&self, manager: AdminActor<'_>, name: &str) -> Result<OwnerView, Error> {
         let directory = self.directory_for(manager).await?;
         let owner = self.store.read(|txn| txn.owner_named(name).ok_or_else(|| not_found("owner", name))).await?;
         Ok(owner_view(&directory, &owner))
     }
 
-    pub async fn invite_owner(&self, manager: Manager<'_>, new: NewOwner) -> Result<Invitation, GnapError> {
+    pub async fn invite_owner(&self, manager: AdminActor<'_>, new: NewOwner) -> Result<Invitation, Error> {
         self.manage(manager, format!("invited owner {:?}", new.name), move |edit, _| {
             let NewOwner { name, email, admin } = new.clone();
             if edit.owner(&name).is_some() {
                 let description = format!("there is already an owner `{name}`; a recovery gives them a new link");
-                return Err(GnapError::conflict(description));
+                return Err(Error::conflict(description));
             }
             let owner = edit.add_owner(Owner { name, email, admin, ..Owner::default() })?;
             edit_account(edit.txn, &owner.account_id(), |txn, account| Ok(account.invite(txn, &owner.name)))
@@ -227,10 +228,10 @@ impl Service {
 
     pub async fn change_owner(
         &self,
-        manager: Manager<'_>,
+        manager: AdminActor<'_>,
         name: String,
         change: OwnerChange,
-    ) -> Result<OwnerView, GnapError> {
+    ) -> Result<OwnerView, Error> {
         self.manage(manager, format!("changed owner {name:?}"), move |edit, actor| {
             let mut owner = owner_in(edit, &name)?;
             if owner.declared && (change.email.is_some() || change.admin.is_some()) {
@@ -251,7 +252,7 @@ impl Service {
     }
 
     /// Ends all the owner's grants and requests and suspends their rules, as their own stop does.
-    pub async fn stop_owner(&self, manager: Manager<'_>, name: String) -> Result<Stopped, GnapError> {
+    pub async fn stop_owner(&self, manager: AdminActor<'_>, name: String) -> Result<Stopped, Error> {
         self.manage(manager, format!("stopped the tasks of owner {name:?}"), move |edit, _| {
             let owner = owner_in(edit, &name)?;
             edit.stop_owner(&owner);
@@ -261,7 +262,7 @@ impl Service {
     }
 
     /// Takes away the owner's password, passkeys, API key and sessions. Their grants and rules stay.
-    pub async fn recover_owner(&self, manager: Manager<'_>, name: String) -> Result<Invitation, GnapError> {
+    pub async fn recover_owner(&self, manager: AdminActor<'_>, name: String) -> Result<Invitation, Error> {
         self.manage(manager, format!("reset the credentials of owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "recover")?;
             let mut owner = owner_in(edit, &name)?;
@@ -283,7 +284,7 @@ impl Service {
         .await
     }
 
-    pub async fn remove_owner(&self, manager: Manager<'_>, name: String) -> Result<(), GnapError> {
+    pub async fn remove_owner(&self, manager: AdminActor<'_>, name: String) -> Result<(), Error> {
         self.manage(manager, format!("removed owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "remove")?;
             let owner = owner_in(edit, &name)?;
@@ -301,38 +302,36 @@ impl Service {
     }
 
     /// The chain of changes to owners, accounts, rules, clients and resource servers.
-    pub async fn export_changes(&self, manager: Manager<'_>) -> Result<AuditExport, GnapError> {
+    pub async fn export_changes(&self, manager: AdminActor<'_>) -> Result<AuditExport, Error> {
         self.directory_for(manager).await?;
         self.export_change_log().await
     }
 
-    pub async fn resource_servers(&self, manager: Manager<'_>) -> Result<ResourceServerList, GnapError> {
+    pub async fn resource_servers(&self, manager: AdminActor<'_>) -> Result<ResourceServerList, Error> {
         let directory = self.directory_for(manager).await?;
         let servers = directory.resource_servers.keys().map(|id| server_view(&directory, id));
         Ok(ResourceServerList { resource_servers: servers.collect::<Result<_, _>>()? })
     }
 
-    pub async fn resource_server_view(&self, manager: Manager<'_>, id: &str) -> Result<ResourceServerView, GnapError> {
+    pub async fn resource_server_view(&self, manager: AdminActor<'_>, id: &str) -> Result<ResourceServerView, Error> {
         server_view(&*self.directory_for(manager).await?, id)
     }
 
     /// Adds a resource server or, with `may_replace`, takes the place of the one with this id.
     pub async fn put_resource_server(
         &self,
-        manager: Manager<'_>,
+        manager: AdminActor<'_>,
         id: String,
         settings: ResourceServerSettings,
         may_replace: bool,
-    ) -> Result<ResourceServerView, GnapError> {
+    ) -> Result<ResourceServerView, Error> {
         let server = ResourceServer::new(&id, settings);
         let put = move |txn: &mut Txn, servers: &mut Servers| {
             let id = &server.id;
             check_wholly_editable(servers, id)?;
             check_listed(txn, &server.owners)?;
             match servers.insert(id.clone(), server.clone()) {
-                Some(_) if !may_replace => {
-                    Err(GnapError::conflict(format!("there is already a resource server `{id}`")))
-                }
+                Some(_) if !may_replace => Err(Error::conflict(format!("there is already a resource server `{id}`"))),
                 _ => Ok(()),
             }
         };
@@ -341,10 +340,10 @@ impl Service {
 
     pub async fn set_served_owners(
         &self,
-        manager: Manager<'_>,
+        manager: AdminActor<'_>,
         id: String,
         owners: Vec<String>,
-    ) -> Result<ResourceServerView, GnapError> {
+    ) -> Result<ResourceServerView, Error> {
         let (summary, changed) = (format!("set the owners of resource server {id:?} to {owners:?}"), id.clone());
         let set = move |txn: &mut Txn, servers: &mut Servers| {
             check_listed(txn, &owners)?;
@@ -355,7 +354,7 @@ impl Service {
         server_view(&*self.manage_servers(manager, summary, set).await?, &id)
     }
 
-    pub async fn remove_resource_server(&self, manager: Manager<'_>, id: String) -> Result<(), GnapError> {
+    pub async fn remove_resource_server(&self, manager: AdminActor<'_>, id: String) -> Result<(), Error> {
         self.manage(manager, format!("removed resource server {id:?}"), move |edit, _| {
             let mut servers = edit.directory().resource_servers.clone();
             check_wholly_editable(&servers, &id)?;

@@ -7,7 +7,8 @@ use argon2::password_hash::phc::{Output, ParamsString, PasswordHash, Salt};
 use argon2::{ARGON2ID_IDENT, Argon2, Block, Params, Version};
 use tokio::sync::Semaphore;
 
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::domain::error::{Cause, Error};
+use crate::protocol::Secret;
 
 /// Each takes 19 MiB and a core.
 const PARALLEL_HASHES: usize = 2;
@@ -25,7 +26,7 @@ impl Default for Hasher {
 
 impl Hasher {
     /// As a PHC string.
-    pub async fn hash(&self, password: Secret) -> Result<String, GnapError> {
+    pub async fn hash(&self, password: Secret) -> Result<String, Error> {
         self.on_own_thread(move || {
             let salt = Salt::generate();
             let hash = PasswordHash {
@@ -41,7 +42,7 @@ impl Hasher {
     }
 
     /// Takes as long without a hash as with one, so that the time does not tell which names exist.
-    pub async fn matches(&self, password: Secret, hash: Option<String>) -> Result<bool, GnapError> {
+    pub async fn matches(&self, password: Secret, hash: Option<String>) -> Result<bool, Error> {
         let Some(hash) = hash else { return self.hash(password).await.map(|_| false) };
         self.on_own_thread(move || {
             let stored = PasswordHash::new(&hash).ok()?;
@@ -54,14 +55,14 @@ impl Hasher {
     async fn on_own_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Option<T> + Send + 'static,
-    ) -> Result<T, GnapError> {
+    ) -> Result<T, Error> {
         let turn = self.0.clone().acquire_owned().await;
         let done = tokio::task::spawn_blocking(move || {
             // The work goes on if its caller hangs up, so the turn must too.
             let _turn = turn;
             thread::Builder::new().stack_size(STACK_BYTES).spawn(work).ok()?.join().ok()?
         });
-        let failed = || GnapError::new(ErrorCode::TemporarilyUnavailable, "the password could not be checked");
+        let failed = || Error::new(Cause::Unavailable, "the password could not be checked");
         done.await.ok().flatten().ok_or_else(failed)
     }
 }

@@ -9,9 +9,10 @@ use crate::domain::directory::account::{Account, Method, edit_account};
 use crate::domain::directory::changes::{self, ChangeLog};
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{Owner, edit};
-use crate::domain::one_time::{Mark, mark_id};
+use crate::domain::error::{Cause, Error};
+use crate::domain::one_time::{OneTimeValue, one_time_id};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Invitation, Secret};
+use crate::protocol::{Invitation, Secret};
 use crate::service::Service;
 
 const SETUP_LINK_LIFETIME: Duration = Duration::days(1);
@@ -21,7 +22,7 @@ impl Account {
     /// A link for this owner, in place of any earlier one.
     pub(crate) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
         let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
-        txn.put(&mark_id("invitation", "", &link), Mark { holder: name.to_owned(), until });
+        txn.put(&one_time_id("invitation", "", &link), OneTimeValue { holder: name.to_owned(), until });
         self.invitation = Some(digest(link.as_bytes()));
         Invitation {
             name: name.to_owned(),
@@ -31,40 +32,40 @@ impl Account {
     }
 }
 
-fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), GnapError> {
-    let live = txn.peek::<Mark>(&mark_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
+fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), Error> {
+    let live = txn.get::<OneTimeValue>(&one_time_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
     if live && ChangeLog::peek(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
 }
 
-fn dead_setup_link() -> GnapError {
-    GnapError::new(
-        ErrorCode::NotFound,
+fn dead_setup_link() -> Error {
+    Error::new(
+        Cause::NotFound,
         "This set-up link was already used, or has expired. A server with no owner prints a new one when it starts.",
     )
 }
 
 /// The name and the account id of the owner whom a link invites.
-fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), GnapError> {
+fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), Error> {
     let mut find = || {
-        let mark = txn.peek::<Mark>(&mark_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
+        let mark = txn.get::<OneTimeValue>(&one_time_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
         let id = txn.owner_named(&mark.holder).filter(|owner| !owner.disabled)?.account_id();
-        let is_latest = txn.get::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
+        let is_latest = txn.get_for_update::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
         is_latest.then(|| (mark.holder.clone(), id))
     };
     let dead = "This link was already used, has expired or was replaced. Ask an administrator for a new one.";
-    find().ok_or_else(|| GnapError::new(ErrorCode::NotFound, dead))
+    find().ok_or_else(|| Error::new(Cause::NotFound, dead))
 }
 
 impl Service {
     /// While there is no owner: a new one-time link that makes the first.
-    pub async fn new_setup_link(&self) -> Result<Option<String>, GnapError> {
+    pub async fn new_setup_link(&self) -> Result<Option<String>, Error> {
         self.store
             .write(|txn| {
                 Ok(ChangeLog::peek(txn).awaits_first_owner().then(|| {
                     let link = txn.seed.text("setup");
                     txn.put(
-                        &mark_id("setup", "", &link),
-                        Mark { holder: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
+                        &one_time_id("setup", "", &link),
+                        OneTimeValue { holder: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
                     );
                     txn.settings.public_url.join(&format!("/setup/{link}"))
                 }))
@@ -72,7 +73,7 @@ impl Service {
             .await
     }
 
-    pub async fn check_setup_link(&self, link: &str) -> Result<(), GnapError> {
+    pub async fn check_setup_link(&self, link: &str) -> Result<(), Error> {
         self.store.read(|txn| check_setup_link(txn, link)).await
     }
 
@@ -82,10 +83,10 @@ impl Service {
         link: String,
         credentials: Credentials,
         browser: Browser,
-    ) -> Result<Cookies, GnapError> {
+    ) -> Result<Cookies, Error> {
         let Credentials { name, password } = credentials;
         self.check_setup_link(&link).await?;
-        check_name("an owner", &name).map_err(GnapError::invalid_request)?;
+        check_name("an owner", &name).map_err(Error::invalid)?;
         let password = self.chosen_password(password).await?;
         self.store
             .write(move |txn| {
@@ -94,11 +95,11 @@ impl Service {
                         return Err(dead_setup_link());
                     }
                     if edit.owner(&name).is_some() {
-                        return Err(GnapError::conflict("Somebody who signs in through the provider has that name."));
+                        return Err(Error::conflict("Somebody who signs in through the provider has that name."));
                     }
                     edit.add_owner(Owner { name: name.clone(), ..Owner::default() })
                 })?;
-                txn.delete::<Mark>(&mark_id("setup", "", &link));
+                txn.delete::<OneTimeValue>(&one_time_id("setup", "", &link));
                 txn.put(&owner.account_id(), Account { password: Some(password.clone()), ..Account::default() });
                 open_session(txn, &name, Method::Password, &browser)
             })
@@ -106,18 +107,13 @@ impl Service {
     }
 
     /// The name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
-    pub async fn check_invitation(&self, link: &str) -> Result<String, GnapError> {
+    pub async fn check_invitation(&self, link: &str) -> Result<String, Error> {
         self.store_declared_passwords().await?;
         Ok(self.store.read(|txn| invited(txn, link)).await?.0)
     }
 
     /// Also signs the invited owner in.
-    pub async fn accept_invitation(
-        &self,
-        link: String,
-        password: Secret,
-        browser: Browser,
-    ) -> Result<Cookies, GnapError> {
+    pub async fn accept_invitation(&self, link: String, password: Secret, browser: Browser) -> Result<Cookies, Error> {
         self.check_invitation(&link).await?;
         let password = self.chosen_password(password).await?;
         self.store

@@ -5,9 +5,10 @@
 
 use super::sessions::Browser;
 use crate::domain::Txn;
-use crate::domain::master_secret::Pseudonyms;
+use crate::domain::error::Error;
+use crate::domain::master_secret::MasterSecret;
 use crate::proof::digest;
-use crate::protocol::{GnapError, Secret};
+use crate::protocol::Secret;
 use crate::service::Service;
 
 pub(crate) struct KnownBrowser {
@@ -17,19 +18,19 @@ pub(crate) struct KnownBrowser {
 }
 
 /// `<owner>~<id>~<tag>`. No name has a `~`.
-fn cookie(txn: &mut Txn, owner: &str, id: &str, browser: &Browser) -> Result<String, GnapError> {
+fn cookie(txn: &mut Txn, owner: &str, id: &str, browser: &Browser) -> Result<String, Error> {
     let origin_key = browser.origin_key.as_deref().unwrap_or_default();
-    let tag = Pseudonyms::load(txn)?.of("browser", owner, &format!("{id}\n{origin_key}"));
+    let tag = MasterSecret::load(txn)?.of("browser", owner, &format!("{id}\n{origin_key}"));
     Ok(format!("{owner}~{id}~{tag}"))
 }
 
 /// The cookie for a browser in which this owner has just signed in.
-pub(crate) fn new_cookie(txn: &mut Txn, owner: &str, browser: &Browser) -> Result<Secret, GnapError> {
+pub(crate) fn new_cookie(txn: &mut Txn, owner: &str, browser: &Browser) -> Result<Secret, Error> {
     cookie(txn, owner, &txn.seed.text("browser"), browser).map(Secret::new)
 }
 
 impl Service {
-    pub(crate) async fn recognize(&self, browser: &Browser) -> Result<Option<KnownBrowser>, GnapError> {
+    pub(crate) async fn recognize(&self, browser: &Browser) -> Result<Option<KnownBrowser>, Error> {
         let shown = browser.known_as.as_ref().map_or("", Secret::expose);
         let [owner, id, _] = shown.split('~').collect::<Vec<_>>()[..] else { return Ok(None) };
         let expected = self.store.read(|txn| cookie(txn, owner, id, browser)).await?;

@@ -18,13 +18,13 @@ use super::directory::no_longer_an_owner;
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, edit_account};
 use crate::domain::directory::{Owner, changes, edit};
+use crate::domain::error::Error;
 use crate::proof::PublicKey;
-use crate::protocol::GnapError;
 use sessions::SignedIn;
 
 impl Service {
-    pub async fn account(&self, session: &SignedIn) -> Result<Account, GnapError> {
-        self.store.read(|txn| Ok(Account::clone(&txn.peek(&session.account).unwrap_or_default()))).await
+    pub async fn account(&self, session: &SignedIn) -> Result<Account, Error> {
+        self.store.read(|txn| Ok(Account::clone(&txn.get(&session.account).unwrap_or_default()))).await
     }
 
     /// Changes the password or the passkeys of an owner who signed in a moment ago. The chain of changes calls it `what`.
@@ -32,8 +32,8 @@ impl Service {
         &self,
         session: &SignedIn,
         what: &'static str,
-        edit: impl Fn(&mut Txn, &mut Account) -> Result<(), GnapError> + Send + 'static,
-    ) -> Result<(), GnapError> {
+        edit: impl Fn(&mut Txn, &mut Account) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
         session.check_has_own_credentials()?;
         let session = session.clone();
         self.store
@@ -45,7 +45,7 @@ impl Service {
                     edit(txn, account)?;
                     match account.has_password() || !account.passkeys.is_empty() {
                         true => Ok(()),
-                        false => Err(GnapError::conflict("That is your only way to sign in. Add another first.")),
+                        false => Err(Error::conflict("That is your only way to sign in. Add another first.")),
                     }
                 })
             })
@@ -53,7 +53,7 @@ impl Service {
     }
 
     /// Also ends the sessions that it opened.
-    pub async fn remove_passkey(&self, session: &SignedIn, id: String) -> Result<(), GnapError> {
+    pub async fn remove_passkey(&self, session: &SignedIn, id: String) -> Result<(), Error> {
         self.change_credentials(session, "passkey_removed", move |_, account| {
             account.passkeys.retain(|passkey| passkey.id != id);
             Ok(())
@@ -62,7 +62,7 @@ impl Service {
     }
 
     /// Sets or removes the key that signs this owner's API calls.
-    pub async fn set_owner_key(&self, session: &SignedIn, key: Option<PublicKey>) -> Result<(), GnapError> {
+    pub async fn set_owner_key(&self, session: &SignedIn, key: Option<PublicKey>) -> Result<(), Error> {
         let acting = if key.is_some() { session.recent()? } else { &session.acting };
         let session = session.clone();
         self.write_as_owner(acting, move |txn, owner| {
@@ -73,7 +73,7 @@ impl Service {
                     .filter(|entry| entry.since == owner.since)
                     .ok_or_else(no_longer_an_owner)?;
                 if entry.key_declared {
-                    return Err(GnapError::conflict("Your key is set in the server's configuration file."));
+                    return Err(Error::conflict("Your key is set in the server's configuration file."));
                 }
                 edit.put_owner(Owner { key: key.clone(), ..Owner::clone(&entry) }).map(drop)
             })

@@ -8,8 +8,8 @@ use crate::domain::Txn;
 use crate::domain::directory::Owner;
 use crate::domain::directory::account::{Account, Method, Passkey, edit_account};
 use crate::domain::directory::index::{self, By};
+use crate::domain::error::{Cause, Error};
 use crate::proof::{digest, sha256};
-use crate::protocol::{ErrorCode, GnapError};
 use crate::service::Service;
 
 const MAX_PASSKEYS: usize = 20;
@@ -24,8 +24,8 @@ pub struct Challenge {
     pub options: String,
 }
 
-fn refused(cause: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::InvalidOwner, format!("The passkey was not accepted: {cause}."))
+fn refused(cause: impl std::fmt::Display) -> Error {
+    Error::new(Cause::Unauthenticated, format!("The passkey was not accepted: {cause}."))
 }
 
 /// The user handle, by which a passkey names its account without holding the owner's name (§14.6.1).
@@ -33,33 +33,32 @@ fn user_handle(account_id: &str) -> Uuid {
     Uuid::from_bytes(sha256(account_id.as_bytes()).first_chunk().copied().unwrap_or_default())
 }
 
-fn credential(passkey: &Passkey) -> Result<webauthn::Passkey, GnapError> {
+fn credential(passkey: &Passkey) -> Result<webauthn::Passkey, Error> {
     serde_json::from_str(&passkey.credential).map_err(refused)
 }
 
 impl Service {
     /// A passkey belongs to a domain name, so a server that is known by its IP address has none.
-    fn relying_party(&self) -> Result<Webauthn, GnapError> {
+    fn relying_party(&self) -> Result<Webauthn, Error> {
         let build = || {
             let origin = Url::parse(self.settings.public_url.origin()).ok()?;
             WebauthnBuilder::new(origin.domain()?, &origin).ok()?.rp_name("agnap").build().ok()
         };
-        build()
-            .ok_or_else(|| GnapError::conflict("Passkeys need a `public_url` with a host name, and not an IP address."))
+        build().ok_or_else(|| Error::conflict("Passkeys need a `public_url` with a host name, and not an IP address."))
     }
 
     pub fn offers_passkeys(&self) -> bool {
         self.relying_party().is_ok()
     }
 
-    pub async fn begin_adding_passkey(&self, session: &SignedIn, browser: &Browser) -> Result<Challenge, GnapError> {
+    pub async fn begin_adding_passkey(&self, session: &SignedIn, browser: &Browser) -> Result<Challenge, Error> {
         session.check_has_own_credentials()?;
         let (name, held) = (session.acting.name(), self.account(session).await?.passkeys);
         if held.len() >= MAX_PASSKEYS {
             return Err(too_many());
         }
         let held = held.iter().map(|passkey| Ok(credential(passkey)?.cred_id().clone()));
-        let held = held.collect::<Result<_, GnapError>>()?;
+        let held = held.collect::<Result<_, Error>>()?;
         let (options, state) = (self.relying_party()?)
             .start_passkey_registration(user_handle(&session.account), name, name, Some(held))
             .map_err(refused)?;
@@ -67,10 +66,7 @@ impl Service {
         let mut options = json!(options.public_key);
         options["authenticatorSelection"] =
             json!({"residentKey": "required", "requireResidentKey": true, "userVerification": "required"});
-        Ok(Challenge {
-            handle: self.begin_ceremony(REGISTRATION, browser, &state).await?,
-            options: options.to_string(),
-        })
+        Ok(Challenge { handle: self.begin_sign_in(REGISTRATION, browser, &state).await?, options: options.to_string() })
     }
 
     pub async fn add_passkey(
@@ -80,8 +76,8 @@ impl Service {
         handle: &str,
         answer: &str,
         label: &str,
-    ) -> Result<(), GnapError> {
-        let state = self.finish_ceremony(REGISTRATION, browser, handle).await?;
+    ) -> Result<(), Error> {
+        let state = self.finish_sign_in(REGISTRATION, browser, handle).await?;
         let answer = serde_json::from_str(answer).map_err(refused)?;
         let made = self.relying_party()?.finish_passkey_registration(&answer, &state).map_err(refused)?;
         let label = if label.trim().is_empty() { "Passkey" } else { label.trim() };
@@ -99,20 +95,15 @@ impl Service {
         .await
     }
 
-    pub async fn begin_passkey_sign_in(&self, browser: &Browser) -> Result<Challenge, GnapError> {
+    pub async fn begin_passkey_sign_in(&self, browser: &Browser) -> Result<Challenge, Error> {
         let (options, state) = self.relying_party()?.start_discoverable_authentication().map_err(refused)?;
-        let handle = self.begin_ceremony(AUTHENTICATION, browser, &state).await?;
+        let handle = self.begin_sign_in(AUTHENTICATION, browser, &state).await?;
         Ok(Challenge { handle, options: json!(options.public_key).to_string() })
     }
 
-    pub async fn sign_in_with_passkey(
-        &self,
-        browser: Browser,
-        handle: &str,
-        answer: &str,
-    ) -> Result<Cookies, GnapError> {
+    pub async fn sign_in_with_passkey(&self, browser: Browser, handle: &str, answer: &str) -> Result<Cookies, Error> {
         let (relying_party, unknown) = (self.relying_party()?, || refused("it is not one of an owner here"));
-        let state = self.finish_ceremony(AUTHENTICATION, &browser, handle).await?;
+        let state = self.finish_sign_in(AUTHENTICATION, &browser, handle).await?;
         let answer = serde_json::from_str(answer).map_err(refused)?;
         let (user, credential_id) = relying_party.identify_discoverable_authentication(&answer).map_err(refused)?;
         let passkey_id = digest(credential_id);
@@ -120,7 +111,7 @@ impl Service {
             let holders = index::find::<Owner>(txn, By::Passkey(&passkey_id));
             let mut accounts = holders.iter().map(|owner| (&owner.name, owner.account_id()));
             let (name, id) = accounts.find(|(_, id)| user_handle(id) == user)?;
-            let passkey = txn.peek::<Account>(&id)?.passkeys.iter().find(|held| held.id == passkey_id)?.clone();
+            let passkey = txn.get::<Account>(&id)?.passkeys.iter().find(|held| held.id == passkey_id)?.clone();
             Some((name.clone(), id, passkey))
         };
         let (name, account_id, passkey) = self.store.read(|txn| find(txn).ok_or_else(unknown)).await?;
@@ -142,6 +133,6 @@ impl Service {
     }
 }
 
-fn too_many() -> GnapError {
-    GnapError::conflict(format!("You may have {MAX_PASSKEYS} passkeys. Remove one first."))
+fn too_many() -> Error {
+    Error::conflict(format!("You may have {MAX_PASSKEYS} passkeys. Remove one first."))
 }

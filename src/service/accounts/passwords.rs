@@ -6,8 +6,9 @@ use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_sessi
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, Method, Password, edit_account};
 use crate::domain::directory::{Owner, changes};
+use crate::domain::error::{Cause, Error};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::protocol::Secret;
 use crate::service::Service;
 use crate::service::throttle::{
     PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, PASSWORDS_FROM_BROWSER, network_of,
@@ -22,8 +23,8 @@ pub struct Credentials {
     pub password: Secret,
 }
 
-fn wrong_password() -> GnapError {
-    GnapError::new(ErrorCode::InvalidOwner, "The name or the password is wrong.")
+fn wrong_password() -> Error {
+    Error::new(Cause::Unauthenticated, "The name or the password is wrong.")
 }
 
 /// What the configuration file says of one owner's password, which may be nothing.
@@ -33,15 +34,15 @@ pub(crate) struct DeclaredPassword {
 }
 
 impl Service {
-    pub(crate) async fn chosen_password(&self, password: Secret) -> Result<Password, GnapError> {
+    pub(crate) async fn chosen_password(&self, password: Secret) -> Result<Password, Error> {
         if password.expose().chars().count() < MIN_PASSWORD_CHARS {
             let description = format!("The password needs at least {MIN_PASSWORD_CHARS} characters.");
-            return Err(GnapError::invalid_request(description));
+            return Err(Error::invalid(description));
         }
         Ok(Password { hash: self.hasher.hash(password).await?, declared: false })
     }
 
-    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Cookies, GnapError> {
+    pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Cookies, Error> {
         let Credentials { name, password } = credentials;
         let (network, known_as) = (network_of(browser.peer), digest(name.as_bytes()));
         let buckets = match self.recognize(&browser).await?.filter(|known| known.owner == name) {
@@ -56,13 +57,13 @@ impl Service {
         self.store_declared_passwords().await?;
         let stored_hash = |txn: &mut Txn, name: &str| {
             let id = txn.owner_named(name)?.account_id();
-            Some(txn.get::<Account>(&id)?.password.as_ref()?.hash.clone())
+            Some(txn.get_for_update::<Account>(&id)?.password.as_ref()?.hash.clone())
         };
-        let hash = self.store.read(|txn| Ok::<_, GnapError>(stored_hash(txn, &name))).await?;
+        let hash = self.store.read(|txn| Ok::<_, Error>(stored_hash(txn, &name))).await?;
         if !self.hasher.matches(password, hash.clone()).await? {
             return Err(wrong_password());
         }
-        self.throttles.forgive(&buckets);
+        self.throttles.refund(&buckets);
         self.store
             .write(move |txn| match stored_hash(txn, &name) == hash {
                 true => open_session(txn, &name, Method::Password, &browser),
@@ -72,7 +73,7 @@ impl Service {
     }
 
     /// Sets or removes the password, and ends the owner's other sessions.
-    pub async fn set_password(&self, session: &SignedIn, password: Option<Secret>) -> Result<(), GnapError> {
+    pub async fn set_password(&self, session: &SignedIn, password: Option<Secret>) -> Result<(), Error> {
         session.check_has_own_credentials()?;
         let password = match password {
             Some(password) => Some(self.chosen_password(password).await?),
@@ -82,7 +83,7 @@ impl Service {
         let what = if password.is_some() { "password_set" } else { "password_removed" };
         self.change_credentials(session, what, move |txn, account| {
             if account.password_is_declared() {
-                return Err(GnapError::conflict("Your password is set in the server's configuration file."));
+                return Err(Error::conflict("Your password is set in the server's configuration file."));
             }
             account.password.clone_from(&password);
             end_other_sessions(txn, account, &own);
@@ -98,7 +99,7 @@ impl Service {
     }
 
     /// Each sign-in and each use of a session awaits this first, so none of them meets an earlier password.
-    pub async fn store_declared_passwords(&self) -> Result<(), GnapError> {
+    pub async fn store_declared_passwords(&self) -> Result<(), Error> {
         let mut unstored = self.unstored_passwords.lock().await;
         while let Some(declared) = unstored.last() {
             if self.try_to_store(declared).await? {
@@ -117,12 +118,12 @@ impl Service {
     }
 
     /// Gives `false` if another instance wrote first. It most likely stored the same password, which ends no session.
-    async fn try_to_store(&self, declared: &DeclaredPassword) -> Result<bool, GnapError> {
+    async fn try_to_store(&self, declared: &DeclaredPassword) -> Result<bool, Error> {
         let id = declared.account.clone();
         let stored_hash = |account: &Account| {
             account.password.as_ref().filter(|password| password.declared).map(|password| password.hash.clone())
         };
-        let read = |txn: &mut Txn| Ok::<_, GnapError>(txn.if_readable(|txn| txn.peek::<Account>(&id)));
+        let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Account>(&id)));
         // An unreadable account keeps out its own owner, and nobody else.
         let Some(account) = self.store.read(read).await? else { return Ok(true) };
         let seen = account.as_deref().and_then(stored_hash);

@@ -6,10 +6,10 @@ use time::Duration;
 
 use super::sessions::Browser;
 use crate::domain::Txn;
-use crate::domain::directory::account::Ceremony;
-use crate::domain::one_time::mark_id;
+use crate::domain::directory::account::PendingSignIn;
+use crate::domain::error::Error;
+use crate::domain::one_time::one_time_id;
 use crate::proof::digest;
-use crate::protocol::GnapError;
 use crate::random;
 use crate::service::Service;
 use crate::service::throttle::{SIGN_INS_FROM_ADDRESS, SIGN_INS_FROM_BROWSER, network_of};
@@ -20,17 +20,17 @@ const CEREMONY_LIFETIME: Duration = Duration::minutes(10);
 /// own and have the owner's browser finish it.
 fn ceremony_id(kind: &str, browser: &Browser, handle: &str) -> String {
     let secrets = [browser.cookie.expose(), browser.origin_key.as_deref().unwrap_or_default()];
-    mark_id(kind, &secrets.map(|secret| digest(secret.as_bytes())).concat(), handle)
+    one_time_id(kind, &secrets.map(|secret| digest(secret.as_bytes())).concat(), handle)
 }
 
 impl Service {
     /// Keeps `state` for this browser, and gives the handle that brings it back.
-    pub(crate) async fn begin_ceremony(
+    pub(crate) async fn begin_sign_in(
         &self,
         kind: &str,
         browser: &Browser,
         state: &impl Serialize,
-    ) -> Result<String, GnapError> {
+    ) -> Result<String, Error> {
         let bucket = match self.recognize(browser).await? {
             Some(known) => (SIGN_INS_FROM_BROWSER, known.id),
             None => (SIGN_INS_FROM_ADDRESS, network_of(browser.peer)),
@@ -39,25 +39,28 @@ impl Service {
         let (handle, state) = (random::id(), serde_json::json!(state).to_string());
         let id = ceremony_id(kind, browser, &handle);
         let keep = move |txn: &mut Txn| {
-            txn.put(&id, Ceremony { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
-            Ok::<_, GnapError>(())
+            txn.put(&id, PendingSignIn { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
+            Ok::<_, Error>(())
         };
         self.store.write(keep).await.map(|()| handle)
     }
 
     /// Gives the state back, once.
-    pub(crate) async fn finish_ceremony<T: DeserializeOwned>(
+    pub(crate) async fn finish_sign_in<T: DeserializeOwned>(
         &self,
         kind: &str,
         browser: &Browser,
         handle: &str,
-    ) -> Result<T, GnapError> {
-        let stale = || GnapError::request_denied("That attempt has expired, or began in another browser. Start again.");
+    ) -> Result<T, Error> {
+        let stale = || Error::denied("That attempt has expired, or began in another browser. Start again.");
         let id = ceremony_id(kind, browser, handle);
         let take = move |txn: &mut Txn| {
-            let ceremony = txn.get::<Ceremony>(&id).filter(|ceremony| txn.now < ceremony.until).ok_or_else(stale)?;
-            txn.delete::<Ceremony>(&id);
-            Ok::<_, GnapError>(ceremony)
+            let ceremony = txn
+                .get_for_update::<PendingSignIn>(&id)
+                .filter(|ceremony| txn.now < ceremony.until)
+                .ok_or_else(stale)?;
+            txn.delete::<PendingSignIn>(&id);
+            Ok::<_, Error>(ceremony)
         };
         serde_json::from_str(&self.store.write(take).await?.state).map_err(|_| stale())
     }

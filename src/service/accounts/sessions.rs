@@ -8,8 +8,9 @@ use time::Duration;
 use super::known_browsers;
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, Method, SESSION_LIFETIME, Session, edit_account};
+use crate::domain::error::{Cause, Error};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Secret};
+use crate::protocol::Secret;
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
 
@@ -55,7 +56,7 @@ impl SignedIn {
     }
 
     /// The owner, for a change that would outlast a borrowed session.
-    pub fn recent(&self) -> Result<&ActingOwner, GnapError> {
+    pub fn recent(&self) -> Result<&ActingOwner, Error> {
         let minutes = RECENT.whole_minutes();
         let cause = match self.session.method {
             Method::Provider { authenticated_at: None } => {
@@ -63,8 +64,7 @@ impl SignedIn {
             }
             _ => "",
         };
-        let stale =
-            || GnapError::request_denied(format!("This needs a sign-in within the last {minutes} minutes.{cause}"));
+        let stale = || Error::denied(format!("This needs a sign-in within the last {minutes} minutes.{cause}"));
         self.is_recent.then_some(&self.acting).ok_or_else(stale)
     }
 
@@ -73,9 +73,9 @@ impl SignedIn {
     }
 
     /// A password or passkey of ours would let a provider's user in after the provider has shut them out.
-    pub(crate) fn check_has_own_credentials(&self) -> Result<(), GnapError> {
+    pub(crate) fn check_has_own_credentials(&self) -> Result<(), Error> {
         if self.is_through_provider() {
-            return Err(GnapError::conflict(
+            return Err(Error::conflict(
                 "You sign in through your organisation, which keeps your password and passkeys.",
             ));
         }
@@ -83,19 +83,19 @@ impl SignedIn {
     }
 
     /// A recovery may have ended the session since its request arrived.
-    pub(crate) fn check_is_live(&self, txn: &mut Txn) -> Result<(), GnapError> {
-        txn.get::<Account>(&self.account);
-        let ended = || GnapError::new(ErrorCode::InvalidOwner, "Your session has ended. Sign in again.");
+    pub(crate) fn check_is_live(&self, txn: &mut Txn) -> Result<(), Error> {
+        txn.lock::<Account>(&self.account);
+        let ended = || Error::new(Cause::Unauthenticated, "Your session has ended. Sign in again.");
         live_session(txn, &self.id).map(drop).ok_or_else(ended)
     }
 }
 
 fn live_session(txn: &mut Txn, id: &str) -> Option<SignedIn> {
     // An unreadable session is none, so that its browser can sign in again.
-    let session = txn.if_readable(|txn| txn.peek::<Session>(id))??;
+    let session = txn.if_readable(|txn| txn.get::<Session>(id))??;
     let owner = txn.owner(&session.owner).filter(|_| txn.now < session.started_at + SESSION_LIFETIME)?;
     let account_id = owner.account_id();
-    let account = txn.peek::<Account>(&account_id).unwrap_or_default();
+    let account = txn.get::<Account>(&account_id).unwrap_or_default();
     let authenticated_at = match &session.method {
         Method::Passkey(id) if account.passkeys.iter().all(|passkey| passkey.id != *id) => return None,
         Method::Provider { authenticated_at } => *authenticated_at,
@@ -112,13 +112,13 @@ fn live_session(txn: &mut Txn, id: &str) -> Option<SignedIn> {
 }
 
 /// Starts a session, and ends the one that the browser's old cookie stood for.
-pub(crate) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &Browser) -> Result<Cookies, GnapError> {
+pub(crate) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &Browser) -> Result<Cookies, Error> {
     let entry = (txn.owner_named(name).filter(|owner| !owner.disabled))
-        .ok_or_else(|| GnapError::request_denied("Your account is disabled. Ask an administrator."))?;
+        .ok_or_else(|| Error::denied("Your account is disabled. Ask an administrator."))?;
     txn.erase::<Session>(&digest(browser.cookie.expose().as_bytes()));
     let session = Session {
         owner: entry.reference(),
-        generation: txn.get::<Account>(&entry.account_id()).map_or(0, |account| account.generation),
+        generation: txn.get_for_update::<Account>(&entry.account_id()).map_or(0, |account| account.generation),
         origin_key_digest: browser.origin_key.as_ref().map(|key| digest(key.as_bytes())),
         method,
         started_at: txn.now,
@@ -132,19 +132,19 @@ pub(crate) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &
 
 pub(crate) fn end_other_sessions(txn: &mut Txn, account: &mut Account, own: &SignedIn) {
     account.generation += 1;
-    if let Some(session) = txn.get::<Session>(&own.id) {
+    if let Some(session) = txn.get_for_update::<Session>(&own.id) {
         txn.put(&own.id, Session { generation: account.generation, ..Session::clone(&session) });
     }
 }
 
 impl Service {
-    pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, GnapError> {
+    pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, Error> {
         self.store_declared_passwords().await?;
         let id = digest(cookie.as_bytes());
         self.store.read(|txn| Ok(live_session(txn, &id))).await
     }
 
-    pub async fn sign_out(&self, cookie: &str) -> Result<(), GnapError> {
+    pub async fn sign_out(&self, cookie: &str) -> Result<(), Error> {
         let id = digest(cookie.as_bytes());
         self.store
             .write(move |txn| {
@@ -155,13 +155,13 @@ impl Service {
     }
 
     /// The owner's live sessions with their ids, newest first.
-    pub async fn sessions(&self, own: &SignedIn) -> Result<Vec<(String, Arc<Session>)>, GnapError> {
+    pub async fn sessions(&self, own: &SignedIn) -> Result<Vec<(String, Arc<Session>)>, Error> {
         let (mut sessions, mut after) = (Vec::new(), String::new());
         loop {
-            let ids = self.store.owned::<Session>(&own.acting.owner.column(), &after, LIST_STEP).await?;
+            let ids = self.store.owned::<Session>(&own.acting.owner.storage_key(), &after, LIST_STEP).await?;
             let live = |txn: &mut Txn| {
                 let live = ids.iter().filter_map(|id| live_session(txn, id));
-                Ok::<Vec<_>, GnapError>(live.map(|live| (live.id, live.session)).collect())
+                Ok::<Vec<_>, Error>(live.map(|live| (live.id, live.session)).collect())
             };
             sessions.extend(self.store.read(live).await?);
             match ids.last().filter(|_| ids.len() == LIST_STEP) {
@@ -174,10 +174,10 @@ impl Service {
     }
 
     /// Ends one of the owner's sessions or, without an id, all but this one.
-    pub async fn end_sessions(&self, own: &SignedIn, id: Option<String>) -> Result<(), GnapError> {
+    pub async fn end_sessions(&self, own: &SignedIn, id: Option<String>) -> Result<(), Error> {
         // Ids are digests, and a database may refuse other text.
         if id.as_ref().is_some_and(|id| id.contains(char::is_control)) {
-            return Err(GnapError::invalid_request("there is no such session"));
+            return Err(Error::invalid("there is no such session"));
         }
         let own = own.clone();
         self.store
@@ -189,7 +189,7 @@ impl Service {
                         Ok(())
                     });
                 };
-                if txn.get::<Session>(id).is_some_and(|session| session.owner == own.acting.owner) {
+                if txn.get_for_update::<Session>(id).is_some_and(|session| session.owner == own.acting.owner) {
                     txn.delete::<Session>(id);
                 }
                 Ok(())

@@ -5,9 +5,10 @@ use time::Duration;
 use crate::domain::Txn;
 use crate::domain::directory::account::{FrontEnd, FrontEnds};
 use crate::domain::directory::{OwnerRef, changes};
+use crate::domain::error::{Cause, Error};
 use crate::domain::token::TOKEN_PREFIX;
 use crate::proof::{base64url, digest, from_base64url};
-use crate::protocol::{ErrorCode, FrontEndList, FrontEndView, GnapError, IssuedFrontEnd, NewFrontEnd, Secret};
+use crate::protocol::{FrontEndList, FrontEndView, IssuedFrontEnd, NewFrontEnd, Secret};
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
 
@@ -28,7 +29,7 @@ impl FrontEnd {
 }
 
 fn live_front_ends(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEnd> {
-    let all = txn.get::<FrontEnds>(&owner.column()).unwrap_or_default();
+    let all = txn.get_for_update::<FrontEnds>(&owner.storage_key()).unwrap_or_default();
     all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
 }
 
@@ -39,25 +40,25 @@ fn owner_of_token(token: &str) -> Option<String> {
 }
 
 impl Service {
-    pub async fn front_ends(&self, acting: &ActingOwner) -> Result<FrontEndList, GnapError> {
-        let live = self.store.read(|txn| Ok::<_, GnapError>(live_front_ends(txn, &acting.owner))).await?;
+    pub async fn front_ends(&self, acting: &ActingOwner) -> Result<FrontEndList, Error> {
+        let live = self.store.read(|txn| Ok::<_, Error>(live_front_ends(txn, &acting.owner))).await?;
         Ok(FrontEndList { front_ends: live.iter().map(FrontEnd::view).collect() })
     }
 
-    pub async fn add_front_end(&self, acting: &ActingOwner, new: NewFrontEnd) -> Result<IssuedFrontEnd, GnapError> {
+    pub async fn add_front_end(&self, acting: &ActingOwner, new: NewFrontEnd) -> Result<IssuedFrontEnd, Error> {
         let (name, days) = (new.name.trim().to_owned(), new.days.unwrap_or(DEFAULT_TOKEN_DAYS));
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
             let description = format!("the name of a front end takes 1 to {MAX_NAME_CHARS} characters on one line");
-            return Err(GnapError::invalid_request(description));
+            return Err(Error::invalid(description));
         }
         if !(1..=MAX_TOKEN_DAYS).contains(&days) {
-            return Err(GnapError::invalid_request(format!("a front end's token lasts 1 to {MAX_TOKEN_DAYS} days")));
+            return Err(Error::invalid(format!("a front end's token lasts 1 to {MAX_TOKEN_DAYS} days")));
         }
         self.write_as_owner(acting, move |txn, owner| {
             let mut live = live_front_ends(txn, owner);
             if live.len() >= MAX_FRONT_ENDS {
                 let description = format!("an owner may have {MAX_FRONT_ENDS} front ends: revoke one first");
-                return Err(GnapError::conflict(description));
+                return Err(Error::conflict(description));
             }
             let token = format!("{TOKEN_PREFIX}ui.{}.{}", base64url(owner.name.as_bytes()), txn.seed.text("token"));
             let front_end = FrontEnd {
@@ -75,34 +76,34 @@ impl Service {
                 format!("front end {} of {}", front_end.id, owner.name),
             );
             live.push(front_end);
-            txn.put(&owner.column(), FrontEnds(live));
+            txn.put(&owner.storage_key(), FrontEnds(live));
             Ok(issued)
         })
         .await
     }
 
-    pub async fn revoke_front_end(&self, acting: &ActingOwner, id: String) -> Result<(), GnapError> {
+    pub async fn revoke_front_end(&self, acting: &ActingOwner, id: String) -> Result<(), Error> {
         self.write_as_owner(acting, move |txn, owner| {
             let (revoked, kept): (Vec<_>, _) = live_front_ends(txn, owner).into_iter().partition(|one| one.id == id);
             if revoked.is_empty() {
-                return Err(GnapError::new(ErrorCode::NotFound, "you have no such front end"));
+                return Err(Error::new(Cause::NotFound, "you have no such front end"));
             }
             changes::record(txn, &owner.actor(), "front_end_removed", format!("front end {id} of {}", owner.name));
-            txn.put(&owner.column(), FrontEnds(kept));
+            txn.put(&owner.storage_key(), FrontEnds(kept));
             Ok(())
         })
         .await
     }
 
     /// Only the AG-UI endpoint asks this, so a token can neither make another nor change a threshold.
-    pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, GnapError> {
+    pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, Error> {
         let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
         let find = |txn: &mut Txn| {
             let owner = txn.owner_named(name.as_ref()?).filter(|owner| !owner.disabled)?.reference();
             let is_live = live_front_ends(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
             is_live.then_some(ActingOwner { owner, proof: None })
         };
-        let refusal = || GnapError::new(ErrorCode::InvalidOwner, "this is not a live token of an owner's front end");
+        let refusal = || Error::new(Cause::Unauthenticated, "this is not a live token of an owner's front end");
         self.store.read(|txn| find(txn).ok_or_else(refusal)).await
     }
 }

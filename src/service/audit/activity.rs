@@ -9,13 +9,14 @@ use tokio::time::{Instant, timeout_at};
 use crate::domain::audit::denials;
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::directory::{Directory, Owner, ResourceServer};
+use crate::domain::error::{Cause, Error};
 use crate::domain::grant::decision::load_own;
 use crate::domain::grant::model::Grant;
 use crate::domain::grant::view;
 use crate::domain::ids::GrantId;
-use crate::domain::ledger::TreeTally;
+use crate::domain::ledger::TaskStats;
 use crate::domain::{Txn, ledger};
-use crate::protocol::{ErrorCode, GnapError, GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
+use crate::protocol::{GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
 use crate::service::Service;
 use crate::service::directory::no_longer_an_owner;
 use crate::service::owner::{ActingOwner, parse_id};
@@ -45,13 +46,13 @@ pub struct Branches {
 }
 
 /// Which of an owner's resource servers serves what, and what they call it.
-pub struct Glossary {
+pub struct OperationLabels {
     directory: Arc<Directory>,
     owner: Arc<Owner>,
     catalogs: HashMap<String, Arc<Catalog>>,
 }
 
-impl Glossary {
+impl OperationLabels {
     fn entry(&self, name: &str, is_operation: bool) -> Option<&ResourceServer> {
         self.directory.server_of(&self.owner, self.directory.epoch_of(&self.owner), name, is_operation)
     }
@@ -80,18 +81,18 @@ fn grow(id: &GrantId, views: &mut HashMap<GrantId, GrantView>, below: &Below) ->
 type Below = HashMap<GrantId, (Vec<GrantId>, bool)>;
 
 impl Service {
-    pub async fn glossary(&self, acting: &ActingOwner) -> Result<Glossary, GnapError> {
+    pub async fn glossary(&self, acting: &ActingOwner) -> Result<OperationLabels, Error> {
         let read = |txn: &mut Txn| {
             let (directory, owner) = (txn.directory(), txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)?);
             let servers = Vec::from_iter(directory.serving(&owner).map(|server| server.id.clone()));
-            let catalogs = HashMap::from_iter(txn.find_each(&servers, |txn, id| Some((id.clone(), txn.peek(id)?))));
-            Ok(Glossary { directory, owner, catalogs })
+            let catalogs = HashMap::from_iter(txn.find_each(&servers, |txn, id| Some((id.clone(), txn.get(id)?))));
+            Ok(OperationLabels { directory, owner, catalogs })
         };
         self.store.read(read).await
     }
 
     /// Takes one query for each level, however large the tree is.
-    pub async fn branches(&self, acting: &ActingOwner, id: &str, after: Option<String>) -> Result<Branches, GnapError> {
+    pub async fn branches(&self, acting: &ActingOwner, id: &str, after: Option<String>) -> Result<Branches, Error> {
         let query = GrantQuery { parent: Some(id.to_owned()), after, limit: Some(TOP_CHILDREN), ..Default::default() };
         let (top, next) = self.page_of_ids(acting, &query).await?;
         let (mut all, mut level, mut below) = (top.clone(), top.clone(), Below::new());
@@ -113,13 +114,13 @@ impl Service {
             let line = load_own(txn, &acting.owner, id).ok()?;
             Some((id.clone(), GrantView { usage: Some(view::usage(txn, &line)), ..view::summary(txn, &line) }))
         };
-        let read = |txn: &mut Txn| Ok::<_, GnapError>(HashMap::from_iter(txn.find_each(&all, describe)));
+        let read = |txn: &mut Txn| Ok::<_, Error>(HashMap::from_iter(txn.find_each(&all, describe)));
         let mut views = self.store.read(read).await?;
         Ok(Branches { branches: top.iter().filter_map(|id| grow(id, &mut views, &below)).collect(), next })
     }
 
     /// Entries of the log of this grant's tree, oldest first.
-    pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, GnapError> {
+    pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, Error> {
         let id = parse_id(id)?;
         let length = self.logged_figures(acting, &id).await?.entries;
         let limit = query.limit.unwrap_or(DEFAULT_TIMELINE_PAGE).clamp(1, MAX_TIMELINE_PAGE) as u64;
@@ -127,35 +128,35 @@ impl Service {
         let after = query.after.unwrap_or(last.saturating_sub(limit)).min(last);
         let lines = self.store.audit_lines(id.root(), after, limit.min(last - after) as usize).await?;
         let entries = lines.iter().map(|line| serde_json::from_str(line)).collect::<Result<_, _>>();
-        let unreadable = |_| GnapError::new(ErrorCode::TemporarilyUnavailable, "the stored audit log is unreadable");
+        let unreadable = |_| Error::new(Cause::Unavailable, "the stored audit log is unreadable");
         Ok(Timeline { entries: entries.map_err(unreadable)?, length })
     }
 
     /// The names that these grants' clients gave themselves, by id.
-    pub async fn client_names(&self, acting: &ActingOwner, ids: &[&str]) -> Result<HashMap<String, String>, GnapError> {
+    pub async fn client_names(&self, acting: &ActingOwner, ids: &[&str]) -> Result<HashMap<String, String>, Error> {
         let name = |txn: &mut Txn, id: &&str| {
-            let grant = txn.peek::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
+            let grant = txn.get::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
             Some(((*id).to_owned(), grant.display.name.clone()?))
         };
         self.store.read(|txn| Ok(HashMap::from_iter(txn.find_each(ids, name)))).await
     }
 
-    pub async fn tree_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
-        self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::tree_tally(txn, grant))).await
+    pub async fn task_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
+        self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::task_stats(txn, grant))).await
     }
 
-    /// As [`Self::tree_figures`], once the refusals that were only counted are in the log.
-    pub(crate) async fn logged_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TreeTally, GnapError> {
-        let figures = self.tree_figures(acting, grant).await?;
-        if !figures.has_counted_refusals() {
+    /// As [`Self::task_figures`], once the refusals that were only counted are in the log.
+    pub(crate) async fn logged_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
+        let figures = self.task_figures(acting, grant).await?;
+        if !figures.has_counted_denials() {
             return Ok(figures);
         }
         let grant = grant.clone();
         let log = move |txn: &mut Txn| {
-            if ledger::tree_tally(txn, &grant).has_counted_refusals() {
+            if ledger::task_stats(txn, &grant).has_counted_denials() {
                 denials::log_counted(txn, &grant);
             }
-            Ok(ledger::tree_tally(txn, &grant))
+            Ok(ledger::task_stats(txn, &grant))
         };
         self.store.write(log).await
     }
@@ -167,12 +168,12 @@ impl Service {
         grant: &GrantId,
         entries: u64,
         hold: Duration,
-    ) -> Result<(), GnapError> {
+    ) -> Result<(), Error> {
         let deadline = Instant::now() + hold;
         loop {
             let wakeup = self.wakeups.listen(grant);
             let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
-            if is_over || self.tree_figures(acting, grant).await?.entries > entries {
+            if is_over || self.task_figures(acting, grant).await?.entries > entries {
                 return Ok(());
             }
             let _ = timeout_at(deadline.min(Instant::now() + LOG_RECHECK), wakeup).await;

@@ -2,11 +2,12 @@
 
 use crate::domain::Txn;
 use crate::domain::directory::changes::ChangeLog;
+use crate::domain::error::Error;
 use crate::domain::grant::decision::load_own;
 use crate::domain::grant::outcome;
 use crate::domain::ids::GrantId;
 use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
-use crate::protocol::{GnapError, GrantState, RECEIPT_TYPE, ReceiptClaims};
+use crate::protocol::{GrantState, RECEIPT_TYPE, ReceiptClaims};
 use crate::service::Service;
 use crate::service::owner::{ActingOwner, parse_id};
 
@@ -33,47 +34,42 @@ impl Service {
         &self,
         acting: &ActingOwner,
         grants: &[GrantId],
-    ) -> Result<Vec<(ReceiptClaims, String)>, GnapError> {
+    ) -> Result<Vec<(ReceiptClaims, String)>, Error> {
         let claims = |txn: &mut Txn| {
             let lines = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
             let live = lines.into_iter().filter(|line| line.state() == GrantState::Approved);
-            Ok::<Vec<_>, GnapError>(live.filter_map(|line| outcome::receipt(&line)).collect())
+            Ok::<Vec<_>, Error>(live.filter_map(|line| outcome::receipt(&line)).collect())
         };
         let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
         self.store.read(claims).await?.into_iter().map(sign).collect()
     }
 
     /// Signs a checkpoint of the log of this grant's tree as it now stands.
-    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), GnapError> {
+    pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), Error> {
         let id = parse_id(id)?;
         let tree = self.logged_figures(acting, &id).await?;
         self.sign_checkpoint(id.root(), tree.entries, tree.head)
     }
 
-    fn sign_checkpoint(
-        &self,
-        root: &str,
-        entries: u64,
-        head: Option<String>,
-    ) -> Result<(Checkpoint, String), GnapError> {
+    fn sign_checkpoint(&self, root: &str, entries: u64, head: Option<String>) -> Result<(Checkpoint, String), Error> {
         let (iss, iat) = (self.settings.grant_endpoint(), self.clock.now().seconds());
         let checkpoint = Checkpoint { iss, root_ref: root.to_owned(), entries, head: head.unwrap_or_default(), iat };
         self.sign(CHECKPOINT_TYPE, &checkpoint).map(|signed| (checkpoint, signed))
     }
 
-    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, GnapError> {
+    pub async fn export_audit(&self, acting: &ActingOwner, id: &str) -> Result<AuditExport, Error> {
         self.checkpoint(acting, id).await.map(AuditExport::up_to)
     }
 
-    pub(crate) async fn export_change_log(&self) -> Result<AuditExport, GnapError> {
-        let log = self.store.read(|txn| Ok::<_, GnapError>(ChangeLog::peek(txn))).await?;
+    pub(crate) async fn export_change_log(&self) -> Result<AuditExport, Error> {
+        let log = self.store.read(|txn| Ok::<_, Error>(ChangeLog::peek(txn))).await?;
         // Beside a server that has not yet taken up a rotated key, nobody could check the checkpoint otherwise.
         self.publish_signing_key().await?;
         self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)
     }
 
     /// The export's next lines, or `None` after its checkpoint.
-    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, GnapError> {
+    pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, Error> {
         let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
         let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;
         export.sent += lines.len() as u64;

@@ -12,23 +12,24 @@ use super::{PARSE_QUEUE, Service};
 use crate::domain::Txn;
 use crate::domain::directory::Directory;
 use crate::domain::directory::catalog::Catalog;
+use crate::domain::error::{Cause, Error};
 use crate::domain::ledger::reservation::{Reservation, check_opaque_id};
-use crate::domain::ledger::reserve::{self, Attempt};
+use crate::domain::ledger::reserve::{self, ReserveInput};
 use crate::domain::ledger::settlement;
-use crate::domain::one_time::spend_proof;
-use crate::domain::token::introspection::{self, Caller, Presented};
+use crate::domain::one_time::consume_proof;
+use crate::domain::token::introspection::{self, TokenRef, VerifiedResourceServer};
 use crate::net::load::parse_budget::{Room, Weight};
 use crate::proof::SignedRequest;
 use crate::protocol::{
-    ActiveToken, DescribeOperations, ErrorCode, GnapError, Introspect, MAX_RESERVATIONS, MAX_SETTLEMENTS, Message,
-    OperationInfo, RefOr, Reserve, ReserveDecision, ReserveResult, ReserveResults, ResourceServerKey, Settle, Settled,
+    ActiveToken, DescribeOperations, Introspect, MAX_RESERVATIONS, MAX_SETTLEMENTS, Message, OperationInfo, RefOr,
+    Reserve, ReserveDecision, ResourceServerKey, Settle, Settled,
 };
 
 const MAX_TITLE_CHARS: usize = 200;
-const REFUSED: ErrorCode = ErrorCode::InvalidResourceServer;
+const REFUSED: Cause = Cause::Unauthenticated;
 
 /// Reads a reserve request but for its arguments, which may be costly to read.
-fn split_arguments(mut message: Message) -> Result<(Reserve, Message), GnapError> {
+fn split_arguments(mut message: Message) -> Result<(Reserve, Message), Error> {
     let arguments = message.split_off("arguments");
     message.check_small("beside `arguments`, a reservation")?;
     Ok((message.read()?, arguments))
@@ -39,7 +40,7 @@ impl Service {
     pub(super) async fn authenticate<T: DeserializeOwned>(
         &self,
         signed: &SignedRequest<'_>,
-    ) -> Result<(Caller, T, Room), GnapError> {
+    ) -> Result<(VerifiedResourceServer, T, Room), Error> {
         let message = Message::parse(signed.body)?;
         let caller = self.sender_of(signed, &message).await?;
         let room = self.room_for(&message).await;
@@ -47,7 +48,11 @@ impl Service {
     }
 
     /// RFC 9767 §3.2.
-    async fn sender_of(&self, signed: &SignedRequest<'_>, message: &Message<'_>) -> Result<Caller, GnapError> {
+    async fn sender_of(
+        &self,
+        signed: &SignedRequest<'_>,
+        message: &Message<'_>,
+    ) -> Result<VerifiedResourceServer, Error> {
         let named: RefOr<ResourceServerKey> = message.member("resource_server")?;
         let registered = |directory: &Directory| match &named {
             RefOr::Reference(id) | RefOr::Value(ResourceServerKey { key: RefOr::Reference(id) }) => {
@@ -62,8 +67,8 @@ impl Service {
         };
         let prove = |directory: &Directory| {
             let (id, key) =
-                registered(directory).ok_or_else(|| GnapError::new(REFUSED, "`resource_server` is not registered"))?;
-            Ok::<_, GnapError>(Caller { proof: self.verify(signed, &key, REFUSED)?, id })
+                registered(directory).ok_or_else(|| Error::new(REFUSED, "`resource_server` is not registered"))?;
+            Ok::<_, Error>(VerifiedResourceServer { proof: self.verify(signed, &key, REFUSED)?, id })
         };
         // The decision checks the key against the current directory, so a cached one will do here unless it fails.
         let cached = self.store.cached::<Directory>("").unwrap_or_default();
@@ -77,20 +82,20 @@ impl Service {
     }
 
     /// RFC 9767 §3.3. `None` for a token that is not active.
-    pub async fn introspect(&self, signed: &SignedRequest<'_>) -> Result<Option<ActiveToken>, GnapError> {
+    pub async fn introspect(&self, signed: &SignedRequest<'_>) -> Result<Option<ActiveToken>, Error> {
         let (caller, mut request, _room) = self.authenticate::<Introspect>(signed).await?;
         self.admit_read(&caller.proof, REFUSED)?;
         if let Some(access) = &mut request.access {
             match self.expand_sets(access).await {
                 // No token holds a set that is not registered.
-                Err(error) if error.code == ErrorCode::InvalidRequest => return Ok(None),
+                Err(error) if error.cause == Cause::Invalid => return Ok(None),
                 expanded => expanded?,
             };
         }
         self.store.read(|txn| introspection::introspect(txn, &caller, &request)).await
     }
 
-    pub async fn reserve(&self, signed: &SignedRequest<'_>) -> Result<ReserveDecision, GnapError> {
+    pub async fn reserve(&self, signed: &SignedRequest<'_>) -> Result<ReserveDecision, Error> {
         let message = Message::parse(signed.body)?;
         let caller = self.sender_of(signed, &message).await?;
         let (request, arguments) = split_arguments(message)?;
@@ -99,48 +104,44 @@ impl Service {
         self.reserve_as(Arc::new(caller), request, arguments).await
     }
 
-    pub async fn reserve_many(&self, signed: &SignedRequest<'_>) -> Result<ReserveResults, GnapError> {
+    pub async fn reserve_many(&self, signed: &SignedRequest<'_>) -> Result<Vec<Result<ReserveDecision, Error>>, Error> {
         let mut message = Message::parse(signed.body)?;
         let caller = self.sender_of(signed, &message).await?;
         let reservations = message.take_messages("reservations", MAX_RESERVATIONS)?;
         let reservations = reservations.into_iter().map(split_arguments).collect::<Result<Vec<_>, _>>()?;
         message.split_off("resource_server");
         if message.texts().next().is_some() {
-            return Err(GnapError::invalid_request("the only members are `resource_server` and `reservations`"));
+            return Err(Error::invalid("the only members are `resource_server` and `reservations`"));
         }
         if !reservations.iter().all(|(one, _)| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id))
         {
-            return Err(GnapError::invalid_request(
-                "each of `reservations` needs the sender's id in `resource_server`",
-            ));
+            return Err(Error::invalid("each of `reservations` needs the sender's id in `resource_server`"));
         }
         self.admit_read(&caller.proof, REFUSED)?;
         let caller = Arc::new(caller);
         let decide = |(request, arguments)| self.reserve_as(caller.clone(), request, arguments);
-        let decided = join_all(reservations.into_iter().map(decide)).await;
-        let results = decided.into_iter().map(|one| one.map_or_else(ReserveResult::Error, ReserveResult::Answer));
-        Ok(ReserveResults { results: results.collect() })
+        Ok(join_all(reservations.into_iter().map(decide)).await)
     }
 
     /// `arguments` holds only that member. Large ones are parsed only for a token that is live.
     async fn reserve_as(
         &self,
-        caller: Arc<Caller>,
+        caller: Arc<VerifiedResourceServer>,
         request: Reserve,
         arguments: Message<'_>,
-    ) -> Result<ReserveDecision, GnapError> {
+    ) -> Result<ReserveDecision, Error> {
         let weight = Weight::of_all(arguments.texts());
         if weight.is_large() {
-            let token = Presented::new(request.access_token.expose());
+            let token = TokenRef::new(request.access_token.expose());
             if !self.store.read(|txn| reserve::is_live(txn, &caller, &token)).await? {
-                return self.decide_call(Arc::new((caller, Attempt::new(request, None)?))).await;
+                return self.decide_call(Arc::new((caller, ReserveInput::new(request, None)?))).await;
             }
         }
         let room = self.parse_budget.take(PARSE_QUEUE, weight).await;
         let attempt = room.weight.run(|| match arguments.into_members()?.remove("arguments") {
-            None => Attempt::new(request, Some(Default::default())),
-            Some(Value::Object(members)) => Attempt::new(request, Some(members)),
-            Some(_) => Err(GnapError::invalid_request("`arguments` must be an object")),
+            None => ReserveInput::new(request, Some(Default::default())),
+            Some(Value::Object(members)) => ReserveInput::new(request, Some(members)),
+            Some(_) => Err(Error::invalid("`arguments` must be an object")),
         })?;
         let call = Arc::new((caller, attempt));
         let decision = self.decide_call(call.clone()).await?;
@@ -151,7 +152,10 @@ impl Service {
             .run(move || if is_huge { decision } else { call.1.with_required_access(decision, self.clock.now()) }))
     }
 
-    async fn decide_call(&self, call: Arc<(Arc<Caller>, Attempt)>) -> Result<ReserveDecision, GnapError> {
+    async fn decide_call(
+        &self,
+        call: Arc<(Arc<VerifiedResourceServer>, ReserveInput)>,
+    ) -> Result<ReserveDecision, Error> {
         // Housekeeping goes only as far as this tree needs. Once it has nothing left, the call waits no longer.
         let mut may_wait = true;
         loop {
@@ -162,22 +166,21 @@ impl Service {
             };
             match self.store.write(decide).await? {
                 Some(decision) => return Ok(decision),
-                None => may_wait = self.review_due_reservations().await?,
+                None => may_wait = self.sweep_due_reservations().await?,
             }
         }
     }
 
-    pub async fn settle(&self, signed: &SignedRequest<'_>) -> Result<Settled, GnapError> {
+    pub async fn settle(&self, signed: &SignedRequest<'_>) -> Result<Settled, Error> {
         let (caller, Settle { settlements, .. }, _room) = self.authenticate(signed).await?;
         if settlements.len() > MAX_SETTLEMENTS {
-            return Err(GnapError::invalid_request(format!("`settlements` may hold {MAX_SETTLEMENTS} at most")));
+            return Err(Error::invalid(format!("`settlements` may hold {MAX_SETTLEMENTS} at most")));
         }
         settlements.iter().try_for_each(|settlement| check_opaque_id("reservation", &settlement.reservation))?;
         // A reservation names the lock that settling it needs. Found late, that makes the writer's whole batch start over.
         let ids = settlements.iter().map(|settlement| Reservation::id(&caller.id, &settlement.reservation));
         let cold: Vec<_> = ids.filter(|id| self.store.cached::<Reservation>(id).is_none()).collect();
-        let fetch =
-            |txn: &mut Txn| Ok::<_, GnapError>(txn.find_each(&cold, |txn, id| txn.peek::<Reservation>(id)).len());
+        let fetch = |txn: &mut Txn| Ok::<_, Error>(txn.find_each(&cold, |txn, id| txn.get::<Reservation>(id)).len());
         self.store.read(fetch).await?;
         let weight = settlements.len();
         let settlements =
@@ -185,12 +188,12 @@ impl Service {
         Ok(Settled { settlements })
     }
 
-    pub async fn describe_operations(&self, signed: &SignedRequest<'_>) -> Result<(), GnapError> {
+    pub async fn describe_operations(&self, signed: &SignedRequest<'_>) -> Result<(), Error> {
         let (caller, DescribeOperations { operations, .. }, _room) = self.authenticate(signed).await?;
         let too_long =
             |info: &&OperationInfo| info.title.as_ref().is_some_and(|title| title.chars().count() > MAX_TITLE_CHARS);
         if let Some(info) = operations.iter().find(too_long) {
-            return Err(GnapError::invalid_request(format!(
+            return Err(Error::invalid(format!(
                 "the title of `{}` may be {MAX_TITLE_CHARS} characters at most",
                 info.name
             )));
@@ -198,7 +201,7 @@ impl Service {
         let catalog = Arc::new(Catalog(operations.into_iter().map(|info| (info.name.clone(), info)).collect()));
         self.write_as(caller, 1, move |txn, caller| {
             caller.entry(&txn.directory())?;
-            if txn.get::<Catalog>(&caller.id).is_none_or(|known| known != catalog) {
+            if txn.get_for_update::<Catalog>(&caller.id).is_none_or(|known| known != catalog) {
                 txn.put::<Catalog>(&caller.id, catalog.clone());
             }
             Ok(())
@@ -208,12 +211,14 @@ impl Service {
 
     pub(super) async fn write_as<T: Send + 'static>(
         &self,
-        caller: Caller,
+        caller: VerifiedResourceServer,
         weight: usize,
-        decide: impl Fn(&mut Txn, &Caller) -> Result<T, GnapError> + Send + 'static,
-    ) -> Result<T, GnapError> {
+        decide: impl Fn(&mut Txn, &VerifiedResourceServer) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         self.store
-            .write_many(weight, move |txn| spend_proof(txn, &caller.proof, REFUSED).and_then(|()| decide(txn, &caller)))
+            .write_many(weight, move |txn| {
+                consume_proof(txn, &caller.proof, REFUSED).and_then(|()| decide(txn, &caller))
+            })
             .await
     }
 }

@@ -10,21 +10,20 @@ use crate::domain::Txn;
 use crate::domain::directory::Rule;
 use crate::domain::directory::index::{self, ATTESTORS, By, Index};
 use crate::domain::directory::keys::{self, KeyUse};
-use crate::domain::grant::chain::Line;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::continuation::{
-    self, Continued, Step, has_nothing_to_tell, invalid_continuation, match_token,
+    self, ContinueRequest, Step, has_nothing_to_tell, invalid_continuation, match_token,
 };
 use crate::domain::grant::model::Grant;
-use crate::domain::grant::outcome::Answer;
-use crate::domain::grant::request::{self, NewGrant, Standing, check_display, unknown_asker};
-use crate::domain::grant::statements::{Assertion, Attestation, Occasion, unknown_parent};
+use crate::domain::grant::outcome::GrantError;
+use crate::domain::grant::outcome::GrantOutcome;
+use crate::domain::grant::request::{self, NewGrant, RequestKind, check_display, unknown_asker};
+use crate::domain::grant::statements::{Assertion, Attestation, VerificationContext, unknown_parent};
 use crate::domain::ids::GrantId;
-use crate::domain::token::request::Wish;
+use crate::domain::token::request::RequestedAccess;
 use crate::proof::{BoundKey, PublicKey, SignedRequest, digest};
-use crate::protocol::{
-    Client, ErrorCode, ErrorResponse, GnapError, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr,
-    Secret,
-};
+use crate::protocol::{Client, GrantRequest, GrantResponse, Message, OneOrMany, RECEIPT_TYPE, RefOr, Secret};
 use crate::service::Service;
 use crate::service::throttle::{
     UNKNOWN_KEYS, UNKNOWN_KEYS_FROM_ADDRESS, UNKNOWN_POLLS, UNKNOWN_POLLS_FROM_ADDRESS, network_of,
@@ -39,7 +38,7 @@ const MAX_LONG_POLL: Duration = Duration::from_secs(60);
 /// How soon a long poll sees a decision that another instance took.
 const LONG_POLL_RECHECK: Duration = Duration::from_secs(1);
 
-type Reply = Result<GrantResponse, ErrorResponse>;
+type Reply = Result<GrantResponse, GrantError>;
 
 /// What a call to the continuation URI is for.
 pub enum Continuing {
@@ -71,69 +70,70 @@ impl Service {
         self.name_deriving_server(&mut request).await?;
         let claimant = self.claimant(request.client.as_ref(), signed).await?;
         let key = &claimant.key;
-        let proof = self.verify(signed, key, ErrorCode::InvalidClient)?;
+        let proof = self.verify(signed, key, Cause::Unauthenticated)?;
         check_display(&claimant.display)?;
 
-        let occasion = Occasion { settings: &self.settings, now: self.clock.now(), thumbprint: key.thumbprint() };
+        let occasion =
+            VerificationContext { settings: &self.settings, now: self.clock.now(), thumbprint: key.thumbprint() };
         let standing = match (&request.delegation, &request.ask, &request.existing_access_token) {
-            (None, None, None) => Standing::Root,
+            (None, None, None) => RequestKind::Root,
             (Some(delegation), None, None) => {
                 let (assertion, parent) = Assertion::parse(&delegation.assertion)?;
                 let parent_key = self.key_of(&parent).await?.ok_or_else(unknown_parent)?;
                 let mut assertion = assertion.verify(parent_key.key(), &occasion)?;
                 self.expand_sets(&mut assertion.claims.access).await?;
-                Standing::Child { assertion, parent }
+                RequestKind::Child { assertion, parent }
             }
             (None, Some(ask), None) => {
                 let asker = GrantId::parse(&ask.grant_ref).ok_or_else(unknown_asker)?;
                 self.key_of(&asker).await?.filter(|held| held.key() == key.key()).ok_or_else(unknown_asker)?;
-                Standing::Ask { asker }
+                RequestKind::Ask { asker }
             }
             (None, None, Some(existing)) => self.derived_standing(&proof, existing).await?,
             _ => {
                 let description = "a request has only one of `delegation`, `ask` and `existing_access_token`";
-                return Err(GnapError::invalid_request(description).into());
+                return Err(Error::invalid(description).into());
             }
         };
-        let (mut attestation, mut is_stranger) = (None, false);
+        let (mut attestation, mut is_unknown) = (None, false);
         if let Some(evidence) = &request.runtime_evidence {
             let evidence = Attestation::parse(&evidence.attestation)?;
             let verified = evidence.verify(&self.attestors_for(&evidence).await?, &occasion)?;
-            is_stranger =
-                matches!(standing, Standing::Root) && self.rule_for(key, Some(&verified.signer)).await?.is_none();
+            is_unknown =
+                matches!(standing, RequestKind::Root) && self.rule_for(key, Some(&verified.signer)).await?.is_none();
             attestation = Some(verified);
-        } else if matches!(standing, Standing::Root) {
+        } else if matches!(standing, RequestKind::Root) {
             // The decision looks again, so a hit in the cache saves a query.
             let is_known = |key: &KeyUse| key.owner_in_force().is_some() || key.is_client();
-            is_stranger = !self.store.cached::<KeyUse>(key.thumbprint()).is_some_and(|key| is_known(&key))
+            is_unknown = !self.store.cached::<KeyUse>(key.thumbprint()).is_some_and(|key| is_known(&key))
                 && !is_known(&*self.key_use(key).await?);
         }
-        if is_stranger {
-            self.admit_stranger(signed, peer)?;
+        if is_unknown {
+            self.admit_unknown_client(signed, peer)?;
         }
 
         let room = self.room_for(&access_token).await;
         let mut wanted = room.weight.run(|| access_token.read::<GrantRequest>())?.access_token;
         if request.standing_access {
-            if wanted.is_some() || !matches!(standing, Standing::Root) {
+            if wanted.is_some() || !matches!(standing, RequestKind::Root) {
                 let description = "`standing_access` goes without `access_token`, `delegation` and `ask`";
-                return Err(GnapError::invalid_request(description).into());
+                return Err(Error::invalid(description).into());
             }
             let attestor = attestation.as_ref().map(|attestation| &attestation.signer);
             let access = Rule::standing_access(self.rule_for(key, attestor).await?.as_deref(), occasion.now)?;
             wanted = Some(OneOrMany::One(crate::protocol::TokenRequest::new(access)));
         }
         let wish = match &wanted {
-            Some(wanted) => self.wish(wanted, is_stranger).await?,
-            None if matches!(standing, Standing::Root) => Wish::no_tokens(),
-            None => return Err(GnapError::invalid_request("`access_token` is missing").into()),
+            Some(wanted) => self.wish(wanted, is_unknown).await?,
+            None if matches!(standing, RequestKind::Root) => RequestedAccess::no_tokens(),
+            None => return Err(Error::invalid("`access_token` is missing").into()),
         };
         let offered = request.interact.as_ref().map(|interact| self.offered(interact)).transpose()?.flatten();
         let offered = offered.map(|offered| offered.made_at(dialect_endpoint));
         let inquiry = self.inquiry(&request, key.thumbprint()).await?;
         let by_value = matches!(request.client, Some(RefOr::Value(Client { key: RefOr::Value(_), .. })));
         let instance_id = match standing {
-            Standing::Root if by_value => Some(Secret::new(self.instance_id(&claimant).await?)),
+            RequestKind::Root if by_value => Some(Secret::new(self.instance_id(&claimant).await?)),
             _ => None,
         };
         let new = NewGrant { proof, display: claimant.display, wish, offered, inquiry, attestation, standing };
@@ -141,31 +141,30 @@ impl Service {
         Ok(GrantResponse { instance_id, ..response })
     }
 
-    async fn key_use(&self, key: &BoundKey) -> Result<Arc<KeyUse>, GnapError> {
+    async fn key_use(&self, key: &BoundKey) -> Result<Arc<KeyUse>, Error> {
         self.store.read(|txn| Ok(KeyUse::of(txn, key.thumbprint()))).await
     }
 
-    async fn rule_for(&self, client: &BoundKey, attestor: Option<&PublicKey>) -> Result<Option<Arc<Rule>>, GnapError> {
+    async fn rule_for(&self, client: &BoundKey, attestor: Option<&PublicKey>) -> Result<Option<Arc<Rule>>, Error> {
         self.store.read(|txn| Ok(keys::rule_for_request(txn, client.key(), attestor))).await
     }
 
     /// The keys of the standing rules' attestors that may have signed evidence which does not carry its key.
-    async fn attestors_for(&self, evidence: &Attestation<'_>) -> Result<Vec<PublicKey>, GnapError> {
+    async fn attestors_for(&self, evidence: &Attestation<'_>) -> Result<Vec<PublicKey>, Error> {
         let indexes = match (&evidence.introduced, evidence.kid()) {
             (Some(_), _) => return Ok(Vec::new()),
             (None, Some(kid)) => vec![By::AttestorKid(kid).id()],
             (None, None) => self.store.ids::<Index>(ATTESTORS, "", MAX_UNNAMED_ATTESTORS).await?,
         };
-        let rules = |txn: &mut Txn| {
-            Ok::<_, GnapError>(txn.find_each(&indexes, |txn, id| Some(index::find_by_id::<Rule>(txn, id))))
-        };
+        let rules =
+            |txn: &mut Txn| Ok::<_, Error>(txn.find_each(&indexes, |txn, id| Some(index::find_by_id::<Rule>(txn, id))));
         Ok(self.store.read(rules).await?.concat().iter().map(|rule| rule.key.clone()).collect())
     }
 
-    pub(crate) fn admit_stranger(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), GnapError> {
+    pub(crate) fn admit_unknown_client(&self, signed: &SignedRequest, peer: IpAddr) -> Result<(), Error> {
         if signed.body.len() > MAX_UNKNOWN_KEY_BYTES {
             let limit = MAX_UNKNOWN_KEY_BYTES >> 10;
-            return Err(GnapError::too_large(format!(
+            return Err(Error::too_large(format!(
                 "a request by a key that the server does not know may be {limit} KiB at most"
             )));
         }
@@ -173,21 +172,21 @@ impl Service {
         self.throttles.take(&buckets, 1 + (signed.body.len() / BYTES_PER_UNKNOWN_UNIT) as u32, self.clock.now())
     }
 
-    async fn grant(&self, id: &GrantId) -> Result<Option<Arc<Grant>>, GnapError> {
-        self.store.read(|txn| Ok(txn.peek::<Grant>(id))).await
+    async fn grant(&self, id: &GrantId) -> Result<Option<Arc<Grant>>, Error> {
+        self.store.read(|txn| Ok(txn.get::<Grant>(id))).await
     }
 
-    async fn key_of(&self, id: &GrantId) -> Result<Option<BoundKey>, GnapError> {
+    async fn key_of(&self, id: &GrantId) -> Result<Option<BoundKey>, Error> {
         Ok(self.grant(id).await?.filter(|grant| grant.approval.is_some()).map(|grant| grant.key.clone()))
     }
 
-    async fn deliver(&self, answer: Answer) -> Reply {
+    async fn deliver(&self, answer: GrantOutcome) -> Reply {
         match answer {
-            Answer::Response { mut response, receipt } => {
+            GrantOutcome::Response { mut response, receipt } => {
                 response.receipt = receipt.map(|claims| self.sign(RECEIPT_TYPE, &claims)).transpose()?;
                 Ok(self.sign_jwts(*response).await?)
             }
-            Answer::Refusal(refusal) => Err(refusal),
+            GrantOutcome::Refusal(refusal) => Err(refusal),
         }
     }
 
@@ -199,7 +198,7 @@ impl Service {
         id: &str,
         continuing: Continuing,
     ) -> Reply {
-        let token = required_token(signed, ErrorCode::InvalidContinuation, "continue.access_token")?;
+        let token = required_token(signed, Cause::NotContinuable, "continue.access_token")?;
         self.continue_with(signed, peer, id, token, continuing).await
     }
 
@@ -215,15 +214,15 @@ impl Service {
         let id = GrantId::parse(id).ok_or_else(no_grant)?;
         let grant = self.grant(&id).await?.ok_or_else(no_grant)?;
         match_token(&grant, token)?;
-        let is_stranger = grant.owner.is_none() && !self.key_use(&grant.key).await?.is_client();
-        if is_stranger && signed.body.is_empty() {
+        let is_unknown = grant.owner.is_none() && !self.key_use(&grant.key).await?.is_client();
+        if is_unknown && signed.body.is_empty() {
             let buckets = [(UNKNOWN_POLLS_FROM_ADDRESS, network_of(peer)), (UNKNOWN_POLLS, String::new())];
             self.throttles.take(&buckets, 1, self.clock.now())?;
-        } else if is_stranger {
-            self.admit_stranger(signed, peer)?;
+        } else if is_unknown {
+            self.admit_unknown_client(signed, peer)?;
         }
         // After the rate limits, since even a failure takes a turn at the writer.
-        let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, ErrorCode::InvalidClient)).await?;
+        let proof = self.count_failed_proof(&id, self.verify(signed, &grant.key, Cause::Unauthenticated)).await?;
 
         let room;
         let step = match continuing {
@@ -238,7 +237,7 @@ impl Service {
                 let step = poll_or_redemption(signed.body)?;
                 // With no room it is answered at once, as any poll is: a wait is only a preference.
                 if let (Step::Poll, Some(hold)) = (&step, hold)
-                    && let Some(_held) = self.held_polls.hold(&id, is_stranger)
+                    && let Some(_held) = self.held_polls.hold(&id, is_unknown)
                 {
                     self.hold_poll(&id, hold.min(MAX_LONG_POLL)).await?;
                 }
@@ -246,7 +245,8 @@ impl Service {
             }
         };
         let changes_grant = !matches!(step, Step::Poll);
-        let call = Continued { grant: id, proof, token: Secret::new(token), content_digest: digest(signed.body), step };
+        let call =
+            ContinueRequest { grant: id, proof, token: Secret::new(token), content_digest: digest(signed.body), step };
         let answer = self.store.write(move |txn| continuation::continue_grant(txn, &call)).await;
         let answer = self.count_failed_proof(&grant.id, answer).await?;
         if changes_grant {
@@ -255,7 +255,7 @@ impl Service {
         self.deliver(answer).await
     }
 
-    async fn modification(&self, request: GrantRequest, grant: &Grant) -> Result<Step, GnapError> {
+    async fn modification(&self, request: GrantRequest, grant: &Grant) -> Result<Step, Error> {
         let wish = match &request.access_token {
             Some(wanted) => Some(self.wish(wanted, grant.owner.is_none()).await?.into()),
             None => None,
@@ -268,12 +268,13 @@ impl Service {
     }
 
     /// Waits until the grant has news for its client (RFC 7240 §4.3).
-    async fn hold_poll(&self, id: &GrantId, hold: Duration) -> Result<(), GnapError> {
+    async fn hold_poll(&self, id: &GrantId, hold: Duration) -> Result<(), Error> {
         let deadline = Instant::now() + hold;
         loop {
             let wakeup = self.wakeups.listen(id);
-            let quiet =
-                |txn: &mut Txn| Ok::<_, GnapError>(Line::load(txn, id).is_some_and(|line| has_nothing_to_tell(&line)));
+            let quiet = |txn: &mut Txn| {
+                Ok::<_, Error>(GrantChain::load(txn, id).is_some_and(|chain| has_nothing_to_tell(&chain)))
+            };
             if self.wakeups.is_closed() || Instant::now() >= deadline || !self.store.read(quiet).await? {
                 return Ok(());
             }
@@ -283,32 +284,28 @@ impl Service {
 
     pub(crate) fn announce_change(&self, grant: &GrantId) {
         self.wakeups.ring(grant);
-        self.chores.notify_one();
+        self.cleanup_wakeup.notify_one();
     }
 }
 
-pub(crate) fn required_token<'a>(
-    signed: &'a SignedRequest,
-    code: ErrorCode,
-    member: &str,
-) -> Result<&'a str, GnapError> {
-    let token = signed.gnap_token().map_err(|error| GnapError::new(code, error))?;
-    token.ok_or_else(|| GnapError::new(code, format!("send `Authorization: GNAP <value of {member}>`")))
+pub(crate) fn required_token<'a>(signed: &'a SignedRequest, code: Cause, member: &str) -> Result<&'a str, Error> {
+    let token = signed.gnap_token().map_err(|error| Error::new(code, error))?;
+    token.ok_or_else(|| Error::new(code, format!("send `Authorization: GNAP <value of {member}>`")))
 }
 
 /// Members that belong only in a grant's first request.
-fn refuse_members(message: &Message, members: &[&str], call: &str) -> Result<(), GnapError> {
+fn refuse_members(message: &Message, members: &[&str], call: &str) -> Result<(), Error> {
     match ["client", "delegation", "ask", "existing_access_token"]
         .iter()
         .chain(members)
         .find(|member| message.has(member))
     {
-        Some(member) => Err(GnapError::invalid_request(format!("`{member}` does not belong in {call} (RFC 9635 §5)"))),
+        Some(member) => Err(Error::invalid(format!("`{member}` does not belong in {call} (RFC 9635 §5)"))),
         None => Ok(()),
     }
 }
 
-fn poll_or_redemption(body: &[u8]) -> Result<Step, GnapError> {
+fn poll_or_redemption(body: &[u8]) -> Result<Step, Error> {
     if body.is_empty() {
         return Ok(Step::Poll);
     }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{RegisteredClient, index};
+use crate::domain::error::{Cause, Error};
 use crate::proof::{BoundKey, SignedRequest, StatedKey};
-use crate::protocol::{Client, ClientDisplay, ErrorCode, GnapError, RefOr};
+use crate::protocol::{Client, ClientDisplay, RefOr};
 use crate::service::Service;
 use crate::service::seal::{Seal, cannot_seal};
 
@@ -16,7 +17,7 @@ const INSTANCE_PREFIX: &str = "agnap~";
 
 /// Who a grant request says it is from. Nothing is proved yet.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Claimant {
+pub(crate) struct UnverifiedClient {
     pub key: BoundKey,
     pub display: ClientDisplay,
 }
@@ -26,15 +27,15 @@ impl Service {
         &self,
         client: Option<&RefOr<Client>>,
         signed: &SignedRequest<'_>,
-    ) -> Result<Claimant, GnapError> {
-        let code = ErrorCode::InvalidClient;
+    ) -> Result<UnverifiedClient, Error> {
+        let code = Cause::Unauthenticated;
         match client {
-            Some(RefOr::Value(Client { key, display })) => Ok(Claimant {
+            Some(RefOr::Value(Client { key, display })) => Ok(UnverifiedClient {
                 key: self.resolve_key(key, signed, code).await?,
                 display: display.clone().unwrap_or_default(),
             }),
             Some(RefOr::Reference(id)) => self.dereference(id, "client", code).await,
-            None => Err(GnapError::invalid_request("`client` is missing: send `client.key` with `proof` and `jwk`")),
+            None => Err(Error::invalid("`client` is missing: send `client.key` with `proof` and `jwk`")),
         }
     }
 
@@ -43,8 +44,8 @@ impl Service {
         &self,
         key: &RefOr<StatedKey>,
         signed: &SignedRequest<'_>,
-        code: ErrorCode,
-    ) -> Result<BoundKey, GnapError> {
+        code: Cause,
+    ) -> Result<BoundKey, Error> {
         let stated = match key {
             RefOr::Reference(id) => return Ok(self.dereference(id, "key", code).await?.key),
             RefOr::Value(stated) => stated,
@@ -53,41 +54,38 @@ impl Service {
             None => None,
             Some(wanted) => match signed.certificate.filter(|presented| presented.thumbprint() == wanted) {
                 Some(presented) => Some(presented.clone()),
-                None => self.store.read(|txn| Ok::<_, GnapError>(index::certificate(txn, wanted))).await?,
+                None => self.store.read(|txn| Ok::<_, Error>(index::certificate(txn, wanted))).await?,
             },
         };
-        stated.resolve(|_| certificate).map_err(|error| GnapError::new(code, error))
+        stated.resolve(|_| certificate).map_err(|error| Error::new(code, error))
     }
 
-    async fn dereference(&self, id: &str, member: &str, code: ErrorCode) -> Result<Claimant, GnapError> {
+    async fn dereference(&self, id: &str, member: &str, code: Cause) -> Result<UnverifiedClient, Error> {
         let found = match id.strip_prefix(INSTANCE_PREFIX) {
             Some(sealed) => {
                 self.instance_seal().await?.open(sealed, "").and_then(|bytes| serde_json::from_slice(&bytes).ok())
             }
             None => (self.registered_client(id).await?)
-                .map(|client| Claimant { key: client.key.clone(), display: ClientDisplay::default() }),
+                .map(|client| UnverifiedClient { key: client.key.clone(), display: ClientDisplay::default() }),
         };
         found.ok_or_else(|| {
-            GnapError::new(
-                code,
-                format!("the reference in `{member}` is not known: send the key, with `proof` and `jwk`"),
-            )
+            Error::new(code, format!("the reference in `{member}` is not known: send the key, with `proof` and `jwk`"))
         })
     }
 
-    async fn registered_client(&self, id: &str) -> Result<Option<Arc<RegisteredClient>>, GnapError> {
-        self.store.read(|txn| Ok(check_name("a client", id).ok().and_then(|()| txn.peek(id)))).await
+    async fn registered_client(&self, id: &str) -> Result<Option<Arc<RegisteredClient>>, Error> {
+        self.store.read(|txn| Ok(check_name("a client", id).ok().and_then(|()| txn.get(id)))).await
     }
 
     /// RFC 9635 §3.5. An id is its client's key and display, sealed. So issuing one writes nothing, and none is ever swept.
-    pub(crate) async fn instance_id(&self, claimant: &Claimant) -> Result<String, GnapError> {
+    pub(crate) async fn instance_id(&self, claimant: &UnverifiedClient) -> Result<String, Error> {
         let seal = self.instance_seal().await?;
         let sealed =
             serde_json::to_vec(claimant).ok().and_then(|bytes| seal.close(bytes, "")).ok_or_else(cannot_seal)?;
         Ok([INSTANCE_PREFIX, &sealed].concat())
     }
 
-    async fn instance_seal(&self) -> Result<&Seal, GnapError> {
+    async fn instance_seal(&self) -> Result<&Seal, Error> {
         self.instance_seal.get_or_try_init(|| Seal::load(&self.store, "instance ids")).await
     }
 }

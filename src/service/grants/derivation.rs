@@ -1,15 +1,16 @@
 //! A resource server at the grant endpoint (RFC 9767 §4).
 
-use crate::domain::grant::request::Standing;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::request::RequestKind;
 use crate::domain::token::derivation::{Derivation, not_active};
-use crate::domain::token::introspection::{Caller, Presented};
+use crate::domain::token::introspection::{TokenRef, VerifiedResourceServer};
 use crate::proof::VerifiedKey;
-use crate::protocol::{Client, ErrorCode, GnapError, GrantRequest, RefOr, Secret};
+use crate::protocol::{Client, GrantRequest, RefOr, Secret};
 use crate::service::Service;
 
 impl Service {
     /// A resource server may name itself in `client` by its id.
-    pub(crate) async fn name_deriving_server(&self, request: &mut GrantRequest) -> Result<(), GnapError> {
+    pub(crate) async fn name_deriving_server(&self, request: &mut GrantRequest) -> Result<(), Error> {
         if let (Some(RefOr::Reference(id)), Some(_)) = (&request.client, &request.existing_access_token)
             && let Some(server) = self.directory().await?.resource_servers.get(id)
         {
@@ -19,17 +20,17 @@ impl Service {
         Ok(())
     }
 
-    pub(crate) async fn derived_standing(&self, proof: &VerifiedKey, existing: &Secret) -> Result<Standing, GnapError> {
+    pub(crate) async fn derived_standing(&self, proof: &VerifiedKey, existing: &Secret) -> Result<RequestKind, Error> {
         let directory = self.directory().await?;
         let server = directory.resource_servers.values().find(|server| server.key == *proof.key().key());
         let id = server.map(|server| server.id.clone()).ok_or_else(|| {
-            GnapError::new(ErrorCode::InvalidClient, "only a resource server, with its own key, derives a token")
+            Error::new(Cause::Unauthenticated, "only a resource server, with its own key, derives a token")
         })?;
-        let existing = Presented::new(existing.expose());
+        let existing = TokenRef::new(existing.expose());
         let parent = existing.grant.clone().ok_or_else(not_active)?;
-        Ok(Standing::Derived {
+        Ok(RequestKind::Derived {
             parent,
-            derivation: Derivation { caller: Caller { id, proof: proof.clone() }, existing },
+            derivation: Derivation { caller: VerifiedResourceServer { id, proof: proof.clone() }, existing },
         })
     }
 }

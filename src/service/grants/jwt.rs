@@ -3,19 +3,20 @@
 use serde_json::Map;
 
 use crate::domain::Txn;
+use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::domain::master_secret::Pseudonyms;
+use crate::domain::master_secret::MasterSecret;
 use crate::domain::token::kind;
 use crate::proof::{digest, jws};
 use crate::protocol::{
-    ACCESS_TOKEN_TYPE, AccessToken, Envelope, GnapError, GrantResponse, ID_TOKEN_FORMAT, ID_TOKEN_TYPE,
-    IdentityAssertion, Secret,
+    ACCESS_TOKEN_TYPE, AccessToken, GrantResponse, ID_TOKEN_FORMAT, ID_TOKEN_TYPE, IdentityAssertion, Secret,
+    UnsignedJwt,
 };
 use crate::service::Service;
 use crate::service::signing::unavailable;
 
 impl Service {
-    pub(crate) async fn sign_jwts(&self, mut response: GrantResponse) -> Result<GrantResponse, GnapError> {
+    pub(crate) async fn sign_jwts(&self, mut response: GrantResponse) -> Result<GrantResponse, Error> {
         let mut signed = Vec::new();
         for token in response.access_token.iter_mut().flat_map(|tokens| tokens.as_mut_slice()) {
             if let Some(envelope) = token.envelope.take() {
@@ -25,7 +26,7 @@ impl Service {
         if !signed.is_empty() {
             let admit = move |txn: &mut Txn| {
                 signed.iter().for_each(|(grant, [opaque, jwt])| kind::admit_jwt(txn, grant, opaque, jwt));
-                Ok::<_, GnapError>(())
+                Ok::<_, Error>(())
             };
             self.store.write(admit).await?;
         }
@@ -42,9 +43,9 @@ impl Service {
     async fn turn_into_jwt(
         &self,
         token: &mut AccessToken,
-        envelope: Envelope,
-    ) -> Result<Option<(GrantId, [String; 2])>, GnapError> {
-        let Envelope { mut claims, recipient, owner } = envelope;
+        envelope: UnsignedJwt,
+    ) -> Result<Option<(GrantId, [String; 2])>, Error> {
+        let UnsignedJwt { mut claims, recipient, owner } = envelope;
         let jwt = match recipient {
             Some(recipient) => {
                 let header = Map::from_iter([("grant".to_owned(), claims.grant.as_str().into())]);
@@ -52,9 +53,9 @@ impl Service {
             }
             // The client can read this one, and was not told who its owner is (RFC 9767 §2.1.9).
             None => {
-                let pseudonyms = match self.store.cached::<Pseudonyms>("") {
+                let pseudonyms = match self.store.cached::<MasterSecret>("") {
                     Some(unchanging) => unchanging,
-                    None => self.store.read(Pseudonyms::load).await?,
+                    None => self.store.read(MasterSecret::load).await?,
                 };
                 claims.sub = pseudonyms.of("resource server", &claims.aud, &owner);
                 self.sign(ACCESS_TOKEN_TYPE, &claims)?

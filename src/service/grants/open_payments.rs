@@ -14,17 +14,17 @@ use url::Url;
 use super::client::{Continuing, required_token};
 use crate::authority::Right;
 use crate::domain::Txn;
-use crate::domain::grant::chain::Line;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::continuation::invalid_continuation;
 use crate::domain::grant::model::{Grant, Token};
+use crate::domain::grant::outcome::GrantError;
 use crate::domain::ids::GrantId;
-use crate::domain::one_time::spend_proof;
+use crate::domain::one_time::consume_proof;
 use crate::domain::token::{self, TOKEN_PREFIX};
 use crate::net::outbound::{ChosenBy, OutboundError};
 use crate::proof::{SignedRequest, digest};
-use crate::protocol::{
-    AccessToken, Continue, ErrorCode, ErrorResponse, GnapError, GrantResponse, Message, OneOrMany, Secret,
-};
+use crate::protocol::{AccessToken, Continue, GrantResponse, Message, OneOrMany, Secret};
 use crate::random;
 use crate::service::Service;
 use crate::service::seal::{Seal, cannot_seal};
@@ -67,7 +67,7 @@ pub struct ManagedAt {
     sealed: String,
 }
 
-type Reply = Result<DialectResponse, ErrorResponse>;
+type Reply = Result<DialectResponse, GrantError>;
 
 impl OpenPayments {
     pub fn new(service: Arc<Service>) -> Self {
@@ -82,16 +82,16 @@ impl OpenPayments {
         let signed = &untagged(signed);
         let message = Message::parse(signed.body)?;
         if message.has("subject") {
-            return Err(GnapError::invalid_request("this endpoint releases no `subject`").into());
+            return Err(Error::invalid("this endpoint releases no `subject`").into());
         }
         let mut strict = json!({"access_token": {"access": access_in(&message)?}});
         if message.has("interact") {
             let interact: Value = message.member("interact")?;
             if interact.pointer("/finish/method").is_some_and(|method| method != "redirect") {
-                return Err(GnapError::invalid_request("the only finish method here is `redirect`").into());
+                return Err(Error::invalid("the only finish method here is `redirect`").into());
             }
             if interact.get("start").and_then(Value::as_array).is_none_or(|start| !start.contains(&json!("redirect"))) {
-                return Err(GnapError::invalid_request("the only start mode here is `redirect`").into());
+                return Err(Error::invalid("the only start mode here is `redirect`").into());
             }
             strict["interact"] = json!({"start": ["redirect"], "finish": interact.get("finish")});
         }
@@ -102,23 +102,23 @@ impl OpenPayments {
     }
 
     /// A wallet address, `{"walletAddress": …}` or `{"jwk": …}`, as a `client` of RFC 9635 §2.3.
-    async fn client(&self, client: &Value, signed: &SignedRequest<'_>, peer: IpAddr) -> Result<Value, GnapError> {
+    async fn client(&self, client: &Value, signed: &SignedRequest<'_>, peer: IpAddr) -> Result<Value, Error> {
         let wallet = client.get("walletAddress").unwrap_or(client).as_str();
         let jwk = match (wallet, client.get("jwk")) {
             (Some(wallet), None) => {
                 // Nothing is proved yet, and anyone can name any URL.
-                self.service.admit_stranger(signed, peer)?;
+                self.service.admit_unknown_client(signed, peer)?;
                 self.wallet_key(wallet, &signed.key_ids()).await?
             }
             (None, Some(jwk)) => jwk.clone(),
-            _ => return Err(GnapError::invalid_request("`client` takes either `walletAddress` or `jwk`")),
+            _ => return Err(Error::invalid("`client` takes either `walletAddress` or `jwk`")),
         };
         let proof = json!({"method": "httpsig", "alg": "ed25519", "content-digest-alg": "sha-512"});
         Ok(json!({"key": {"proof": proof, "jwk": jwk}, "display": {"uri": wallet}}))
     }
 
-    async fn wallet_key(&self, wallet: &str, key_ids: &[String]) -> Result<Value, GnapError> {
-        let refuse = |why: &str| GnapError::new(ErrorCode::InvalidClient, format!("the wallet address {why}"));
+    async fn wallet_key(&self, wallet: &str, key_ids: &[String]) -> Result<Value, Error> {
+        let refuse = |why: &str| Error::new(Cause::Unauthenticated, format!("the wallet address {why}"));
         let is_plain = |url: &Url| {
             url.query().is_none() && url.fragment().is_none() && url.username().is_empty() && url.password().is_none()
         };
@@ -144,7 +144,7 @@ impl OpenPayments {
         grant: &str,
         continuing: Continuing,
     ) -> Reply {
-        let sealed = required_token(signed, ErrorCode::InvalidContinuation, "continue.access_token")?;
+        let sealed = required_token(signed, Cause::NotContinuable, "continue.access_token")?;
         let seal = self.seal().await?;
         let token = (sealed.strip_prefix(TOKEN_PREFIX).and_then(|sealed| open_token(seal, sealed, grant)))
             .ok_or_else(|| invalid_continuation("this endpoint did not give out that token for it"))?;
@@ -152,14 +152,14 @@ impl OpenPayments {
             .await
     }
 
-    pub async fn rotate_token(&self, signed: &SignedRequest<'_>, at: ManagedAt) -> Result<DialectResponse, GnapError> {
-        let token = self.manage(signed, at, ErrorCode::InvalidRotation, token::rotate).await?;
+    pub async fn rotate_token(&self, signed: &SignedRequest<'_>, at: ManagedAt) -> Result<DialectResponse, Error> {
+        let token = self.manage(signed, at, Cause::NotRotatable, token::rotate).await?;
         let response = GrantResponse { access_token: Some(OneOrMany::One(token)), ..GrantResponse::default() };
         self.response(self.service.sign_jwts(response).await?).await
     }
 
-    pub async fn revoke_token(&self, signed: &SignedRequest<'_>, at: ManagedAt) -> Result<(), GnapError> {
-        self.manage(signed, at, ErrorCode::InvalidRequest, token::revoke).await
+    pub async fn revoke_token(&self, signed: &SignedRequest<'_>, at: ManagedAt) -> Result<(), Error> {
+        self.manage(signed, at, Cause::Invalid, token::revoke).await
     }
 
     /// The credential is the access token itself, and only its newest value.
@@ -167,39 +167,39 @@ impl OpenPayments {
         &self,
         signed: &SignedRequest<'_>,
         at: ManagedAt,
-        code: ErrorCode,
-        act: fn(&mut Txn, &mut Line, u32, &str) -> Result<T, GnapError>,
-    ) -> Result<T, GnapError> {
-        let unknown = move || GnapError::new(code, "this is not the access token that is managed at this URI");
+        code: Cause,
+        act: fn(&mut Txn, &mut GrantChain, u32, &str) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let unknown = move || Error::new(code, "this is not the access token that is managed at this URI");
         let value = required_token(signed, code, "access_token")?;
         let management = open_token(self.seal().await?, &at.sealed, value).ok_or_else(unknown)?;
         let id = GrantId::parse(&at.grant).ok_or_else(unknown)?;
-        let grant = self.service.store.read(|txn| txn.peek::<Grant>(&id).ok_or_else(unknown)).await?;
-        let proof = self.service.verify(&untagged(signed), &grant.key, ErrorCode::InvalidClient);
+        let grant = self.service.store.read(|txn| txn.get::<Grant>(&id).ok_or_else(unknown)).await?;
+        let proof = self.service.verify(&untagged(signed), &grant.key, Cause::Unauthenticated);
         let proof = self.service.count_failed_proof(&id, proof).await?;
         let (presented, number) = (digest(value.as_bytes()), at.number);
         let decide = move |txn: &mut Txn| {
-            spend_proof(txn, &proof, ErrorCode::InvalidClient)?;
-            let mut line = Line::load(txn, &id).ok_or_else(unknown)?;
+            consume_proof(txn, &proof, Cause::Unauthenticated)?;
+            let mut chain = GrantChain::load(txn, &id).ok_or_else(unknown)?;
             let has_value = |token: &Token| token.digest == presented || token.jwt_digests.contains(&presented);
-            if line.grant().tokens.iter().any(|token| token.number == number && !has_value(token)) {
+            if chain.grant().tokens.iter().any(|token| token.number == number && !has_value(token)) {
                 return Err(unknown());
             }
-            act(txn, &mut line, number, management.expose())
+            act(txn, &mut chain, number, management.expose())
         };
         self.service.count_failed_proof(&grant.id, self.service.store.write(decide).await).await
     }
 
-    async fn translate(&self, strict: Result<GrantResponse, ErrorResponse>) -> Reply {
+    async fn translate(&self, strict: Result<GrantResponse, GrantError>) -> Reply {
         match strict {
             Ok(response) => Ok(self.response(response).await?),
-            Err(ErrorResponse { error, continuation }) => {
-                Err(ErrorResponse { error, continuation: self.continuation(continuation).await? })
+            Err(GrantError { error, continuation }) => {
+                Err(GrantError { error, continuation: self.continuation(continuation).await? })
             }
         }
     }
 
-    async fn response(&self, strict: GrantResponse) -> Result<DialectResponse, GnapError> {
+    async fn response(&self, strict: GrantResponse) -> Result<DialectResponse, Error> {
         let seal = self.seal().await?;
         let token = strict.access_token.and_then(|tokens| tokens.into_vec().pop());
         Ok(DialectResponse {
@@ -212,7 +212,7 @@ impl OpenPayments {
         })
     }
 
-    async fn continuation(&self, strict: Option<Continue>) -> Result<Option<Continue>, GnapError> {
+    async fn continuation(&self, strict: Option<Continue>) -> Result<Option<Continue>, Error> {
         let Some(mut next) = strict else { return Ok(None) };
         let grant = next.uri.rsplit('/').next().unwrap_or_default();
         let sealed = seal_token(self.seal().await?, &next.access_token.value, grant).ok_or_else(cannot_seal)?;
@@ -230,7 +230,7 @@ impl OpenPayments {
         Some(DialectToken { value: strict.value, manage, access: strict.access, expires_in: strict.expires_in })
     }
 
-    async fn seal(&self) -> Result<&Seal, GnapError> {
+    async fn seal(&self) -> Result<&Seal, Error> {
         self.seal.get_or_try_init(|| Seal::load(&self.service.store, "open payments")).await
     }
 }
@@ -240,12 +240,12 @@ fn untagged<'a>(signed: &SignedRequest<'a>) -> SignedRequest<'a> {
 }
 
 /// Only the dialect's own types pass, so it never issues `agent_operation`, nor a reference that could stand for one.
-fn access_in(message: &Message) -> Result<Vec<Value>, GnapError> {
+fn access_in(message: &Message) -> Result<Vec<Value>, Error> {
     let token: Value = message.member("access_token")?;
     let is_known = |item: &Value| ACCESS_TYPES.iter().any(|name| item.get("type").is_some_and(|found| found == name));
     match token.get("access").and_then(Value::as_array) {
         Some(items) if items.len() <= MAX_ACCESS_ITEMS && items.iter().all(is_known) => Ok(items.clone()),
-        _ => Err(GnapError::invalid_request(format!(
+        _ => Err(Error::invalid(format!(
             "`access_token.access` takes up to {MAX_ACCESS_ITEMS} objects of the types {}",
             ACCESS_TYPES.join(", ")
         ))),

@@ -8,22 +8,22 @@ use tokio::sync::futures::Notified;
 use crate::domain::txn::Lock;
 
 /// Trees share this many bells. A poll that is woken for another tree costs one look-up.
-const BELLS: usize = 251;
+const SHARDS: usize = 251;
 
 pub struct Wakeups {
-    bells: [Notify; BELLS],
+    bells: [Notify; SHARDS],
     closed: AtomicBool,
 }
 
 impl Default for Wakeups {
     fn default() -> Self {
-        Self { bells: [const { Notify::const_new() }; BELLS], closed: AtomicBool::new(false) }
+        Self { bells: [const { Notify::const_new() }; SHARDS], closed: AtomicBool::new(false) }
     }
 }
 
 impl Wakeups {
     fn bell(&self, grant: &str) -> &Notify {
-        &self.bells[Lock::tree(grant).0.unsigned_abs() as usize % BELLS]
+        &self.bells[Lock::tree(grant).0.unsigned_abs() as usize % SHARDS]
     }
 
     /// Hears every ring from now on, so take it before looking at the grant.

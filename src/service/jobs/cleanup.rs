@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use crate::domain::Txn;
 use crate::domain::directory::review::OwnerReview;
 use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::grant::lifecycle::{self, Chore};
+use crate::domain::error::Error;
+use crate::domain::grant::lifecycle::{self, CleanupAction};
 use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity::Pairwise;
 use crate::domain::ledger::settlement;
 use crate::domain::txn::Table;
-use crate::protocol::{GnapError, GrantState};
+use crate::protocol::GrantState;
 use crate::service::Service;
 use crate::store::GrantFilter;
 
@@ -33,32 +34,32 @@ pub(crate) struct Erasure {
 
 impl Service {
     /// Runs until it is dropped.
-    pub async fn keep_house(&self) {
+    pub async fn run_cleanup(&self) {
         loop {
             if let Err(error) = self.do_chores(ERASE_INTERVAL).await {
                 tracing::warn!(%error, "housekeeping failed, and will try again");
             }
-            let _ = tokio::time::timeout(INTERVAL, self.chores.notified()).await;
+            let _ = tokio::time::timeout(INTERVAL, self.cleanup_wakeup.notified()).await;
         }
     }
 
     /// Does all that is due now.
-    pub async fn catch_up(&self) -> Result<(), GnapError> {
+    pub async fn cleanup_once(&self) -> Result<(), Error> {
         self.do_chores(Duration::ZERO).await
     }
 
     /// A kind of chore that fails does not keep the others from their turn.
-    async fn do_chores(&self, erase_interval: Duration) -> Result<(), GnapError> {
+    async fn do_chores(&self, erase_interval: Duration) -> Result<(), Error> {
         self.throttles.forget_full(self.clock.now());
         let mut outcome = self.reload_signing_key().await;
         loop {
             let now = self.clock.now();
             let steps = [
                 self.review_due_owners().await,
-                self.review_due_reservations().await,
+                self.sweep_due_reservations().await,
                 self.review_due_grants().await,
-                self.store.delete_due(Table::Marks, now, DELETE_STEP).await.map_err(GnapError::from),
-                self.store.delete_due(Table::Registry, now, DELETE_STEP).await.map_err(GnapError::from),
+                self.store.delete_due(Table::OneTime, now, DELETE_STEP).await.map_err(Error::from),
+                self.store.delete_due(Table::Misc, now, DELETE_STEP).await.map_err(Error::from),
             ];
             let has_more = steps.iter().any(|step| matches!(step, Ok(true)));
             outcome = steps.into_iter().fold(outcome, |outcome, step| outcome.and(step.map(drop)));
@@ -68,7 +69,7 @@ impl Service {
         }
     }
 
-    async fn erase_if_due(&self, interval: Duration) -> Result<(), GnapError> {
+    async fn erase_if_due(&self, interval: Duration) -> Result<(), Error> {
         {
             let mut erasure = self.erasure.lock();
             // A round on demand does not rely on one that another round has begun.
@@ -88,14 +89,14 @@ impl Service {
         &self,
         table: Table,
         review: fn(&mut Txn, &String) -> Option<T>,
-    ) -> Result<Option<Vec<T>>, GnapError> {
+    ) -> Result<Option<Vec<T>>, Error> {
         let now = self.clock.now();
         let ids = self.store.due(table, now, STEP).await?;
         if ids.is_empty() {
             return Ok(None);
         }
         let due = ids.clone();
-        let outcomes = self.store.write_many(ids.len(), move |txn| Ok::<_, GnapError>(txn.each(&due, review))).await?;
+        let outcomes = self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&due, review))).await?;
         let mut reviewed = Vec::new();
         for (id, outcome) in ids.iter().zip(outcomes) {
             match outcome.flatten() {
@@ -107,24 +108,24 @@ impl Service {
     }
 
     /// Says whether any was due.
-    pub(crate) async fn review_due_reservations(&self) -> Result<bool, GnapError> {
+    pub(crate) async fn sweep_due_reservations(&self) -> Result<bool, Error> {
         let any = self.review_due(Table::Reservations, |txn, id| settlement::review(txn, id).ok()).await?.is_some();
         self.erasure.lock().is_due |= any;
         Ok(any)
     }
 
-    async fn review_due_grants(&self) -> Result<bool, GnapError> {
+    async fn review_due_grants(&self) -> Result<bool, Error> {
         let review = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::review(txn, &id), id));
-        let Some(chores) = self.review_due(Table::Grants, review).await? else { return Ok(false) };
+        let Some(cleanup_wakeup) = self.review_due(Table::Grants, review).await? else { return Ok(false) };
         let (mut reviewed, mut forgotten) = (Vec::new(), Vec::new());
-        for (chore, id) in chores {
+        for (chore, id) in cleanup_wakeup {
             match chore {
-                Chore::None => {}
-                Chore::ReviewChildren(seen) => {
+                CleanupAction::None => {}
+                CleanupAction::SweepChildren(seen) => {
                     self.review_live(GrantFilter { parent: Some(id.clone()), ..GrantFilter::default() }).await?;
                     reviewed.push((id, seen));
                 }
-                Chore::Forget => {
+                CleanupAction::Forget => {
                     while *id == *id.root() && self.store.delete_audit(&id, DELETE_STEP).await? {}
                     forgotten.push(id);
                 }
@@ -133,9 +134,9 @@ impl Service {
         if !(reviewed.is_empty() && forgotten.is_empty()) {
             let has_deleted = !forgotten.is_empty();
             let finish = move |txn: &mut Txn| {
-                reviewed.iter().for_each(|(id, seen)| lifecycle::children_reviewed(txn, id, *seen));
+                reviewed.iter().for_each(|(id, seen)| lifecycle::children_swept(txn, id, *seen));
                 forgotten.iter().for_each(|id| lifecycle::forget(txn, id));
-                Ok::<_, GnapError>(())
+                Ok::<_, Error>(())
             };
             self.store.write_many(STEP, finish).await?;
             self.erasure.lock().is_due |= has_deleted;
@@ -144,12 +145,12 @@ impl Service {
     }
 
     /// Decides each of the grants that a filter matches, a step at a time.
-    async fn for_each_grant(&self, mut filter: GrantFilter, decide: fn(&mut Txn, &GrantId)) -> Result<(), GnapError> {
+    async fn for_each_grant(&self, mut filter: GrantFilter, decide: fn(&mut Txn, &GrantId)) -> Result<(), Error> {
         loop {
             let ids = self.store.grant_ids(&filter, STEP).await?;
             filter.before = ids.last().filter(|_| ids.len() == STEP).cloned();
             if !ids.is_empty() {
-                self.store.write_many(ids.len(), move |txn| Ok::<_, GnapError>(txn.each(&ids, decide))).await?;
+                self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&ids, decide))).await?;
             }
             if filter.before.is_none() {
                 return Ok(());
@@ -158,7 +159,7 @@ impl Service {
     }
 
     /// Reviews the grants that are stored as live. One that turns out to have ended falls due for its own children.
-    async fn review_live(&self, filter: GrantFilter) -> Result<(), GnapError> {
+    async fn review_live(&self, filter: GrantFilter) -> Result<(), Error> {
         for state in [GrantState::Pending, GrantState::Approved] {
             let filter = GrantFilter { state: Some(state), ..filter.clone() };
             self.for_each_grant(filter, |txn, id| _ = lifecycle::review(txn, id)).await?;
@@ -167,7 +168,7 @@ impl Service {
     }
 
     /// Says whether any was due.
-    async fn review_due_owners(&self) -> Result<bool, GnapError> {
+    async fn review_due_owners(&self) -> Result<bool, Error> {
         let now = self.clock.now();
         let mut ids = self.store.ids::<OwnerReview>("", "", STEP).await?;
         let owners: Vec<_> = ids.iter().map_while(|id| OwnerReview::due_owner(id, now)).collect();
@@ -176,7 +177,7 @@ impl Service {
             return Ok(false);
         }
         let mut seen = BTreeSet::new();
-        for owner in owners.iter().filter(|owner| seen.insert(owner.column())) {
+        for owner in owners.iter().filter(|owner| seen.insert(owner.storage_key())) {
             self.review_owner(owner).await?;
         }
         let finish = move |txn: &mut Txn| {
@@ -186,13 +187,13 @@ impl Service {
         self.store.write(finish).await
     }
 
-    async fn review_owner(&self, owner: &OwnerRef) -> Result<(), GnapError> {
-        let read = |txn: &mut Txn| Ok::<_, GnapError>(txn.if_readable(|txn| txn.peek::<Owner>(&owner.name)));
+    async fn review_owner(&self, owner: &OwnerRef) -> Result<(), Error> {
+        let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Owner>(&owner.name)));
         let Some(entry) = self.store.read(read).await? else { return Ok(()) };
         if let Some(entry) = &entry {
             self.drop_lapsed_groups(entry).await?;
         }
-        self.review_live(GrantFilter { owner: Some(owner.column()), ..GrantFilter::default() }).await?;
+        self.review_live(GrantFilter { owner: Some(owner.storage_key()), ..GrantFilter::default() }).await?;
         if entry.is_none_or(|entry| entry.created > owner.since) {
             self.anonymize_grants(owner).await?;
         }
@@ -200,7 +201,7 @@ impl Service {
     }
 
     /// Clears what clients were told of a removed owner. Each spell of being disabled gave them another column.
-    async fn anonymize_grants(&self, removed: &OwnerRef) -> Result<(), GnapError> {
+    async fn anonymize_grants(&self, removed: &OwnerRef) -> Result<(), Error> {
         let was_theirs =
             |column: &String| column.rsplit('/').next().and_then(|since| since.parse().ok()) <= Some(removed.since);
         for column in self.store.owner_columns(&removed.name).await?.into_iter().filter(was_theirs) {

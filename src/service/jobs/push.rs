@@ -8,10 +8,11 @@ use http::header::CONTENT_TYPE;
 use tokio::task::JoinSet;
 
 use crate::domain::Txn;
-use crate::domain::interaction::Offered;
+use crate::domain::error::Error;
+use crate::domain::interaction::InteractionOptions;
 use crate::domain::interaction::push::{self, Push, QUEUE};
 use crate::net::outbound::ChosenBy;
-use crate::protocol::{GnapError, InteractRequest};
+use crate::protocol::InteractRequest;
 use crate::service::Service;
 
 /// How soon a retry that falls due, or another instance's leftover, is noticed.
@@ -20,11 +21,11 @@ const MAX_IN_FLIGHT: usize = 64;
 
 impl Service {
     /// What we take up of a client's `interact`. A push to where we may not call is refused (RFC 9635 §11.34).
-    pub(crate) fn offered(&self, request: &InteractRequest) -> Result<Option<Offered>, GnapError> {
-        let offered = Offered::from_request(request)?;
+    pub(crate) fn offered(&self, request: &InteractRequest) -> Result<Option<InteractionOptions>, Error> {
+        let offered = InteractionOptions::from_request(request)?;
         let push = request.finish.as_ref().filter(|finish| finish.is_push());
         if let Some(uri) = push.and_then(|push| push.uri.parse().ok()) {
-            let refusal = |why| GnapError::invalid_request(format!("`interact.finish.uri` cannot be called: {why}"));
+            let refusal = |why| Error::invalid(format!("`interact.finish.uri` cannot be called: {why}"));
             self.outbound.check(&uri).map_err(refusal)?;
         }
         Ok(offered)
@@ -45,7 +46,7 @@ impl Service {
         }
     }
 
-    async fn start_due_pushes(self: &Arc<Self>, in_flight: &mut JoinSet<()>) -> Result<(), GnapError> {
+    async fn start_due_pushes(self: &Arc<Self>, in_flight: &mut JoinSet<()>) -> Result<(), Error> {
         let (queue, now) =
             (self.store.owned::<Push>(QUEUE, "", MAX_IN_FLIGHT - in_flight.len()).await?, self.clock.now());
         for id in queue.into_iter().take_while(|id| push::is_due(id, now)) {
@@ -53,7 +54,7 @@ impl Service {
                 // One that cannot be read would stay at the head of the queue.
                 let leased = txn.if_readable(|txn| push::lease(txn, &id));
                 txn.delete::<Push>(&id);
-                Ok::<_, GnapError>(leased.flatten())
+                Ok::<_, Error>(leased.flatten())
             };
             if let Some((id, push)) = self.store.write(lease).await? {
                 in_flight.spawn(self.clone().attempt_push(id, push));
@@ -67,7 +68,7 @@ impl Service {
         let delivered = sent.inspect_err(|why| tracing::info!(grant = %push.grant, why, "a push failed")).is_ok();
         let conclude = move |txn: &mut Txn| {
             push::conclude(txn, &id, delivered);
-            Ok::<_, GnapError>(())
+            Ok::<_, Error>(())
         };
         // If this fails, the lease runs out and the push is sent again.
         let _ = self.store.write(conclude).await;

@@ -13,11 +13,11 @@ use futures_util::future::try_join_all;
 use crate::domain::Txn;
 use crate::domain::directory::account::{FrontEnds, Session};
 use crate::domain::directory::{Owner, Rule, edit};
-use crate::domain::instance::Pulse;
-use crate::domain::ledger::{self, Holder};
+use crate::domain::error::{Cause, Error};
+use crate::domain::instance::RollbackMarker;
+use crate::domain::ledger::{self, BudgetOwner};
 use crate::domain::txn::{AnyRecord, Record, decode};
 use crate::files;
-use crate::protocol::{ErrorCode, GnapError};
 use crate::service::Service;
 
 const WITNESS_FILE: &str = "pulse.json";
@@ -29,20 +29,20 @@ const READY_TIMEOUT: Duration = Duration::from_secs(3);
 const OWNERS_AT_ONCE: usize = 256;
 
 /// This instance's file, and how its latest check went.
-pub(crate) struct Witness {
+pub(crate) struct MarkerFile {
     path: PathBuf,
     /// When it ended, the store's count of commits then, and its outcome.
-    latest: Option<(Instant, u64, Result<(), GnapError>)>,
+    latest: Option<(Instant, u64, Result<(), Error>)>,
 }
 
-impl Witness {
+impl MarkerFile {
     pub fn in_folder(data_dir: &Path) -> Self {
         Self { path: data_dir.join(WITNESS_FILE), latest: None }
     }
 }
 
-fn unavailable(error: impl std::fmt::Display) -> GnapError {
-    GnapError::new(ErrorCode::TemporarilyUnavailable, error)
+fn unavailable(error: impl std::fmt::Display) -> Error {
+    Error::new(Cause::Unavailable, error)
 }
 
 /// Keeps a file readable for the server when root runs a command beside it. For any other user it changes nothing.
@@ -56,13 +56,13 @@ fn give_to_folders_owner(file: &Path) {
 }
 
 /// Ends the owner's tasks, suspends their rules, and counts the ceilings of those as reached.
-fn assume_the_worst(txn: &mut Txn, name: &str) -> Result<(), GnapError> {
+fn revoke_after_rollback(txn: &mut Txn, name: &str) -> Result<(), Error> {
     edit(txn, "server", |edit| {
         let Some(owner) = edit.owner(name) else { return Ok(()) };
         edit.stop_owner(&owner);
         edit.txn.each(&Vec::from_iter(owner.rules.keys()), |txn, name| {
-            let Some(rule) = txn.get::<Rule>(&Rule::id(&owner.name, name)) else { return };
-            rule.items.iter().for_each(|item| ledger::exhaust(txn, Holder::Rule(&rule), item.right.ceilings()));
+            let Some(rule) = txn.get_for_update::<Rule>(&Rule::id(&owner.name, name)) else { return };
+            rule.items.iter().for_each(|item| ledger::exhaust(txn, BudgetOwner::Rule(&rule), item.right.ceilings()));
         });
         Ok(())
     })
@@ -70,13 +70,13 @@ fn assume_the_worst(txn: &mut Txn, name: &str) -> Result<(), GnapError> {
 
 impl Service {
     /// Compares the database with what this instance last saw of it, and raises the count.
-    pub async fn take_pulse(&self) -> Result<(), GnapError> {
+    pub async fn check_for_rollback(&self) -> Result<(), Error> {
         self.take_pulse_unless(|_, _| false).await
     }
 
     /// Whether this instance can store what it acknowledges: it has written to the database and to its own folder within
     /// the last second.
-    pub async fn check_ready(self: Arc<Self>) -> Result<(), GnapError> {
+    pub async fn check_ready(self: Arc<Self>) -> Result<(), Error> {
         // In a task of its own, so that a caller who gives up does not cut it short.
         let check = tokio::spawn(async move { self.take_pulse_unless(|age, _| age < BUSY_INTERVAL).await });
         let outcome = tokio::time::timeout(READY_TIMEOUT, check).await;
@@ -84,7 +84,7 @@ impl Service {
     }
 
     /// Runs until it is dropped.
-    pub async fn keep_pulse(&self) {
+    pub async fn run_rollback_checks(&self) {
         loop {
             tokio::time::sleep(BUSY_INTERVAL).await;
             if let Err(error) = self.take_pulse_unless(|age, has_written| age < IDLE_INTERVAL && !has_written).await {
@@ -94,7 +94,7 @@ impl Service {
     }
 
     /// `is_recent` gets the age of the latest check, and whether this instance has written since.
-    async fn take_pulse_unless(&self, is_recent: impl Fn(Duration, bool) -> bool) -> Result<(), GnapError> {
+    async fn take_pulse_unless(&self, is_recent: impl Fn(Duration, bool) -> bool) -> Result<(), Error> {
         let mut witness = self.witness.lock().await;
         if let Some((at, commits, outcome)) = &witness.latest
             && is_recent(at.elapsed(), self.store.commits() > *commits)
@@ -108,23 +108,23 @@ impl Service {
         outcome
     }
 
-    async fn beat(&self, path: PathBuf) -> Result<(), GnapError> {
+    async fn beat(&self, path: PathBuf) -> Result<(), Error> {
         let seen = match std::fs::read(&path) {
-            Ok(text) => decode::<Pulse>(&text).ok(),
+            Ok(text) => decode::<RollbackMarker>(&text).ok(),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             Err(error) => return Err(unavailable(files::FileError::new(&path, error))),
         };
         let beat = move |txn: &mut Txn| {
-            let fresh = Pulse::new(txn.seed.text("history"), false);
-            let mut pulse = txn.get::<Pulse>("").map_or(fresh.clone(), Arc::unwrap_or_clone);
+            let fresh = RollbackMarker::new(txn.seed.text("history"), false);
+            let mut pulse = txn.get_for_update::<RollbackMarker>("").map_or(fresh.clone(), Arc::unwrap_or_clone);
             if seen.as_ref().is_some_and(|seen| pulse.is_behind(seen)) {
-                let earlier = std::mem::replace(&mut pulse, Pulse { rolled_back: true, ..fresh });
+                let earlier = std::mem::replace(&mut pulse, RollbackMarker { rolled_back: true, ..fresh });
                 pulse.descend_from(&earlier);
             }
             seen.iter().for_each(|seen| pulse.descend_from(seen));
             pulse.beats += 1;
             txn.put("", pulse.clone());
-            Ok::<_, GnapError>(pulse)
+            Ok::<_, Error>(pulse)
         };
         let pulse = self.store.write(beat).await?;
         if pulse.rolled_back {
@@ -140,7 +140,7 @@ impl Service {
     }
 
     /// The mark of the roll-back goes last, so an instance that is stopped midway leaves the rest to the next.
-    async fn make_roll_back_safe(&self) -> Result<(), GnapError> {
+    async fn make_roll_back_safe(&self) -> Result<(), Error> {
         tracing::warn!(
             "the database has gone back in time, so every grant and session is ended, every rule is suspended, \
              and the ceilings of rules and resource servers count as reached"
@@ -152,17 +152,17 @@ impl Service {
         for owners in self.all_owners().await?.chunks(OWNERS_AT_ONCE) {
             let stop = |owner: &Arc<Owner>| {
                 let name = owner.name.clone();
-                self.store.write_many(1 + owner.rules.len(), move |txn| assume_the_worst(txn, &name))
+                self.store.write_many(1 + owner.rules.len(), move |txn| revoke_after_rollback(txn, &name))
             };
             try_join_all(owners.iter().map(stop)).await?;
         }
         let finish = |txn: &mut Txn| {
             let directory = txn.directory();
             txn.each(&Vec::from_iter(directory.resource_servers.values()), |txn, server| {
-                ledger::exhaust(txn, Holder::ResourceServer(&server.id), &server.ceilings);
+                ledger::exhaust(txn, BudgetOwner::ResourceServer(&server.id), &server.ceilings);
             });
-            if let Some(pulse) = txn.get::<Pulse>("") {
-                txn.put("", Pulse { rolled_back: false, ..Pulse::clone(&pulse) });
+            if let Some(pulse) = txn.get_for_update::<RollbackMarker>("") {
+                txn.put("", RollbackMarker { rolled_back: false, ..RollbackMarker::clone(&pulse) });
             }
             Ok(())
         };

@@ -11,10 +11,11 @@ use super::throttle::USER_CODES;
 use crate::authority::Right;
 use crate::domain::Txn;
 use crate::domain::allowance::widening;
-use crate::domain::allowance::{Place, Plan};
+use crate::domain::allowance::{Placement, Plan};
 use crate::domain::directory::index::{self, By};
 use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::grant::chain::Line;
+use crate::domain::error::{Cause, Error};
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::decision::{self, load_own, no_such_grant};
 use crate::domain::grant::view;
 use crate::domain::ids::GrantId;
@@ -22,11 +23,11 @@ use crate::domain::interaction::identity::{self, Disclosure};
 use crate::domain::interaction::{self, confirmation};
 use crate::domain::ledger::reservation::Reservation;
 use crate::domain::ledger::settlement;
-use crate::domain::one_time::spend_proof;
+use crate::domain::one_time::consume_proof;
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::{
-    Decision, ErrorCode, GnapError, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile,
-    ReservationView, Scope, SettlementState, UnknownOutcomes, Verdict,
+    Decision, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile, ReservationView, Scope,
+    SettlementState, UnknownOutcomes, Verdict,
 };
 use crate::store::GrantFilter;
 
@@ -48,8 +49,8 @@ impl ActingOwner {
 }
 
 /// All that an owner is shown of one grant.
-pub struct Review {
-    pub line: Line,
+pub struct GrantDetails {
+    pub chain: GrantChain,
     pub view: GrantView,
     /// For each item of `view.access`: the grant already holds it, or something wider.
     pub already_held: Vec<bool>,
@@ -58,28 +59,27 @@ pub struct Review {
     /// For `templates/disclosure.html`, which every page with an approve button includes.
     pub disclosure: Disclosure,
     /// Of an ask that waits: the rule that an answer of `always` would go to, or why there can be none.
-    pub always: Option<Result<AlwaysRule, GnapError>>,
+    pub always: Option<Result<AlwaysRule, Error>>,
 }
 
-pub(super) fn parse_id(id: &str) -> Result<GrantId, GnapError> {
+pub(super) fn parse_id(id: &str) -> Result<GrantId, Error> {
     GrantId::parse(id).ok_or_else(no_such_grant)
 }
 
 impl Service {
     /// The GNAP `httpsig` profile with an owner's key, and no token.
-    pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, GnapError> {
+    pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, Error> {
         let key_ids = signed.key_ids();
         let holders = |txn: &mut Txn| {
-            Ok::<_, GnapError>(txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid)))))
+            Ok::<_, Error>(txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid)))))
         };
-        let mut refusal =
-            GnapError::new(ErrorCode::InvalidOwner, "sign the request with an owner's key (RFC 9635 §7.3.1)");
+        let mut refusal = Error::new(Cause::Unauthenticated, "sign the request with an owner's key (RFC 9635 §7.3.1)");
         for owner in self.store.read(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
             let Some(key) = &owner.key else { continue };
-            match self.verify(signed, &BoundKey::httpsig(key.clone()), ErrorCode::InvalidOwner) {
+            match self.verify(signed, &BoundKey::httpsig(key.clone()), Cause::Unauthenticated) {
                 Ok(proof) => {
                     if signed.method.is_safe() {
-                        self.admit_read(&proof, ErrorCode::InvalidOwner)?;
+                        self.admit_read(&proof, Cause::Unauthenticated)?;
                     }
                     return Ok(ActingOwner { owner: owner.reference(), proof: Some(proof) });
                 }
@@ -92,12 +92,12 @@ impl Service {
     pub(super) async fn write_as_owner<T: Send + 'static>(
         &self,
         acting: &ActingOwner,
-        decide: impl Fn(&mut Txn, &OwnerRef) -> Result<T, GnapError> + Send + 'static,
-    ) -> Result<T, GnapError> {
+        decide: impl Fn(&mut Txn, &OwnerRef) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let ActingOwner { owner, proof } = acting.clone();
         self.store
             .write(move |txn| {
-                proof.iter().try_for_each(|proof| spend_proof(txn, proof, ErrorCode::InvalidOwner))?;
+                proof.iter().try_for_each(|proof| consume_proof(txn, proof, Cause::Unauthenticated))?;
                 txn.owner(&owner).ok_or_else(no_longer_an_owner)?;
                 decide(txn, &owner)
             })
@@ -109,13 +109,12 @@ impl Service {
         &self,
         acting: &ActingOwner,
         query: &GrantQuery,
-    ) -> Result<(Vec<GrantId>, Option<String>), GnapError> {
+    ) -> Result<(Vec<GrantId>, Option<String>), Error> {
         let limit = query.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE);
-        let cursor = |after: &String| {
-            GrantId::parse(after).ok_or_else(|| GnapError::invalid_request("`after` takes the `next` of a page"))
-        };
+        let cursor =
+            |after: &String| GrantId::parse(after).ok_or_else(|| Error::invalid("`after` takes the `next` of a page"));
         let filter = GrantFilter {
-            owner: Some(acting.owner.column()),
+            owner: Some(acting.owner.storage_key()),
             state: query.state,
             parent: query.parent.as_deref().map(parse_id).transpose()?,
             before: query.after.as_ref().map(cursor).transpose()?,
@@ -128,23 +127,24 @@ impl Service {
     }
 
     /// A page may be short while housekeeping catches up with grants that have just ended.
-    pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, GnapError> {
+    pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, Error> {
         let (ids, next) = self.page_of_ids(acting, query).await?;
         let matching = |txn: &mut Txn, id: &GrantId| {
-            let line = Line::load(txn, id).filter(|line| query.state.is_none_or(|state| state == line.state()))?;
-            Some(view::summary(txn, &line))
+            let chain =
+                GrantChain::load(txn, id).filter(|chain| query.state.is_none_or(|state| state == chain.state()))?;
+            Some(view::summary(txn, &chain))
         };
-        let grants = self.store.read(|txn| Ok::<_, GnapError>(txn.find_each(&ids, matching))).await?;
+        let grants = self.store.read(|txn| Ok::<_, Error>(txn.find_each(&ids, matching))).await?;
         Ok(GrantList { grants, next })
     }
 
-    pub async fn review(&self, acting: &ActingOwner, id: &str) -> Result<Review, GnapError> {
+    pub async fn review(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
         let grant = parse_id(id)?;
-        self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|line| review(txn, line, acting))).await
+        self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|chain| review(txn, chain, acting))).await
     }
 
     /// With the newest of them.
-    pub async fn review_with_children(&self, acting: &ActingOwner, id: &str) -> Result<Review, GnapError> {
+    pub async fn review_with_children(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
         let mut review = self.review(acting, id).await?;
         let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
         review.view.children = Some(self.grants(acting, &children).await?.grants);
@@ -152,24 +152,25 @@ impl Service {
     }
 
     /// Whether an interaction link still leads to a request. Anybody may ask.
-    pub async fn check_link(&self, id: &str, link: &str) -> Result<(), GnapError> {
+    pub async fn check_link(&self, id: &str, link: &str) -> Result<(), Error> {
         let id = GrantId::parse(id).ok_or_else(interaction::dead_link)?;
-        let live = |txn: &mut Txn| Line::load(txn, &id).filter(|line| interaction::is_live_link(line, link)).map(drop);
+        let live =
+            |txn: &mut Txn| GrantChain::load(txn, &id).filter(|chain| interaction::is_live_link(chain, link)).map(drop);
         self.store.read(|txn| live(txn).ok_or_else(interaction::dead_link)).await
     }
 
-    pub async fn follow_link(&self, acting: &ActingOwner, id: &str, link: &str) -> Result<Review, GnapError> {
+    pub async fn follow_link(&self, acting: &ActingOwner, id: &str, link: &str) -> Result<GrantDetails, Error> {
         let (grant, link) = (parse_id(id)?, link.to_owned());
         self.write_as_owner(acting, move |txn, owner| interaction::follow_link(txn, owner, &grant, &link)).await?;
         self.review(acting, id).await
     }
 
     /// Gives the link of the request that the code stands for.
-    pub async fn enter_code(&self, acting: &ActingOwner, code: String) -> Result<String, GnapError> {
-        let bucket = [(USER_CODES, acting.owner.column())];
+    pub async fn enter_code(&self, acting: &ActingOwner, code: String) -> Result<String, Error> {
+        let bucket = [(USER_CODES, acting.owner.storage_key())];
         self.throttles.take(&bucket, 1, self.clock.now())?;
         let link = self.write_as_owner(acting, move |txn, owner| interaction::enter_code(txn, owner, &code)).await?;
-        self.throttles.forgive(&bucket);
+        self.throttles.refund(&bucket);
         Ok(link)
     }
 
@@ -180,16 +181,16 @@ impl Service {
         id: &str,
         mut decision: Decision,
         link: Option<String>,
-    ) -> Result<Option<Url>, GnapError> {
+    ) -> Result<Option<Url>, Error> {
         let id = parse_id(id)?;
         let grant = id.clone();
         if let Some(access) = &mut decision.access {
             self.expand_sets(access).await?;
         }
         let decide = move |txn: &mut Txn, owner: &OwnerRef| {
-            let line = load_own(txn, owner, &grant)?;
-            let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &line);
-            let decision = rules::with_scope(&line, &decision)?;
+            let chain = load_own(txn, owner, &grant)?;
+            let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &chain);
+            let decision = rules::with_scope(&chain, &decision)?;
             let callback = decision::decide(txn, owner, &grant, &decision, link.as_deref())?;
             if let Some(access) = decision.access.filter(|_| decision.scope == Scope::Always && !overruled) {
                 rules::remember(txn, owner, &grant, &access)?;
@@ -205,7 +206,7 @@ impl Service {
         Ok(callback)
     }
 
-    pub async fn revoke(&self, acting: &ActingOwner, id: &str) -> Result<(), GnapError> {
+    pub async fn revoke(&self, acting: &ActingOwner, id: &str) -> Result<(), Error> {
         let id = parse_id(id)?;
         let grant = id.clone();
         self.write_as_owner(acting, move |txn, owner| decision::revoke(txn, owner, &grant))
@@ -213,14 +214,14 @@ impl Service {
             .inspect(|()| self.announce_change(&id))
     }
 
-    pub async fn unknown_outcomes(&self, acting: &ActingOwner, after: &str) -> Result<UnknownOutcomes, GnapError> {
+    pub async fn unknown_outcomes(&self, acting: &ActingOwner, after: &str) -> Result<UnknownOutcomes, Error> {
         if after.contains(char::is_control) {
-            return Err(GnapError::invalid_request("`after` takes the `next` of a page"));
+            return Err(Error::invalid("`after` takes the `next` of a page"));
         }
         let ids =
             self.store.owned::<Reservation>(&self.own_entry(acting).await?.account_id(), after, DEFAULT_PAGE).await?;
         let describe = |txn: &mut Txn, id: &String| {
-            let reservation = txn.peek::<Reservation>(id)?;
+            let reservation = txn.get::<Reservation>(id)?;
             let (call, (server, chosen)) = (reservation.call.as_ref()?, id.split_once('/')?);
             Some(ReservationView {
                 id: chosen.to_owned(),
@@ -231,7 +232,7 @@ impl Service {
                 reserved_at: call.at.to_string(),
             })
         };
-        let reservations = self.store.read(|txn| Ok::<_, GnapError>(txn.find_each(&ids, describe))).await?;
+        let reservations = self.store.read(|txn| Ok::<_, Error>(txn.find_each(&ids, describe))).await?;
         Ok(UnknownOutcomes { reservations, next: ids.last().filter(|_| ids.len() == DEFAULT_PAGE).cloned() })
     }
 
@@ -240,7 +241,7 @@ impl Service {
         acting: &ActingOwner,
         reservation: String,
         request: Reconcile,
-    ) -> Result<SettlementState, GnapError> {
+    ) -> Result<SettlementState, Error> {
         self.write_as_owner(acting, move |txn, owner| {
             Ok(SettlementState {
                 state: settlement::reconcile(txn, owner, &reservation, &request)?,
@@ -251,25 +252,25 @@ impl Service {
     }
 }
 
-fn review(txn: &mut Txn, line: Line, acting: &ActingOwner) -> Review {
-    let mut view = view::summary(txn, &line);
-    view.usage = Some(view::usage(txn, &line));
+fn review(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetails {
+    let mut view = view::summary(txn, &chain);
+    view.usage = Some(view::usage(txn, &chain));
     if view.state == GrantState::Pending {
         view.challenge = confirmation::posed(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
     }
     let mut always = None;
     if view.kind == GrantKind::Ask && view.state == GrantState::Pending {
-        always = Some(rules::rule_for_always(txn, &line));
+        always = Some(rules::rule_for_always(txn, &chain));
         view.wider_access = widening::suggested(&view.access).ok();
     }
-    let plan = line.grant().undecided().and_then(|pending| Plan::new(&line, &pending.wanted).ok());
+    let plan = chain.grant().undecided().and_then(|pending| Plan::new(&chain, &pending.wanted).ok());
     let placed = |right: &Right| match plan.iter().flat_map(|plan| &plan.items).find(|(item, _)| item == right) {
-        Some((_, place)) => (view::with_inherited(&line, right, place), matches!(place, Place::Held { .. })),
+        Some((_, place)) => (view::with_inherited(&chain, right, place), matches!(place, Placement::Existing { .. })),
         None => (right.clone(), false),
     };
     let (effective, already_held): (Vec<_>, Vec<_>) = view.access.iter().map(placed).unzip();
     if view.state == GrantState::Pending {
         (view.effective_access, view.already_held) = (Some(effective.clone()), Some(already_held.clone()));
     }
-    Review { disclosure: Disclosure::of(txn, &line), always, effective, already_held, view, line }
+    GrantDetails { disclosure: Disclosure::of(txn, &chain), always, effective, already_held, view, chain }
 }

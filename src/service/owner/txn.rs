@@ -4,30 +4,31 @@ use super::ActingOwner;
 use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
 use crate::domain::directory::OwnerRef;
-use crate::domain::grant::chain::Line;
+use crate::domain::error::Error;
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::decision::{self, load_own};
 use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity;
 use crate::domain::ledger::settlement;
 use crate::protocol::audit::{Detail, Event};
-use crate::protocol::{Decision, GnapError, Reconcile, RuleChange, Verdict};
+use crate::protocol::{Decision, Reconcile, RuleChange, Verdict};
 use crate::service::{Service, rules};
 
-pub struct Desk<'a, 't> {
+pub struct OwnerTxn<'a, 't> {
     pub txn: &'a mut Txn<'t>,
     pub owner: &'a OwnerRef,
 }
 
-impl Desk<'_, '_> {
-    pub fn line(&mut self, grant: &GrantId) -> Result<Line, GnapError> {
+impl OwnerTxn<'_, '_> {
+    pub fn chain(&mut self, grant: &GrantId) -> Result<GrantChain, Error> {
         load_own(self.txn, self.owner, grant)
     }
 
     /// An error leaves the transaction as it was.
-    pub fn decide(&mut self, grant: &GrantId, decision: &Decision) -> Result<(), GnapError> {
-        let line = self.line(grant)?;
+    pub fn decide(&mut self, grant: &GrantId, decision: &Decision) -> Result<(), Error> {
+        let chain = self.chain(grant)?;
         // The decision would turn into a refusal, which is not what the owner said.
-        if decision.decision == Verdict::Approve && identity::expects_another(self.txn, &line) {
+        if decision.decision == Verdict::Approve && identity::expects_another(self.txn, &chain) {
             return Err(identity::unknown_user("the client expects somebody else to answer, so you can only refuse"));
         }
         let before = self.txn.savepoint();
@@ -36,11 +37,11 @@ impl Desk<'_, '_> {
             .inspect_err(|_| self.txn.roll_back(before))
     }
 
-    pub fn reconcile(&mut self, reservation: &str, outcome: &Reconcile) -> Result<(), GnapError> {
+    pub fn reconcile(&mut self, reservation: &str, outcome: &Reconcile) -> Result<(), Error> {
         settlement::reconcile(self.txn, self.owner, reservation, outcome).map(drop)
     }
 
-    pub fn suspend_rule(&mut self, name: &str) -> Result<(), GnapError> {
+    pub fn suspend_rule(&mut self, name: &str) -> Result<(), Error> {
         rules::change(self.txn, self.owner, name, &RuleChange::suspended(true)).map(drop)
     }
 
@@ -53,13 +54,13 @@ impl Desk<'_, '_> {
 
 impl Service {
     /// Spends the request's signature, if it has one. `grant` is the one that `work` may decide.
-    pub async fn at_desk<T: Send + 'static>(
+    pub async fn with_owner_txn<T: Send + 'static>(
         &self,
         acting: &ActingOwner,
         grant: Option<&GrantId>,
-        work: impl Fn(&mut Desk) -> Result<T, GnapError> + Send + 'static,
-    ) -> Result<T, GnapError> {
-        let done = self.write_as_owner(acting, move |txn, owner| work(&mut Desk { txn, owner })).await?;
+        work: impl Fn(&mut OwnerTxn) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let done = self.write_as_owner(acting, move |txn, owner| work(&mut OwnerTxn { txn, owner })).await?;
         if let Some(grant) = grant {
             self.announce_change(grant);
             self.pushes.notify_one();
@@ -67,13 +68,13 @@ impl Service {
         Ok(done)
     }
 
-    /// For a request that has already been [`Self::at_desk`], and decides nothing more.
-    pub async fn back_at_desk<T: Send + 'static>(
+    /// For a request that has already been [`Self::with_owner_txn`], and decides nothing more.
+    pub async fn with_owner_txn_unsigned<T: Send + 'static>(
         &self,
         acting: &ActingOwner,
-        work: impl Fn(&mut Desk) -> Result<T, GnapError> + Send + 'static,
-    ) -> Result<T, GnapError> {
+        work: impl Fn(&mut OwnerTxn) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
         let owner = acting.owner.clone();
-        self.store.write(move |txn| work(&mut Desk { txn, owner: &owner })).await
+        self.store.write(move |txn| work(&mut OwnerTxn { txn, owner: &owner })).await
     }
 }

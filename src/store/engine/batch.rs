@@ -15,7 +15,7 @@ use crate::authority::limits::sharing_work;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
 use crate::domain::settings::Settings;
-use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, Source};
+use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, RecordReader};
 use crate::protocol::Timestamp;
 use crate::store::sql::Connection;
 use crate::store::sql::postgres;
@@ -51,7 +51,7 @@ impl Job {
 
 trait AnyDecision: Send {
     /// Decides afresh, and gives the changes to keep.
-    fn run(&mut self, source: &mut dyn Source, settings: &Settings, now: Timestamp) -> Option<Changes>;
+    fn run(&mut self, source: &mut dyn RecordReader, settings: &Settings, now: Timestamp) -> Option<Changes>;
     fn finish(self: Box<Self>, stored: Result<(), StoreError>);
 }
 
@@ -63,7 +63,7 @@ struct Decision<F, T, E> {
 }
 
 impl<F: Fn(&mut Txn) -> Result<T, E> + Send, T: Send, E: Send> AnyDecision for Decision<F, T, E> {
-    fn run(&mut self, source: &mut dyn Source, settings: &Settings, now: Timestamp) -> Option<Changes> {
+    fn run(&mut self, source: &mut dyn RecordReader, settings: &Settings, now: Timestamp) -> Option<Changes> {
         let mut txn = Txn::new(source, settings, now, self.seed);
         self.outcome =
             catch_unwind(AssertUnwindSafe(|| sharing_work(|| (self.decide)(&mut txn)))).map_err(|_| StoreError::Panic);
@@ -177,7 +177,7 @@ impl<'a> Sheet<'a> {
     }
 }
 
-impl Source for Sheet<'_> {
+impl RecordReader for Sheet<'_> {
     fn bill(&mut self, payer: Lock) -> bool {
         if !self.payers.contains(&payer) {
             self.payers.push(payer);

@@ -25,7 +25,7 @@ pub struct Stored {
 
 impl Stored {
     pub fn new(stamp: i64, record: Arc<dyn AnyRecord>, json_len: usize) -> Self {
-        Self { stamp, weight: (256 + EXPANSION * json_len + record.extra_weight() / HIDDEN_ALLOWANCE) as u64, record }
+        Self { stamp, weight: (256 + EXPANSION * json_len + record.heap_bytes() / HIDDEN_ALLOWANCE) as u64, record }
     }
 }
 
@@ -74,7 +74,7 @@ impl Cache {
 
     pub fn get(&self, key: &Key) -> Option<Stored> {
         match key.table {
-            Table::Marks => None,
+            Table::OneTime => None,
             Table::Reservations => self.recent.peek(key),
             _ => self.in_use.get(key).or_else(|| {
                 let (key, stored) = self.recent.remove(key)?;
@@ -86,7 +86,7 @@ impl Cache {
 
     pub fn loaded(&self, key: &Key, stored: Stored) {
         match key.table {
-            Table::Marks => {}
+            Table::OneTime => {}
             Table::Reservations => self.recent.insert(key.clone(), stored),
             _ => self.in_use.insert(key.clone(), stored),
         }
@@ -94,7 +94,7 @@ impl Cache {
 
     pub fn written(&self, key: &Key, stored: Stored) {
         match key.table {
-            Table::Marks => {}
+            Table::OneTime => {}
             Table::Reservations if self.recent.remove(key).is_some() => {}
             _ if self.in_use.contains_key(key) => self.in_use.insert(key.clone(), stored),
             _ => self.recent.insert(key.clone(), stored),

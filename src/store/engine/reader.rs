@@ -10,7 +10,7 @@ use super::queue::Queue;
 use crate::authority::limits::sharing_work;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
-use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Source};
+use crate::domain::txn::{AnyRecord, Decode, Key, Lock, RecordReader};
 use crate::store::sql::Connection;
 use crate::store::sql::rows::{self, Guess};
 use crate::store::{Shared, StoreError};
@@ -39,7 +39,7 @@ struct Notes<'a> {
     unchecked: Vec<(Key, Guess)>,
 }
 
-impl Source for Notes<'_> {
+impl RecordReader for Notes<'_> {
     fn read(&mut self, key: Key, _: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>> {
         let stored = match self.checked.iter().find_map(|truth| truth.get(&key)) {
             Some(truth) => truth.stored.clone(),

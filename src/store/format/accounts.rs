@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_objects};
 use crate::domain::directory::OwnerRef;
-use crate::domain::directory::account::{Account, Ceremony, FrontEnd, FrontEnds, Method, Passkey, Password, Session};
-use crate::domain::instance::{PublishedKeys, Pulse};
+use crate::domain::directory::account::{
+    Account, FrontEnd, FrontEnds, Method, Passkey, Password, PendingSignIn, Session,
+};
+use crate::domain::instance::{PublishedKeys, RollbackMarker};
 use crate::domain::interaction::confirmation::OwnThreshold;
-use crate::domain::interaction::notification::Told;
-use crate::domain::master_secret::Pseudonyms;
+use crate::domain::interaction::notification::DeliveryState;
+use crate::domain::master_secret::MasterSecret;
 use crate::proof::PublicKey;
 use crate::protocol::{Threshold, Timestamp};
 
@@ -28,11 +30,11 @@ stored_objects! {
         peer: IpAddr,
         user_agent: String,
     }
-    Ceremony { state: String, until: Timestamp }
+    PendingSignIn { state: String, until: Timestamp }
     FrontEnd { id: String, name: String, token_digest: String, created_at: Timestamp, expires_at: Timestamp }
     Threshold { operations: Vec<String>, amounts: BTreeMap<String, String> }
-    Told { requests: BTreeSet<String>, not_before: Timestamp, failures: u32, rested_at: Timestamp }
-    Pulse { history: String, beats: u64, ancestors: Vec<String>, rolled_back: bool }
+    DeliveryState { requests: BTreeSet<String>, not_before: Timestamp, failures: u32, rested_at: Timestamp }
+    RollbackMarker { history: String, beats: u64, ancestors: Vec<String>, rolled_back: bool }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,13 +58,13 @@ struct StoredOwnThreshold(#[serde(with = "codec")] Threshold);
 struct StoredPublishedKeys(#[serde(with = "codec")] Vec<PublicKey>);
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Pseudonyms")]
-struct StoredPseudonyms(String);
+#[serde(remote = "MasterSecret")]
+struct StoredMasterSecret(String);
 
 stored_as!(
     Method => StoredMethod,
     FrontEnds => StoredFrontEnds,
     OwnThreshold => StoredOwnThreshold,
     PublishedKeys => StoredPublishedKeys,
-    Pseudonyms => StoredPseudonyms,
+    MasterSecret => StoredMasterSecret,
 );

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Right, Window};
-use crate::domain::audit::denials::{Counted, Refusals};
+use crate::domain::audit::denials::{Counted, CountedDenials};
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::ids::GrantId;
 use crate::domain::ledger::repeats::OpenCalls;
-use crate::domain::ledger::reservation::{Reservation, ReservedCall};
-use crate::domain::ledger::{Charge, Counter, Meter, Posture, Tally, TreeTally};
-use crate::domain::one_time::Mark;
+use crate::domain::ledger::reservation::{ChargedCall, Reservation};
+use crate::domain::ledger::{AbuseSignals, Charge, Counter, Counters, Meter, TaskStats};
+use crate::domain::one_time::OneTimeValue;
 use crate::protocol::{CallDenial, DenialCode, OperationInfo, ReservationState, Timestamp};
 
 stored_objects! {
@@ -23,7 +23,7 @@ stored_objects! {
         state: ReservationState,
         due_at: Option<Timestamp>,
         denial: Option<CallDenial>,
-        call: Option<ReservedCall>,
+        call: Option<ChargedCall>,
         resumes: Option<String>,
     }
     CallDenial {
@@ -33,7 +33,7 @@ stored_objects! {
         state: Option<ReservationState>,
         approval_uri: Option<String>,
     }
-    ReservedCall {
+    ChargedCall {
         grant: GrantId,
         owner: String,
         operation: String,
@@ -49,17 +49,17 @@ stored_objects! {
     Charge { meters: Vec<Meter>, counters: BTreeMap<String, Vec<(u32, usize)>> }
     Meter { key: String, is_amount: bool, per: Option<Window>, window: i64, cost: Decimal }
     OpenCalls { running: u64, unknown: u64, latest: String }
-    Tally { counters: BTreeMap<String, Counter>, tree: Option<TreeTally> }
-    TreeTally {
+    Counters { counters: BTreeMap<String, Counter>, tree: Option<TaskStats> }
+    TaskStats {
         entries: u64,
         head: Option<String>,
         descendants: u64,
         unknown: u64,
-        posture: Posture,
+        posture: AbuseSignals,
         unsettled: BTreeMap<i64, u64>,
-        refusals: Option<Refusals>,
+        refusals: Option<CountedDenials>,
     }
-    Refusals { rested_at: Timestamp, counted: Vec<Counted> }
+    CountedDenials { rested_at: Timestamp, counted: Vec<Counted> }
     Counted { grant: GrantId, what: String, operation: Option<String>, count: u64 }
     OperationInfo { name: String, title: Option<String>, read_only: bool }
 }
@@ -77,7 +77,7 @@ stored_names! {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Mark", deny_unknown_fields)]
+#[serde(remote = "OneTimeValue", deny_unknown_fields)]
 struct StoredMark {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     holder: String,
@@ -92,14 +92,14 @@ struct StoredCounter(#[serde(with = "codec")] i64, #[serde(with = "codec")] Deci
 #[serde(remote = "Catalog")]
 struct StoredCatalog(#[serde(with = "codec")] BTreeMap<String, OperationInfo>);
 
-stored_as!(Mark => StoredMark, Counter => StoredCounter, Catalog => StoredCatalog);
+stored_as!(OneTimeValue => StoredMark, Counter => StoredCounter, Catalog => StoredCatalog);
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Posture", deny_unknown_fields)]
-struct StoredPosture {
+#[serde(remote = "AbuseSignals", deny_unknown_fields)]
+struct StoredAbuseSignals {
     denials: u64,
     replays: u64,
     failed_proofs: u64,
 }
 
-stored_as!(Posture => StoredPosture | default);
+stored_as!(AbuseSignals => StoredAbuseSignals | default);

@@ -7,16 +7,19 @@ use crate::authority::{Ceilings, Right};
 use crate::domain::directory::OwnerRef;
 use crate::domain::directory::sets::{ResourceSet, SetCount};
 use crate::domain::grant::model::{
-    Above, Approval, Callback, Consent, Continuation, End, Grant, Interaction, LastCall, News, Node, NodeRef, Notice,
-    Offer, Origin, Pending, RuleRef, Share, StartModes, Token, TokenPlan, Unredeemed, Wanted,
+    Approval, AwaitingInteractRef, Callback, Consent, Continuation, DelegatedItem, Grant, Interaction, LastCall, Node,
+    NodeRef, NodeSource, Origin, Pending, RecordedEnd, RequestOutcome, RequestedTokens, RuleRef, SharedBudget,
+    StartModes, Token, TokenSpec, UndeliveredOutcome,
 };
 use crate::domain::grant::undecided::Undecided;
 use crate::domain::ids::GrantId;
-use crate::domain::interaction::identity::{Asked, EarlierSubjects, Hint, Identity, Pairwise, Profile, Release};
+use crate::domain::interaction::identity::{
+    EarlierSubjects, Identity, Pairwise, Profile, ReleasedSubject, SubjectFormats, UserHint,
+};
 use crate::domain::interaction::push::Push;
-use crate::domain::token::derivation::Source;
-use crate::domain::token::key_rotation::{LastKey, Rebound};
-use crate::domain::token::kind::Form;
+use crate::domain::token::derivation::DerivedFrom;
+use crate::domain::token::key_rotation::{LastKey, RotatedKey};
+use crate::domain::token::kind::TokenKind;
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{
     ClientDisplay, DelegationMode, DelegationPolicy, Finish, GrantState, HashMethod, OneOrMany, PushedFinish,
@@ -28,7 +31,7 @@ stored_objects! {
         id: GrantId,
         ancestors: Vec<GrantId>,
         origin: Origin,
-        source: Option<Box<Source>>,
+        source: Option<Box<DerivedFrom>>,
         key: BoundKey,
         display: ClientDisplay,
         runtime_ref: Option<String>,
@@ -42,44 +45,44 @@ stored_objects! {
         approval: Option<Approval>,
         pending: Option<Pending>,
         counted_undecided: bool,
-        notice: Option<Notice>,
+        notice: Option<UndeliveredOutcome>,
         tokens: Vec<Token>,
         last_number: u32,
-        end: Option<End>,
+        end: Option<RecordedEnd>,
         unreviewed_changes: u32,
         due_at: Timestamp,
     }
     ClientDisplay { name: Option<String>, uri: Option<String> }
     DelegationPolicy { mode: DelegationMode, max_depth: u8 }
     RuleRef { name: String, since: u64 }
-    Offer { number: u32, right: Right, above: NodeRef }
-    Source { server: String, token_digest: String, until: Timestamp, epoch: u64, moves: usize }
-    Approval { nodes: Vec<Node>, tokens: OneOrMany<TokenPlan<u32>> }
-    TokenPlan<u32> { label: Option<String>, items: Vec<u32>, form: Form }
-    TokenPlan<Right> { label: Option<String>, items: Vec<Right>, form: Form }
-    Node { number: u32, version: u32, right: Right, above: Above, shares: Vec<Share>, epoch: u64, until: Timestamp }
-    Share { number: u32, ceilings: Ceilings }
+    DelegatedItem { number: u32, right: Right, above: NodeRef }
+    DerivedFrom { server: String, token_digest: String, until: Timestamp, epoch: u64, moves: usize }
+    Approval { nodes: Vec<Node>, tokens: OneOrMany<TokenSpec<u32>> }
+    TokenSpec<u32> { label: Option<String>, items: Vec<u32>, form: TokenKind }
+    TokenSpec<Right> { label: Option<String>, items: Vec<Right>, form: TokenKind }
+    Node { number: u32, version: u32, right: Right, above: NodeSource, shares: Vec<SharedBudget>, epoch: u64, until: Timestamp }
+    SharedBudget { number: u32, ceilings: Ceilings }
     Token {
         number: u32,
         digest: String,
         management_digest: String,
         label: Option<String>,
-        form: Form,
+        form: TokenKind,
         jwt_digests: Vec<String>,
         nodes: Vec<NodeRef>,
-        rebound: Option<Rebound>,
+        rebound: Option<RotatedKey>,
         issued_at: Timestamp,
         expires_at: Timestamp,
     }
-    Rebound { key: BoundKey, moves: usize }
+    RotatedKey { key: BoundKey, moves: usize }
     Continuation { digest: Option<String>, last_call: Option<LastCall>, poll_after: Timestamp }
     LastCall { token_digest: String, content_digest: String, salt: String }
     Pending {
-        wanted: Wanted,
+        wanted: RequestedTokens,
         new_items: Vec<usize>,
         expires_at: Timestamp,
         interaction: Option<Interaction>,
-        unredeemed: Option<Unredeemed>,
+        unredeemed: Option<AwaitingInteractRef>,
     }
     Interaction {
         modes: StartModes,
@@ -90,19 +93,19 @@ stored_objects! {
     StartModes { redirect: bool, app: bool, user_code: bool, user_code_uri: bool }
     Callback { request: Finish, server_nonce: String, dialect_endpoint: Option<String> }
     Finish { method: String, uri: String, nonce: String, hash_method: HashMethod }
-    Unredeemed { interact_ref_digest: String, consent: Option<Consent> }
+    AwaitingInteractRef { interact_ref_digest: String, consent: Option<Consent> }
     Consent {
-        wanted: Wanted,
+        wanted: RequestedTokens,
         new_items: Vec<Right>,
         delegation: Option<DelegationPolicy>,
         epoch: u64,
         until: Option<Timestamp>,
     }
-    Notice { news: News, told: bool }
-    End { state: GrantState, at: Timestamp }
-    Identity { user: Vec<Hint>, asked: Option<Asked>, shown: bool, wrong_user: bool, release: Option<Release> }
-    Asked { opaque: bool, iss_sub: bool, email: bool, id_token: bool, about: Vec<Hint> }
-    Release { asked: Asked, pairwise: String, email: Option<String>, updated_at: Timestamp, at: Timestamp }
+    UndeliveredOutcome { news: RequestOutcome, told: bool }
+    RecordedEnd { state: GrantState, at: Timestamp }
+    Identity { user: Vec<UserHint>, asked: Option<SubjectFormats>, shown: bool, wrong_user: bool, release: Option<ReleasedSubject> }
+    SubjectFormats { opaque: bool, iss_sub: bool, email: bool, id_token: bool, about: Vec<UserHint> }
+    ReleasedSubject { asked: SubjectFormats, pairwise: String, email: Option<String>, updated_at: Timestamp, at: Timestamp }
     Profile { owner: OwnerRef, email: Option<String>, since: Timestamp }
     LastKey { key: BoundKey, until: Timestamp }
     Undecided { count: u32, until: Timestamp }
@@ -116,7 +119,7 @@ stored_names! {
         Pending = "pending", Approved = "approved", Denied = "denied",
         Revoked = "revoked", Cancelled = "cancelled", Expired = "expired",
     }
-    News { Approved = "approved", Denied = "denied", Unanswered = "unanswered" }
+    RequestOutcome { Approved = "approved", Denied = "denied", Unanswered = "unanswered" }
     DelegationMode { Automatic = "automatic", Manual = "manual", None = "none" }
     TokenFormat { JwtSigned = "jwt-signed", JwtEncrypted = "jwt-encrypted" }
     HashMethod {
@@ -137,14 +140,14 @@ enum StoredOrigin {
     Child {
         assertion_jti: Option<String>,
         #[serde(with = "codec")]
-        offers: Vec<Offer>,
+        offers: Vec<DelegatedItem>,
     },
     Ask,
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Above", rename_all = "snake_case", deny_unknown_fields)]
-enum StoredAbove {
+#[serde(remote = "NodeSource", rename_all = "snake_case", deny_unknown_fields)]
+enum StoredNodeSource {
     Owner,
     Rule(String),
     Parent(#[serde(with = "codec")] NodeRef),
@@ -152,8 +155,8 @@ enum StoredAbove {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Hint", rename_all = "snake_case", deny_unknown_fields)]
-enum StoredHint {
+#[serde(remote = "UserHint", rename_all = "snake_case", deny_unknown_fields)]
+enum StoredUserHint {
     Pairwise(String),
     Email(String),
 }
@@ -176,8 +179,8 @@ struct StoredEarlierSubjects(#[serde(with = "codec")] Vec<OwnerRef>);
 
 stored_as!(
     Origin => StoredOrigin,
-    Above => StoredAbove,
-    Hint => StoredHint,
+    NodeSource => StoredNodeSource,
+    UserHint => StoredUserHint,
     NodeRef => StoredNodeRef,
     SetCount => StoredSetCount,
     Pairwise => StoredPairwise,
@@ -185,11 +188,11 @@ stored_as!(
 );
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Form", deny_unknown_fields)]
+#[serde(remote = "TokenKind", deny_unknown_fields)]
 struct StoredForm {
     bearer: bool,
     #[serde(with = "codec")]
     format: Option<(String, TokenFormat)>,
 }
 
-stored_as!(Form => StoredForm | default);
+stored_as!(TokenKind => StoredForm | default);

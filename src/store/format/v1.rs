@@ -19,9 +19,9 @@ use crate::domain::directory::review::OwnerReview;
 use crate::domain::directory::{Listing, Otherwise, Patterns, RegisteredClient, RuleItem, RuleStatus, Upstream};
 use crate::domain::grant::model::{Grant, Origin};
 use crate::domain::interaction::identity::{EarlierSubjects, Profile};
-use crate::domain::ledger::Holder;
+use crate::domain::ledger::BudgetOwner;
 use crate::domain::ledger::repeats::{self, Among, OpenCalls};
-use crate::domain::ledger::reservation::{Reservation, ReservedCall};
+use crate::domain::ledger::reservation::{ChargedCall, Reservation};
 use crate::domain::token::kind::TokenOptions;
 use crate::domain::txn::{Changes, Key, Record, Table, decode};
 use crate::proof::{BoundKey, PublicKey, digest};
@@ -100,7 +100,7 @@ struct Rows {
 }
 
 pub async fn upgrade(connection: &mut Connection, now: Timestamp) -> Result<(), StoreError> {
-    let Some((_, doc)) = select(connection, Table::Registry, "id = 'directory'", None).await?.pop() else {
+    let Some((_, doc)) = select(connection, Table::Misc, "id = 'directory'", None).await?.pop() else {
         return Ok(());
     };
     let directory = without_limits(|| decode::<Directory>(&doc));
@@ -121,8 +121,8 @@ pub async fn upgrade(connection: &mut Connection, now: Timestamp) -> Result<(), 
     }
     rows.put("", EarlierSubjects(subjects));
     rows.clear_removed_owners(connection).await?;
-    if !select(connection, Table::Registry, "id = 'review'", None).await?.is_empty() {
-        rows.changes.records.insert(Key { table: Table::Registry, id: "review".into() }, None);
+    if !select(connection, Table::Misc, "id = 'review'", None).await?.is_empty() {
+        rows.changes.records.insert(Key { table: Table::Misc, id: "review".into() }, None);
         let reviews =
             Vec::from_iter(rows.owners.values().map(|owner| OwnerReview::after_change(&owner.reference(), 0)));
         reviews.iter().for_each(|id| rows.put(id, OwnerReview {}));
@@ -256,7 +256,7 @@ impl Rows {
             // It was in force, and stays so.
             self.add_role(&rule.key, rule.role()).first_used = Some(rule.owner.clone());
             self.index(&id, rule.indexes());
-            self.rules.insert(name, (since, Holder::Rule(&rule).tally_id()));
+            self.rules.insert(name, (since, BudgetOwner::Rule(&rule).counters_id()));
             self.put(&id, rule);
         }
         for (id, client) in entries.clients {
@@ -314,7 +314,7 @@ impl Rows {
     /// Format 1 left a removed owner's address in the grants that were told it.
     async fn clear_removed_owners(&mut self, connection: &mut Connection) -> Result<(), StoreError> {
         for (id, grant) in records::<Grant>(connection, "doc LIKE '%\"identity\":%'", None).await? {
-            if grant.owner.as_ref().is_some_and(|owner| self.account_of(&owner.column()).is_none()) {
+            if grant.owner.as_ref().is_some_and(|owner| self.account_of(&owner.storage_key()).is_none()) {
                 self.put(&id, Grant { identity: None, ..grant });
             }
         }
@@ -353,7 +353,7 @@ impl Rows {
         Ok(())
     }
 
-    async fn move_rule_charge(&self, connection: &mut Connection, call: &mut ReservedCall) -> Result<(), StoreError> {
+    async fn move_rule_charge(&self, connection: &mut Connection, call: &mut ChargedCall) -> Result<(), StoreError> {
         let Some((_, counters)) = call.charge.counters.extract_if(.., |id, _| id.starts_with("rule:")).next() else {
             return Ok(());
         };

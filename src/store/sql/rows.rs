@@ -13,7 +13,7 @@ use crate::domain::txn::{Changes, Columns, Decode, Key, Table, Unreadable};
 use crate::store::engine::cache::{Cache, Stored, stamp_of};
 use crate::store::{StoreError, format};
 
-const TABLES: [Table; 5] = [Table::Marks, Table::Reservations, Table::Grants, Table::Tallies, Table::Registry];
+const TABLES: [Table; 5] = [Table::OneTime, Table::Reservations, Table::Grants, Table::Counters, Table::Misc];
 
 #[derive(Clone, Copy)]
 enum Column {
@@ -50,11 +50,11 @@ pub fn table_name(table: Table) -> &'static str {
 fn layout(table: Table) -> (&'static str, &'static [Column]) {
     use Column::{DueAt, Owner, Parent, State};
     match table {
-        Table::Marks => ("marks", &[DueAt]),
+        Table::OneTime => ("marks", &[DueAt]),
         Table::Reservations => ("reservations", &[Owner, DueAt]),
         Table::Grants => ("grants", &[Owner, Parent, State, DueAt]),
-        Table::Tallies => ("tallies", &[]),
-        Table::Registry => ("registry", &[Owner, DueAt]),
+        Table::Counters => ("tallies", &[]),
+        Table::Misc => ("registry", &[Owner, DueAt]),
     }
 }
 
@@ -183,7 +183,7 @@ pub async fn write(connection: &mut Connection, cache: &Cache, changes: Changes)
             let doc =
                 record.encode().map_err(|error| StoreError::Record { id: key.id.clone(), cause: error.to_string() })?;
             cache.written(key, Stored::new(stamp, record.clone(), doc.len()));
-            let mut indexed = record.indexed_by();
+            let mut indexed = record.index_columns();
             cells.extend([key.id.clone().into(), stamp.into(), doc.into()]);
             cells.extend(columns.iter().map(|column| column.take(&mut indexed)));
         }

@@ -13,8 +13,9 @@ use crate::domain::directory::account::{Method, edit_account, revoke_front_ends}
 use crate::domain::directory::index::{By, Index};
 use crate::domain::directory::names::{check_email, check_name};
 use crate::domain::directory::{Edit, Owner, Upstream, edit};
+use crate::domain::error::{Cause, Error};
 use crate::proof::digest;
-use crate::protocol::{ErrorCode, GnapError, Timestamp};
+use crate::protocol::Timestamp;
 use crate::random;
 use crate::service::Service;
 use provider::{Attempt, Exchange, Identity};
@@ -24,10 +25,10 @@ pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
 const CEREMONY: &str = "single sign-on";
 const MAX_NAME_CHARS: usize = 64;
 
-fn provider_failed(cause: String) -> GnapError {
+fn provider_failed(cause: String) -> Error {
     tracing::warn!(cause, "a sign-in through the OpenID Connect provider failed");
     let description = "The sign-in provider gave no usable answer. Try again; the server's log has the cause.";
-    GnapError::new(ErrorCode::TemporarilyUnavailable, description)
+    Error::new(Cause::Unavailable, description)
 }
 
 /// A provider's user may choose their own name, so they never get one that stands, or is waiting, for somebody else.
@@ -39,7 +40,8 @@ fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
     let directory = edit.directory();
     let is_free = |name: &String| {
         let mut listed = directory.resource_servers.values().flat_map(|server| &server.owners);
-        edit.txn.get::<Index>(&By::Name(name).id()).is_none() && listed.all(|taken| !taken.eq_ignore_ascii_case(name))
+        edit.txn.get_for_update::<Index>(&By::Name(name).id()).is_none()
+            && listed.all(|taken| !taken.eq_ignore_ascii_case(name))
     };
     let tagged = (0..).map(|round: u32| {
         let tag = digest(format!("{round} {issuer} {}", identity.subject).as_bytes());
@@ -50,7 +52,7 @@ fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
 
 /// The owner who is tied to this subject of the issuer.
 fn tied_owner(edit: &mut Edit, issuer: &str, subject: &str) -> Option<Arc<Owner>> {
-    let names = edit.txn.get::<Index>(&By::Upstream(issuer, subject).id())?;
+    let names = edit.txn.get_for_update::<Index>(&By::Upstream(issuer, subject).id())?;
     edit.owner(names.0.first()?)
 }
 
@@ -65,7 +67,7 @@ fn update(mut owner: Owner, issuer: &str, identity: &Identity, groups: Option<(V
 }
 
 /// Takes away all by which an owner could go on approving without a sign-in.
-fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), GnapError> {
+fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
     let owner = edit.put_owner(Owner { key: None, ..owner })?;
     owner.rules.keys().for_each(|name| edit.suspend_rule(&owner.name, name, true));
     revoke_front_ends(edit.txn, &owner.reference());
@@ -76,8 +78,8 @@ fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), GnapError> {
 }
 
 impl Service {
-    fn exchange(&self) -> Result<Exchange<'_>, GnapError> {
-        let missing = || GnapError::new(ErrorCode::NotFound, "This server has no single sign-on.");
+    fn exchange(&self) -> Result<Exchange<'_>, Error> {
+        let missing = || Error::new(Cause::NotFound, "This server has no single sign-on.");
         Ok(Exchange {
             provider: self.provider.as_ref().ok_or_else(missing)?,
             outbound: &self.outbound,
@@ -88,18 +90,18 @@ impl Service {
     }
 
     /// Gives the provider's page that the browser goes to. With `wants_fresh`, an old session there will not do.
-    pub async fn begin_sso(&self, browser: &Browser, next: String, wants_fresh: bool) -> Result<Url, GnapError> {
+    pub async fn begin_sso(&self, browser: &Browser, next: String, wants_fresh: bool) -> Result<Url, Error> {
         let exchange = self.exchange()?;
         let verifier = [random::id(), random::id()].concat();
         let attempt = Attempt { nonce: random::id(), verifier, wants_fresh, next };
-        let state = self.begin_ceremony(CEREMONY, browser, &attempt).await?;
+        let state = self.begin_sign_in(CEREMONY, browser, &attempt).await?;
         Ok(exchange.authorization_url(exchange.discover().await.map_err(provider_failed)?, &attempt, &state))
     }
 
     /// Gives the cookies of a new session, and the page that the owner was on their way to.
-    pub async fn finish_sso(&self, browser: Browser, state: &str, code: &str) -> Result<(Cookies, String), GnapError> {
+    pub async fn finish_sso(&self, browser: Browser, state: &str, code: &str) -> Result<(Cookies, String), Error> {
         let exchange = self.exchange()?;
-        let attempt: Attempt = self.finish_ceremony(CEREMONY, &browser, state).await?;
+        let attempt: Attempt = self.finish_sign_in(CEREMONY, &browser, state).await?;
         let identity = exchange.identify(code, &attempt).await.map_err(provider_failed)?;
         let Provider { issuer, allowed_groups, groups_lifetime, groups_claim, .. } = exchange.provider;
         if identity.groups.is_none() && !allowed_groups.is_empty() {
@@ -108,7 +110,7 @@ impl Service {
                 subject = identity.subject,
                 "the provider sent no groups for a sign-in"
             );
-            return Err(GnapError::request_denied(
+            return Err(Error::denied(
                 "Your sign-in provider did not say which groups you are in, as some do for none or for very many. \
                  Nothing was changed. Ask an administrator.",
             ));
@@ -133,16 +135,16 @@ impl Service {
                 if is_allowed { edit.put_owner(owner).map(Some) } else { shut_out(edit, owner).map(|()| None) }
             })?;
             let method = Method::Provider { authenticated_at: identity.authenticated_at };
-            Ok::<_, GnapError>(match allowed {
+            Ok::<_, Error>(match allowed {
                 Some(owner) => open_session(txn, &owner.name, method, &browser),
-                None => Err(GnapError::request_denied("You are in none of the groups that may sign in here.")),
+                None => Err(Error::denied("You are in none of the groups that may sign in here.")),
             })
         };
         Ok((self.store.write(decide).await??, attempt.next))
     }
 
     /// Takes away the groups that no sign-in has confirmed for too long, since a leaver never signs in again.
-    pub(crate) async fn drop_lapsed_groups(&self, owner: &Owner) -> Result<(), GnapError> {
+    pub(crate) async fn drop_lapsed_groups(&self, owner: &Owner) -> Result<(), Error> {
         let (now, name) = (self.clock.now(), owner.name.clone());
         let has_lapsed = move |owner: &Owner| {
             owner.upstream.as_ref().is_some_and(|it| !it.groups.is_empty() && it.groups_until <= now)

@@ -17,11 +17,12 @@ use tokio::task::JoinSet;
 
 use crate::domain::Txn;
 use crate::domain::directory::Owner;
-use crate::domain::grant::chain::Line;
+use crate::domain::error::Error;
+use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::model::{Grant, Origin};
-use crate::domain::interaction::notification::Told;
+use crate::domain::interaction::notification::DeliveryState;
 use crate::proof::digest;
-use crate::protocol::{GnapError, GrantState, Timestamp};
+use crate::protocol::{GrantState, Timestamp};
 use crate::service::Service;
 use crate::store::GrantFilter;
 use message::Message;
@@ -57,7 +58,7 @@ impl Channel {
     }
 }
 
-impl Told {
+impl DeliveryState {
     fn after_success(&self, requests: BTreeSet<String>, now: Timestamp) -> Self {
         let rested_at = self.rested_at.max(now) + REFILL;
         Self { requests, not_before: now.max(rested_at + -(REFILL * (BURST - 1))), failures: 0, rested_at }
@@ -74,7 +75,7 @@ fn request_key(grant: &Grant) -> String {
 }
 
 /// Not a request that only the client's own link can decide, nor a stranger's, which its owner has just opened.
-fn is_worth_telling(line: &Line) -> bool {
+fn is_worth_telling(line: &GrantChain) -> bool {
     let grant = line.grant();
     let is_strangers = matches!(grant.origin, Origin::Root { rule: None, .. }) && grant.approval.is_none();
     line.state() == GrantState::Pending
@@ -84,20 +85,20 @@ fn is_worth_telling(line: &Line) -> bool {
 
 impl Service {
     /// Runs until it is dropped.
-    pub async fn keep_owners_told(self: Arc<Self>) {
+    pub async fn run_notifier(self: Arc<Self>) {
         let mut rounds = JoinSet::new();
         while !self.channels.is_empty() {
             while rounds.try_join_next().is_some() {}
             if rounds.len() < PARALLEL_ROUNDS {
                 let service = self.clone();
-                rounds.spawn(async move { service.tell_owners().await.unwrap_or_else(warn) });
+                rounds.spawn(async move { service.notify_owners().await.unwrap_or_else(warn) });
             }
             tokio::time::sleep(INTERVAL).await;
         }
     }
 
     /// Sends every message that is due.
-    pub async fn tell_owners(&self) -> Result<(), GnapError> {
+    pub async fn notify_owners(&self) -> Result<(), Error> {
         if self.channels.is_empty() {
             return Ok(());
         }
@@ -117,19 +118,23 @@ impl Service {
         Ok(())
     }
 
-    async fn tell(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), GnapError> {
-        let (name, column) = (owner.name.as_str(), owner.reference().column());
+    async fn tell(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), Error> {
+        let (name, column) = (owner.name.as_str(), owner.reference().storage_key());
         let id = format!("{column}/{}", digest(address.as_bytes()));
-        let told = self.store.read(|txn| Ok::<_, GnapError>(txn.peek::<Told>(&id))).await?.unwrap_or_default();
+        let told = self.store.read(|txn| Ok::<_, Error>(txn.get::<DeliveryState>(&id))).await?.unwrap_or_default();
         if self.clock.now() < told.not_before {
             return Ok(());
         }
         let filter = GrantFilter { owner: Some(column), state: Some(GrantState::Pending), ..Default::default() };
         let ids = self.store.grant_ids(&filter, LOOKED_AT).await?;
-        let load = |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| Line::load(txn, id).filter(is_worth_telling)));
-        let waiting: Vec<Line> = self.store.read::<_, GnapError>(load).await?;
-        let news: Vec<_> =
-            waiting.iter().map(Line::grant).filter(|grant| !told.requests.contains(&request_key(grant))).collect();
+        let load =
+            |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| GrantChain::load(txn, id).filter(is_worth_telling)));
+        let waiting: Vec<GrantChain> = self.store.read::<_, Error>(load).await?;
+        let news: Vec<_> = waiting
+            .iter()
+            .map(GrantChain::grant)
+            .filter(|grant| !told.requests.contains(&request_key(grant)))
+            .collect();
         if news.is_empty() || !self.lease(id.clone(), told.not_before).await? {
             return Ok(());
         }
@@ -151,20 +156,20 @@ impl Service {
         });
         self.store
             .write(move |txn| {
-                txn.get::<Told>(&id);
-                txn.put::<Told>(&id, next.clone());
+                txn.lock::<DeliveryState>(&id);
+                txn.put::<DeliveryState>(&id, next.clone());
                 Ok(())
             })
             .await
     }
 
     /// Of the rounds, on any instance, that saw the record in the same state, only one gets to deliver.
-    async fn lease(&self, id: String, seen: Timestamp) -> Result<bool, GnapError> {
+    async fn lease(&self, id: String, seen: Timestamp) -> Result<bool, Error> {
         self.store
             .write(move |txn| {
-                let told = txn.get::<Told>(&id).unwrap_or_default();
+                let told = txn.get_for_update::<DeliveryState>(&id).unwrap_or_default();
                 if told.not_before == seen {
-                    txn.put(&id, Told { not_before: txn.now + LEASE, ..Told::clone(&told) });
+                    txn.put(&id, DeliveryState { not_before: txn.now + LEASE, ..DeliveryState::clone(&told) });
                 }
                 Ok(told.not_before == seen)
             })
@@ -172,6 +177,6 @@ impl Service {
     }
 }
 
-fn warn(error: GnapError) {
+fn warn(error: Error) {
     tracing::warn!(%error, "owners could not be notified, and will be later");
 }
