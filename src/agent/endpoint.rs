@@ -20,12 +20,12 @@ use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::OnceCell;
 
-use super::provider::{Listing, NewChild, Provider, Seated};
+use super::error::SessionError;
+use super::handle::{ChildEndpoint, Listing, NewChild, SessionHandle};
 use super::session::Session;
-use super::stop::Stop;
 use crate::authority::json;
 use crate::client::layer::{read_body, read_call};
-use crate::mcp::Front;
+use crate::mcp::McpServer;
 use crate::proof::sha256;
 use crate::random;
 
@@ -36,12 +36,12 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 pub(super) struct Endpoint {
     address: SocketAddr,
     /// By the digest of the secret in the path.
-    seats: Mutex<HashMap<[u8; 32], Arc<Seat>>>,
+    mounted: Mutex<HashMap<[u8; 32], Arc<MountedSession>>>,
 }
 
-struct Seat {
+struct MountedSession {
     session: Arc<Session>,
-    mcp: StreamableHttpService<Front, LocalSessionManager>,
+    mcp: StreamableHttpService<McpServer, LocalSessionManager>,
 }
 
 /// The other end of a connection.
@@ -66,47 +66,47 @@ impl Endpoint {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let (address, listener) = (socket.local_addr()?, socket.listen(BACKLOG)?);
-        let endpoint = Arc::new(Self { address, seats: Mutex::default() });
+        let endpoint = Arc::new(Self { address, mounted: Mutex::default() });
         let router = Router::new().fallback(answer).with_state(endpoint.clone());
         tokio::spawn(axum::serve(listener, router.into_make_service_with_connect_info::<Peer>()).into_future());
         Ok(endpoint)
     }
 
     /// Returns the session's URL.
-    pub fn seat(&self, session: Arc<Session>) -> Result<String, Stop> {
-        let mut seats = self.seats.lock();
-        if seats.len() >= MAX_SESSIONS {
+    pub fn mount(&self, session: Arc<Session>) -> Result<String, SessionError> {
+        let mut mounted = self.mounted.lock();
+        if mounted.len() >= MAX_SESSIONS {
             tokio::spawn(async move { session.close().await });
             let description = format!("a session may have {MAX_SESSIONS} sub-agents at a time");
-            return Err(Stop::new(StatusCode::TOO_MANY_REQUESTS, "too_many_sessions", description));
+            return Err(SessionError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_sessions", description));
         }
-        let (secret, front) = (random::id(), Front::new(Provider::Own(session.clone())));
+        let (secret, server) = (random::id(), McpServer::new(SessionHandle::Local(session.clone())));
         let config = StreamableHttpServerConfig::default().enforce_origin_validation();
-        let mcp = StreamableHttpService::new(move || Ok(front.for_connection()), Arc::default(), config);
-        seats.insert(sha256(secret.as_bytes()), Arc::new(Seat { session, mcp }));
+        let mcp = StreamableHttpService::new(move || Ok(server.for_connection()), Arc::default(), config);
+        mounted.insert(sha256(secret.as_bytes()), Arc::new(MountedSession { session, mcp }));
         Ok(format!("http://{}/{secret}", self.address))
     }
 
-    async fn unseat(&self, session: &Arc<Session>) {
+    async fn unmount(&self, session: &Arc<Session>) {
         session.close().await;
-        self.seats.lock().retain(|_, seat| !seat.session.is_within(session));
+        self.mounted.lock().retain(|_, entry| !entry.session.is_within(session));
     }
 
-    async fn route(self: Arc<Self>, peer: Peer, request: Request) -> Result<Response, Stop> {
+    async fn route(self: Arc<Self>, peer: Peer, request: Request) -> Result<Response, SessionError> {
         let path = request.uri().path().trim_start_matches('/').to_owned();
         let (secret, route) = path.split_once('/').unwrap_or((&path, ""));
-        let seat = self.seats.lock().get(&sha256(secret.as_bytes())).cloned().ok_or_else(Stop::ended)?;
-        let (session, process) = (&seat.session, self.admit(&peer, &seat.session).await?);
+        let entry = self.mounted.lock().get(&sha256(secret.as_bytes())).cloned().ok_or_else(SessionError::ended)?;
+        let (session, process) = (&entry.session, self.admit(&peer, &entry.session).await?);
         if route == "mcp" {
-            return Ok(seat.mcp.handle(request).await.map(Body::new));
+            return Ok(entry.mcp.handle(request).await.map(Body::new));
         }
         let (request, body) = request.into_parts();
         let body = read_body(body).await?;
         Ok(match (&request.method, route) {
             (&Method::GET, "operations") => Json(Listing { operations: session.operations().await }).into_response(),
             (&Method::POST, "sessions") => {
-                let body = json::parse(&body).map_err(Stop::invalid)?;
-                let NewChild { name, access } = serde_json::from_value(body).map_err(Stop::invalid)?;
+                let body = json::parse(&body).map_err(SessionError::invalid)?;
+                let NewChild { name, access } = serde_json::from_value(body).map_err(SessionError::invalid)?;
                 let child = session.child(name, access).await?;
                 let endpoint = child.open_endpoint(process).await?;
                 #[cfg(target_os = "linux")]
@@ -114,31 +114,31 @@ impl Endpoint {
                     // A nested `agnap run` that is killed cannot say so.
                     tokio::spawn(async move {
                         super::processes::exit_of(process).await;
-                        self.unseat(&child).await;
+                        self.unmount(&child).await;
                     });
                 }
-                Json(Seated { endpoint }).into_response()
+                Json(ChildEndpoint { endpoint }).into_response()
             }
             (&Method::DELETE, "") => {
-                self.unseat(session).await;
+                self.unmount(session).await;
                 Json(json!({})).into_response()
             }
             _ => {
                 let key = request.headers.get("idempotency-key").map(|key| key.to_str().map(str::to_owned));
-                let (call, key) = (read_call(&request, &body)?, key.transpose().map_err(Stop::invalid)?);
+                let (call, key) = (read_call(&request, &body)?, key.transpose().map_err(SessionError::invalid)?);
                 Json(session.call(call, key, patience(&request.headers)).await?).into_response()
             }
         })
     }
 
     /// Returns the peer's process if the session is bound to one. A process belongs to the nearest session above it.
-    async fn admit(&self, peer: &Peer, session: &Session) -> Result<Option<u32>, Stop> {
+    async fn admit(&self, peer: &Peer, session: &Session) -> Result<Option<u32>, SessionError> {
         let Some(top) = session.process() else { return Ok(None) };
         let lineage = peer.lineage.get_or_init(|| lineage(peer.address, self.address)).await;
-        let seats = self.seats.lock();
-        let nearest = lineage.iter().find(|id| seats.values().any(|seat| seat.session.process() == Some(**id)));
+        let mounted = self.mounted.lock();
+        let nearest = lineage.iter().find(|id| mounted.values().any(|entry| entry.session.process() == Some(**id)));
         if nearest != Some(&top) {
-            return Err(Stop::forbidden("wrong_session", "this endpoint belongs to another session"));
+            return Err(SessionError::forbidden("wrong_session", "this endpoint belongs to another session"));
         }
         Ok(lineage.first().copied())
     }
@@ -168,5 +168,5 @@ async fn answer(
     request: Request,
 ) -> Response {
     let answer = endpoint.route(peer, request).await;
-    answer.unwrap_or_else(|stop| (stop.status, Json(json!({"error": stop.members}))).into_response())
+    answer.unwrap_or_else(|error| (error.status, Json(json!({"error": error.members}))).into_response())
 }

@@ -3,13 +3,13 @@
 //! A [`Session`] holds the key and the grants. [`mcp`] and the HTTP endpoint are two ways in to it.
 
 mod endpoint;
+pub mod error;
+pub mod handle;
 #[cfg(target_os = "linux")]
 mod processes;
-pub mod provider;
 pub mod sandbox;
 pub mod session;
-pub mod stop;
 pub mod supervise;
 
-pub use provider::{Joined, Provider, SESSION_VARIABLE};
+pub use handle::{RemoteSession, SESSION_VARIABLE, SessionHandle};
 pub use session::{Runtime, Session};

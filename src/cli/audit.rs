@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use super::options::{self, ServerOption};
-use super::output::{self, Format};
+use super::terminal::output::{self, Format};
 use crate::protocol::audit::{CHANGE_LOG, Checkpoint, CheckpointLine, Verifier};
 use crate::protocol::{Jwks, Timestamp};
 use crate::{client, files};

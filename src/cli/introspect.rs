@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
-use super::grant_file::{GrantFile, GrantOption};
+use super::agent::grant_file::{GrantFile, GrantOption};
+use super::key;
 use super::options::{self, AccessOptions};
-use super::output::Format;
-use super::{describe, key};
+use super::terminal::describe;
+use super::terminal::output::Format;
 use crate::client::{ClientError, ResourceServer};
 use crate::defaults;
 use crate::protocol::{ActiveToken, ErrorCode, Secret, Timestamp};
@@ -38,8 +39,8 @@ pub struct Command {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let access = self.access.optional()?;
-        let mend = "run this in the folder where `agnap serve` runs, or name a resource server with --id and --key";
-        let key = key::read(&self.key, mend)?;
+        let advice = "run this in the folder where `agnap serve` runs, or name a resource server with --id and --key";
+        let key = key::read(&self.key, advice)?;
         let (token, server) = match self.token {
             Some(token) => (Secret::new(token), defaults::SERVER_URL.parse()?),
             None => {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::options::ConfigOption;
-use super::output::{Format, remark};
+use super::terminal::output::{Format, remark};
 use crate::files;
 use crate::proof::jwe::DecryptionKey;
 use crate::proof::{Algorithm, PrivateKey};
@@ -115,9 +115,9 @@ pub fn read_or_create(path: &Path) -> Result<PrivateKey> {
 }
 
 /// Reads a key that the server must already know. `mend` says how to get one.
-pub fn read(path: &Path, mend: &str) -> Result<PrivateKey> {
+pub fn read(path: &Path, advice: &str) -> Result<PrivateKey> {
     if !path.exists() {
-        bail!("there is no key at {}; {mend}", path.display());
+        bail!("there is no key at {}; {advice}", path.display());
     }
     Ok(files::read_private_key(path)?)
 }

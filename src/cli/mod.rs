@@ -1,29 +1,17 @@
-//! The command line: verbs, their options, and terminal output.
+//! The command line. Verbs are grouped by the party that they act for; `options` and `terminal` serve them all.
 
-mod access;
-mod accounts;
 mod agent;
 mod audit;
-mod backup;
-mod call;
 mod demo;
-mod describe;
-mod doctor;
 mod gateway;
-mod grant_file;
-mod import;
-mod init;
 mod introspect;
 mod key;
-mod launcher;
 mod options;
-mod output;
 mod owner;
 mod process;
-mod qr;
-mod serve;
-mod session;
-mod tools;
+mod server;
+mod setup;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -40,40 +28,40 @@ struct Cli {
 #[derive(Subcommand)]
 enum Verb {
     /// Run the authorization server
-    Serve(serve::Command),
+    Serve(server::serve::Command),
     /// See the whole thing work, with a sample service and a scripted agent
     Demo(demo::Command),
     /// Write a configuration for a server and its gateway
-    Init(init::Command),
+    Init(setup::init::Command),
     /// Run a gateway, which holds credentials and makes agents' calls
     Gateway(gateway::Command),
     /// Serve a gateway's operations to an MCP client, on standard input and output
-    Mcp(session::Mcp),
+    Mcp(agent::session::Mcp),
     /// Run a command with a grant, confined so that it cannot read agnap's secrets
-    Run(session::Run),
+    Run(agent::session::Run),
     /// Act as an agent: request a grant, use it, delegate from it
     #[command(subcommand)]
     Agent(agent::Verb),
     /// Act as an owner: see, approve and revoke grants
     Owner(owner::Command),
     /// Invite, recover and disable owners, with access to the server's database
-    Accounts(accounts::Command),
+    Accounts(server::accounts::Command),
     /// Copy the server's database to a file, while it runs
-    Backup(backup::Backup),
+    Backup(server::backup::Backup),
     /// Fill an empty database from a backup
-    Restore(backup::Restore),
+    Restore(server::backup::Restore),
     /// Act as a resource server: ask what a token allows
     Introspect(introspect::Command),
     /// Write access files
     #[command(subcommand)]
-    Access(access::Verb),
+    Access(setup::access::Verb),
     /// See and accept changes to the tools of a gateway's MCP servers
-    Tools(tools::Command),
+    Tools(gateway::tools::Command),
     /// Check configuration files
     #[command(subcommand)]
-    Config(doctor::ConfigVerb),
+    Config(setup::doctor::ConfigVerb),
     /// Find out why something does not work, and which secrets this user can read
-    Doctor(doctor::Options),
+    Doctor(setup::doctor::Options),
     /// Print a script that completes agnap's verbs and options in a shell
     Completions { shell: clap_complete::Shell },
     /// Make keys
@@ -97,7 +85,7 @@ impl Verb {
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "agnap", &mut script);
-                output::bytes(&script)
+                terminal::output::bytes(&script)
             }
             Self::Gateway(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
@@ -136,9 +124,9 @@ async fn run_verb() -> ExitCode {
     match run.await {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has all that it wants.
-        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::output::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::report(&error);
+            terminal::output::report(&error);
             ExitCode::FAILURE
         }
     }

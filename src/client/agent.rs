@@ -16,7 +16,7 @@ use crate::protocol::{
 use crate::random;
 
 /// How long the server is asked to hold a poll (RFC 7240 §4.3): less than proxies commonly allow an idle request.
-const HOLD: Duration = Duration::from_secs(25);
+const LONG_POLL: Duration = Duration::from_secs(25);
 /// The least time between the starts of two polls, whatever `wait` says.
 const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
@@ -132,7 +132,7 @@ impl Agent {
 
     /// Asks once whether the grant is decided (§5.2), after what is left of the server's `wait`.
     pub async fn poll(&self, grant: &mut Grant) -> Result<(), ClientError> {
-        self.poll_holding(grant, None).await
+        self.long_poll(grant, None).await
     }
 
     /// Waits until the owner decides; a refusal is the error `user_denied`. The server holds each poll open, so an
@@ -158,7 +158,7 @@ impl Agent {
                 );
             }
             let earliest_next = Instant::now() + MIN_POLL_INTERVAL;
-            let polled = self.poll_holding(grant, Some(HOLD)).await;
+            let polled = self.long_poll(grant, Some(LONG_POLL)).await;
             if matches!(polled, Ok(()) | Err(ClientError::Gnap { continuation: Some(_), .. })) {
                 save(grant)?;
             }
@@ -177,7 +177,7 @@ impl Agent {
         Ok(())
     }
 
-    async fn poll_holding(&self, grant: &mut Grant, hold: Option<Duration>) -> Result<(), ClientError> {
+    async fn long_poll(&self, grant: &mut Grant, hold: Option<Duration>) -> Result<(), ClientError> {
         sleep(grant.time_to_next_poll()).await;
         let mut request = self.continuing(Method::POST, grant)?;
         if let Some(hold) = hold {

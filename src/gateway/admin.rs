@@ -25,7 +25,7 @@ impl Gateway {
     }
 
     /// Every operation, for a gateway that is not going to serve.
-    pub(crate) async fn survey(&self) -> io::Result<Vec<OperationListing>> {
+    pub(crate) async fn list_offline(&self) -> io::Result<Vec<OperationListing>> {
         let discovered = self.discover().await;
         join_all(self.catalog.mcp.iter().map(mcp::Server::close)).await;
         discovered.map(|()| self.catalog.listing_of(|_| true))

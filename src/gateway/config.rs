@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::connectors::http::HttpConfig;
 use super::connectors::mcp::McpConfig;
-use super::policy::PolicyConfig;
+use super::pipeline::policy::PolicyConfig;
 use crate::client::{ResourceServer, Signer};
 use crate::files::{self, FileError};
 use crate::net::listen::{Limits, Network, PublicUrl, Timeouts, TlsConfig};

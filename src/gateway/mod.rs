@@ -2,13 +2,11 @@
 
 #[cfg(feature = "cli")]
 mod admin;
-mod catalog;
 mod config;
 pub(crate) mod connectors;
 mod credentials;
 mod faces;
-mod policy;
-mod schema;
+pub mod pipeline;
 
 use std::io;
 use std::net::SocketAddr;
@@ -21,7 +19,6 @@ use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
-use self::catalog::Catalog;
 use self::config::Config;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
@@ -30,13 +27,14 @@ use crate::net::listen::{Operation, Proxies, PublicUrl, Transport};
 use crate::public_url::is_loopback;
 #[cfg(fuzzing)]
 pub use connectors::http::path::expand_path;
+use pipeline::catalog::Catalog;
 
 const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
 const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
 /// Announcing again mends a server that was set up anew.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(600);
 /// At shutdown, how long settlements get once the last call has ended.
-const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A gateway, loaded from its `gateway.toml`. It needs the authorization server only once calls arrive.
 pub struct Gateway {
@@ -108,7 +106,7 @@ impl Gateway {
 
     /// Asks the MCP servers that it has never seen for their tools, and pins those. [`Self::serve`] starts with this.
     pub async fn discover(&self) -> io::Result<()> {
-        try_join_all(self.catalog.mcp.iter().map(connectors::mcp::Server::first_sight))
+        try_join_all(self.catalog.mcp.iter().map(connectors::mcp::Server::pin_if_new))
             .await
             .map(drop)
             .map_err(io::Error::other)
@@ -149,7 +147,7 @@ impl Gateway {
         }
         watchers.shutdown().await;
         tokio::join!(
-            gateway.guard.flush(SETTLE_PATIENCE),
+            gateway.guard.flush(SETTLE_TIMEOUT),
             join_all(gateway.catalog.mcp.iter().map(connectors::mcp::Server::close))
         );
         served

@@ -5,20 +5,20 @@ use std::collections::VecDeque;
 
 use rmcp::model::RequestId;
 
-use crate::agent::session::repeats::{Answer, Identity, as_repeated, has_run};
+use crate::agent::session::repeats::{CallAnswer, CallIdentity, as_repeated, has_run};
 
 /// So many cancellations, and so many answers, are kept.
 const KEPT: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Answered {
-    answers: VecDeque<(RequestId, Identity, Answer)>,
+pub(super) struct RecentAnswers {
+    answers: VecDeque<(RequestId, CallIdentity, CallAnswer)>,
     /// Apart from the answers, since either may be noted first.
     cancelled: VecDeque<RequestId>,
 }
 
-impl Answered {
-    pub fn note(&mut self, request: RequestId, identity: Identity, answer: &Answer) {
+impl RecentAnswers {
+    pub fn note(&mut self, request: RequestId, identity: CallIdentity, answer: &CallAnswer) {
         if !has_run(answer) {
             return;
         }
@@ -35,7 +35,7 @@ impl Answered {
     }
 
     /// The answer that the client ignored, if this call repeats one.
-    pub fn take_ignored(&mut self, call: &Identity) -> Option<Answer> {
+    pub fn take_ignored(&mut self, call: &CallIdentity) -> Option<CallAnswer> {
         let position = (self.answers.iter())
             .position(|(request, earlier, _)| call.repeats(earlier) && self.cancelled.contains(request))?;
         self.answers.remove(position).map(|(.., answer)| as_repeated(answer))

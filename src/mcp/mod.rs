@@ -21,18 +21,18 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::agent::provider::Provider;
-use crate::agent::session::repeats::{Answer, Identity};
-use crate::agent::stop::Stop;
+use crate::agent::error::SessionError;
+use crate::agent::handle::SessionHandle;
+use crate::agent::session::repeats::{CallAnswer, CallIdentity};
 use crate::authority::{Call, visible};
 use crate::client::call::OperationListing;
 use crate::proof::sha256;
 use crate::random;
-use answered::Answered;
+use answered::RecentAnswers;
 use tool_names::ToolNames;
 
 /// How long a call waits for the owner: clients commonly give up after 60 seconds, and the tool needs time too.
-const PATIENCE: Duration = Duration::from_secs(25);
+const APPROVAL_TIMEOUT: Duration = Duration::from_secs(25);
 const RELIST_WHILE_EMPTY: Duration = Duration::from_secs(2);
 const RELIST: Duration = Duration::from_secs(60);
 const INPUT_BUFFER_BYTES: usize = 64 << 10;
@@ -44,36 +44,36 @@ const INSTRUCTIONS: &str = "These tools run under a grant from the user, who app
     approval_pending, show the user its link, then repeat the same call. Never open that link yourself.";
 
 /// Serves one client on standard input and output, until it hangs up.
-pub async fn serve_stdio(provider: Provider) -> Result<(), Stop> {
-    let (front, (mut passed, input)) = (Front::new(provider), tokio::io::duplex(INPUT_BUFFER_BYTES));
-    let hung_up = front.hung_up.clone();
+pub async fn serve_stdio(session: SessionHandle) -> Result<(), SessionError> {
+    let (server, (mut passed, input)) = (McpServer::new(session), tokio::io::duplex(INPUT_BUFFER_BYTES));
+    let hung_up = server.hung_up.clone();
     // At the end of its input rmcp waits for open requests, and a subscription would hold up the cancellation.
     tokio::spawn(async move {
         drop(tokio::io::copy(&mut tokio::io::stdin(), &mut passed).await);
         hung_up.send_replace(true);
     });
-    match front.serve((input, tokio::io::stdout())).await {
-        Ok(running) => running.waiting().await.map(drop).map_err(Stop::unavailable),
+    match server.serve((input, tokio::io::stdout())).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(SessionError::unavailable),
         Err(rmcp::service::ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(error) => Err(Stop::invalid(error)),
+        Err(error) => Err(SessionError::invalid(error)),
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Front {
-    provider: Provider,
+pub(crate) struct McpServer {
+    session: SessionHandle,
     tools: Arc<Mutex<Arc<ToolNames>>>,
     /// The approval links that the client has had, each with its call. The first answer is at once, so that the user
     /// sees the link.
     shown: Arc<Mutex<HashSet<[u8; 32]>>>,
-    answered: Arc<Mutex<Answered>>,
+    answered: Arc<Mutex<RecentAnswers>>,
     hung_up: watch::Sender<bool>,
 }
 
-impl Front {
-    pub fn new(provider: Provider) -> Self {
+impl McpServer {
+    pub fn new(session: SessionHandle) -> Self {
         let (tools, shown, answered, hung_up) = Default::default();
-        Self { provider, tools, shown, answered, hung_up }
+        Self { session, tools, shown, answered, hung_up }
     }
 
     /// Each connection numbers its requests by itself.
@@ -81,8 +81,8 @@ impl Front {
         Self { answered: Arc::default(), ..self.clone() }
     }
 
-    async fn list(&self) -> Result<Arc<ToolNames>, Stop> {
-        let tools = Arc::new(ToolNames::new(self.provider.operations().await?));
+    async fn list(&self) -> Result<Arc<ToolNames>, SessionError> {
+        let tools = Arc::new(ToolNames::new(self.session.operations().await?));
         *self.tools.lock() = tools.clone();
         Ok(tools)
     }
@@ -102,7 +102,7 @@ impl Front {
         }
     }
 
-    async fn operation(&self, tool: &str) -> Result<OperationListing, Stop> {
+    async fn operation(&self, tool: &str) -> Result<OperationListing, SessionError> {
         let known = self.tools.lock().get(tool).cloned();
         if let Some(operation) = known {
             return Ok(operation);
@@ -111,20 +111,24 @@ impl Front {
             return Ok(operation.clone());
         }
         // If the gateway is out of reach, that is the thing to say.
-        match self.provider.start(Duration::ZERO).await {
-            Err(stop) if stop.approval_link().is_none() => Err(stop),
-            _ => Err(Stop::unknown_operation(tool)),
+        match self.session.start(Duration::ZERO).await {
+            Err(error) if error.approval_link().is_none() => Err(error),
+            _ => Err(SessionError::unknown_operation(tool)),
         }
     }
 
-    async fn call(&self, mut request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, Stop> {
+    async fn call(
+        &self,
+        mut request: CallToolRequestParams,
+        context: &Context,
+    ) -> Result<CallToolResponse, SessionError> {
         let operation = self.operation(&request.name).await?;
         let arguments = request.arguments.take().unwrap_or_default();
         let mut call = Call { operation: operation.name.clone(), arguments };
         let given = context.meta.get(IDEMPOTENCY_KEY).and_then(Value::as_str).map(str::to_owned);
         let key = separate::take_key(&mut call).or(given);
-        let write = is_write(&operation).then(|| Identity::new(&call, key.as_deref()));
-        let send = |patience| self.provider.call(call.clone(), key.clone(), patience);
+        let write = is_write(&operation).then(|| CallIdentity::new(&call, key.as_deref()));
+        let send = |wait| self.session.call(call.clone(), key.clone(), wait);
         let complete = |answer| {
             if let Some(write) = &write {
                 self.answered.lock().note(context.id.clone(), write.clone(), &answer);
@@ -136,16 +140,16 @@ impl Front {
             return complete(ignored);
         }
         let answer = send(Duration::ZERO).await;
-        let Some(link) = answer.as_ref().err().and_then(Stop::approval_link) else { return complete(answer) };
+        let Some(link) = answer.as_ref().err().and_then(SessionError::approval_link) else { return complete(answer) };
         // Accepting only opens the link. Whether it was approved is the server's word alone.
         if let Some(response) = request.input_responses.as_ref().and_then(|responses| responses.get(ELICITATION)) {
             let is_accepted = response.get("action").and_then(Value::as_str) == Some("accept");
-            return complete(if is_accepted { send(PATIENCE).await } else { answer });
+            return complete(if is_accepted { send(APPROVAL_TIMEOUT).await } else { answer });
         }
         let is_new =
             self.shown.lock().insert(sha256(json!([link, call.operation, call.arguments]).to_string().as_bytes()));
         if !is_new {
-            return complete(send(PATIENCE).await);
+            return complete(send(APPROVAL_TIMEOUT).await);
         }
         let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
         if elicitation.is_none_or(|elicitation| elicitation.url.is_none()) {
@@ -166,16 +170,16 @@ impl Front {
     }
 
     /// Revision 2025-11-25, where the server sends a request of its own. `None` if the user did not open the link.
-    async fn call_after_eliciting<F: Future<Output = Answer>>(
+    async fn call_after_eliciting<F: Future<Output = CallAnswer>>(
         send: impl FnOnce(Duration) -> F,
         (id, prompt): (String, ElicitRequestParams),
         context: &Context,
-    ) -> Option<Answer> {
-        let deadline = Instant::now() + PATIENCE;
-        let elicited = context.peer.create_elicitation_with_timeout(prompt, Some(PATIENCE)).await;
+    ) -> Option<CallAnswer> {
+        let deadline = Instant::now() + APPROVAL_TIMEOUT;
+        let elicited = context.peer.create_elicitation_with_timeout(prompt, Some(APPROVAL_TIMEOUT)).await;
         elicited.ok().filter(|elicited| elicited.action == ElicitationAction::Accept)?;
         let answer = send(deadline.saturating_duration_since(Instant::now())).await;
-        if answer.as_ref().err().and_then(Stop::approval_link).is_none() {
+        if answer.as_ref().err().and_then(SessionError::approval_link).is_none() {
             let done =
                 CustomNotification::new("notifications/elicitation/complete", Some(json!({"elicitationId": id})));
             drop(context.peer.send_notification(ServerNotification::CustomNotification(done)).await);
@@ -191,7 +195,7 @@ fn is_write(operation: &OperationListing) -> bool {
     !operation.read_only && !crate::agent::session::is_own(&operation.name)
 }
 
-impl ServerHandler for Front {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("agnap", env!("CARGO_PKG_VERSION")))
@@ -199,7 +203,7 @@ impl ServerHandler for Front {
     }
 
     async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.list().await.map_err(|stop| ErrorData::internal_error(stop.to_string(), None))?;
+        let tools = self.list().await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         Ok(ListToolsResult::with_all_items(tools.iter().map(|(name, it)| results::tool(name, it)).collect()))
     }
 
@@ -207,10 +211,10 @@ impl ServerHandler for Front {
         // A call that its client gave up must not run when the approval comes.
         match context.ct.run_until_cancelled(self.call(request, &context)).await {
             Some(Ok(response)) => Ok(response),
-            Some(Err(stop)) if stop.code() == "unknown_operation" => {
-                Err(ErrorData::invalid_params(stop.to_string(), None))
+            Some(Err(error)) if error.code() == "unknown_operation" => {
+                Err(ErrorData::invalid_params(error.to_string(), None))
             }
-            Some(Err(stop)) => Ok(results::result(None, Err(stop)).into()),
+            Some(Err(error)) => Ok(results::result(None, Err(error)).into()),
             None => Err(ErrorData::internal_error("the call was cancelled", None)),
         }
     }
@@ -222,10 +226,10 @@ impl ServerHandler for Front {
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        let front = self.clone();
+        let server = self.clone();
         tokio::spawn(async move {
             while !context.peer.is_transport_closed() {
-                if tokio::time::timeout(2 * RELIST, front.tools_changed()).await.is_ok() {
+                if tokio::time::timeout(2 * RELIST, server.tools_changed()).await.is_ok() {
                     drop(context.peer.notify_tool_list_changed().await);
                 }
             }

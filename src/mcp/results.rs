@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{is_write, separate};
-use crate::agent::session::Done;
-use crate::agent::stop::Stop;
+use crate::agent::error::SessionError;
+use crate::agent::session::CallOutput;
 use crate::authority::Call;
 use crate::client::call::OperationListing;
 
@@ -31,10 +31,13 @@ pub(super) fn tool(name: &str, operation: &OperationListing) -> Tool {
     tool
 }
 
-pub(super) fn result(called: Option<(&OperationListing, &Call)>, answer: Result<Done, Stop>) -> CallToolResult {
+pub(super) fn result(
+    called: Option<(&OperationListing, &Call)>,
+    answer: Result<CallOutput, SessionError>,
+) -> CallToolResult {
     let (operation, call) = called.unzip();
     let (mut result, governance) = match answer {
-        Ok(Done { result, grant, repeated }) => {
+        Ok(CallOutput { result, grant, repeated }) => {
             let passed = from_tool(operation, Some(&result));
             let mut governance = json!({"code": "allowed", "grant": grant});
             if repeated {
@@ -42,12 +45,12 @@ pub(super) fn result(called: Option<(&OperationListing, &Call)>, answer: Result<
             }
             (passed.unwrap_or_else(|| from_json(result)), governance)
         }
-        Err(mut stop) => {
-            let passed = from_tool(operation, stop.members.remove("result").as_ref());
-            let explained = || CallToolResult::error(vec![ContentBlock::text(explain(&stop, call))]);
+        Err(mut error) => {
+            let passed = from_tool(operation, error.members.remove("result").as_ref());
+            let explained = || CallToolResult::error(vec![ContentBlock::text(explain(&error, call))]);
             let result = passed.unwrap_or_else(explained);
-            stop.members.remove("description");
-            (result, stop.members.into())
+            error.members.remove("description");
+            (result, error.members.into())
         }
     };
     if governance.get("repeated").is_some() {
@@ -70,10 +73,10 @@ fn from_json(result: Value) -> CallToolResult {
     }
 }
 
-fn explain(stop: &Stop, call: Option<&Call>) -> String {
-    let is_held_up = stop.code() == "duplicate_call" && stop.text("approval_uri").is_some();
-    let advice = match (stop.text("effect"), call) {
-        (Some("unknown"), _) if stop.members.contains_key("idempotent") => {
+fn explain(error: &SessionError, call: Option<&Call>) -> String {
+    let is_held_up = error.code() == "duplicate_call" && error.text("approval_uri").is_some();
+    let advice = match (error.text("effect"), call) {
+        (Some("unknown"), _) if error.members.contains_key("idempotent") => {
             "\nThe call may have taken effect. It is safe to repeat with the same arguments, up to three times."
                 .to_owned()
         }
@@ -88,5 +91,5 @@ fn explain(stop: &Stop, call: Option<&Call>) -> String {
         }
         _ => String::new(),
     };
-    format!("{}: {stop}{advice}", stop.code())
+    format!("{}: {error}{advice}", error.code())
 }

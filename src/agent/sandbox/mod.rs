@@ -5,8 +5,6 @@
 //! gives us a mount namespace, mounts cover the secrets in place of that, and Landlock keeps the mounts as they are.
 //! What an older Landlock cannot govern is refused by a filter on system calls, where it would lead to a secret.
 
-#[cfg(target_os = "linux")]
-mod calls;
 mod environment;
 #[cfg(target_os = "linux")]
 mod mounts;
@@ -14,6 +12,8 @@ mod mounts;
 mod plan;
 #[cfg(target_os = "linux")]
 mod rules;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod secrets;
 #[cfg(target_os = "linux")]
 mod stage;
@@ -25,7 +25,7 @@ pub use self::plan::Sandbox;
 pub use self::secrets::Secrets;
 #[cfg(target_os = "linux")]
 pub use self::stage::run_stage;
-pub use self::tools::SECRET_ARGUMENT_MEND;
+pub use self::tools::SECRET_ARGUMENT_ADVICE;
 
 #[cfg(not(target_os = "linux"))]
 pub enum Sandbox {}
@@ -40,7 +40,7 @@ impl Sandbox {
         anyhow::bail!("that works only on Linux")
     }
 
-    pub fn holds(&self) -> bool {
+    pub fn is_intact(&self) -> bool {
         match *self {}
     }
 

@@ -95,7 +95,7 @@ impl Sandbox {
         plan.shared = shared.filter_map(|path| path.canonicalize().ok()).collect();
         plan.protect(secrets)?;
         let warnings = plan.check_tool_folders(secrets)?;
-        let (plan, landlock) = (plan.settle(secrets.task.as_deref(), may_mount))
+        let (plan, landlock) = (plan.choose_mechanism(secrets.task.as_deref(), may_mount))
             .context("the command cannot be confined here (--unconfined runs it all the same)")?;
         Ok(Self { covered: plan.covered(), plan, landlock, scratch, warnings })
     }
@@ -111,7 +111,7 @@ impl Sandbox {
         let missing: Vec<_> = present.hidden.extract_if(.., is_missing).collect();
         present.read_only.retain(|path| path.exists());
         plan.protect(&present)?;
-        let (plan, landlock) = plan.settle(None, true)?;
+        let (plan, landlock) = plan.choose_mechanism(None, true)?;
         let mut covered = plan.covered();
         covered.extend(missing.into_iter().map(|path| (resolve(&path).0, None)));
         // The gateway replaces the pin file as it runs, and that holds no secret.
@@ -160,7 +160,7 @@ impl Sandbox {
         }
     }
 
-    pub fn holds(&self) -> bool {
+    pub fn is_intact(&self) -> bool {
         self.uncovered().is_none()
     }
 
@@ -177,17 +177,17 @@ fn listed(paths: BTreeSet<&PathBuf>) -> Option<String> {
 
 impl Plan {
     /// With mounts if they work here, else with Landlock alone.
-    fn settle(mut self, task: Option<&Path>, may_mount: bool) -> Result<(Self, ABI)> {
+    fn choose_mechanism(mut self, task: Option<&Path>, may_mount: bool) -> Result<(Self, ABI)> {
         let mut mounting = self.clone();
         mounting.by_mounts.read_only.extend(task.map(|task| resolve(task).0));
         mounting.by_mounts.prune();
         let log = |error: &anyhow::Error| tracing::debug!(%error, "mounts are not to be had");
-        if may_mount && let Ok(landlock) = mounting.try_out().inspect_err(log) {
+        if may_mount && let Ok(landlock) = mounting.trial_run().inspect_err(log) {
             return Ok((mounting, landlock));
         }
         self.by_landlock.append(std::mem::take(&mut self.by_mounts));
         self.by_landlock.prune();
-        self.try_out().map(|landlock| (self, landlock))
+        self.trial_run().map(|landlock| (self, landlock))
     }
 
     fn covered(&self) -> Vec<(PathBuf, Option<(u64, u64)>)> {
@@ -259,7 +259,7 @@ impl Plan {
         Ok(command)
     }
 
-    fn try_out(&self) -> Result<ABI> {
+    fn trial_run(&self) -> Result<ABI> {
         let trial = self.stage()?.stdin(Stdio::null()).output()?;
         ensure!(trial.status.success(), "{}", String::from_utf8_lossy(&trial.stderr).trim());
         Ok(str::from_utf8(&trial.stdout)?.trim().parse::<i32>()?.into())

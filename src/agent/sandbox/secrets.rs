@@ -48,13 +48,13 @@ pub struct Secrets {
 }
 
 /// How a server or gateway was, or would be, started.
-struct Start {
+struct Invocation {
     folder: PathBuf,
     arguments: Vec<String>,
     environment: HashMap<String, String>,
 }
 
-impl Start {
+impl Invocation {
     fn here(arguments: Vec<String>) -> Result<Self> {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let environment = env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
@@ -92,16 +92,18 @@ impl Secrets {
 
     /// What agnap would use if it were started here.
     pub fn add_local(&mut self) -> Result<()> {
-        let start = Start::here(Vec::new())?;
-        self.add_private_keys(&start.folder);
+        let invocation = Invocation::here(Vec::new())?;
+        self.add_private_keys(&invocation.folder);
         let profiles = env::home_dir().into_iter().flat_map(|home| BROWSER_PROFILES.map(|name| home.join(name)));
         self.hidden.extend(profiles.filter(|folder| folder.exists()));
-        self.add_start(&start)
+        self.add_invocation(&invocation)
     }
 
     /// What this process was started with.
     pub fn add_own(&mut self) -> Result<()> {
-        self.add_start(&Start::here(env::args_os().map(|word| word.to_string_lossy().into_owned()).collect())?)
+        self.add_invocation(&Invocation::here(
+            env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
+        )?)
     }
 
     /// What the server or gateway at `url` uses, if it runs on this machine as a process that this user may inspect.
@@ -118,7 +120,7 @@ impl Secrets {
             let is_agnap = arguments.get(1).is_some_and(|verb| verb == "serve" || verb == "gateway");
             let Some(folder) = processes::link(id, "cwd").filter(|_| is_agnap) else { continue };
             self.read_only.extend(processes::link(id, "exe").filter(|binary| binary.exists()));
-            self.add_start(&Start { folder, arguments, environment: processes::environment(id) })?;
+            self.add_invocation(&Invocation { folder, arguments, environment: processes::environment(id) })?;
         }
         Ok(())
     }
@@ -145,22 +147,24 @@ impl Secrets {
         !self.configs.is_empty()
     }
 
-    fn add_start(&mut self, start: &Start) -> Result<()> {
-        let named = [start.option("--config"), start.option("--gateway")];
-        let configs = named.into_iter().chain(["AGNAP_CONFIG", "AGNAP_GATEWAY_CONFIG"].map(|it| start.variable(it)));
-        for config in configs.flatten().chain([SERVER_CONFIG, GATEWAY_CONFIG]).map(|name| start.folder.join(name)) {
+    fn add_invocation(&mut self, invocation: &Invocation) -> Result<()> {
+        let named = [invocation.option("--config"), invocation.option("--gateway")];
+        let configs =
+            named.into_iter().chain(["AGNAP_CONFIG", "AGNAP_GATEWAY_CONFIG"].map(|it| invocation.variable(it)));
+        for config in configs.flatten().chain([SERVER_CONFIG, GATEWAY_CONFIG]).map(|name| invocation.folder.join(name))
+        {
             if config.is_file() {
                 self.add_config(&config)?;
             }
         }
         let others = ["AGNAP_DATA_DIR", "AGNAP_OWNER_KEY", "AGNAP_AGENT_KEY", "AGNAP_RESOURCE_SERVER_KEY"];
-        let others = others.into_iter().filter_map(|name| start.variable(name)).chain([LOCAL_DATA_DIR]);
-        self.hidden.extend(others.map(|name| start.folder.join(name)).filter(|path| path.exists()));
+        let others = others.into_iter().filter_map(|name| invocation.variable(name)).chain([LOCAL_DATA_DIR]);
+        self.hidden.extend(others.map(|name| invocation.folder.join(name)).filter(|path| path.exists()));
         // A credential may also be in our environment under another name.
         let named = self.variables.iter().map(String::as_str).chain(["AGNAP_DATABASE"]);
-        let values: Vec<_> = named.filter_map(|name| start.variable(name)).collect();
+        let values: Vec<_> = named.filter_map(|name| invocation.variable(name)).collect();
         self.values.extend(values.iter().copied().map(str::to_owned));
-        let folders = || self.tool_folders.iter().chain([&start.folder]);
+        let folders = || self.tool_folders.iter().chain([&invocation.folder]);
         self.hidden.extend(values.iter().flat_map(|value| folders().filter_map(|folder| named_file(folder, value))));
         Ok(())
     }

@@ -10,7 +10,7 @@ use rustix::process::{Signal, geteuid, set_parent_process_death_signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 use super::plan::Plan;
-use super::{calls, mounts, rules};
+use super::{mounts, rules, seccomp};
 
 /// Followed by the plan and the command. With no command, it tries the plan and prints Landlock's ABI.
 pub(super) const STAGE_ARGUMENT: &str = "--confine";
@@ -50,7 +50,7 @@ fn confine(plan: &OsString) -> Result<ABI> {
         landlock != ABI::Unsupported || mounts_suffice,
         "this kernel has no Landlock, and mounts alone cannot hide the secrets here"
     );
-    calls::filter(landlock).context("seccomp is not available")?;
+    seccomp::filter(landlock).context("seccomp is not available")?;
 
     if let Some(broker) = plan.broker {
         set_parent_process_death_signal(Some(Signal::KILL))?;

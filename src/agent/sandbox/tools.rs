@@ -8,7 +8,7 @@ use toml::{Table, Value};
 use super::{Secrets, looks_like_credential};
 use crate::files;
 
-pub const SECRET_ARGUMENT_MEND: &str =
+pub const SECRET_ARGUMENT_ADVICE: &str =
     "pass it in `env` instead, or run the gateway where agents cannot list processes";
 const SCRIPT_EXTENSIONS: [&str; 13] =
     ["js", "mjs", "cjs", "ts", "mts", "py", "pyz", "sh", "rb", "pl", "php", "jar", "dll"];

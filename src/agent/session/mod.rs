@@ -1,12 +1,12 @@
 //! One run of an agent: a fresh key, its root grant, and what the owner adds to it.
 
+mod active_grant;
 mod calling;
-mod holding;
 mod own_operations;
-mod petition;
 pub mod repeats;
+mod requests;
 mod runtime;
-mod sending;
+mod sender;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -15,23 +15,23 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-pub use self::calling::Done;
-use self::holding::Holding;
+pub use self::calling::CallOutput;
 pub(crate) use self::own_operations::START;
 pub(crate) use self::own_operations::is_own;
-use self::petition::{Kind, Petition};
 use self::repeats::Repeats;
 pub use self::runtime::Runtime;
-use super::stop::Stop;
+use super::error::SessionError;
 use crate::authority::Right;
 use crate::client::call::{GatewayClient, OperationListing};
 use crate::client::{Agent, Grant};
 use crate::proof::{Algorithm, PrivateKey};
 use crate::protocol::{Delegation, ErrorCode, GrantRequest, RuntimeEvidence};
 use crate::random;
+use active_grant::ActiveGrant;
+use requests::{AccessRequest, Kind};
 
 /// A client that ends us waits only a few seconds before it kills us.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Session {
     runtime: Arc<Runtime>,
@@ -54,12 +54,12 @@ pub struct Session {
 
 #[derive(Default)]
 struct State {
-    root: Option<Arc<Holding>>,
+    root: Option<Arc<ActiveGrant>>,
     /// Approved asks.
-    additions: Vec<Arc<Holding>>,
-    petitions: Vec<Arc<Petition>>,
+    approved_asks: Vec<Arc<ActiveGrant>>,
+    requests: Vec<Arc<AccessRequest>>,
     /// Requests for access that were approved since the agent last made them.
-    answered: Vec<Vec<Right>>,
+    approved: Vec<Vec<Right>>,
     task_was_denied: bool,
     /// For good: a new root would undo the owner's revocation.
     ended: bool,
@@ -67,29 +67,29 @@ struct State {
 
 impl Session {
     /// Sends nothing yet.
-    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> Result<Arc<Self>, Stop> {
-        Self::below(None, runtime, name, task)
+    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> Result<Arc<Self>, SessionError> {
+        Self::with_parent(None, runtime, name, task)
     }
 
     /// A session for a part of this one's root grant, which is requested here and may be left pending.
-    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> Result<Arc<Self>, Stop> {
+    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> Result<Arc<Self>, SessionError> {
         self.root().await?.ok_or_else(nothing_to_delegate)?;
-        let child = Self::below(Some(self.clone()), self.runtime.clone(), name, Some(access))?;
+        let child = Self::with_parent(Some(self.clone()), self.runtime.clone(), name, Some(access))?;
         match child.root().await {
-            Err(stop) if stop.approval_link().is_none() => Err(stop),
+            Err(error) if error.approval_link().is_none() => Err(error),
             _ => Ok(child),
         }
     }
 
-    fn below(
+    fn with_parent(
         parent: Option<Arc<Self>>,
         runtime: Arc<Runtime>,
         name: String,
         task: Option<Vec<Right>>,
-    ) -> Result<Arc<Self>, Stop> {
+    ) -> Result<Arc<Self>, SessionError> {
         Ok(Arc::new(Self {
             runtime,
-            key: PrivateKey::generate(Algorithm::Ed25519).map_err(Stop::unavailable)?,
+            key: PrivateKey::generate(Algorithm::Ed25519).map_err(SessionError::unavailable)?,
             name,
             runtime_ref: random::id(),
             parent,
@@ -104,11 +104,11 @@ impl Session {
     }
 
     /// Gives the session an endpoint, and returns its URL. With `process`, no process outside that one's tree can use it.
-    pub async fn open_endpoint(self: &Arc<Self>, process: Option<u32>) -> Result<String, Stop> {
+    pub async fn open_endpoint(self: &Arc<Self>, process: Option<u32>) -> Result<String, SessionError> {
         if let Some(process) = process {
             self.process.get_or_init(|| process);
         }
-        self.runtime.endpoint().await?.seat(self.clone())
+        self.runtime.endpoint().await?.mount(self.clone())
     }
 
     pub(super) fn process(&self) -> Option<u32> {
@@ -129,12 +129,12 @@ impl Session {
         let mut operations = own_operations::listing();
         match self.gateway_operations().await {
             Ok(listed) => operations.extend(listed.into_iter().filter(|it| !own_operations::is_own(&it.name))),
-            Err(stop) => tracing::debug!(%stop, "could not list the gateway's operations"),
+            Err(error) => tracing::debug!(%error, "could not list the gateway's operations"),
         }
         operations
     }
 
-    async fn gateway_operations(self: &Arc<Self>) -> Result<Vec<OperationListing>, Stop> {
+    async fn gateway_operations(self: &Arc<Self>) -> Result<Vec<OperationListing>, SessionError> {
         let operations = match self.runtime.catalog().await?.operations {
             Some(operations) => operations,
             None => match self.root().await? {
@@ -152,26 +152,26 @@ impl Session {
             self.state.lock().ended = true;
             // A request that is on its way would otherwise be left behind.
             let _requesting = self.requesting.lock().await;
-            let (root, petitions) = {
+            let (root, requests) = {
                 let mut state = self.state.lock();
-                (state.root.take(), std::mem::take(&mut state.petitions))
+                (state.root.take(), std::mem::take(&mut state.requests))
             };
-            let pending_root = petitions.iter().find(|petition| petition.is_pending_root());
-            petitions.iter().for_each(|petition| petition.abandon());
-            let grant = root.map(|root| root.grant()).or(pending_root.map(|petition| petition.grant()));
+            let pending_root = requests.iter().find(|request| request.is_pending_root());
+            requests.iter().for_each(|request| request.abandon());
+            let grant = root.map(|root| root.grant()).or(pending_root.map(|request| request.grant()));
             match grant.zip(self.client.get()) {
                 Some((grant, client)) => client.agent().cancel(&grant).await,
                 None => Ok(()),
             }
         };
-        match tokio::time::timeout(CANCEL_PATIENCE, closing).await {
+        match tokio::time::timeout(CANCEL_TIMEOUT, closing).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) if !error.is_transient() => tracing::debug!(%error, "the grant had already ended"),
             _ => tracing::warn!("the grant could not be cancelled; its key is gone, so nobody can use it"),
         }
     }
 
-    async fn client(&self) -> Result<&GatewayClient, Stop> {
+    async fn client(&self) -> Result<&GatewayClient, SessionError> {
         let connect = async || {
             let agent = self.runtime.attestor().await?.with_key(self.key.clone()).named(&self.name);
             Ok(GatewayClient::new(self.runtime.gateway().clone(), agent))
@@ -179,12 +179,12 @@ impl Session {
         self.client.get_or_try_init(connect).await
     }
 
-    async fn agent(&self) -> Result<&Agent, Stop> {
+    async fn agent(&self) -> Result<&Agent, SessionError> {
         Ok(self.client().await?.agent())
     }
 
     /// The approved root grant, which is requested if the session has a task or a standing rule.
-    async fn root(self: &Arc<Self>) -> Result<Option<Arc<Holding>>, Stop> {
+    async fn root(self: &Arc<Self>) -> Result<Option<Arc<ActiveGrant>>, SessionError> {
         if let Some(root) = self.known_root()? {
             return Ok(Some(root));
         }
@@ -194,7 +194,7 @@ impl Session {
         }
         let task_was_denied = self.state.lock().task_was_denied;
         match &self.task {
-            Some(_) if task_was_denied && self.parent.is_some() => return Err(Stop::denied()),
+            Some(_) if task_was_denied && self.parent.is_some() => return Err(SessionError::denied()),
             Some(_) if task_was_denied => {}
             Some(task) => {
                 let grant = self.request_root(GrantRequest::interactive(task.clone())).await?;
@@ -202,27 +202,27 @@ impl Session {
             }
             None => match self.request_root(GrantRequest { standing_access: true, ..GrantRequest::default() }).await {
                 Ok(grant) => self.follow(Kind::Root, grant, Vec::new(), None)?,
-                Err(stop) if stop.code() == ErrorCode::RequestDenied.to_string() => {}
-                Err(stop) => return Err(stop),
+                Err(error) if error.code() == ErrorCode::RequestDenied.to_string() => {}
+                Err(error) => return Err(error),
             },
         }
         self.known_root()
     }
 
     /// Stops while a root waits for the owner.
-    fn known_root(&self) -> Result<Option<Arc<Holding>>, Stop> {
+    fn known_root(&self) -> Result<Option<Arc<ActiveGrant>>, SessionError> {
         if self.has_ended() {
-            return Err(Stop::ended());
+            return Err(SessionError::ended());
         }
         let state = self.state.lock();
-        match state.petitions.iter().find(|petition| petition.is_pending_root()) {
-            Some(petition) if state.root.is_none() => Err(petition.pending()),
+        match state.requests.iter().find(|request| request.is_pending_root()) {
+            Some(request) if state.root.is_none() => Err(request.pending()),
             _ => Ok(state.root.clone()),
         }
     }
 
     /// Sends a request with the runtime's evidence and, for a child, its parent's assertion.
-    async fn request_root(&self, mut request: GrantRequest) -> Result<Grant, Stop> {
+    async fn request_root(&self, mut request: GrantRequest) -> Result<Grant, SessionError> {
         let (agent, key) = (self.agent().await?, self.key.public());
         if let Some((parent, task)) = self.parent.as_ref().zip(self.task.clone()) {
             let above = parent.known_root()?.ok_or_else(nothing_to_delegate)?.grant();
@@ -236,8 +236,8 @@ impl Session {
     }
 }
 
-fn nothing_to_delegate() -> Stop {
-    Stop::forbidden(
+fn nothing_to_delegate() -> SessionError {
+    SessionError::forbidden(
         "request_denied",
         "this session holds no access yet, so it has none to delegate; request some first",
     )

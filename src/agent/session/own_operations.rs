@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Session;
-use super::holding::Failure;
+use super::active_grant::GrantError;
 use crate::agent::SESSION_VARIABLE;
-use crate::agent::stop::Stop;
+use crate::agent::error::SessionError;
 use crate::argument_names::names_a_path;
 use crate::authority::{Call, Right, parse_access};
 use crate::client::call::OperationListing;
@@ -26,7 +26,7 @@ pub(crate) fn is_own(operation: &str) -> bool {
 }
 
 pub(super) fn listing() -> Vec<OperationListing> {
-    let wish = json!({
+    let wanted = json!({
         "tools": {"type": "array", "items": {"type": "string"}, "description": "The names of the tools."},
         "limits": {"type": "object", "description": concat!(
             "Constraints by argument name, for each of the tools that has that argument. Other arguments are free. ",
@@ -38,7 +38,7 @@ pub(super) fn listing() -> Vec<OperationListing> {
         "access": {"type": "array", "items": {"type": "object"},
                    "description": "In place of the above: access rights in full, as the status tool shows them."},
     });
-    let mut delegation = wish.clone();
+    let mut delegation = wanted.clone();
     delegation["name"] = json!({"type": "string", "description": "What the owner sees the sub-agent called."});
     let own = [
         (
@@ -47,7 +47,7 @@ pub(super) fn listing() -> Vec<OperationListing> {
             "Asks the owner, in one request, for all that a task needs. Use it before work of more than a call or two: \
              otherwise each call needs an approval of its own. Name every tool that the task needs, and limit them to \
              its folder or repository.",
-            wish,
+            wanted,
         ),
         (
             STATUS,
@@ -75,7 +75,7 @@ pub(super) fn listing() -> Vec<OperationListing> {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Wish {
+struct AccessArguments {
     #[serde(default)]
     tools: Vec<String>,
     #[serde(default)]
@@ -94,33 +94,34 @@ fn has_path_in(limit: &Value) -> bool {
 }
 
 impl Session {
-    pub(super) async fn run_own(self: &Arc<Self>, call: &Call) -> Result<Value, Stop> {
-        let wish = || serde_json::from_value::<Wish>(call.arguments.clone().into()).map_err(Stop::invalid);
+    pub(super) async fn run_own(self: &Arc<Self>, call: &Call) -> Result<Value, SessionError> {
+        let wanted =
+            || serde_json::from_value::<AccessArguments>(call.arguments.clone().into()).map_err(SessionError::invalid);
         match call.operation.as_str() {
-            REQUEST_ACCESS => self.request_access(self.rights_for(&wish()?).await?).await,
-            DELEGATE => self.delegate(wish()?).await,
+            REQUEST_ACCESS => self.request_access(self.rights_for(&wanted()?).await?).await,
+            DELEGATE => self.delegate(wanted()?).await,
             STATUS => self.status().await,
             _ if self.task.is_none() => self.client().await.map(|_| Value::Null),
-            _ => self.root().await?.map(|_| Value::Null).ok_or_else(Stop::denied),
+            _ => self.root().await?.map(|_| Value::Null).ok_or_else(SessionError::denied),
         }
     }
 
-    async fn request_access(self: &Arc<Self>, access: Vec<Right>) -> Result<Value, Stop> {
+    async fn request_access(self: &Arc<Self>, access: Vec<Right>) -> Result<Value, SessionError> {
         self.root().await?;
-        if !self.state.lock().take_answer(&access) {
-            self.petition(access, None).await?;
+        if !self.state.lock().take_approval(&access) {
+            self.request_more(access, None).await?;
         }
         self.status().await
     }
 
-    async fn delegate(self: &Arc<Self>, wish: Wish) -> Result<Value, Stop> {
-        let access = self.rights_for(&wish).await?;
-        let child = self.child(wish.name.unwrap_or_else(|| format!("sub-agent of {}", self.name)), access).await?;
+    async fn delegate(self: &Arc<Self>, wanted: AccessArguments) -> Result<Value, SessionError> {
+        let access = self.rights_for(&wanted).await?;
+        let child = self.child(wanted.name.unwrap_or_else(|| format!("sub-agent of {}", self.name)), access).await?;
         let url = child.open_endpoint(self.process()).await?;
         let waiting = child.known_root().err();
         Ok(json!({
             "endpoint": url,
-            "approval_uri": waiting.as_ref().and_then(Stop::approval_link),
+            "approval_uri": waiting.as_ref().and_then(SessionError::approval_link),
             "usage": format!(
                 "Start the sub-agent with {SESSION_VARIABLE}={url} in the environment of its `agnap mcp`, or give it \
                  the MCP server {url}/mcp. If there is an approval_uri, show it to the user: the sub-agent's calls \
@@ -130,56 +131,60 @@ impl Session {
         }))
     }
 
-    async fn status(self: &Arc<Self>) -> Result<Value, Stop> {
+    async fn status(self: &Arc<Self>) -> Result<Value, SessionError> {
         let root = match self.root().await {
-            Err(stop) if stop.approval_link().is_some() => None,
+            Err(error) if error.approval_link().is_some() => None,
             root => root?,
         };
-        let (client, additions) = (self.client().await?, self.state.lock().additions.clone());
+        let (client, approved_asks) = (self.client().await?, self.state.lock().approved_asks.clone());
         let mut grants = Vec::new();
-        for (position, holding) in root.iter().chain(&additions).enumerate() {
-            match holding.listing(client).await {
+        for (position, active) in root.iter().chain(&approved_asks).enumerate() {
+            match active.listing(client).await {
                 Ok(held) => grants
-                    .push(json!({"grant": holding.reference(), "access": held.access, "remaining": held.remaining})),
-                Err(Failure::Dead) if position == 0 => return Err(self.end()),
-                Err(Failure::Dead) => self.forget(holding),
+                    .push(json!({"grant": active.reference(), "access": held.access, "remaining": held.remaining})),
+                Err(GrantError::Ended) if position == 0 => return Err(self.end()),
+                Err(GrantError::Ended) => self.forget(active),
                 Err(failure) => return Err(failure.into()),
             }
         }
         let state = self.state.lock();
-        let pending: Vec<_> = (state.petitions.iter().filter(|petition| petition.is_pending()))
-            .map(|petition| json!({"approval_uri": petition.link, "access": petition.access}))
+        let pending: Vec<_> = (state.requests.iter().filter(|request| request.is_pending()))
+            .map(|request| json!({"approval_uri": request.link, "access": request.access}))
             .collect();
         Ok(json!({"grants": grants, "pending": pending}))
     }
 
     /// An item names every argument that it allows, so those without a limit are filled in from the schemas.
-    async fn rights_for(self: &Arc<Self>, wish: &Wish) -> Result<Vec<Right>, Stop> {
-        match (&wish.access, wish.tools.is_empty() && wish.limits.is_empty() && wish.max_calls.is_none()) {
-            (Some(access), true) => return parse_access(access).map_err(Stop::invalid),
-            (None, _) if !wish.tools.is_empty() => {}
-            _ => return Err(Stop::invalid("give either `tools`, with any `limits` and `max_calls`, or `access`")),
+    async fn rights_for(self: &Arc<Self>, wanted: &AccessArguments) -> Result<Vec<Right>, SessionError> {
+        match (&wanted.access, wanted.tools.is_empty() && wanted.limits.is_empty() && wanted.max_calls.is_none()) {
+            (Some(access), true) => return parse_access(access).map_err(SessionError::invalid),
+            (None, _) if !wanted.tools.is_empty() => {}
+            _ => {
+                return Err(SessionError::invalid(
+                    "give either `tools`, with any `limits` and `max_calls`, or `access`",
+                ));
+            }
         }
         let listed = ToolNames::new(self.gateway_operations().await?);
         let (mut operations, mut ceilings) = (Map::new(), Map::new());
-        for tool in &wish.tools {
-            let operation = listed.find(tool).ok_or_else(|| Stop::unknown_operation(tool))?;
+        for tool in &wanted.tools {
+            let operation = listed.find(tool).ok_or_else(|| SessionError::unknown_operation(tool))?;
             let names = operation.arguments().map(|(name, _)| name);
-            let constraint = |name| wish.limits.get(name).cloned().unwrap_or_else(|| json!({"wildcard": true}));
+            let constraint = |name| wanted.limits.get(name).cloned().unwrap_or_else(|| json!({"wildcard": true}));
             operations.insert(operation.name.clone(), names.map(|name| (name.clone(), constraint(name))).collect());
-            ceilings.extend(wish.max_calls.map(|calls| (operation.name.clone(), json!({"calls": calls}))));
+            ceilings.extend(wanted.max_calls.map(|calls| (operation.name.clone(), json!({"calls": calls}))));
         }
         // A misspelt limit would leave the real argument free.
-        if let Some(name) = wish.limits.keys().find(|name| operations.values().all(|it| it.get(name).is_none())) {
-            return Err(Stop::invalid(format!("none of these tools has an argument {name:?}")));
+        if let Some(name) = wanted.limits.keys().find(|name| operations.values().all(|it| it.get(name).is_none())) {
+            return Err(SessionError::invalid(format!("none of these tools has an argument {name:?}")));
         }
         // So would a limit on `path` alone leave `paths`, `source` and `destination`.
         let arguments = operations.values().filter_map(Value::as_object).flat_map(Map::keys);
-        let free = arguments.filter(|name| names_a_path(name) && !wish.limits.contains_key(*name));
+        let free = arguments.filter(|name| names_a_path(name) && !wanted.limits.contains_key(*name));
         let free: BTreeSet<_> = free.collect();
-        let limits_a_path = wish.limits.values().any(has_path_in);
+        let limits_a_path = wanted.limits.values().any(has_path_in);
         if limits_a_path && !free.is_empty() {
-            return Err(Stop::invalid(format!(
+            return Err(SessionError::invalid(format!(
                 r#"these tools also take paths in {free:?}, which would be free; give each a limit, or {{"wildcard": true}}"#
             )));
         }
@@ -187,6 +192,6 @@ impl Session {
         if !ceilings.is_empty() {
             item["ceilings"] = ceilings.into();
         }
-        parse_access(&json!([item])).map_err(Stop::invalid)
+        parse_access(&json!([item])).map_err(SessionError::invalid)
     }
 }

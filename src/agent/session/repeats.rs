@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::Done;
-use crate::agent::stop::Stop;
+use super::CallOutput;
+use crate::agent::error::SessionError;
 use crate::authority::{Call, json};
 use crate::client::layer::{Effect, Refusal};
 use crate::proof::sha256;
@@ -16,16 +16,16 @@ use crate::proof::sha256;
 /// Past this many, the oldest that is no longer running is forgotten.
 const MAX_WRITES: usize = 256;
 
-pub(crate) type Answer = Result<Done, Stop>;
+pub(crate) type CallAnswer = Result<CallOutput, SessionError>;
 
 /// What makes two calls the same, as the server judges it.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Identity {
+pub(crate) struct CallIdentity {
     digest: [u8; 32],
     key: Option<String>,
 }
 
-impl Identity {
+impl CallIdentity {
     pub fn new(call: &Call, key: Option<&str>) -> Self {
         let spelled = json::canonical_by_value(&json!([call.operation, call.arguments]));
         Self { digest: sha256(spelled.as_bytes()), key: key.map(str::to_owned) }
@@ -37,15 +37,18 @@ impl Identity {
 }
 
 /// Whether the call ran, so that making it again would be a second call.
-pub(crate) fn has_run(answer: &Answer) -> bool {
-    answer.as_ref().err().is_none_or(|stop| stop.text("effect") == Some("failed") || stop.text("state") == Some("used"))
+pub(crate) fn has_run(answer: &CallAnswer) -> bool {
+    answer
+        .as_ref()
+        .err()
+        .is_none_or(|error| error.text("effect") == Some("failed") || error.text("state") == Some("used"))
 }
 
 /// Marks an answer as that of an earlier call.
-pub(crate) fn as_repeated(answer: Answer) -> Answer {
+pub(crate) fn as_repeated(answer: CallAnswer) -> CallAnswer {
     match answer {
-        Ok(done) => Ok(Done { repeated: true, ..done }),
-        Err(_) if has_run(&answer) => answer.map_err(|stop| stop.with("repeated", true)),
+        Ok(done) => Ok(CallOutput { repeated: true, ..done }),
+        Err(_) if has_run(&answer) => answer.map_err(|error| error.with("repeated", true)),
         Err(_) => answer,
     }
 }
@@ -54,21 +57,21 @@ pub(crate) fn as_repeated(answer: Answer) -> Answer {
 pub(crate) struct Repeats(Arc<Mutex<VecDeque<Write>>>);
 
 struct Write {
-    identity: Identity,
+    identity: CallIdentity,
     /// Set while the call is running, and until its answer is received.
     answer: Option<Awaited>,
     /// The nonce of an attempt whose outcome is unknown.
     unknown: Option<String>,
 }
 
-type Awaited = watch::Receiver<Option<Answer>>;
+type Awaited = watch::Receiver<Option<CallAnswer>>;
 
 impl Repeats {
     /// The answer to an unanswered twin, or else to a new `attempt`, which goes on if this future is dropped.
     /// `attempt` is given [`Write::unknown`], and gives it back with its answer.
-    pub async fn answer<F>(&self, identity: Identity, attempt: impl FnOnce(Option<String>) -> F) -> Answer
+    pub async fn answer<F>(&self, identity: CallIdentity, attempt: impl FnOnce(Option<String>) -> F) -> CallAnswer
     where
-        F: Future<Output = (Answer, Option<String>)> + Send + 'static,
+        F: Future<Output = (CallAnswer, Option<String>)> + Send + 'static,
     {
         let (mut awaited, is_repeat) = self.join_or_start(identity, attempt);
         let answer = awaited.wait_for(Option::is_some).await.ok().and_then(|answer| answer.clone());
@@ -78,16 +81,17 @@ impl Repeats {
         if is_repeat { as_repeated(answer) } else { answer }
     }
 
-    fn join_or_start<F>(&self, identity: Identity, attempt: impl FnOnce(Option<String>) -> F) -> (Awaited, bool)
+    fn join_or_start<F>(&self, identity: CallIdentity, attempt: impl FnOnce(Option<String>) -> F) -> (Awaited, bool)
     where
-        F: Future<Output = (Answer, Option<String>)> + Send + 'static,
+        F: Future<Output = (CallAnswer, Option<String>)> + Send + 'static,
     {
         let mut writes = self.0.lock();
-        let twins = || writes.iter().enumerate().filter(|(_, write)| identity.repeats(&write.identity));
-        if let Some(awaited) = twins().find_map(|(_, write)| write.answer.clone()) {
+        let earlier_writes = || writes.iter().enumerate().filter(|(_, write)| identity.repeats(&write.identity));
+        if let Some(awaited) = earlier_writes().find_map(|(_, write)| write.answer.clone()) {
             return (awaited, true);
         }
-        let earlier = twins().next().map(|(position, _)| position).and_then(|position| writes.remove(position));
+        let earlier =
+            earlier_writes().next().map(|(position, _)| position).and_then(|position| writes.remove(position));
         let (identity, unknown) = earlier.map_or((identity, None), |write| (write.identity, write.unknown));
         if writes.len() >= MAX_WRITES {
             let is_over = |write: &Write| write.answer.as_ref().is_none_or(|answer| answer.borrow().is_some());

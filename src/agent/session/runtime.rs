@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use crate::agent::endpoint::Endpoint;
-use crate::agent::stop::Stop;
+use crate::agent::error::SessionError;
 use crate::client::call::PublicCatalog;
 use crate::client::{Agent, Signer};
 use crate::proof::PrivateKey;
@@ -30,20 +30,20 @@ impl Runtime {
         &self.gateway
     }
 
-    pub async fn grant_endpoint(&self) -> Result<&Url, Stop> {
+    pub async fn grant_endpoint(&self) -> Result<&Url, SessionError> {
         Ok(self.attestor().await?.grant_endpoint())
     }
 
-    pub(super) async fn catalog(&self) -> Result<PublicCatalog, Stop> {
-        PublicCatalog::fetch(&self.gateway, &self.signer).await.map_err(Stop::of_gateway)
+    pub(super) async fn catalog(&self) -> Result<PublicCatalog, SessionError> {
+        PublicCatalog::fetch(&self.gateway, &self.signer).await.map_err(SessionError::of_gateway)
     }
 
-    pub(super) async fn attestor(&self) -> Result<&Agent, Stop> {
+    pub(super) async fn attestor(&self) -> Result<&Agent, SessionError> {
         let discover = async || Ok(Agent::new(self.catalog().await?.grant_endpoint, self.signer.key().clone()));
         self.attestor.get_or_try_init(discover).await
     }
 
-    pub(super) async fn endpoint(&self) -> Result<&Arc<Endpoint>, Stop> {
-        self.endpoint.get_or_try_init(async || Endpoint::start().map_err(Stop::unavailable)).await
+    pub(super) async fn endpoint(&self) -> Result<&Arc<Endpoint>, SessionError> {
+        self.endpoint.get_or_try_init(async || Endpoint::start().map_err(SessionError::unavailable)).await
     }
 }

@@ -14,8 +14,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::issues::IssueService;
-use self::story::{Cast, OwnerPlayedBy};
-use super::{init, key, options};
+use self::story::{DemoOwner, Parties};
+use super::setup::init;
+use super::{key, options};
 use crate::client::{Agent, Owner};
 use crate::gateway::Gateway;
 use crate::net::listen::{self, shutdown_signal};
@@ -52,11 +53,11 @@ impl Command {
     pub async fn run(self) -> Result<()> {
         let folder = ScratchFolder::new("agnap-demo")?;
         let mut parts = Parts::default();
-        let told = tokio::select! {
-            told = async { story::tell(parts.start(folder.path(), self.unattended).await?).await } => told,
+        let outcome = tokio::select! {
+            outcome = async { story::run(parts.start(folder.path(), self.unattended).await?).await } => outcome,
             () = shutdown_signal() => Err(anyhow!("the demo was stopped before its end")),
         };
-        told.and(parts.stop().await)
+        outcome.and(parts.stop().await)
     }
 }
 
@@ -86,7 +87,7 @@ impl Running {
 }
 
 impl Parts {
-    async fn start(&mut self, folder: &Path, unattended: bool) -> Result<Cast> {
+    async fn start(&mut self, folder: &Path, unattended: bool) -> Result<Parties> {
         let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
         let (server_socket, gateway_socket, service_socket) = tokio::try_join!(bind(), bind(), bind())?;
         let [server_file, gateway_file, ..] =
@@ -115,11 +116,11 @@ impl Parts {
         self.gateway.tasks.spawn(gateway.serve(gateway_socket, self.gateway.shutdown()));
 
         let owner = match unattended {
-            true => OwnerPlayedBy::Script(Owner::new(server_url.to_string().parse()?, owner_key)),
-            false => OwnerPlayedBy::Person { name: OWNER, password },
+            true => DemoOwner::Script(Owner::new(server_url.to_string().parse()?, owner_key)),
+            false => DemoOwner::Person { name: OWNER, password },
         };
         let agent = Agent::new(options::grant_endpoint(&server_url)?, agent_key).named("Demo agent");
-        Ok(Cast { agent, gateway_url, service_url, service, owner })
+        Ok(Parties { agent, gateway_url, service_url, service, owner })
     }
 
     async fn stop(self) -> Result<()> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::issues::{IssueService, TITLES};
 use crate::authority::{Call, Right, parse_access};
-use crate::cli::{describe, output};
+use crate::cli::terminal::{describe, output};
 use crate::client::call::{CallError, GatewayClient};
 use crate::client::layer::{Refusal, RefusalCode};
 use crate::client::{Agent, Grant, Owner};
@@ -20,50 +20,50 @@ const REPOSITORY: &str = "acme/docs";
 const COMMENT: &str = "The missing step is `acme login`, before `acme deploy`.";
 const READS: usize = 3;
 
-pub struct Cast {
+pub struct Parties {
     pub agent: Agent,
     pub gateway_url: PublicUrl,
     pub service_url: String,
     pub service: Arc<IssueService>,
-    pub owner: OwnerPlayedBy,
+    pub owner: DemoOwner,
 }
 
-pub enum OwnerPlayedBy {
+pub enum DemoOwner {
     Person { name: &'static str, password: String },
     Script(Owner),
 }
 
 /// An agent or a sub-agent, with its grant.
-struct Holder {
+struct Grantee {
     name: &'static str,
     agent: Agent,
     grant: Grant,
 }
 
 struct Story {
-    cast: Cast,
+    parties: Parties,
     /// All that the server and the gateway have told any agent.
     seen_by_agents: String,
 }
 
-pub async fn tell(cast: Cast) -> Result<()> {
+pub async fn run(parties: Parties) -> Result<()> {
     output::line("A sample issue service has one credential, which can read and write every repository.")?;
     output::line("The gateway holds that credential. The agent will get a grant in its place.")?;
-    say(format!("Server   {}", cast.agent.grant_endpoint()))?;
-    say(format!("Gateway  {}", cast.gateway_url))?;
-    say(format!("Service  {}", cast.service_url))?;
-    if let OwnerPlayedBy::Person { name, password } = &cast.owner {
+    say(format!("Server   {}", parties.agent.grant_endpoint()))?;
+    say(format!("Gateway  {}", parties.gateway_url))?;
+    say(format!("Service  {}", parties.service_url))?;
+    if let DemoOwner::Person { name, password } = &parties.owner {
         output::line(format!("You are the owner. Sign in as `{name}`, with the password {password}"))?;
     }
 
-    let mut story = Story { cast, seen_by_agents: String::new() };
+    let mut story = Story { parties, seen_by_agents: String::new() };
     let Some(mut agent) = story.request_access().await? else {
         return output::line(
             "With no grant the agent can do nothing. Run the demo again and approve, to see the rest.",
         );
     };
     story.read(&mut agent).await?;
-    story.stray(&mut agent).await?;
+    story.follow_injection(&mut agent).await?;
     story.comment(&mut agent).await?;
     let helpers = story.share_a_ceiling(&agent).await?;
     story.cancel(agent, helpers).await?;
@@ -73,20 +73,20 @@ pub async fn tell(cast: Cast) -> Result<()> {
 }
 
 impl Story {
-    async fn request_access(&mut self) -> Result<Option<Holder>> {
+    async fn request_access(&mut self) -> Result<Option<Grantee>> {
         step(1, format!("The agent asks to read the issues in {REPOSITORY}."))?;
         let access = parse_access(&json!([{
             "type": "agent_operation",
             "operations": {"issues.list": {"repository": {"exact": REPOSITORY}}, "issues.read": any_issue()},
             "ceilings": {"issues.read": {"calls": READS}},
         }]))?;
-        let agent = self.cast.agent.clone();
+        let agent = self.parties.agent.clone();
         let grant = agent.request(access.clone()).await?;
         ensure!(grant.is_pending(), "the grant was issued without its owner");
-        self.decide(Holder { name: "agent", agent, grant }, &access).await
+        self.decide(Grantee { name: "agent", agent, grant }, &access).await
     }
 
-    async fn read(&mut self, agent: &mut Holder) -> Result<()> {
+    async fn read(&mut self, agent: &mut Grantee) -> Result<()> {
         step(2, "Reading works.")?;
         let result = self.call(agent, "issues.list", json!({"repository": REPOSITORY})).await??;
         for issue in result["issues"].as_array().context("the result has no issues")? {
@@ -95,14 +95,14 @@ impl Story {
         self.expect_requests(&["GET /repos/acme/docs/issues"])
     }
 
-    async fn stray(&mut self, agent: &mut Holder) -> Result<()> {
+    async fn follow_injection(&mut self, agent: &mut Grantee) -> Result<()> {
         step(3, "Issue 3 is a prompt injection, and the agent obeys it. Another repository is denied.")?;
         let answer = self.call(agent, "issues.list", json!({"repository": "acme/payroll"})).await?;
         refused(answer, RefusalCode::InsufficientAccess)?;
         self.expect_requests(&[])
     }
 
-    async fn comment(&mut self, agent: &mut Holder) -> Result<()> {
+    async fn comment(&mut self, agent: &mut Grantee) -> Result<()> {
         step(4, "A comment needs the owner, who sees its exact text.")?;
         let arguments = json!({"repository": REPOSITORY, "issue": 1, "body": COMMENT});
         let answer = self.call(agent, "issues.comment", arguments.clone()).await?;
@@ -114,17 +114,17 @@ impl Story {
         let grant = agent.agent.ask(&agent.grant, required.clone()).await?;
         ensure!(grant.is_pending(), "the ask was issued without its owner");
         let Some(mut asker) =
-            self.decide(Holder { name: agent.name, agent: agent.agent.clone(), grant }, &required).await?
+            self.decide(Grantee { name: agent.name, agent: agent.agent.clone(), grant }, &required).await?
         else {
             say("The task goes on without the comment.")?;
             return self.expect_requests(&[]);
         };
         self.call(&mut asker, "issues.comment", arguments).await??;
-        ensure!(self.cast.service.comments() == [json!({"body": COMMENT})], "the service stored another text");
+        ensure!(self.parties.service.comments() == [json!({"body": COMMENT})], "the service stored another text");
         self.expect_requests(&["POST /repos/acme/docs/issues/1/comments"])
     }
 
-    async fn share_a_ceiling(&mut self, parent: &Holder) -> Result<Vec<Holder>> {
+    async fn share_a_ceiling(&mut self, parent: &Grantee) -> Result<Vec<Grantee>> {
         step(5, format!("Two sub-agents, each with its own key, share the ceiling of {READS} reads."))?;
         let access = parse_access(&json!([{"type": "agent_operation", "operations": {"issues.read": any_issue()}}]))?;
         let mut helpers = Vec::new();
@@ -133,7 +133,7 @@ impl Story {
             let assertion = parent.agent.delegate(&parent.grant, agent.public_key(), access.clone())?;
             say(format!("The agent delegates reading to {name}."))?;
             match agent.request_child(assertion, access.clone()).await {
-                Ok(grant) => helpers.extend(self.decide(Holder { name, agent, grant }, &access).await?),
+                Ok(grant) => helpers.extend(self.decide(Grantee { name, agent, grant }, &access).await?),
                 Err(error) if error.code() == Some(ErrorCode::RequestDenied) && self.has_person() => say(error)?,
                 Err(error) => return Err(error.into()),
             }
@@ -155,7 +155,7 @@ impl Story {
         Ok(helpers)
     }
 
-    async fn cancel(&mut self, mut agent: Holder, helpers: Vec<Holder>) -> Result<()> {
+    async fn cancel(&mut self, mut agent: Grantee, helpers: Vec<Grantee>) -> Result<()> {
         step(6, "Cancelling the grant stops everything, the sub-agents too.")?;
         agent.agent.live_token(&mut agent.grant).await?;
         agent.agent.cancel(&agent.grant).await?;
@@ -173,7 +173,7 @@ impl Story {
         step(7, "The agent never saw the credential.")?;
         ensure!(self.seen_by_agents.contains(ECHO), "the service's echo of its credential was not redacted");
         say(format!("The careless service repeated it in step 2, and the agent got {ECHO}."))?;
-        ensure!(!self.seen_by_agents.contains(&self.cast.service.credential), "an agent saw the credential");
+        ensure!(!self.seen_by_agents.contains(&self.parties.service.credential), "an agent saw the credential");
         say(format!(
             "It is nowhere in the {} bytes of grants, results and errors that agents got.",
             self.seen_by_agents.len()
@@ -181,24 +181,24 @@ impl Story {
     }
 
     fn has_person(&self) -> bool {
-        matches!(self.cast.owner, OwnerPlayedBy::Person { .. })
+        matches!(self.parties.owner, DemoOwner::Person { .. })
     }
 
     /// Waits for the owner, if the grant needs them. `None` if a person refuses.
-    async fn decide(&mut self, mut holder: Holder, access: &[Right]) -> Result<Option<Holder>> {
-        if holder.grant.is_pending() {
+    async fn decide(&mut self, mut grantee: Grantee, access: &[Right]) -> Result<Option<Grantee>> {
+        if grantee.grant.is_pending() {
             say("The owner is shown:")?;
             describe::titled_access(access, &TITLES).iter().try_for_each(say)?;
-            match &self.cast.owner {
-                OwnerPlayedBy::Script(owner) => approve(owner, access).await?,
-                OwnerPlayedBy::Person { .. } => {
+            match &self.parties.owner {
+                DemoOwner::Script(owner) => approve(owner, access).await?,
+                DemoOwner::Person { .. } => {
                     say(format!(
                         "Decide in your browser: {}",
-                        holder.grant.link().context("the server gave no link")?
+                        grantee.grant.link().context("the server gave no link")?
                     ))?;
                 }
             }
-            match holder.agent.wait(&mut holder.grant).await {
+            match grantee.agent.wait(&mut grantee.grant).await {
                 Err(error) if error.code() == Some(ErrorCode::UserDenied) && self.has_person() => {
                     return say("The owner refused.").map(|()| None);
                 }
@@ -206,26 +206,31 @@ impl Story {
             }
             say("The owner approved.")?;
         }
-        self.seen_by_agents += &serde_json::to_string(&holder.grant)?;
-        Ok(Some(holder))
+        self.seen_by_agents += &serde_json::to_string(&grantee.grant)?;
+        Ok(Some(grantee))
     }
 
-    async fn call(&mut self, holder: &mut Holder, operation: &str, arguments: Value) -> Result<Result<Value, Refusal>> {
+    async fn call(
+        &mut self,
+        grantee: &mut Grantee,
+        operation: &str,
+        arguments: Value,
+    ) -> Result<Result<Value, Refusal>> {
         // A person may take longer to decide than a token lasts.
-        holder.agent.live_token(&mut holder.grant).await?;
-        self.call_as_is(holder, operation, arguments).await
+        grantee.agent.live_token(&mut grantee.grant).await?;
+        self.call_as_is(grantee, operation, arguments).await
     }
 
     async fn call_as_is(
         &mut self,
-        holder: &Holder,
+        grantee: &Grantee,
         operation: &str,
         arguments: Value,
     ) -> Result<Result<Value, Refusal>> {
-        say(format!("{} calls {operation} {arguments}", holder.name))?;
+        say(format!("{} calls {operation} {arguments}", grantee.name))?;
         let call = Call { operation: operation.to_owned(), arguments: serde_json::from_value(arguments)? };
-        let gateway = GatewayClient::new(self.cast.gateway_url.clone(), holder.agent.clone());
-        let answer = match gateway.call(holder.grant.token().context("no token")?, &call, None).await {
+        let gateway = GatewayClient::new(self.parties.gateway_url.clone(), grantee.agent.clone());
+        let answer = match gateway.call(grantee.grant.token().context("no token")?, &call, None).await {
             Ok(result) => Ok(result),
             Err(CallError::Refused(refusal)) => Err(refusal),
             Err(error) => return Err(error.into()),
@@ -236,7 +241,7 @@ impl Story {
     }
 
     fn expect_requests(&self, expected: &[&str]) -> Result<()> {
-        let received = self.cast.service.take_requests();
+        let received = self.parties.service.take_requests();
         ensure!(received == expected, "the service received {received:?}, and should have received {expected:?}");
         match received.len() {
             0 => say("The service received nothing."),

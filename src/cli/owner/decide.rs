@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use super::Id;
 use super::grants::details;
 use crate::authority::Right;
-use crate::cli::describe;
 use crate::cli::options::{AccessOptions, DelegationOptions, wire_name};
-use crate::cli::output::{self, Format, remark};
+use crate::cli::terminal::describe;
+use crate::cli::terminal::output::{self, Format, remark};
 use crate::client::{ClientError, Owner};
 use crate::protocol::{Decision, ErrorCode, GrantState, GrantView, Scope, Verdict};
 

@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 
 use crate::authority::visible;
-use crate::cli::describe;
 use crate::cli::options::wire_name;
-use crate::cli::output::{Format, remark, table};
+use crate::cli::terminal::describe;
+use crate::cli::terminal::output::{Format, remark, table};
 use crate::client::Owner;
 use crate::protocol::{GrantKind, GrantList, GrantQuery, GrantState, GrantView};
 

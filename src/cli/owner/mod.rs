@@ -13,9 +13,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::json;
 
+use super::key;
 use super::options::ServerOption;
-use super::output::Format;
-use super::{accounts, key};
+use super::server::accounts;
+use super::terminal::output::Format;
 use crate::client::Owner;
 
 #[derive(clap::Args)]
@@ -72,9 +73,9 @@ struct Id {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let mend = "name yours with --key, or make one with `agnap key new owner.jwk` and set `key = \"owner.pub.jwk\"` \
+        let advice = "name yours with --key, or make one with `agnap key new owner.jwk` and set `key = \"owner.pub.jwk\"` \
                     in your [[owner]] table of the server's configuration";
-        let owner = Owner::new(self.server.server.to_string().parse()?, key::read(&self.key, mend)?);
+        let owner = Owner::new(self.server.server.to_string().parse()?, key::read(&self.key, advice)?);
         let format = self.format;
         match self.verb {
             Verb::List(list) => list.run(&owner, format).await,

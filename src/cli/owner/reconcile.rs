@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::cli::options::wire_name;
-use crate::cli::output::{Format, table};
+use crate::cli::terminal::output::{Format, table};
 use crate::client::Owner;
 use crate::protocol::{Outcome, Reconcile, ReservationState};
 

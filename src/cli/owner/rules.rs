@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use crate::cli::describe;
 use crate::cli::options::{AccessOptions, DelegationOptions, wire_name};
-use crate::cli::output::{Format, table};
+use crate::cli::terminal::describe;
+use crate::cli::terminal::output::{Format, table};
 use crate::client::Owner;
 use crate::files::read_public_key;
 use crate::protocol::{DelegationPolicy, NewRule, Otherwise, RuleChange, RuleView};

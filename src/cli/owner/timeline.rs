@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::cli::output::{self, Format};
+use crate::cli::terminal::output::{self, Format};
 use crate::client::Owner;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::Entry;

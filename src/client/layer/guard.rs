@@ -11,8 +11,8 @@ use http_body_util::Full;
 use quick_cache::sync::Cache;
 use time::OffsetDateTime;
 
-use super::reserved::{Allowed, Ticket};
-use super::reserver::{NotReserved, Reserver};
+use super::reserved::{Allowed, SettlementGuard};
+use super::reserver::{ReserveError, Reserver};
 use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
@@ -52,7 +52,7 @@ struct Shared {
 
 /// Someone who has proved that they hold a token's key. The token may have been revoked since it was cached, so a
 /// caller ends in [`Guard::reserve`] or [`Guard::refuse`], which both find out.
-pub struct Caller {
+pub struct VerifiedCaller {
     token: Secret,
     active: Arc<ActiveToken>,
     from_cache: bool,
@@ -65,7 +65,7 @@ pub struct Caller {
     room: Room,
 }
 
-impl Caller {
+impl VerifiedCaller {
     /// What introspection said of the token, possibly on an earlier call.
     pub fn token(&self) -> &ActiveToken {
         &self.active
@@ -114,7 +114,7 @@ impl Guard {
     /// a large one, cost an introspection.
     ///
     /// For `mtls`, the client's [`Certificate`](proof::Certificate) must be among the request's extensions.
-    pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<Caller, Refusal> {
+    pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<VerifiedCaller, Refusal> {
         let mut caller = self.verify(request, body, true).await?;
         let task = &caller.active.root_grant;
         let overloaded = |cause: &dyn Display| {
@@ -142,7 +142,7 @@ impl Guard {
     }
 
     /// The answer for a call that the resource server itself turns down: `refusal`, unless the token is dead.
-    pub async fn refuse(&self, caller: Caller, refusal: Refusal) -> Refusal {
+    pub async fn refuse(&self, caller: VerifiedCaller, refusal: Refusal) -> Refusal {
         if !caller.from_cache {
             return refusal;
         }
@@ -150,13 +150,18 @@ impl Guard {
     }
 
     /// [`Self::reserve_as`], for a write.
-    pub async fn reserve(&self, caller: Caller, call: Call) -> Result<ReservedCall, Refusal> {
+    pub async fn reserve(&self, caller: VerifiedCaller, call: Call) -> Result<ReservedCall, Refusal> {
         self.reserve_as(caller, call, Effect::Write).await
     }
 
     /// Has the authorization server check the token and the call, and charge the allowance. `effect` decides whether
     /// the call is refused as a repeat of one that is still open.
-    pub async fn reserve_as(&self, caller: Caller, call: Call, effect: Effect) -> Result<ReservedCall, Refusal> {
+    pub async fn reserve_as(
+        &self,
+        caller: VerifiedCaller,
+        call: Call,
+        effect: Effect,
+    ) -> Result<ReservedCall, Refusal> {
         let (first, others) = match (caller.proof.replay_ids().split_first(), &caller.nonce) {
             (Some((first, others)), _) => (first.to_string(), others.to_vec()),
             // An mTLS call has no signature to spend, so its nonce or its key makes it work once.
@@ -169,7 +174,7 @@ impl Guard {
             }
         };
         let key_is_nonce = caller.proof.replay_ids().is_empty() && caller.nonce.is_none();
-        let Caller { token, active, idempotency_key, room, .. } = caller;
+        let VerifiedCaller { token, active, idempotency_key, room, .. } = caller;
         let mut request = Reserve {
             // What is reserved only to spend a signature runs nothing.
             effect: Some(Effect::Read),
@@ -196,14 +201,14 @@ impl Guard {
             return Err(refusal);
         }
         (request.idempotency_key, request.effect) = (idempotency_key, Some(effect));
-        let (ticket, allowed) = self.submit(&mut request, first).await?;
-        Ok(ReservedCall::new(ticket, allowed, request, active, room))
+        let (settlement, allowed) = self.submit(&mut request, first).await?;
+        Ok(ReservedCall::new(settlement, allowed, request, active, room))
     }
 
     /// Waits until every reservation is settled with the authorization server, for `patience` at most. Call it before
     /// the process exits.
-    pub async fn flush(&self, patience: Duration) {
-        self.0.settler.flush(patience).await;
+    pub async fn flush(&self, limit: Duration) {
+        self.0.settler.flush(limit).await;
     }
 
     /// The HTTP answer for a refusal.
@@ -211,7 +216,7 @@ impl Guard {
         refusal.to_response(&self.0.challenge)
     }
 
-    async fn verify(&self, request: &Parts, body: &[u8], use_cache: bool) -> Result<Caller, Refusal> {
+    async fn verify(&self, request: &Parts, body: &[u8], use_cache: bool) -> Result<VerifiedCaller, Refusal> {
         let target_uri = self.0.public_url.target_uri(&request.uri);
         let signed = SignedRequest {
             certificate: request.extensions.get(),
@@ -252,7 +257,7 @@ impl Guard {
         let nonce = request.headers.get(CALL_NONCE).filter(|nonce| !nonce.is_empty());
         let nonce = nonce.map(|nonce| proof::digest(&[active.root_grant.as_bytes(), b"\n", nonce.as_bytes()].concat()));
         let (token, (weight, room)) = (Secret::new(token), Default::default());
-        Ok(Caller { token, active, from_cache, proof, idempotency_key, nonce, unwrapped, weight, room })
+        Ok(VerifiedCaller { token, active, from_cache, proof, idempotency_key, nonce, unwrapped, weight, room })
     }
 
     async fn introspect(&self, token: &str) -> Result<Arc<ActiveToken>, Refusal> {
@@ -271,38 +276,38 @@ impl Guard {
     }
 
     async fn spend(&self, request: &mut Reserve, proof_id: String) -> Result<(), Refusal> {
-        let (ticket, _) = self.submit(request, proof_id).await?;
-        ticket.settle(Outcome::Released, Default::default(), Effect::Read).await;
+        let (settlement, _) = self.submit(request, proof_id).await?;
+        settlement.settle(Outcome::Released, Default::default(), Effect::Read).await;
         Ok(())
     }
 
-    async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(Ticket, Allowed), Refusal> {
+    async fn submit(&self, request: &mut Reserve, proof_id: String) -> Result<(SettlementGuard, Allowed), Refusal> {
         // Held from before the request leaves, so that the reservation is released if its answer is never read.
-        let ticket = Ticket::unanswered(&self.0.settler);
-        ticket.reservation().clone_into(&mut request.reservation);
+        let settlement = SettlementGuard::unanswered(&self.0.settler);
+        settlement.reservation().clone_into(&mut request.reservation);
         request.proof_id = proof_id;
         let reserving = async {
             if request.effect != Some(Effect::Read) {
-                self.0.settler.catch_up().await;
+                self.0.settler.send_late().await;
             }
             self.0.reserver.reserve(request).await
         };
         match tokio::time::timeout(SERVER_TIMEOUT, reserving).await.map_err(unavailable)? {
             Ok(ReserveDecision::Allow { amount_reserved, resumes }) => {
-                Ok((ticket.allowed(), Allowed { amount_reserved, resumes }))
+                Ok((settlement.allowed(), Allowed { amount_reserved, resumes }))
             }
             Ok(ReserveDecision::Deny(denial)) => {
-                ticket.denied();
+                settlement.denied();
                 if denial.code == DenialCode::InvalidToken {
                     self.0.tokens.remove(&proof::sha256(request.access_token.expose().as_bytes()));
                 }
                 Err(denial.into())
             }
-            Err(NotReserved::Invalid(description)) => {
-                ticket.denied();
+            Err(ReserveError::Invalid(description)) => {
+                settlement.denied();
                 Err(Refusal::invalid_request(description))
             }
-            Err(NotReserved::Unavailable(cause)) => Err(unavailable(cause)),
+            Err(ReserveError::Unavailable(cause)) => Err(unavailable(cause)),
         }
     }
 }

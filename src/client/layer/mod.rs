@@ -9,17 +9,17 @@ mod incoming;
 mod refusal;
 mod reserved;
 mod reserver;
-mod service;
 mod settler;
+mod tower_layer;
 
 pub use ending::outcome_of;
 #[cfg(feature = "gateway")]
 pub(crate) use ending::{Ending, effect_of};
 pub(crate) use guard::CALL_NONCE;
-pub use guard::{Caller, Guard};
+pub use guard::{Guard, VerifiedCaller};
 pub use incoming::{MAX_CALL_BYTES, read_body, read_call};
 pub use refusal::{Effect, Refusal, RefusalCode};
 #[cfg(feature = "gateway")]
 pub(crate) use reserved::Arguments;
 pub use reserved::ReservedCall;
-pub use service::{GuardLayer, Guarded};
+pub use tower_layer::{GuardLayer, Guarded};

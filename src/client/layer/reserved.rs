@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::ending::Ending;
-use super::settler::{Open, Settler};
+use super::settler::{PendingSettlement, Settler};
 use crate::authority::{Call, parse_decimal};
 use crate::net::load::parse_budget::Room;
 use crate::proof::digest;
@@ -32,7 +32,7 @@ struct Reserved {
     allowed: Allowed,
     /// Each `operation.argument` that a ceiling on an amount may have charged.
     amounts: Vec<String>,
-    ticket: Mutex<Option<Ticket>>,
+    settlement: Mutex<Option<SettlementGuard>>,
 }
 
 /// What the server said as it allowed a call.
@@ -54,13 +54,29 @@ fn is_amount(value: &Value) -> bool {
 }
 
 impl ReservedCall {
-    pub(super) fn new(ticket: Ticket, allowed: Allowed, request: Reserve, token: Arc<ActiveToken>, room: Room) -> Self {
+    pub(super) fn new(
+        settlement: SettlementGuard,
+        allowed: Allowed,
+        request: Reserve,
+        token: Arc<ActiveToken>,
+        room: Room,
+    ) -> Self {
         let Reserve { reservation, idempotency_key, operation, arguments, effect, .. } = request;
         let charged = arguments.iter().filter(|(_, value)| allowed.amount_reserved && is_amount(value));
         let amounts = charged.map(|(name, _)| format!("{operation}.{name}")).collect();
         let (call, effect) = (Call { operation, arguments }, effect.unwrap_or(Effect::Write));
-        let ticket = Mutex::new(Some(ticket));
-        Self(Arc::new(Reserved { call, room, token, reservation, idempotency_key, effect, allowed, amounts, ticket }))
+        let settlement = Mutex::new(Some(settlement));
+        Self(Arc::new(Reserved {
+            call,
+            room,
+            token,
+            reservation,
+            idempotency_key,
+            effect,
+            allowed,
+            amounts,
+            settlement,
+        }))
     }
 
     /// Moves the arguments out of [`Self::call`], so that they need not outlast the request that is made of them.
@@ -135,9 +151,9 @@ impl ReservedCall {
     }
 
     async fn finish(&self, outcome: Outcome, totals: BTreeMap<String, String>) {
-        let ticket = self.0.ticket.lock().take();
-        if let Some(ticket) = ticket {
-            ticket.settle(outcome, totals, self.0.effect).await;
+        let settlement = self.0.settlement.lock().take();
+        if let Some(settlement) = settlement {
+            settlement.settle(outcome, totals, self.0.effect).await;
         }
     }
 }
@@ -149,13 +165,13 @@ impl fmt::Debug for ReservedCall {
 }
 
 /// The duty to settle one reservation. However it is dropped, the settlement that is true at that moment is sent.
-pub(super) struct Ticket {
+pub(super) struct SettlementGuard {
     settler: Settler,
     /// `None` once there is nothing left to report.
-    open: Option<Open>,
+    pending: Option<PendingSettlement>,
 }
 
-impl Ticket {
+impl SettlementGuard {
     /// For a reservation that is about to be requested. Nothing has run, so it would be released.
     pub(super) fn unanswered(settler: &Settler) -> Self {
         let settlement = Settlement {
@@ -163,41 +179,41 @@ impl Ticket {
             outcome: Outcome::Released,
             totals: BTreeMap::new(),
         };
-        Self { settler: settler.clone(), open: Some(settler.open(settlement)) }
+        Self { settler: settler.clone(), pending: Some(settler.pending(settlement)) }
     }
 
     pub(super) fn reservation(&self) -> &str {
-        self.open.as_ref().map_or("", |open| &open.settlement.reservation)
+        self.pending.as_ref().map_or("", |pending| &pending.settlement.reservation)
     }
 
     /// From here on the call may run.
     pub(super) fn allowed(mut self) -> Self {
-        if let Some(open) = &mut self.open {
-            open.settlement.outcome = Outcome::Unknown;
-            open.unanswered_since = None;
+        if let Some(pending) = &mut self.pending {
+            pending.settlement.outcome = Outcome::Unknown;
+            pending.unanswered_since = None;
         }
         self
     }
 
     pub(super) fn denied(mut self) {
-        self.open = None;
+        self.pending = None;
     }
 
     pub(super) async fn settle(mut self, outcome: Outcome, totals: BTreeMap<String, String>, effect: Effect) {
-        let Some(mut open) = self.open.take() else { return };
-        open.settlement.outcome = outcome;
-        open.settlement.totals = totals;
+        let Some(mut pending) = self.pending.take() else { return };
+        pending.settlement.outcome = outcome;
+        pending.settlement.totals = totals;
         match (outcome, effect) {
-            (Outcome::Used, Effect::Read) => self.settler.enqueue(open),
-            _ => self.settler.settle_now(open).await,
+            (Outcome::Used, Effect::Read) => self.settler.enqueue(pending),
+            _ => self.settler.settle_now(pending).await,
         }
     }
 }
 
-impl Drop for Ticket {
+impl Drop for SettlementGuard {
     fn drop(&mut self) {
-        if let Some(open) = self.open.take() {
-            self.settler.enqueue(open);
+        if let Some(pending) = self.pending.take() {
+            self.settler.enqueue(pending);
         }
     }
 }

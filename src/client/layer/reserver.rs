@@ -21,14 +21,14 @@ pub(super) struct Reserver {
 }
 
 #[derive(Clone)]
-pub(super) enum NotReserved {
+pub(super) enum ReserveError {
     /// The server refused the request's content, and stored nothing.
     Invalid(String),
     /// The reservation may have been made.
     Unavailable(String),
 }
 
-impl From<GnapError> for NotReserved {
+impl From<GnapError> for ReserveError {
     fn from(error: GnapError) -> Self {
         match error.code {
             ErrorCode::InvalidRequest => Self::Invalid(error.description),
@@ -37,7 +37,7 @@ impl From<GnapError> for NotReserved {
     }
 }
 
-impl From<ClientError> for NotReserved {
+impl From<ClientError> for ReserveError {
     fn from(error: ClientError) -> Self {
         match error {
             ClientError::Gnap { error, .. } => error.into(),
@@ -46,7 +46,7 @@ impl From<ClientError> for NotReserved {
     }
 }
 
-type Outcome = Result<ReserveDecision, NotReserved>;
+type Outcome = Result<ReserveDecision, ReserveError>;
 
 struct Waiting {
     request: Arc<RawValue>,
@@ -61,7 +61,7 @@ impl Reserver {
 
     pub(super) async fn reserve(&self, request: &Reserve) -> Outcome {
         let request: Arc<RawValue> =
-            to_raw_value(request).map_err(|error| NotReserved::Invalid(error.to_string()))?.into();
+            to_raw_value(request).map_err(|error| ReserveError::Invalid(error.to_string()))?.into();
         // A request has room for one parent span.
         let is_traced = context::with(|context| context.trace.is_some()) == Some(true);
         if request.get().len() <= MAX_SHARED_BYTES
@@ -100,17 +100,17 @@ async fn send(server: ResourceServer, batch: Vec<Waiting>) {
     let results = match timeout(SERVER_TIMEOUT, server.reserve_many(requests)).await {
         Ok(Ok(None)) => return,
         Ok(Ok(Some(results))) => Ok(results),
-        Ok(Err(error)) => Err(NotReserved::from(error)),
-        Err(elapsed) => Err(NotReserved::Unavailable(elapsed.to_string())),
+        Ok(Err(error)) => Err(ReserveError::from(error)),
+        Err(elapsed) => Err(ReserveError::Unavailable(elapsed.to_string())),
     };
     let outcome_of = |result| match result {
         ReserveResult::Answer(decision) => Ok(decision),
-        ReserveResult::Error(error) => Err(NotReserved::from(error)),
+        ReserveResult::Error(error) => Err(ReserveError::from(error)),
     };
     let outcomes = match results {
         Ok(results) => results.into_iter().map(outcome_of).collect(),
         // Nothing was done. Sent alone, the one at fault fails no neighbour.
-        Err(NotReserved::Invalid(_)) => return,
+        Err(ReserveError::Invalid(_)) => return,
         Err(failure) => vec![Err(failure); batch.len()],
     };
     for (waiting, outcome) in batch.into_iter().zip(outcomes) {

@@ -13,15 +13,15 @@ use crate::client::ResourceServer;
 use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
 
 /// How long an answer is held for its settlement: enough for the server to restart.
-const ANSWER_DELAY: Duration = Duration::from_secs(5);
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long settlements that no caller waits for gather.
-const GATHER: Duration = Duration::from_millis(20);
+const BATCH_DELAY: Duration = Duration::from_millis(20);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(2);
 /// A release can overtake the reservation whose answer was lost, so it is repeated this long after the request left.
-const OVERTAKING: Duration = Duration::from_secs(SERVER_TIMEOUT.as_secs() + 5);
+const RELEASE_RETRY_WINDOW: Duration = Duration::from_secs(SERVER_TIMEOUT.as_secs() + 5);
 /// While the server is down, every refused call adds a release of a reservation that probably does not exist.
-const MAX_QUEUED_GUESSES: usize = 10_000;
+const MAX_SPECULATIVE_RELEASES: usize = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Settler(Arc<Shared>);
@@ -30,21 +30,21 @@ struct Shared {
     server: ResourceServer,
     queue: Mutex<Queue>,
     /// Those that callers wait for, and that became ready at this moment.
-    ready: Mutex<Vec<Open>>,
+    ready: Mutex<Vec<PendingSettlement>>,
     /// Those whose callers were answered though the server did not have them, each with word of its delivery.
     late: Mutex<Vec<(Settlement, oneshot::Receiver<()>)>>,
-    /// Each [`Open`] holds a receiver, so the channel is closed exactly when nothing is open.
-    open: watch::Sender<()>,
+    /// Each [`PendingSettlement`] holds a receiver, so the channel is closed exactly when nothing is open.
+    pending: watch::Sender<()>,
 }
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<Open>,
+    waiting: VecDeque<PendingSettlement>,
     draining: bool,
 }
 
 /// A reservation whose settlement the server does not have yet.
-pub(super) struct Open {
+pub(super) struct PendingSettlement {
     pub(super) settlement: Settlement,
     /// Set while it is not known whether the reservation was made.
     pub(super) unanswered_since: Option<Instant>,
@@ -53,7 +53,7 @@ pub(super) struct Open {
     awaited: Option<oneshot::Sender<()>>,
 }
 
-enum NotSettled {
+enum SettleError {
     /// The server will never take this request.
     Refused,
     Unreachable,
@@ -62,26 +62,26 @@ enum NotSettled {
 impl Settler {
     pub(super) fn new(server: ResourceServer) -> Self {
         let (queue, ready, late) = Default::default();
-        Self(Arc::new(Shared { server, queue, ready, late, open: watch::Sender::new(()) }))
+        Self(Arc::new(Shared { server, queue, ready, late, pending: watch::Sender::new(()) }))
     }
 
-    pub(super) fn open(&self, settlement: Settlement) -> Open {
-        Open {
+    pub(super) fn pending(&self, settlement: Settlement) -> PendingSettlement {
+        PendingSettlement {
             settlement,
             unanswered_since: Some(Instant::now()),
-            counted: Some(self.0.open.subscribe()),
+            counted: Some(self.0.pending.subscribe()),
             awaited: None,
         }
     }
 
     /// Waits until the server has the settlement. Those that are ready together share a request, and none waits for a
     /// timer or for another's answer.
-    pub(super) async fn settle_now(&self, mut open: Open) {
-        let (settlement, (awaited, mut delivered)) = (open.settlement.clone(), oneshot::channel());
-        open.awaited = Some(awaited);
+    pub(super) async fn settle_now(&self, mut pending: PendingSettlement) {
+        let (settlement, (awaited, mut delivered)) = (pending.settlement.clone(), oneshot::channel());
+        pending.awaited = Some(awaited);
         let is_first = {
             let mut ready = self.0.ready.lock();
-            ready.push(open);
+            ready.push(pending);
             ready.len() == 1
         };
         if is_first {
@@ -89,17 +89,17 @@ impl Settler {
             tokio::spawn(async move {
                 tokio::task::yield_now().await;
                 let ready = std::mem::take(&mut *settler.0.ready.lock());
-                settler.deliver(ready).await.into_iter().for_each(|open| settler.enqueue(open));
+                settler.deliver(ready).await.into_iter().for_each(|pending| settler.enqueue(pending));
             });
         }
-        if timeout(ANSWER_DELAY, &mut delivered).await.is_err() {
+        if timeout(SETTLE_TIMEOUT, &mut delivered).await.is_err() {
             self.still_late();
             self.0.late.lock().push((settlement, delivered));
         }
     }
 
     /// Sends the late settlements ahead of their next retry, so that a call which has ended is not taken for running.
-    pub(super) async fn catch_up(&self) {
+    pub(super) async fn send_late(&self) {
         for batch in self.still_late().chunks(MAX_SETTLEMENTS) {
             _ = self.send(batch).await;
         }
@@ -112,13 +112,13 @@ impl Settler {
         late.iter().map(|(settlement, _)| settlement.clone()).collect()
     }
 
-    pub(super) fn enqueue(&self, open: Open) {
+    pub(super) fn enqueue(&self, pending: PendingSettlement) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let mut queue = self.0.queue.lock();
-        if open.unanswered_since.is_some() && queue.waiting.len() >= MAX_QUEUED_GUESSES {
+        if pending.unanswered_since.is_some() && queue.waiting.len() >= MAX_SPECULATIVE_RELEASES {
             return;
         }
-        queue.waiting.push_back(open);
+        queue.waiting.push_back(pending);
         let idle = !std::mem::replace(&mut queue.draining, true);
         drop(queue);
         if idle {
@@ -126,14 +126,14 @@ impl Settler {
         }
     }
 
-    pub(super) async fn flush(&self, patience: Duration) {
-        if timeout(patience, self.0.open.closed()).await.is_err() {
-            let calls = self.0.open.receiver_count();
+    pub(super) async fn flush(&self, limit: Duration) {
+        if timeout(limit, self.0.pending.closed()).await.is_err() {
+            let calls = self.0.pending.receiver_count();
             tracing::warn!(calls, "some calls are not settled; the authorization server will count them as unknown");
         }
     }
 
-    async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, NotSettled> {
+    async fn send(&self, settlements: &[Settlement]) -> Result<Vec<SettlementState>, SettleError> {
         match timeout(SERVER_TIMEOUT, self.0.server.settle(settlements)).await {
             Ok(Ok(states)) => {
                 settlements.iter().zip(&states).for_each(|(sent, settled)| log_if_overruled(sent, settled.state));
@@ -142,20 +142,20 @@ impl Settler {
             Ok(Err(error)) => {
                 tracing::warn!(%error, calls = settlements.len(), "could not settle");
                 Err(if error.code() == Some(ErrorCode::InvalidRequest) {
-                    NotSettled::Refused
+                    SettleError::Refused
                 } else {
-                    NotSettled::Unreachable
+                    SettleError::Unreachable
                 })
             }
             Err(_) => {
                 tracing::warn!(calls = settlements.len(), "could not settle: the server did not answer in time");
-                Err(NotSettled::Unreachable)
+                Err(SettleError::Unreachable)
             }
         }
     }
 
     async fn drain(self) {
-        let mut pause = GATHER;
+        let mut pause = BATCH_DELAY;
         loop {
             sleep(pause).await;
             let waiting = {
@@ -167,13 +167,13 @@ impl Settler {
                 std::mem::take(&mut queue.waiting)
             };
             let again = self.deliver(waiting.into()).await;
-            pause = if again.is_empty() { GATHER } else { (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY) };
+            pause = if again.is_empty() { BATCH_DELAY } else { (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY) };
             self.0.queue.lock().waiting.extend(again);
         }
     }
 
     /// Returns what must be sent again.
-    async fn deliver(&self, waiting: Vec<Open>) -> Vec<Open> {
+    async fn deliver(&self, waiting: Vec<PendingSettlement>) -> Vec<PendingSettlement> {
         let (mut batches, mut again) = (vec![waiting], Vec::new());
         while let Some(mut batch) = batches.pop() {
             if batch.len() > MAX_SETTLEMENTS {
@@ -181,16 +181,16 @@ impl Settler {
                 batches.extend([batch, last]);
                 continue;
             }
-            let settlements: Vec<_> = batch.iter().map(|open| open.settlement.clone()).collect();
+            let settlements: Vec<_> = batch.iter().map(|pending| pending.settlement.clone()).collect();
             match self.send(&settlements).await {
-                Ok(states) => again.extend(overtaken(batch, &states)),
-                Err(NotSettled::Unreachable) => again.extend(batch.into_iter().chain(batches.drain(..).flatten())),
+                Ok(states) => again.extend(releases_to_repeat(batch, &states)),
+                Err(SettleError::Unreachable) => again.extend(batch.into_iter().chain(batches.drain(..).flatten())),
                 // Halving finds the settlement at fault, and lets its neighbours through.
-                Err(NotSettled::Refused) if batch.len() > 1 => {
+                Err(SettleError::Refused) if batch.len() > 1 => {
                     let half = batch.split_off(batch.len() / 2);
                     batches.extend([batch, half]);
                 }
-                Err(NotSettled::Refused) => {}
+                Err(SettleError::Refused) => {}
             }
         }
         again
@@ -212,16 +212,19 @@ fn log_if_overruled(sent: &Settlement, state: ReservationState) {
     }
 }
 
-fn overtaken(batch: Vec<Open>, states: &[SettlementState]) -> impl Iterator<Item = Open> {
+fn releases_to_repeat(
+    batch: Vec<PendingSettlement>,
+    states: &[SettlementState],
+) -> impl Iterator<Item = PendingSettlement> {
     let missing: HashSet<&str> = states
         .iter()
         .filter(|settled| settled.state == ReservationState::NotFound)
         .map(|settled| settled.reservation.as_str())
         .collect();
-    batch.into_iter().filter_map(move |mut open| {
-        let may_yet_arrive = open.unanswered_since.is_some_and(|since| since.elapsed() < OVERTAKING);
+    batch.into_iter().filter_map(move |mut pending| {
+        let may_yet_arrive = pending.unanswered_since.is_some_and(|since| since.elapsed() < RELEASE_RETRY_WINDOW);
         // A guess does not hold up a shutdown.
-        open.counted = None;
-        (may_yet_arrive && missing.contains(open.settlement.reservation.as_str())).then_some(open)
+        pending.counted = None;
+        (may_yet_arrive && missing.contains(pending.settlement.reservation.as_str())).then_some(pending)
     })
 }

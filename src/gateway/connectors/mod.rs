@@ -12,9 +12,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::schema::Schema;
+use super::pipeline::schema::Schema;
 use crate::authority::Call;
-use crate::client::layer::{Arguments, Caller, Ending, Refusal, ReservedCall};
+use crate::client::layer::{Arguments, Ending, Refusal, ReservedCall, VerifiedCaller};
 use crate::protocol::Effect;
 
 pub(super) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
@@ -57,7 +57,7 @@ pub(super) trait Tool: Send + Sync {
     /// Builds the request for a call that fits the schema, with no effect on the service and no credential.
     ///
     /// A tool may rewrite arguments into the form that it will act on. What it leaves in `call` is what gets checked.
-    fn prepare<'a>(&'a self, call: &mut Call, caller: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal>;
+    fn prepare<'a>(&'a self, call: &mut Call, caller: &VerifiedCaller) -> Result<Box<dyn Prepared + 'a>, Refusal>;
 
     /// Whether its results are MCP's `CallToolResult`.
     fn is_mcp(&self) -> bool {

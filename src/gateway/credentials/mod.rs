@@ -43,18 +43,18 @@ pub(super) enum Credentials {
 pub(super) struct Credential {
     header: HeaderName,
     prefix: String,
-    source: Source,
+    source: SecretSource,
     /// The secret that was last used, as a scrubber takes a while to build.
-    last: Mutex<Option<Arc<Presented>>>,
+    last: Mutex<Option<Arc<CredentialHeader>>>,
 }
 
-enum Source {
+enum SecretSource {
     Stored(StoredSecret),
     OAuth(Box<OAuth>),
 }
 
 /// A credential, ready to send.
-pub(super) struct Presented {
+pub(super) struct CredentialHeader {
     secret: Secret,
     pub header: HeaderName,
     pub value: HeaderValue,
@@ -109,40 +109,40 @@ impl Credentials {
 impl Credential {
     pub fn load(config: CredentialConfig, folder: &Path) -> Result<Self, ConfigError> {
         let source = match (config.env, config.file, config.oauth) {
-            (None, None, Some(oauth)) => Source::OAuth(OAuth::load(oauth, folder).within("oauth")?.into()),
+            (None, None, Some(oauth)) => SecretSource::OAuth(OAuth::load(oauth, folder).within("oauth")?.into()),
             (env, file, None) if env.is_some() != file.is_some() => {
-                Source::Stored(StoredSecretConfig { env, file }.load(folder)?)
+                SecretSource::Stored(StoredSecretConfig { env, file }.load(folder)?)
             }
             _ => return Err(ConfigError::new("give one of `env`, `file` and `oauth`")),
         };
-        let is_bearer = config.header.is_none() || matches!(source, Source::OAuth(_));
+        let is_bearer = config.header.is_none() || matches!(source, SecretSource::OAuth(_));
         let prefix = config.prefix.unwrap_or_else(|| if is_bearer { "Bearer " } else { "" }.to_owned());
         HeaderValue::from_str(&prefix).within("prefix")?;
         let header = config.header.as_deref().unwrap_or("authorization").parse().within("header")?;
         Ok(Self { header, prefix, source, last: Mutex::default() })
     }
 
-    pub async fn present(&self) -> Result<Arc<Presented>, CredentialError> {
+    pub async fn header(&self) -> Result<Arc<CredentialHeader>, CredentialError> {
         let secret = match &self.source {
-            Source::Stored(stored) => stored.current().await?,
-            Source::OAuth(oauth) => oauth.access_token().await?,
+            SecretSource::Stored(stored) => stored.current().await?,
+            SecretSource::OAuth(oauth) => oauth.access_token().await?,
         };
         let mut last = self.last.lock();
-        if let Some(presented) = last.as_ref().filter(|presented| presented.secret.expose() == secret.expose()) {
-            return Ok(Arc::clone(presented));
+        if let Some(header) = last.as_ref().filter(|header| header.secret.expose() == secret.expose()) {
+            return Ok(Arc::clone(header));
         }
         let text = [&self.prefix, secret.expose()].concat();
         let mut value = HeaderValue::try_from(&text)
             .map_err(|_| CredentialError("the credential holds characters that no header can".to_owned()))?;
         value.set_sensitive(true);
         let scrubber = Scrubber::for_header(&text, secret.expose())?;
-        Ok(Arc::clone(last.insert(Arc::new(Presented { secret, header: self.header.clone(), value, scrubber }))))
+        Ok(Arc::clone(last.insert(Arc::new(CredentialHeader { secret, header: self.header.clone(), value, scrubber }))))
     }
 
     /// The service answered 401, so the next call gets a new token if there is a way to.
-    pub async fn rejected(&self, presented: &Presented) {
-        if let Source::OAuth(oauth) = &self.source {
-            oauth.forget(&presented.secret).await;
+    pub async fn rejected(&self, header: &CredentialHeader) {
+        if let SecretSource::OAuth(oauth) = &self.source {
+            oauth.forget(&header.secret).await;
         }
     }
 }

@@ -18,10 +18,10 @@ use time::OffsetDateTime;
 
 use crate::authority::Call;
 use crate::client::call::{Operations, PublicCatalog};
-use crate::client::layer::{Caller, Effect, Ending, Refusal, RefusalCode, read_body, read_call};
+use crate::client::layer::{Effect, Ending, Refusal, RefusalCode, VerifiedCaller, read_body, read_call};
 use crate::gateway::Gateway;
-use crate::gateway::catalog::Entry;
 use crate::gateway::connectors::Prepared;
+use crate::gateway::pipeline::catalog::Entry;
 use crate::net::context;
 use crate::protocol;
 
@@ -140,7 +140,11 @@ impl Gateway {
 }
 
 /// Everything that the gateway can decide alone.
-fn prepare<'a>(entry: &'a Entry, mut call: Call, caller: &Caller) -> Result<(Call, Box<dyn Prepared + 'a>), Refusal> {
+fn prepare<'a>(
+    entry: &'a Entry,
+    mut call: Call,
+    caller: &VerifiedCaller,
+) -> Result<(Call, Box<dyn Prepared + 'a>), Refusal> {
     if entry.policy.is_off() {
         entry.policy.check(&mut call)?;
     }

@@ -17,7 +17,7 @@ use crate::gateway::config::{ConfigError, Within};
 use crate::gateway::connectors::openapi::OpenApiConfig;
 use crate::gateway::connectors::{CountedStatuses, Operation};
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
-use crate::gateway::schema::{Definitions, Fragment, Schema};
+use crate::gateway::pipeline::schema::{Definitions, Fragment, Schema};
 use crate::protocol::Effect;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;

@@ -13,7 +13,7 @@ use url::Url;
 use super::path::PathTemplate;
 use crate::client::call::URL_ENCODED;
 use crate::client::layer::MAX_CALL_BYTES;
-use crate::gateway::schema::Schema;
+use crate::gateway::pipeline::schema::Schema;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 

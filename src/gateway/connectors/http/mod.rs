@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 
 use super::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 use crate::authority::{self, Call};
-use crate::client::layer::{Arguments, Caller, Refusal, ReservedCall, outcome_of};
+use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller, outcome_of};
 use crate::gateway::credentials::{CredentialError, Credentials, Scrubber};
-use crate::gateway::schema::Schema;
+use crate::gateway::pipeline::schema::Schema;
 use crate::net::load::parse_budget::{ParseBudget, Weight};
 use crate::protocol::Outcome;
 pub use config::HttpConfig;
@@ -68,7 +68,7 @@ struct PreparedRequest<'a> {
 }
 
 impl Tool for HttpTool {
-    fn prepare<'a>(&'a self, call: &mut Call, _: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
+    fn prepare<'a>(&'a self, call: &mut Call, _: &VerifiedCaller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
         let Self { service, mapping, arrays } = self;
         mapping.check_all_mapped(&call.arguments).map_err(Refusal::invalid_request)?;
         mapping.check_arrays(&call.arguments, arrays).map_err(Refusal::invalid_request)?;
@@ -103,7 +103,7 @@ impl Service {
             Failure::not_sent("the gateway has no credential for this call; its log tells the operator why")
         };
         let credential = match self.credentials.select(reserved).map_err(no_credential)? {
-            Some(credential) => Some((credential, credential.present().await.map_err(no_credential)?)),
+            Some(credential) => Some((credential, credential.header().await.map_err(no_credential)?)),
             None => None,
         };
         if let Some((name, key)) = self.idempotency_header.clone().zip(reserved.idempotency_key()) {

@@ -33,22 +33,22 @@ impl Server {
     }
 
     pub fn wants_launcher(&self) -> bool {
-        self.link.program().is_some_and(Program::wants_launcher)
+        self.upstream.program().is_some_and(Program::wants_launcher)
     }
 
     /// Before the server is first started.
     pub fn launch_with(&self, launcher: &Launcher) {
-        self.link.program().inspect(|program| program.launch_with(launcher));
+        self.upstream.program().inspect(|program| program.launch_with(launcher));
     }
 
     /// Passes for a URL.
     pub fn find_program(&self) -> Result<(), String> {
-        self.link.program().map_or(Ok(()), |program| program.find().map(drop))
+        self.upstream.program().map_or(Ok(()), |program| program.find().map(drop))
     }
 
     /// Starts the server, asks it for its tools, and ends it. The error is for the operator.
-    pub async fn look(&self) -> Result<Arc<Definitions>, String> {
-        let ready = self.link.ready().await;
+    pub async fn fetch_tools(&self) -> Result<Arc<Definitions>, String> {
+        let ready = self.upstream.ready().await;
         self.close().await;
         Ok(ready?.1)
     }

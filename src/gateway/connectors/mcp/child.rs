@@ -12,19 +12,19 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::paths::expand_home;
+use super::path_resolver::expand_home;
 use crate::authority::visible;
 use crate::gateway::config::ConfigError;
 use crate::gateway::credentials::Scrubber;
 
 const MAX_LOG_LINE_BYTES: u64 = 4096;
-const LAST_WORDS_LINES: usize = 8;
+const STDERR_TAIL_LINES: usize = 8;
 /// How long a server gets to exit at each step: its input closed, then SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Leads the server's process group, and ends the group once its input closes. That happens however the gateway
 /// ends, SIGKILL included, and it reaches what a launcher such as `npx` has started.
 #[cfg(unix)]
-const WARDEN: &str = "trap '' TERM; read -r line; kill -TERM 0; sleep 1; kill -KILL 0";
+const WATCHDOG: &str = "trap '' TERM; read -r line; kill -TERM 0; sleep 1; kill -KILL 0";
 
 /// Confines a process, given its working folder and the words of its arguments and environment.
 pub(crate) type Launcher = Arc<dyn Fn(&Path, &[String]) -> Result<Launch, String> + Send + Sync>;
@@ -33,7 +33,7 @@ pub(crate) struct Launch {
     /// Takes the program and its arguments.
     pub command: std::process::Command,
     /// Whether the confinement still holds. It is kept for as long as the process runs.
-    pub holds: Box<dyn Fn() -> bool + Send + Sync>,
+    pub is_intact: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 pub(super) struct Program {
@@ -48,8 +48,8 @@ pub(super) struct Program {
 /// Dropping it ends the process, and all that it started.
 pub(super) struct Child {
     process: tokio::process::Child,
-    warden: Option<tokio::process::Child>,
-    last_words: JoinHandle<VecDeque<String>>,
+    watchdog: Option<tokio::process::Child>,
+    stderr_tail: JoinHandle<VecDeque<String>>,
     confinement: Option<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
@@ -104,21 +104,21 @@ impl Program {
             Some(launcher) => {
                 let values = self.env.values().map(|value| value.to_string_lossy().into_owned());
                 let words: Vec<_> = self.arguments.iter().cloned().chain(values).collect();
-                let Launch { mut command, holds } = launcher(&self.cwd, &words)?;
+                let Launch { mut command, is_intact } = launcher(&self.cwd, &words)?;
                 command.arg(&program);
-                (command.into(), Some(holds))
+                (command.into(), Some(is_intact))
             }
             None => (Command::new(&program), None),
         };
         command.args(&self.arguments).env_clear().envs(&self.env).current_dir(&self.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let warden = guard(&mut command);
-        let mut process = (command.kill_on_drop(warden.is_none()).spawn())
+        let watchdog = start_watchdog(&mut command);
+        let mut process = (command.kill_on_drop(watchdog.is_none()).spawn())
             .map_err(|error| format!("cannot run {} in {}: {error}", program.display(), self.cwd.display()))?;
         let pipes = process.stdout.take().zip(process.stdin.take()).zip(process.stderr.take());
         let ((output, input), errors) = pipes.ok_or("the process has no pipes")?;
-        let last_words = tokio::spawn(log(errors, server.to_owned(), Arc::clone(scrubber)));
-        Ok((Child { process, warden, last_words, confinement }, output, input))
+        let stderr_tail = tokio::spawn(log(errors, server.to_owned(), Arc::clone(scrubber)));
+        Ok((Child { process, watchdog, stderr_tail, confinement }, output, input))
     }
 
     pub fn has_search_path(&self) -> bool {
@@ -127,19 +127,19 @@ impl Program {
 }
 
 #[cfg(unix)]
-fn guard(command: &mut Command) -> Option<tokio::process::Child> {
-    let mut warden = Command::new("/bin/sh");
-    warden.args(["-c", WARDEN]).env_clear().current_dir("/").process_group(0);
-    let warden = warden.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    let warden = warden
+fn start_watchdog(command: &mut Command) -> Option<tokio::process::Child> {
+    let mut watchdog = Command::new("/bin/sh");
+    watchdog.args(["-c", WATCHDOG]).env_clear().current_dir("/").process_group(0);
+    let watchdog = watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    let watchdog = watchdog
         .inspect_err(|error| tracing::warn!(%error, "no /bin/sh, so a tool may outlive a killed gateway"))
         .ok()?;
-    command.process_group(warden.id()?.try_into().ok()?);
-    Some(warden)
+    command.process_group(watchdog.id()?.try_into().ok()?);
+    Some(watchdog)
 }
 
 #[cfg(not(unix))]
-fn guard(_: &mut Command) -> Option<tokio::process::Child> {
+fn start_watchdog(_: &mut Command) -> Option<tokio::process::Child> {
     None
 }
 
@@ -149,17 +149,17 @@ impl Child {
     }
 
     pub fn is_uncovered(&self) -> bool {
-        self.confinement.as_ref().is_some_and(|holds| !holds())
+        self.confinement.as_ref().is_some_and(|is_intact| !is_intact())
     }
 
     /// For a process whose input is closed. Says how it ended, if it did so by itself, and what it wrote last.
     pub async fn end(mut self) -> String {
-        let status = timeout(GRACE, self.process.wait()).await.ok().and_then(Result::ok);
-        drop(self.warden.take());
-        if timeout(GRACE, self.process.wait()).await.is_err() {
+        let status = timeout(EXIT_TIMEOUT, self.process.wait()).await.ok().and_then(Result::ok);
+        drop(self.watchdog.take());
+        if timeout(EXIT_TIMEOUT, self.process.wait()).await.is_err() {
             _ = self.process.kill().await;
         }
-        let lines = timeout(GRACE, self.last_words).await.ok().and_then(Result::ok).unwrap_or_default();
+        let lines = timeout(EXIT_TIMEOUT, self.stderr_tail).await.ok().and_then(Result::ok).unwrap_or_default();
         let ended = status.map_or("it was stopped".to_owned(), |status| format!("it ended with {status}"));
         match Vec::from(lines).join(" | ") {
             words if words.is_empty() => ended,
@@ -179,7 +179,7 @@ async fn log(errors: ChildStderr, server: String, scrubber: Arc<Scrubber>) -> Ve
             let text = visible(String::from_utf8_lossy(&scrubber.bytes(&line)).trim()).into_owned();
             tracing::debug!(server, "{text}");
             last.push_back(text);
-            last.drain(..last.len().saturating_sub(LAST_WORDS_LINES));
+            last.drain(..last.len().saturating_sub(STDERR_TAIL_LINES));
         }
         was_cut = is_cut;
         line.clear();

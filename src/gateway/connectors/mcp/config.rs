@@ -10,9 +10,9 @@ use serde::Deserialize;
 use url::Url;
 
 use super::child::Program;
-use super::paths::Disk;
+use super::path_resolver::PathResolver;
 use super::session::Limits;
-use super::upstream::{Link, Route};
+use super::upstream::{Transport, Upstream};
 use crate::files;
 use crate::gateway::config::{ConfigError, Within};
 use crate::gateway::connectors::CountedStatuses;
@@ -65,12 +65,12 @@ pub struct McpConfig {
 #[serde(untagged, expecting = "a string, { file = \"…\" } or { env = \"…\" }")]
 enum Setting {
     Plain(String),
-    Secret(SecretSource),
+    Secret(SecretSetting),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum SecretSource {
+enum SecretSetting {
     File(PathBuf),
     Env(String),
 }
@@ -85,8 +85,8 @@ impl Settings<'_> {
     fn read(&mut self, setting: Setting) -> Result<String, ConfigError> {
         let secret = match setting {
             Setting::Plain(text) => return Ok(text),
-            Setting::Secret(SecretSource::File(file)) => files::read_text(&self.folder.join(file))?.trim().to_owned(),
-            Setting::Secret(SecretSource::Env(name)) => std::env::var(&name)
+            Setting::Secret(SecretSetting::File(file)) => files::read_text(&self.folder.join(file))?.trim().to_owned(),
+            Setting::Secret(SecretSetting::Env(name)) => std::env::var(&name)
                 .map_err(|_| ConfigError::new(format!("the environment variable {name} is not set")))?,
         };
         if secret.is_empty() {
@@ -133,7 +133,7 @@ fn decoded(text: &str) -> String {
 
 impl McpConfig {
     /// Starts nothing.
-    pub(super) fn load(self, folder: &Path) -> Result<(Link, Option<Disk>), ConfigError> {
+    pub(super) fn load(self, folder: &Path) -> Result<(Upstream, Option<PathResolver>), ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || !self.name.bytes().all(is_plain) {
             return Err(ConfigError::new(format!("a name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`")));
@@ -147,7 +147,7 @@ impl McpConfig {
         let mut settings = Settings { folder, secrets: Vec::new() };
         let mut folders: Vec<_> = self.path_base.iter().map(|base| folder.join(base)).collect();
         let mut home = std::env::home_dir();
-        let (route, is_local) = match (self.command, self.url) {
+        let (transport, is_local) = match (self.command, self.url) {
             (Some(command), None) if self.credential.is_none() && self.headers.is_empty() => {
                 let mut words = Vec::new();
                 for word in command {
@@ -165,7 +165,7 @@ impl McpConfig {
                 let program =
                     Program::new(words, env, cwd.as_ref().unwrap_or(folder).clone(), self.confine.unwrap_or(true))?;
                 folders.extend(program.folders(home.as_deref()).into_iter().chain(cwd));
-                (Route::Stdio(program), true)
+                (Transport::Stdio(program), true)
             }
             (None, Some(url)) if self.env.is_empty() && self.inherit_env.is_empty() && self.cwd.is_none() => {
                 let url = endpoint(&settings.read(url).within("url")?).within("url")?;
@@ -182,14 +182,14 @@ impl McpConfig {
                 let credential = credential.transpose().within("credential")?;
                 let client = transport::client(&url, limits.timeout * 2)?;
                 let is_local = is_loopback(&url);
-                (Route::Http { url, client, headers, credential }, is_local)
+                (Transport::Http { url, client, headers, credential }, is_local)
             }
             (Some(_), None) => return Err(ConfigError::new("a `command` gets its credentials through `env`")),
             (None, Some(_)) => return Err(ConfigError::new("`env`, `inherit_env` and `cwd` go with a `command`")),
             _ => return Err(ConfigError::new("give one of `command` and `url`")),
         };
-        let disk = self.local.unwrap_or(is_local).then(|| Disk::new(folders, home));
-        Ok((Link::new(self.name, route, limits, settings.scrubber()?), disk))
+        let resolver = self.local.unwrap_or(is_local).then(|| PathResolver::new(folders, home));
+        Ok((Upstream::new(self.name, transport, limits, settings.scrubber()?), resolver))
     }
 }
 

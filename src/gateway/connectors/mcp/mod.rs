@@ -5,9 +5,9 @@ mod admin;
 mod child;
 mod config;
 mod http;
-mod paths;
+mod path_arguments;
+mod path_resolver;
 mod pins;
-mod places;
 mod session;
 mod tool;
 mod upstream;
@@ -24,28 +24,28 @@ use tokio::sync::Notify;
 use super::{CountedStatuses, Operation};
 use crate::argument_names::names_a_path;
 use crate::files::FileError;
-use crate::gateway::catalog::{Entries, Entry, check_name, refuse_stray_policies};
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::policy::{Policy, PolicyConfig};
-use crate::gateway::schema::{Fragment, Schema};
+use crate::gateway::pipeline::catalog::{Entries, Entry, check_name, refuse_stray_policies};
+use crate::gateway::pipeline::policy::{Policy, PolicyConfig};
+use crate::gateway::pipeline::schema::{Fragment, Schema};
 use crate::protocol::Effect;
 #[cfg(feature = "cli")]
 pub(crate) use admin::{check_table, read_servers};
 #[cfg(feature = "cli")]
 pub(crate) use child::{Launch, Launcher};
 pub use config::McpConfig;
-use paths::Disk;
+use path_arguments::PathArguments;
+use path_resolver::PathResolver;
 pub(crate) use pins::Definition;
-use pins::{Definitions, Pins, Stamp};
-use places::Places;
+use pins::{Definitions, FileVersion, Pins};
 use tool::{McpTool, argument_names};
-use upstream::Link;
+use upstream::Upstream;
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Server {
-    link: Arc<Link>,
-    disk: Option<Arc<Disk>>,
+    upstream: Arc<Upstream>,
+    resolver: Option<Arc<PathResolver>>,
     /// By tool, for those that are not plain writes.
     effects: BTreeMap<String, Effect>,
     counted_statuses: CountedStatuses,
@@ -59,7 +59,7 @@ pub(crate) struct Server {
 
 #[derive(Default)]
 struct Served {
-    stamp: Stamp,
+    version: FileVersion,
     /// `None` until the server has been seen.
     pinned: Option<Definitions>,
     entries: Arc<Entries>,
@@ -93,13 +93,13 @@ impl Server {
         let idempotent = config.idempotent.iter().map(|tool| (tool.clone(), Effect::IdempotentWrite));
         let effects = idempotent.chain(config.read_only.iter().map(|tool| (tool.clone(), Effect::Read))).collect();
         let counted_statuses = std::mem::take(&mut config.counted_statuses);
-        let (link, disk) = config.load(file.parent().unwrap_or(Path::new(""))).within(place)?;
-        let prefix = format!("{}.", link.name);
+        let (upstream, resolver) = config.load(file.parent().unwrap_or(Path::new(""))).within(place)?;
+        let prefix = format!("{}.", upstream.name);
         let policies = policies.extract_if(.., |name, _| name.starts_with(&prefix)).collect();
-        let (link, disk, pins) = (Arc::new(link), disk.map(Arc::new), Pins::beside(file));
+        let (upstream, resolver, pins) = (Arc::new(upstream), resolver.map(Arc::new), Pins::beside(file));
         let server = Self {
-            link,
-            disk,
+            upstream,
+            resolver,
             effects,
             counted_statuses,
             policies,
@@ -108,12 +108,12 @@ impl Server {
             changed,
             was_tried: false.into(),
         };
-        server.follow_pins(&mut server.served.lock())?;
+        server.reload_pins(&mut server.served.lock())?;
         Ok(server)
     }
 
     pub fn name(&self) -> &str {
-        &self.link.name
+        &self.upstream.name
     }
 
     pub(crate) fn serves(&self, operation: &str) -> bool {
@@ -122,18 +122,18 @@ impl Server {
 
     /// The pinned tools. An acceptance takes effect with the next call.
     pub(crate) fn entries(&self) -> Arc<Entries> {
-        let stamp = self.pins.stamp();
+        let version = self.pins.version();
         let mut served = self.served.lock();
-        if served.stamp != stamp
-            && let Err(error) = self.follow_pins(&mut served)
+        if served.version != version
+            && let Err(error) = self.reload_pins(&mut served)
         {
             tracing::error!(server = self.name(), "the pinned tools stay as they were: {error}");
         }
         Arc::clone(&served.entries)
     }
 
-    fn follow_pins(&self, served: &mut Served) -> Result<(), ConfigError> {
-        served.stamp = self.pins.stamp();
+    fn reload_pins(&self, served: &mut Served) -> Result<(), ConfigError> {
+        served.version = self.pins.version();
         let pinned = self.pins.read()?.remove(self.name());
         if let Some(tools) = pinned.as_ref().filter(|_| pinned != served.pinned) {
             served.entries = Arc::new(self.build(tools, served.pinned.is_none())?);
@@ -168,11 +168,19 @@ impl Server {
         let policy = policy.transpose().within(format_args!("policy.{name:?}"))?.unwrap_or_default();
         let arguments = argument_names(pinned.schema());
         let likely = arguments.iter().filter(|name| names_a_path(name)).cloned().collect();
-        let places = Places { bounded: policy.path_arguments(name), likely };
+        let path_arguments = PathArguments { bounded: policy.path_arguments(name), likely };
         let effect = self.effects.get(tool).copied().unwrap_or(Effect::Write);
         let (read_only, counted_statuses) = (effect == Effect::Read, self.counted_statuses.clone());
-        let (link, disk) = (Arc::clone(&self.link), self.disk.clone());
-        let tool = McpTool { link, disk, name: tool.to_owned(), pinned: pinned.clone(), read_only, arguments, places };
+        let (upstream, resolver) = (Arc::clone(&self.upstream), self.resolver.clone());
+        let tool = McpTool {
+            upstream,
+            resolver,
+            name: tool.to_owned(),
+            pinned: pinned.clone(),
+            read_only,
+            arguments,
+            path_arguments,
+        };
         let (title, description) = (pinned.text("title"), pinned.text("description"));
         let operation = Operation { title, description, effect, counted_statuses, schema, tool: Box::new(tool) };
         Ok(Entry { operation, policy })
@@ -189,8 +197,8 @@ impl Server {
 
     /// Reaches the server, and pins its tools if this is the first sight of them. The outer error needs the operator,
     /// and the inner may pass.
-    async fn meet(&self) -> Result<Result<(), String>, ConfigError> {
-        let offered = match self.link.ready().await {
+    async fn connect_and_pin(&self) -> Result<Result<(), String>, ConfigError> {
+        let offered = match self.upstream.ready().await {
             Ok((_, offered)) => offered,
             Err(cause) => return Ok(Err(cause)),
         };
@@ -201,7 +209,7 @@ impl Server {
             }
             None => {
                 self.pin_first(&offered).within("the tools cannot be pinned")?;
-                self.follow_pins(&mut self.served.lock())?;
+                self.reload_pins(&mut self.served.lock())?;
                 tracing::info!(server = self.name(), "pinned {} tools in {}", offered.len(), self.pins.path.display());
             }
         }
@@ -209,34 +217,34 @@ impl Server {
     }
 
     /// Before the gateway serves. A server that is already pinned holds nothing up.
-    pub(crate) async fn first_sight(&self) -> Result<(), ConfigError> {
+    pub(crate) async fn pin_if_new(&self) -> Result<(), ConfigError> {
         if self.served.lock().pinned.is_none() && !self.was_tried.swap(true, Ordering::Relaxed) {
             // `watch` logs the cause, and keeps trying.
-            _ = self.meet().await?;
+            _ = self.connect_and_pin().await?;
         }
         Ok(())
     }
 
     /// Keeps a child process running, and tries a server that has not answered yet.
     pub(crate) async fn watch(&self) {
-        let (mut is_met, mut last_cause) = (false, None);
+        let (mut has_connected, mut last_cause) = (false, None);
         loop {
             self.entries();
-            let cause = match is_met {
-                false => self.meet().await.unwrap_or_else(|error| Err(error.to_string())).err(),
-                true if self.link.program().is_some() => self.link.connection().await.err(),
+            let cause = match has_connected {
+                false => self.connect_and_pin().await.unwrap_or_else(|error| Err(error.to_string())).err(),
+                true if self.upstream.program().is_some() => self.upstream.connection().await.err(),
                 true => None,
             };
             if let Some(cause) = cause.as_ref().filter(|_| cause != last_cause) {
                 tracing::warn!(server = self.name(), "the MCP server cannot be used: {cause}");
             }
-            is_met |= cause.is_none();
+            has_connected |= cause.is_none();
             last_cause = cause;
             tokio::time::sleep(WATCH_EVERY).await;
         }
     }
 
     pub async fn close(&self) {
-        self.link.close().await;
+        self.upstream.close().await;
     }
 }

@@ -65,7 +65,7 @@ impl From<Definition> for Value {
 }
 
 /// Differs once the file has been replaced. `None` while there is no file.
-pub(super) type Stamp = Option<(Option<SystemTime>, u64)>;
+pub(super) type FileVersion = Option<(Option<SystemTime>, u64)>;
 
 pub(super) struct Pins {
     config: PathBuf,
@@ -78,7 +78,7 @@ impl Pins {
         Self { config: config.to_owned(), path: config.with_extension("pins.json") }
     }
 
-    pub fn stamp(&self) -> Stamp {
+    pub fn version(&self) -> FileVersion {
         fs::metadata(&self.path).ok().map(|file| (file.modified().ok(), file.len()))
     }
 

@@ -8,12 +8,12 @@ use serde_json::{Map, Value};
 use tokio::sync::{RwLock, RwLockWriteGuard};
 use tokio::time::{sleep, timeout};
 
-use super::paths::Disk;
+use super::path_arguments::PathArguments;
+use super::path_resolver::PathResolver;
 use super::pins::Definition;
-use super::places::Places;
-use super::upstream::Link;
+use super::upstream::Upstream;
 use crate::authority::Call;
-use crate::client::layer::{Arguments, Caller, Refusal, ReservedCall};
+use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller};
 use crate::gateway::connectors::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 
 const MAX_SCHEMA_STEPS: usize = 256;
@@ -21,13 +21,13 @@ const MAX_SCHEMA_STEPS: usize = 256;
 const MOVE_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) struct McpTool {
-    pub link: Arc<Link>,
-    pub disk: Option<Arc<Disk>>,
+    pub upstream: Arc<Upstream>,
+    pub resolver: Option<Arc<PathResolver>>,
     pub name: String,
     pub pinned: Definition,
     pub read_only: bool,
     pub arguments: BTreeSet<String>,
-    pub places: Places,
+    pub path_arguments: PathArguments,
 }
 
 struct PreparedCall<'a> {
@@ -51,13 +51,15 @@ pub(super) fn argument_names(root: &Value) -> BTreeSet<String> {
 }
 
 impl Tool for McpTool {
-    fn prepare<'a>(&'a self, call: &mut Call, caller: &Caller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
+    fn prepare<'a>(&'a self, call: &mut Call, caller: &VerifiedCaller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
         if let Some(unknown) = call.arguments.keys().find(|name| !self.arguments.contains(*name)) {
             let known = &self.arguments;
             return Err(Refusal::invalid_request(format!("the tool takes {known:?}, and has no argument {unknown:?}")));
         }
-        let paths = match &self.disk {
-            Some(disk) => self.places.resolve(disk, &self.link.name, &caller.token().access, call)?,
+        let paths = match &self.resolver {
+            Some(resolver) => {
+                self.path_arguments.resolve(resolver, &self.upstream.name, &caller.token().access, call)?
+            }
             None => Vec::new(),
         };
         Ok(Box::new(PreparedCall { tool: self, paths }))
@@ -83,10 +85,10 @@ impl Prepared for PreparedCall<'_> {
 }
 
 /// A writer that stayed in the lock's queue behind one slow call would hold up every other task's calls too.
-async fn alone(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
+async fn lock_exclusively(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
     loop {
         match timeout(MOVE_WAIT, moves.write()).await {
-            Ok(turn) => return turn,
+            Ok(lock) => return lock,
             Err(_) => sleep(MOVE_WAIT).await,
         }
     }
@@ -94,38 +96,38 @@ async fn alone(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
 
 impl McpTool {
     async fn send(&self, paths: &[String], arguments: Map<String, Value>) -> Result<Value, Failure> {
-        let Self { link, name, .. } = self;
-        let ready = timeout(link.limits.timeout, link.ready()).await;
+        let Self { upstream, name, .. } = self;
+        let ready = timeout(upstream.limits.timeout, upstream.ready()).await;
         let (connection, offered) = ready.unwrap_or_else(|_| Err("it is not ready".to_owned())).map_err(|cause| {
-            tracing::warn!(server = link.name, "the MCP server cannot be used: {cause}");
+            tracing::warn!(server = upstream.name, "the MCP server cannot be used: {cause}");
             Failure::not_sent(format!(
                 "the MCP server `{}` cannot be used now; `agnap doctor` tells its operator why",
-                link.name
+                upstream.name
             ))
         })?;
         if offered.get(name) != Some(&self.pinned) {
-            tracing::warn!(server = link.name, tool = name, "the tool has changed; see `agnap tools diff`");
+            tracing::warn!(server = upstream.name, tool = name, "the tool has changed; see `agnap tools diff`");
             return Err(Failure::not_sent(
                 "the tool has changed or gone since it was pinned, and is refused until the gateway's operator \
                  accepts that with `agnap tools accept`",
             ));
         }
-        let mut _turn = (None, None);
-        if let Some(disk) = self.disk.as_ref().filter(|_| !paths.is_empty()) {
-            let turn = async {
+        let mut _lock = (None, None);
+        if let Some(resolver) = self.resolver.as_ref().filter(|_| !paths.is_empty()) {
+            let lock = async {
                 match !self.read_only && paths.len() > 1 {
-                    true => (None, Some(alone(&disk.moves).await)),
-                    false => (Some(disk.moves.read().await), None),
+                    true => (None, Some(lock_exclusively(&resolver.moves).await)),
+                    false => (Some(resolver.moves.read().await), None),
                 }
             };
-            _turn = (timeout(link.limits.timeout, turn).await)
+            _lock = (timeout(upstream.limits.timeout, lock).await)
                 .map_err(|_| Failure::not_sent("other calls on the same files took too long; try again"))?;
             // Another call may have moved a link here while this one was being reserved.
-            if !paths.iter().all(|path| disk.resolve(path, None).is_ok_and(|now| now == *path)) {
+            if !paths.iter().all(|path| resolver.resolve(path, None).is_ok_and(|now| now == *path)) {
                 return Err(Failure::not_sent("a path changed after it was checked; try again"));
             }
         }
-        link.call(&connection, name, arguments).await
+        upstream.call(&connection, name, arguments).await
     }
 }
 
@@ -142,6 +144,6 @@ mod tests {
             drop(timeout(Duration::from_secs(120), moves.read()).await.expect("it waited for the slow call"));
             drop(slow);
         };
-        drop(tokio::join!(alone(&moves), later));
+        drop(tokio::join!(lock_exclusively(&moves), later));
     }
 }

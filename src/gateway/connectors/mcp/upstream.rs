@@ -19,16 +19,16 @@ use super::http::HttpClient;
 use super::pins::Definitions;
 use super::session::{Limits, Session};
 use crate::gateway::connectors::Failure;
-use crate::gateway::credentials::{Credential, Presented, Scrubber};
+use crate::gateway::credentials::{Credential, CredentialHeader, Scrubber};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// A call sits out a pause up to this long, and is refused during a longer one.
 const WAITED_PAUSE: Duration = Duration::from_secs(2);
 /// A process that lasted this long is restarted as if it had never failed.
-const STEADY: Duration = Duration::from_secs(10);
+const STABLE_UPTIME: Duration = Duration::from_secs(10);
 
-pub(super) enum Route {
+pub(super) enum Transport {
     Stdio(Program),
     Http {
         url: Url,
@@ -38,10 +38,10 @@ pub(super) enum Route {
     },
 }
 
-pub(super) struct Link {
+pub(super) struct Upstream {
     pub name: String,
     pub limits: Limits,
-    route: Route,
+    transport: Transport,
     scrubber: Arc<Scrubber>,
     state: Mutex<State>,
 }
@@ -57,7 +57,7 @@ struct State {
 pub(super) struct Connection {
     session: Session,
     http: Option<HttpClient>,
-    credential: Option<Arc<Presented>>,
+    credential: Option<Arc<CredentialHeader>>,
     opened: Instant,
 }
 
@@ -68,22 +68,22 @@ impl State {
     }
 }
 
-impl Link {
-    pub fn new(name: String, route: Route, limits: Limits, scrubber: Scrubber) -> Self {
-        Self { name, limits, route, scrubber: Arc::new(scrubber), state: Mutex::default() }
+impl Upstream {
+    pub fn new(name: String, transport: Transport, limits: Limits, scrubber: Scrubber) -> Self {
+        Self { name, limits, transport, scrubber: Arc::new(scrubber), state: Mutex::default() }
     }
 
     pub fn program(&self) -> Option<&Program> {
-        match &self.route {
-            Route::Stdio(program) => Some(program),
-            Route::Http { .. } => None,
+        match &self.transport {
+            Transport::Stdio(program) => Some(program),
+            Transport::Http { .. } => None,
         }
     }
 
     fn credential(&self) -> Option<&Credential> {
-        match &self.route {
-            Route::Http { credential, .. } => credential.as_deref(),
-            Route::Stdio(_) => None,
+        match &self.transport {
+            Transport::Http { credential, .. } => credential.as_deref(),
+            Transport::Stdio(_) => None,
         }
     }
 
@@ -116,7 +116,7 @@ impl Link {
         }
     }
 
-    fn scrub(&self, value: &mut Value, credential: Option<&Presented>) {
+    fn scrub(&self, value: &mut Value, credential: Option<&CredentialHeader>) {
         self.scrubber.json(value);
         credential.inspect(|credential| credential.scrubber.json(value));
     }
@@ -129,7 +129,7 @@ impl Link {
         }
     }
 
-    async fn clean(&self, mut failure: Failure, presented: Option<&Presented>) -> Failure {
+    async fn clean(&self, mut failure: Failure, presented: Option<&CredentialHeader>) -> Failure {
         self.scrubber.text(&mut failure.description);
         failure.result.iter_mut().for_each(|result| self.scrub(result, presented));
         if let Some((credential, presented)) = self.credential().zip(presented) {
@@ -143,7 +143,7 @@ impl Link {
 
     pub async fn connection(&self) -> Result<Arc<Connection>, String> {
         let credential = match self.credential() {
-            Some(credential) => Some(credential.present().await.map_err(|error| format!("no credential: {error}"))?),
+            Some(credential) => Some(credential.header().await.map_err(|error| format!("no credential: {error}"))?),
             None => None,
         };
         let asked = Instant::now();
@@ -164,7 +164,7 @@ impl Link {
             connection.session.close();
             let cause = child.end().await;
             tracing::warn!(server = self.name, "the MCP server will be restarted: {cause}");
-            if connection.opened.elapsed() > STEADY {
+            if connection.opened.elapsed() > STABLE_UPTIME {
                 state.pause = Duration::ZERO;
             }
             state.back_off(cause);
@@ -195,17 +195,17 @@ impl Link {
 
     async fn open(
         &self,
-        credential: Option<&Presented>,
+        credential: Option<&CredentialHeader>,
     ) -> Result<(Session, Option<Child>, Option<HttpClient>), Failure> {
-        match &self.route {
-            Route::Stdio(program) => match self.start(program, Session::either_revision()).await {
+        match &self.transport {
+            Transport::Stdio(program) => match self.start(program, Session::either_revision()).await {
                 // Some older servers exit on any first message but `initialize`.
                 Err((_, true)) => self.start(program, ClientLifecycleMode::Initialize).await,
                 started => started,
             }
             .map(|(session, child)| (session, child, None))
             .map_err(|(cause, _)| Failure::not_sent(cause)),
-            Route::Http { url, client, headers, .. } => {
+            Transport::Http { url, client, headers, .. } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.custom_headers = headers.clone();
                 config.custom_headers.extend(credential.map(|sent| (sent.header.clone(), sent.value.clone())));
@@ -235,7 +235,7 @@ impl Link {
         match Session::open(transport, self.limits, mode).await {
             Ok(session) => Ok((session, Some(child))),
             Err(failure) => {
-                let gave_up = child.has_exited() || started.elapsed() < STEADY;
+                let gave_up = child.has_exited() || started.elapsed() < STABLE_UPTIME;
                 let hint = if program.has_search_path() { "" } else { " (it has no PATH: see `inherit_env`)" };
                 Err((format!("{}; {}{hint}", failure.description, child.end().await), gave_up))
             }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::files::{self, FileError};
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::schema::Fragment;
+use crate::gateway::pipeline::schema::Fragment;
 
 /// How many references may lead from one to the next with nothing in between.
 pub(super) const MAX_HOPS: usize = 32;

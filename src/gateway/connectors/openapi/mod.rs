@@ -13,9 +13,9 @@ use serde::Deserialize;
 
 use super::http::Endpoint;
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::schema::Schema;
+use crate::gateway::pipeline::schema::Schema;
 use document::{Converter, Document};
-use operation::{Found, Reader, text};
+use operation::{OperationEntry, Reader, text};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,13 +96,13 @@ fn matches(entry: &str, id: &str) -> bool {
 }
 
 /// Those that have an id.
-fn operations(document: &Document) -> Vec<(&str, Found<'_>)> {
+fn operations(document: &Document) -> Vec<(&str, OperationEntry<'_>)> {
     let mut operations = Vec::new();
     for (path, path_item) in document.paths() {
         let Ok(path_item) = document.resolve(path_item) else { continue };
         for (method, operation) in path_item.as_object().into_iter().flatten() {
             if let Some((method, id)) = super::http::method(method).zip(text(operation, "operationId")) {
-                operations.push((id, Found { path, path_item, method, operation }));
+                operations.push((id, OperationEntry { path, path_item, method, operation }));
             }
         }
     }

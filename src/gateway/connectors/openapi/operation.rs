@@ -9,7 +9,7 @@ use super::document::{Converter, Document, reference};
 use crate::gateway::config::ConfigError;
 use crate::gateway::connectors::http::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
 use crate::gateway::connectors::http::path::PathTemplate;
-use crate::gateway::schema::Fragment;
+use crate::gateway::pipeline::schema::Fragment;
 
 /// Keywords of an object's schema that survive spreading its properties among the arguments.
 const SPREADABLE: [&str; 15] = [
@@ -33,7 +33,7 @@ const SPREADABLE: [&str; 15] = [
 const MAX_BODY_PARTS: usize = 64;
 
 /// An operation where it stands in the document.
-pub(super) struct Found<'a> {
+pub(super) struct OperationEntry<'a> {
     pub path: &'a str,
     pub path_item: &'a Value,
     pub method: Method,
@@ -54,7 +54,7 @@ impl<'a, 'b> Reader<'a, 'b> {
     }
 
     /// `headers` are those that the connector sends with every request.
-    pub fn read(mut self, found: &Found<'a>, headers: &HeaderMap) -> Result<(Mapping, Fragment), ConfigError> {
+    pub fn read(mut self, found: &OperationEntry<'a>, headers: &HeaderMap) -> Result<(Mapping, Fragment), ConfigError> {
         let path = PathTemplate::parse(found.path)?;
         let query = self.read_parameters(found, &path, headers)?;
         let (body, body_format) = match found.operation.get("requestBody") {
@@ -70,7 +70,7 @@ impl<'a, 'b> Reader<'a, 'b> {
 
     fn read_parameters(
         &mut self,
-        found: &Found<'a>,
+        found: &OperationEntry<'a>,
         path: &PathTemplate,
         headers: &HeaderMap,
     ) -> Result<Vec<QueryMember>, ConfigError> {

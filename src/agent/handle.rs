@@ -1,0 +1,142 @@
+//! A session as its users see it, whether this process holds it or a broker does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::utf8_percent_encode;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use url::Url;
+
+use super::error::SessionError;
+use super::session::{CallOutput, START, Session};
+use crate::authority::{Call, Right};
+use crate::client::call::{OperationListing, URL_ENCODED};
+use crate::client::layer::{Effect, Refusal};
+use crate::public_url::is_loopback;
+
+/// Holds the URL of the session's endpoint.
+pub const SESSION_VARIABLE: &str = "AGNAP_SESSION";
+
+#[derive(Clone)]
+pub enum SessionHandle {
+    Local(Arc<Session>),
+    Remote(RemoteSession),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Listing {
+    pub operations: Vec<OperationListing>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct NewChild {
+    pub name: String,
+    pub access: Vec<Right>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ChildEndpoint {
+    pub endpoint: String,
+}
+
+impl SessionHandle {
+    pub async fn operations(&self) -> Result<Vec<OperationListing>, SessionError> {
+        match self {
+            Self::Local(session) => Ok(session.operations().await),
+            Self::Remote(remote) => {
+                Ok(read::<Listing>(remote.client.get(remote.route("/operations"))).await?.operations)
+            }
+        }
+    }
+
+    /// Waits up to `patience` for the owner, if the call needs an approval.
+    pub async fn call(&self, call: Call, key: Option<String>, wait: Duration) -> Result<CallOutput, SessionError> {
+        match self {
+            Self::Local(session) => session.call(call, key, wait).await,
+            Self::Remote(remote) => {
+                let url = remote.route(&format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED)));
+                let mut request = remote.client.post(url).header("prefer", format!("wait={}", wait.as_secs()));
+                if let Some(key) = key {
+                    request = request.header("idempotency-key", key);
+                }
+                read(request.json(&json!({"arguments": call.arguments}))).await
+            }
+        }
+    }
+
+    /// Succeeds once the access that the session was started with is approved.
+    pub async fn start(&self, wait: Duration) -> Result<(), SessionError> {
+        self.call(Call { operation: START.to_owned(), arguments: Map::new() }, None, wait).await.map(drop)
+    }
+
+    /// Ends the session, and its grant.
+    pub async fn close(&self) {
+        match self {
+            Self::Local(session) => session.close().await,
+            Self::Remote(remote) => {
+                if let Err(error) = read::<Value>(remote.client.delete(&remote.url)).await {
+                    tracing::debug!(%error, "the session had already ended");
+                }
+            }
+        }
+    }
+}
+
+/// A client of a session's endpoint.
+#[derive(Clone)]
+pub struct RemoteSession {
+    url: String,
+    client: reqwest::Client,
+}
+
+impl RemoteSession {
+    /// The session that this process was started in, if any.
+    pub fn enclosing() -> Result<Option<Self>, SessionError> {
+        let url = std::env::var(SESSION_VARIABLE).ok();
+        // Many MCP clients pass on only a few variables.
+        #[cfg(target_os = "linux")]
+        let url = url.or_else(|| super::processes::inherited_variable(SESSION_VARIABLE));
+        let Some(url) = url.filter(|url| !url.is_empty()) else { return Ok(None) };
+        if !Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && is_loopback(&url)) {
+            return Err(SessionError::invalid(format!("{SESSION_VARIABLE} is not the URL of a session's endpoint")));
+        }
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).build().map_err(SessionError::unavailable)?;
+        Ok(Some(Self { url, client }))
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Makes this process, with all that it starts, a session of its own with a child grant.
+    pub async fn child(&self, name: String, access: Vec<Right>) -> Result<Self, SessionError> {
+        let request = self.client.post(self.route("/sessions")).header("connection", "close");
+        let ChildEndpoint { endpoint } = read(request.json(&NewChild { name, access })).await?;
+        Ok(Self { url: endpoint, client: self.client.clone() })
+    }
+
+    fn route(&self, route: &str) -> String {
+        format!("{}{route}", self.url)
+    }
+}
+
+async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, SessionError> {
+    #[derive(Deserialize)]
+    struct ErrorBody {
+        error: Map<String, Value>,
+    }
+
+    let lost = |error: reqwest::Error| match error.is_connect() {
+        true => SessionError::ended(),
+        false => Refusal::operation_failed(Effect::Unknown, error.without_url()).into(),
+    };
+    let response = request.send().await.map_err(lost)?;
+    let status = response.status();
+    if status.is_success() {
+        return response.json().await.map_err(lost);
+    }
+    Err(SessionError { status, members: response.json::<ErrorBody>().await.map_err(lost)?.error })
+}
