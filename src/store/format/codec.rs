@@ -43,32 +43,50 @@ pub fn member<T: Stored, E: serde::de::Error>(found: Option<Loaded<T>>, name: &'
     found.map(|found| found.0).or_else(T::when_missing).ok_or_else(|| E::missing_field(name))
 }
 
-/// Declares structs as JSON objects with these members, in this order.
+/// Declares structs as JSON objects with these members, in this order. `field as "name"` stores a field under that name.
+///
+/// The second form is for a struct whose members are not all its fields: `= …` borrows a member's value, if it has
+/// one, and the last expression builds the struct from the members.
 macro_rules! stored_objects {
-    ($($type:ty { $($member:ident: $kind:ty),* $(,)? })*) => {$(
+    ($($type:ty { $($member:ident $(as $name:literal)?: $kind:ty),* $(,)? })*) => {$(
+        stored_objects!($type, |value| { $($member $(as $name)?: $kind),* } => Ok(Self { $($member),* }));
+    )*};
+    ($type:ty, |$value:ident| { $($member:ident $(as $name:literal)?: $kind:ty $(= $get:expr)?),* $(,)? } => $build:expr) => {
+        #[allow(unused, reason = "a struct may have no members")]
         impl $crate::domain::txn::Stored for $type {
             fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 use serde::ser::SerializeMap;
-                let Self { $($member),* } = self;
-                #[allow(unused_mut)]
-                let mut object = serializer.serialize_map(None)?;
-                $(if !<$kind as $crate::domain::txn::Stored>::is_left_out($member) {
-                    object.serialize_entry(stringify!($member), &$crate::store::format::codec::Storing($member))?;
+                use $crate::store::format::codec::{Storing, first};
+                let ($value, mut object) = (self, serializer.serialize_map(None)?);
+                $(if let Some(member) = first!($($get,)? Some(&$value.$member))
+                    && !$crate::domain::txn::Stored::is_left_out(member)
+                {
+                    object.serialize_entry(first!($($name,)? stringify!($member)), &Storing(member))?;
                 })*
                 object.end()
             }
 
             fn load<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                use $crate::store::format::codec::{Loaded, first, member};
                 #[derive(serde::Deserialize)]
                 #[serde(deny_unknown_fields)]
-                struct Members { $($member: Option<$crate::store::format::codec::Loaded<$kind>>),* }
+                struct Members { $($(#[serde(rename = $name)])? $member: Option<Loaded<$kind>>),* }
                 let Members { $($member),* } = serde::Deserialize::deserialize(deserializer)?;
-                Ok(Self { $($member: $crate::store::format::codec::member($member, stringify!($member))?),* })
+                $(let $member = member($member, first!($($name,)? stringify!($member)))?;)*
+                $build
             }
         }
-    )*};
+    };
 }
 pub(super) use stored_objects;
+
+/// Expands to the first of its expressions.
+macro_rules! first {
+    ($first:expr $(, $other:expr)?) => {
+        $first
+    };
+}
+pub(super) use first;
 
 /// Declares types by a copy that has `#[serde(remote)]`. With `| default`, the default value is left out.
 macro_rules! stored_as {
