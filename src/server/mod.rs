@@ -93,8 +93,8 @@ impl Server {
         self.setup_link.as_deref()
     }
 
-    pub fn housekeeper(&self) -> Housekeeper {
-        Housekeeper(self.service.clone())
+    pub fn cleanup(&self) -> Cleanup {
+        Cleanup(self.service.clone())
     }
 
     /// Serves until `shutdown` completes, then finishes the requests in flight.
@@ -106,18 +106,18 @@ impl Server {
             stopping.release_long_polls();
         };
         let keeping = service.clone();
-        let mut housekeeping = tokio::task::JoinSet::new();
-        housekeeping.spawn(async move { keeping.run_cleanup().await });
-        housekeeping.spawn(service.clone().run_notifier());
-        housekeeping.spawn(service.clone().deliver_pushes());
+        let mut jobs = tokio::task::JoinSet::new();
+        jobs.spawn(async move { keeping.run_cleanup().await });
+        jobs.spawn(service.clone().run_notifier());
+        jobs.spawn(service.clone().deliver_pushes());
         let declaring = service.clone();
-        housekeeping.spawn(async move { declaring.store_declared_passwords_persistently().await });
+        jobs.spawn(async move { declaring.retry_config_passwords().await });
         let watching = service.clone();
-        housekeeping.spawn(async move { watching.run_rollback_checks().await });
+        jobs.spawn(async move { watching.run_rollback_checks().await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
-        housekeeping.shutdown().await;
+        jobs.shutdown().await;
         let close = async {
-            if let Err(error) = service.store_declared_passwords().await {
+            if let Err(error) = service.store_config_passwords().await {
                 tracing::warn!(%error, "the passwords of the configuration file were not stored");
             }
             if let Err(error) = service.check_for_rollback().await {
@@ -132,13 +132,13 @@ impl Server {
     }
 }
 
-/// A running server keeps house by itself, each second. This does so on demand.
+/// A handle that runs the cleanup on demand. A running server also does so by itself, each second.
 #[derive(Clone)]
-pub struct Housekeeper(Arc<Service>);
+pub struct Cleanup(Arc<Service>);
 
-impl Housekeeper {
+impl Cleanup {
     /// Writes down every expiry and end that is due, deletes what is past retention, and sends notifications.
-    pub async fn catch_up(&self) -> Result<(), Error> {
+    pub async fn run_once(&self) -> Result<(), Error> {
         self.0.cleanup_once().await?;
         self.0.notify_owners().await
     }

@@ -4,7 +4,7 @@ use super::{Clock, Config, StartError, setup};
 use crate::domain::error::Error;
 use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::service::Service;
-use crate::service::accounts::admin::AdminActor;
+use crate::service::admin::AdminActor;
 
 /// Works beside any number of running servers, which see each change at once.
 pub struct Operator(Service);

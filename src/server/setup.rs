@@ -10,7 +10,7 @@ use time::Duration;
 
 use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, ResourceServerConfig, RuleConfig};
 use super::{Clock, StartError};
-use crate::domain::directory::declared::Entries;
+use crate::domain::directory::config_file::Entries;
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
 use crate::domain::error::{Cause, Error};
@@ -93,15 +93,15 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
         return Ok(service);
     }
     let entries = Arc::new(entries);
-    service.declare(entries.clone()).await.map_err(failed)?;
+    service.apply_config(entries.clone()).await.map_err(failed)?;
     service.check_for_rollback().await.map_err(failed)?;
     service.publish_signing_key().await.map_err(failed)?;
     let names = Vec::from_iter(entries.owners.keys().cloned());
     for owner in service.records::<Owner>(&names).await.map_err(failed)? {
-        service.declare_password(&owner, passwords.remove(owner.name.as_str()).flatten());
+        service.queue_config_password(&owner, passwords.remove(owner.name.as_str()).flatten());
     }
     if beside_server {
-        service.store_declared_passwords().await.map_err(failed)?;
+        service.store_config_passwords().await.map_err(failed)?;
     }
     warn_of_loose_ends(&service, &entries).await.map_err(failed)?;
     Ok(service)

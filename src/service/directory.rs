@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Service;
 use super::owner::ActingOwner;
 use crate::domain::Txn;
-use crate::domain::directory::declared::{self, Entries};
+use crate::domain::directory::config_file::{self, Entries};
 use crate::domain::directory::{Directory, Overlaps, Owner, ResourceServer};
 use crate::domain::error::{Cause, Error};
 use crate::domain::txn::Record;
@@ -22,7 +22,7 @@ impl Service {
         self.store.read(|txn| Ok(txn.directory())).await
     }
 
-    pub async fn own_entry(&self, acting: &ActingOwner) -> Result<Arc<Owner>, Error> {
+    pub async fn own_record(&self, acting: &ActingOwner) -> Result<Arc<Owner>, Error> {
         self.store.read(|txn| txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)).await
     }
 
@@ -61,9 +61,9 @@ impl Service {
     }
 
     /// Makes the declared entries those of the configuration file. Entries made at run time stay.
-    pub async fn declare(&self, entries: Arc<Entries>) -> Result<(), Error> {
+    pub async fn apply_config(&self, entries: Arc<Entries>) -> Result<(), Error> {
         let servers = entries.resource_servers_over(&*self.directory().await?);
         self.check_overlaps(&servers, |owner| !owner.declared || entries.owners.contains_key(&owner.name)).await?;
-        self.store.write_many(entries.count(), move |txn: &mut Txn| declared::apply(txn, &entries)).await
+        self.store.write_many(entries.count(), move |txn: &mut Txn| config_file::apply(txn, &entries)).await
     }
 }

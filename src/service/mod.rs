@@ -1,6 +1,7 @@
 //! One function for each use case. Pages, APIs and AG-UI all call these.
 
 pub mod accounts;
+pub mod admin;
 pub mod audit;
 mod calls;
 mod directory;
@@ -26,7 +27,7 @@ use crate::proof::ReplayMemory;
 use crate::protocol::Message;
 use crate::store::Store;
 use accounts::hasher::Hasher;
-use accounts::passwords::DeclaredPassword;
+use accounts::passwords::ConfigPassword;
 use grants::held_polls::HeldPolls;
 use grants::wakeups::Wakeups;
 use signing::SigningKeys;
@@ -53,7 +54,7 @@ pub struct Service {
     parse_budget: ParseBudget,
     witness: Mutex<jobs::rollback::MarkerFile>,
     erasure: parking_lot::Mutex<jobs::cleanup::Erasure>,
-    unstored_passwords: Mutex<Vec<DeclaredPassword>>,
+    unstored_passwords: Mutex<Vec<ConfigPassword>>,
     wakeups: Wakeups,
     /// Rung when housekeeping has something to do that an owner would like to see soon.
     cleanup_wakeup: Notify,

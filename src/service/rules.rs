@@ -150,14 +150,14 @@ fn apply_change(edit: &mut Edit, owner: &Owner, name: &str, change: &RuleChange)
 }
 
 /// A name that is like the client's own, and that the task's owner has not used.
-pub fn suggested_name(line: &GrantChain) -> String {
-    let root = line.root_grant();
+pub fn suggested_name(chain: &GrantChain) -> String {
+    let root = chain.root_grant();
     let given = root.display.name.as_deref().unwrap_or_default().to_lowercase();
     let words: Vec<_> = given.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut stem = if words.is_empty() { "agent".to_owned() } else { words.join("-") };
     stem.truncate(MAX_SUGGESTED_NAME_CHARS);
     let mut names = [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}-{number}")));
-    names.find(|name| line.owner.as_ref().is_none_or(|owner| !owner.rules.contains_key(name))).unwrap_or_default()
+    names.find(|name| chain.owner.as_ref().is_none_or(|owner| !owner.rules.contains_key(name))).unwrap_or_default()
 }
 
 /// The key that a rule for this task would name, and whether it is an attestor's.
@@ -173,35 +173,35 @@ pub struct AlwaysRule {
 }
 
 /// Whether the task's agent brought its owner to it by a link or a code, and not by a rule.
-fn came_by_link(line: &GrantChain) -> bool {
-    matches!(line.root_grant().origin, Origin::Root { rule: None, .. })
+fn came_by_link(chain: &GrantChain) -> bool {
+    matches!(chain.root_grant().origin, Origin::Root { rule: None, .. })
 }
 
-pub(super) fn rule_for_always(txn: &mut Txn, line: &GrantChain) -> Result<AlwaysRule, Error> {
-    let owner = line.owner.as_ref().and_then(|owner| txn.owner(&owner.reference())).ok_or_else(no_longer_an_owner)?;
-    let (key, attestor) = line.rule().map_or(rule_key(line.root_grant()), |rule| (&rule.key, rule.attestor));
+pub(super) fn rule_for_always(txn: &mut Txn, chain: &GrantChain) -> Result<AlwaysRule, Error> {
+    let owner = chain.owner.as_ref().and_then(|owner| txn.owner(&owner.reference())).ok_or_else(no_longer_an_owner)?;
+    let (key, attestor) = chain.rule().map_or(rule_key(chain.root_grant()), |rule| (&rule.key, rule.attestor));
     let key_use = KeyUse::of(txn, key.thumbprint());
     match key_use.rule_of(&owner.name).map(|name| own_rule(txn, &owner, name)).transpose()? {
         Some(rule) if rule.attestor == attestor && rule.declared => Err(read_only(&rule.name)),
         Some(rule) if rule.attestor == attestor => Ok(AlwaysRule { rule: Rule::clone(&rule), is_new: false }),
         _ => {
-            let name = suggested_name(line);
+            let name = suggested_name(chain);
             check_room(&owner, &name)?;
-            key_use.check_is_free_for(&owner.name, came_by_link(line))?;
-            let rule = Rule { attestor, delegation: line.delegation(), ..Rule::new(&owner.name, &name, key.clone()) };
+            key_use.check_is_free_for(&owner.name, came_by_link(chain))?;
+            let rule = Rule { attestor, delegation: chain.delegation(), ..Rule::new(&owner.name, &name, key.clone()) };
             Ok(AlwaysRule { rule, is_new: true })
         }
     }
 }
 
 /// The decision with the access that its scope stands for.
-pub(super) fn with_scope(line: &GrantChain, decision: &Decision) -> Result<Decision, Error> {
+pub(super) fn with_scope(chain: &GrantChain, decision: &Decision) -> Result<Decision, Error> {
     let mut decision = decision.clone();
     if decision.scope != Scope::Once {
-        if line.grant().kind() != GrantKind::Ask || decision.decision != Verdict::Approve {
+        if chain.grant().kind() != GrantKind::Ask || decision.decision != Verdict::Approve {
             return Err(Error::invalid("`scope` goes only with the approval of an ask"));
         }
-        if let Some(pending) = line.grant().undecided().filter(|_| decision.access.is_none()) {
+        if let Some(pending) = chain.grant().undecided().filter(|_| decision.access.is_none()) {
             decision.access = Some(widening::suggested(&pending.wanted.items().cloned().collect::<Vec<_>>())?);
         }
     }

@@ -21,14 +21,15 @@ impl Seal {
         Nonce::assume_unique_for_key([0; NONCE_LEN])
     }
 
-    /// The result opens only with the same `tie`.
-    pub fn close(&self, mut bytes: Vec<u8>, tie: &str) -> Option<String> {
-        self.0.seal_in_place_append_tag(Self::nonce(), Aad::from(tie), &mut bytes).ok()?;
+    /// Encrypts to base64url. The result decrypts only with the same associated data.
+    pub fn encrypt(&self, mut bytes: Vec<u8>, associated_data: &str) -> Option<String> {
+        self.0.seal_in_place_append_tag(Self::nonce(), Aad::from(associated_data), &mut bytes).ok()?;
         Some(base64url(&bytes))
     }
 
-    pub fn open(&self, sealed: &str, tie: &str) -> Option<Vec<u8>> {
-        Some(self.0.open_in_place(Self::nonce(), Aad::from(tie), &mut from_base64url(sealed)?).ok()?.to_vec())
+    pub fn decrypt(&self, sealed: &str, associated_data: &str) -> Option<Vec<u8>> {
+        let mut bytes = from_base64url(sealed)?;
+        Some(self.0.open_in_place(Self::nonce(), Aad::from(associated_data), &mut bytes).ok()?.to_vec())
     }
 }
 

@@ -44,7 +44,7 @@ impl Placement {
 }
 
 /// The position of the item that `right` is, or else of the first that contains it.
-fn source_among(items: &[Right], right: &Right) -> Option<usize> {
+pub fn source_among(items: &[Right], right: &Right) -> Option<usize> {
     items.iter().position(|item| item == right).or_else(|| items.iter().position(|item| fits(item, right)))
 }
 
@@ -153,6 +153,28 @@ impl Plan {
         self.items.iter().all(|(_, place)| matches!(place, Placement::Existing { .. }))
     }
 
+    /// Returns when each item would end if the plan were applied now.
+    pub fn item_ends(&self, chain: &GrantChain, settings: &Settings) -> Vec<Timestamp> {
+        let source_ends = chain.grant().source.as_ref().map(|source| source.until);
+        let parent_ends = chain.parent().map(|parent| parent.grant().expires_at());
+        let end = |(right, place): &(Right, Placement)| {
+            let start = right.validity().not_before.map_or(chain.now, |start| chain.now.max(start.into()));
+            let default_end = start + settings.grant_lifetime;
+            match place {
+                Placement::Existing { node, unchanged: true } => node.until,
+                Placement::Existing { node, .. } => ends(right).map_or(node.until, |end| end.min(node.until)),
+                Placement::Inherited { offer, until, .. } => {
+                    let delegated_end = offer.as_ref().and_then(|offer| ends(&offer.right));
+                    let own_end = ends(right).into_iter().chain(delegated_end).min();
+                    let own_end = own_end.or(until.filter(|_| offer.is_some())).or(parent_ends).unwrap_or(default_end);
+                    until.iter().copied().chain(source_ends).fold(own_end, Timestamp::min)
+                }
+                Placement::NeedsApproval => ends(right).into_iter().chain(parent_ends).min().unwrap_or(default_end),
+            }
+        };
+        self.items.iter().map(end).collect()
+    }
+
     /// Makes the plan the grant's approval. New top nodes date from `epoch`, when the decision was made.
     pub fn apply(self, chain: &mut GrantChain, settings: &Settings, epoch: Epoch) -> Result<(), Error> {
         if self.items.is_empty() {
@@ -160,8 +182,7 @@ impl Plan {
             return Ok(());
         }
         let now = chain.now;
-        let source_ends = chain.grant().source.as_ref().map(|source| source.until);
-        let asker_ends = chain.parent().map(|parent| parent.grant().expires_at());
+        let item_ends = self.item_ends(chain, settings);
         let mut claims: HashMap<u32, usize> = HashMap::new();
         for (_, place) in &self.items {
             if let Placement::Existing { node, .. } = place {
@@ -172,9 +193,7 @@ impl Plan {
         let shared = self.shared_by_parts(chain);
         let mut nodes = BTreeMap::new();
         let mut numbers = Vec::with_capacity(self.items.len());
-        for (right, place) in &self.items {
-            let default_end =
-                right.validity().not_before.map_or(now, |start| now.max(start.into())) + settings.grant_lifetime;
+        for ((right, place), until) in self.items.iter().zip(item_ends) {
             let mut fresh = |right: Right, above, epoch, until| {
                 let number = chain.grant_mut().next_number();
                 Node { number, version: 0, right, above, shares: Vec::new(), epoch, until }
@@ -183,19 +202,15 @@ impl Plan {
                 Placement::Existing { node, unchanged: true } => node.clone(),
                 Placement::Existing { node, .. } => {
                     let right = right.under(node.right.validity(), node.right.ceilings());
-                    let until = ends(&right).map_or(node.until, |end| end.min(node.until));
                     if claims.get(&node.number) == Some(&1) {
                         Node { version: node.version + 1, right, until, ..node.clone() }
                     } else {
                         Node { shares: split_shares(node)?, ..fresh(right, node.above.clone(), node.epoch, until) }
                     }
                 }
-                Placement::Inherited { above, offer, epoch: epoch_above, until } => {
+                Placement::Inherited { above, offer, epoch: epoch_above, .. } => {
                     let validity = offer.as_ref().map(|offer| offer.right.validity()).unwrap_or_default();
                     let right = right.under(validity, &Ceilings::default());
-                    let own_end =
-                        ends(&right).or(until.filter(|_| offer.is_some())).or(asker_ends).unwrap_or(default_end);
-                    let until = until.iter().copied().chain(source_ends).fold(own_end, Timestamp::min);
                     let shares = offer
                         .iter()
                         .map(|offer| SharedBudget { number: offer.number, ceilings: offer.right.ceilings().clone() });
@@ -205,7 +220,6 @@ impl Plan {
                     }
                 }
                 Placement::NeedsApproval => {
-                    let until = ends(right).into_iter().chain(asker_ends).min().unwrap_or(default_end);
                     let shares =
                         source_among(&self.shown, right).and_then(|source| shared.get(&source)).into_iter().cloned();
                     Node { shares: shares.collect(), ..fresh(right.clone(), NodeSource::Owner, epoch, until) }

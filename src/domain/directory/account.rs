@@ -91,7 +91,7 @@ pub fn forget(txn: &mut Txn, owner: &Owner) {
     txn.delete::<Account>(&id);
     txn.erase::<OwnThreshold>(&id);
     txn.erase::<Profile>(&owner.name);
-    revoke_front_ends(txn, &owner.reference());
+    revoke_front_end_tokens(txn, &owner.reference());
 }
 
 #[derive(Clone)]
@@ -129,10 +129,10 @@ impl Record for Session {
 
 /// By [`OwnerRef::storage_key`].
 #[derive(Default)]
-pub struct FrontEnds(pub Vec<FrontEnd>);
+pub struct FrontEndTokens(pub Vec<FrontEndToken>);
 
 #[derive(Clone)]
-pub struct FrontEnd {
+pub struct FrontEndToken {
     pub id: String,
     pub name: String,
     pub token_digest: String,
@@ -140,7 +140,7 @@ pub struct FrontEnd {
     pub expires_at: Timestamp,
 }
 
-impl Record for FrontEnds {
+impl Record for FrontEndTokens {
     const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "front_ends/";
 
@@ -151,8 +151,8 @@ impl Record for FrontEnds {
 }
 
 /// Ends the tokens of an owner's front ends, as when their credentials may be in other hands.
-pub fn revoke_front_ends(txn: &mut Txn, owner: &OwnerRef) {
-    txn.erase::<FrontEnds>(&owner.storage_key());
+pub fn revoke_front_end_tokens(txn: &mut Txn, owner: &OwnerRef) {
+    txn.erase::<FrontEndTokens>(&owner.storage_key());
 }
 
 /// What the second step of a sign-in must know of the first.

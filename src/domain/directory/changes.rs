@@ -32,12 +32,12 @@ impl Record for ChangeLog {
 }
 
 impl ChangeLog {
-    pub fn peek(txn: &mut Txn) -> Arc<Self> {
+    pub fn get(txn: &mut Txn) -> Arc<Self> {
         txn.get("").unwrap_or_default()
     }
 
     /// Holds back every other change to the directory until this decision is stored.
-    pub fn locked(txn: &mut Txn) -> Arc<Self> {
+    pub fn get_for_update(txn: &mut Txn) -> Arc<Self> {
         txn.get_for_update("").unwrap_or_default()
     }
 

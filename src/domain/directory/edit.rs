@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::changes::{self, ChangeLog};
 use super::keys::{KeyUse, Role};
+use super::log_text::{differences, settings, terms, verb, with_key};
 use super::names::{check_email, check_name};
-use super::review::OwnerReview;
-use super::wording::{differences, settings, terms, verb, with_key};
+use super::sweep::OwnerSweep;
 use super::{Directory, Epoch, Overlaps, Owner, RegisteredClient, ResourceServer, Rule, RuleStatus, index};
 use super::{account, sets};
 use crate::domain::audit::{AuditPreview, detail};
@@ -33,7 +33,7 @@ pub struct Edit<'a, 't> {
 
 /// Makes a change under the directory's lock, in a new epoch.
 pub fn edit<T>(txn: &mut Txn, actor: &str, change: impl FnOnce(&mut Edit) -> Result<T, Error>) -> Result<T, Error> {
-    let epoch = ChangeLog::locked(txn).epoch + 1;
+    let epoch = ChangeLog::get_for_update(txn).epoch + 1;
     let mut edit = Edit { txn, actor, epoch, has_changed: false, keys: BTreeSet::new(), owners: BTreeSet::new() };
     let result = change(&mut edit)?;
     edit.finish().map_err(Error::invalid)?;
@@ -92,8 +92,8 @@ impl Edit<'_, '_> {
         }
     }
 
-    fn review_grants_of(&mut self, owner: &Owner) {
-        self.txn.put(&OwnerReview::after_change(&owner.reference(), self.epoch), OwnerReview {});
+    fn queue_sweep(&mut self, owner: &Owner) {
+        self.txn.put(&OwnerSweep::after_change(&owner.reference(), self.epoch), OwnerSweep {});
     }
 
     /// Changes an existing owner's record in place, and dates it.
@@ -110,7 +110,7 @@ impl Edit<'_, '_> {
 
     /// Adds an owner. The first is an administrator, and is whom `local` serves.
     pub fn add_owner(&mut self, mut owner: Owner) -> Result<Arc<Owner>, Error> {
-        if ChangeLog::locked(self.txn).awaits_first_owner() {
+        if ChangeLog::get_for_update(self.txn).awaits_first_owner() {
             owner.admin = true;
             let mut servers = self.directory().resource_servers.clone();
             servers.values_mut().filter(|server| server.built_in).for_each(|it| it.owners = vec![owner.name.clone()]);
@@ -132,7 +132,7 @@ impl Edit<'_, '_> {
             Some(old) if old.disabled == new.disabled => {}
             Some(old) => {
                 new.since = self.epoch;
-                self.review_grants_of(old);
+                self.queue_sweep(old);
                 for name in std::mem::take(&mut new.rules).into_keys() {
                     let was_declared = self.remove_rule(&old.name, &name).is_some_and(|rule| rule.declared);
                     new.ended_rules.extend(was_declared.then_some(name));
@@ -162,8 +162,8 @@ impl Edit<'_, '_> {
         index::update(self.txn, name, &indexes(old), &indexes(new));
         let [from, to] = [old, new].map(|owner| Some(owner?.key.as_ref()?.thumbprint()));
         self.move_role(Role::Owner(name.to_owned()), from, to);
-        old.and_then(OwnerReview::of_groups).iter().for_each(|id| self.txn.delete::<OwnerReview>(id));
-        new.and_then(OwnerReview::of_groups).iter().for_each(|id| self.txn.put(id, OwnerReview {}));
+        old.and_then(OwnerSweep::of_groups).iter().for_each(|id| self.txn.delete::<OwnerSweep>(id));
+        new.and_then(OwnerSweep::of_groups).iter().for_each(|id| self.txn.put(id, OwnerSweep {}));
         let [before, after] = [old, new].map(|owner| u64::from(owner.is_some_and(Owner::counts_as_first)));
         self.txn.update("", |log: &mut ChangeLog| log.first_owners = (log.first_owners + after).saturating_sub(before));
         self.owners.insert(name.to_owned());
@@ -174,7 +174,7 @@ impl Edit<'_, '_> {
     pub fn remove_owner(&mut self, owner: &Owner) {
         owner.rules.keys().for_each(|name| drop(self.remove_rule(&owner.name, name)));
         self.replace_owner(&owner.name, Some(owner), None);
-        self.review_grants_of(owner);
+        self.queue_sweep(owner);
         self.txn.delete::<Owner>(&owner.name);
         account::forget(self.txn, owner);
         self.log("owner_removed", format!("owner {}", owner.name));
@@ -186,7 +186,7 @@ impl Edit<'_, '_> {
             owner.stopped_in = owner.epoch;
             owner.rules.values_mut().for_each(|rule| rule.suspended = true);
         });
-        self.review_grants_of(owner);
+        self.queue_sweep(owner);
         self.log("owner_stopped", format!("owner {}", owner.name));
     }
 
@@ -210,7 +210,7 @@ impl Edit<'_, '_> {
             return Err(Error::invalid(description));
         };
         if old.as_ref().is_some_and(|old| (old.since, &old.items) != (new.since, &new.items)) {
-            self.review_grants_of(&owner);
+            self.queue_sweep(&owner);
         }
         if new.declared && old.is_none() {
             ledger::adopt_format_1_counters(self.txn, &new);
@@ -247,7 +247,7 @@ impl Edit<'_, '_> {
     pub fn remove_rule(&mut self, owner: &str, name: &str) -> Option<Arc<Rule>> {
         let (id, entry) = (Rule::id(owner, name), self.owner(owner)?);
         let thumbprint = entry.rules.get(name)?.thumbprint.clone();
-        self.review_grants_of(&entry);
+        self.queue_sweep(&entry);
         drop(entry);
         let rule = self.txn.if_readable(|txn| txn.get_for_update::<Rule>(&id)).flatten();
         self.txn.delete::<Rule>(&id);

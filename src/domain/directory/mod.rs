@@ -8,17 +8,17 @@
 pub mod account;
 pub mod catalog;
 pub mod changes;
-pub mod declared;
+pub mod config_file;
 mod edit;
 pub mod index;
 pub mod keys;
+mod log_text;
 pub mod names;
 mod owner;
-pub mod review;
 mod rule;
 mod server;
 pub mod sets;
-mod wording;
+pub mod sweep;
 
 use super::txn::{Lock, Record, Table};
 use crate::proof::BoundKey;

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::consent;
+use super::protocols::consent;
 use super::snapshot::Situation;
 use super::wire::{self, Event};
 
@@ -50,7 +50,7 @@ pub fn card(situation: &Situation, consent: Option<&str>, catalog: Option<&str>)
         json!({"id": "root", "component": "Card", "child": "column"}),
         json!({"id": "column", "component": "Column", "children": children}),
     ];
-    let (surface, components) = (format!("consent_{}", situation.review.view.id), [frame.to_vec(), parts].concat());
+    let (surface, components) = (format!("consent_{}", situation.details.view.id), [frame.to_vec(), parts].concat());
     let operations = json!([
         {"version": VERSION, "createSurface": {"surfaceId": surface, "catalogId": catalog.unwrap_or(BASIC_CATALOG)}},
         {"version": VERSION, "updateComponents": {"surfaceId": surface, "components": components}},

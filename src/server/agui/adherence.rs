@@ -4,9 +4,9 @@ use serde_json::json;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::consent::URI;
 use super::engine::Thread;
 use super::policy::CLOSED_WORLD;
+use super::protocols::consent::URI;
 use super::snapshot::Situation;
 use super::wire::{self, Event, compact};
 use crate::protocol::DenialCode;
@@ -18,7 +18,7 @@ pub fn events(situation: &Situation, thread: &Thread) -> Vec<Event> {
 }
 
 fn event_for(situation: &Situation, thread: &Thread, entry: &Entry) -> Option<Event> {
-    let (grant, detail) = (situation.review.chain.grant(), &entry.detail);
+    let (grant, detail) = (situation.details.chain.grant(), &entry.detail);
     let (decision, reasoning) = match entry.event {
         audit::Event::Reservation => ("permit", "The grant covers this call, and has room for it.".to_owned()),
         audit::Event::Denial => ("deny", format!("The call was refused: {}.", detail.what)),

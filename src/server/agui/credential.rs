@@ -14,7 +14,7 @@ use axum::response::IntoResponse;
 use serde::de::IgnoredAny;
 
 use crate::domain::error::{Cause, Error};
-use crate::server::console::browser::Submitted;
+use crate::server::console::page::Submitted;
 use crate::server::error::{ApiError, ByOwner};
 use crate::server::http::Signed;
 use crate::service::Service;
@@ -66,7 +66,7 @@ async fn by_session(service: &Arc<Service>, parts: &Parts) -> Result<ActingOwner
         .finish();
     let submitted =
         Submitted::<IgnoredAny>::from_request(Request::from_parts(parts.clone(), Body::from(form)), service);
-    match submitted.await.and_then(|form| form.visit.owner().cloned()) {
+    match submitted.await.and_then(|form| form.request.owner().cloned()) {
         Ok(acting) => Ok(acting),
         Err(page) if page.status().is_server_error() => {
             Err(Error::new(Cause::Unavailable, "the session could not be checked: try again"))

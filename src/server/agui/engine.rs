@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use time::Duration;
 
+use super::protocols::{challenge, consent, rating, unknown_outcomes};
 use super::snapshot::Situation;
 use super::wire::{self, Event, ResumeEntry, Status};
-use super::{challenge, consent, rating, unknown_outcomes};
 use crate::authority::{Right, json as strict, parse_access};
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;

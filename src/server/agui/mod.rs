@@ -4,19 +4,13 @@
 
 mod a2ui;
 mod adherence;
-mod challenge;
-mod consent;
 mod credential;
 mod engine;
 mod narrowing;
 mod policy;
-mod posture;
-mod rating;
-mod receipts;
+pub mod protocols;
 mod run;
-mod settings_page;
 mod snapshot;
-mod unknown_outcomes;
 mod wire;
 
 use std::sync::Arc;
@@ -33,10 +27,10 @@ use super::error::{ApiError, ByOwner};
 use crate::domain::error::Cause;
 use crate::service::Service;
 
-const ROUTE: &str = "/owner/agui";
+pub const ROUTE: &str = "/owner/agui";
 
 pub fn routes() -> Router<Arc<Service>> {
-    Router::new().route(ROUTE, post(serve).options(credential::preflight)).merge(settings_page::routes())
+    Router::new().route(ROUTE, post(serve).options(credential::preflight))
 }
 
 async fn serve(State(service): App, request: Request) -> Response {

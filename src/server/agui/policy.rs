@@ -7,7 +7,7 @@ use super::wire::{compact, hex};
 use crate::authority::{ActionDescription, Right, json as strict, visible};
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
-use crate::server::console::actions::gaps;
+use crate::server::console::access::missing_ceilings;
 use crate::service::audit::activity::OperationLabels;
 use crate::service::owner::GrantDetails;
 
@@ -54,12 +54,18 @@ fn terms(right: &Right) -> Vec<String> {
         });
         arguments.chain(action.ceilings)
     };
-    description.actions.into_iter().flat_map(of_action).chain(gaps(right)).chain(description.validity).collect()
+    description
+        .actions
+        .into_iter()
+        .flat_map(of_action)
+        .chain(missing_ceilings(right))
+        .chain(description.validity)
+        .collect()
 }
 
 impl Policy {
-    pub fn of(review: &GrantDetails, glossary: &OperationLabels, page: &str, publisher: &str) -> Option<Self> {
-        let view = &review.view;
+    pub fn of(details: &GrantDetails, labels: &OperationLabels, page: &str, publisher: &str) -> Option<Self> {
+        let view = &details.view;
         let version = format!("{}.0.0", view.revision);
         let claim = |id: &str, clause: &str, action: &str, asset: &str, rule_type: &str, constraint: Option<&str>| {
             compact(json!({
@@ -75,7 +81,7 @@ impl Policy {
                 // An id that follows the content stays the same when other claims are refused.
                 let claim_id = hex(&sha256(constraint.as_bytes())[..16]);
                 if actions.iter().all(|earlier| earlier.claim_id != claim_id) {
-                    let asset = glossary.server(name, right.is_operation()).map_or("unserved", String::as_str);
+                    let asset = labels.server(name, right.is_operation()).map_or("unserved", String::as_str);
                     claims.push(claim(
                         &claim_id,
                         &format!("access[{item}]"),
@@ -90,14 +96,14 @@ impl Policy {
                 if bytes > MAX_DOCUMENT_BYTES {
                     return None;
                 }
-                let title = glossary.info(name).filter(|_| right.is_operation()).and_then(|info| info.title.as_ref());
+                let title = labels.info(name).filter(|_| right.is_operation()).and_then(|info| info.title.as_ref());
                 actions.push(Action {
                     claim_id,
                     name: name.to_owned(),
                     item,
                     title: visible(&title.map_or(name.to_owned(), |title| format!("{title} ({name})"))).into_owned(),
-                    terms: terms(&part(review.effective.get(item).unwrap_or(right))),
-                    already_held: review.already_held.get(item) == Some(&true),
+                    terms: terms(&part(details.effective.get(item).unwrap_or(right))),
+                    already_held: details.already_held.get(item) == Some(&true),
                 });
             }
         }

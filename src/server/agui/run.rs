@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::engine::{self, Answer, Subject, Turn};
+use super::protocols::{challenge, consent, posture, rating, receipts, unknown_outcomes};
 use super::snapshot::{Situation, brief};
 use super::wire::{self, Event, Input, Options, compact};
-use super::{a2ui, adherence, challenge, consent, posture, rating, receipts, unknown_outcomes};
+use super::{a2ui, adherence};
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
 use crate::protocol::{GrantQuery, GrantState};

@@ -12,7 +12,7 @@ use crate::domain::ledger::TaskStats;
 use crate::protocol::audit::Entry;
 use crate::protocol::{GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
 use crate::server::console::consent::warnings;
-use crate::server::console::text::{client_name, quoted_name};
+use crate::server::console::widgets::{client_name, quoted_name};
 use crate::service::Service;
 use crate::service::audit::activity::OperationLabels;
 use crate::service::owner::{ActingOwner, GrantDetails};
@@ -22,8 +22,8 @@ const FIRST_ENTRIES: usize = 100;
 const LATER_ENTRIES: usize = 500;
 
 pub struct Situation {
-    pub review: GrantDetails,
-    glossary: OperationLabels,
+    pub details: GrantDetails,
+    labels: OperationLabels,
     /// The grant's page in the console.
     pub page: String,
     /// Missing for access that is too large to carry.
@@ -59,29 +59,30 @@ impl Situation {
         // The log is read first, so that what it gains meanwhile lies beyond the cursor.
         let timeline =
             service.timeline(acting, id, &TimelineQuery { after: options.after, before: None, limit }).await?;
-        let (review, tree) = (service.review_with_children(acting, id).await?, service.task_figures(acting, id).await?);
-        let (glossary, page) = (service.glossary(acting).await?, service.settings.owner_page_uri(id));
-        let policy = Policy::of(&review, &glossary, &page, &service.settings.grant_endpoint());
-        let is_asked = policy.is_some() && review.view.state == GrantState::Pending;
+        let (details, tree) =
+            (service.grant_details_with_children(acting, id).await?, service.task_stats(acting, id).await?);
+        let (labels, page) = (service.operation_labels(acting).await?, service.settings.owner_page_uri(id));
+        let policy = Policy::of(&details, &labels, &page, &service.settings.grant_endpoint());
+        let is_asked = policy.is_some() && details.view.state == GrantState::Pending;
         Ok(Self {
             policy,
-            warnings: if is_asked { warnings(&review, &glossary, service.settings.grant_lifetime) } else { Vec::new() },
+            warnings: if is_asked { warnings(&details, &labels, service.settings.grant_lifetime) } else { Vec::new() },
             unknown: if tree.unknown > 0 { unknown_outcomes(service, acting, id).await? } else { Vec::new() },
             cursor: timeline.entries.last().map_or(timeline.length, |entry| entry.seq),
             log: timeline.entries.into_iter().filter(|entry| concerns(id, &entry.grant)).collect(),
-            review,
-            glossary,
+            details,
+            labels,
             page,
             tree,
         })
     }
 
     pub fn pending(&self) -> Option<&Pending> {
-        self.review.chain.grant().undecided().filter(|_| self.review.view.state == GrantState::Pending)
+        self.details.chain.grant().undecided().filter(|_| self.details.view.state == GrantState::Pending)
     }
 
     pub fn headline(&self) -> String {
-        let view = &self.review.view;
+        let view = &self.details.view;
         let name = view.client.name.as_deref().filter(|name| !name.trim().is_empty());
         let who = name.map_or("An unnamed agent".to_owned(), |name| format!("{} (its own word)", quoted_name(name)));
         match (view.state, view.kind) {
@@ -97,9 +98,9 @@ impl Situation {
 
     /// What the owner should know beside the access itself.
     pub fn cautions(&self) -> Vec<String> {
-        let GrantDetails { view, disclosure, .. } = &self.review;
+        let GrantDetails { view, disclosure, .. } = &self.details;
         let unserved = view.access.iter().filter(|_| self.pending().is_some()).find_map(|right| {
-            right.action_names().find(|name| self.glossary.server(name, right.is_operation()).is_none())
+            right.action_names().find(|name| self.labels.server(name, right.is_operation()).is_none())
         });
         let cautions = [
             disclosure.wrong_user.then(|| "It expects somebody else to answer, so you cannot approve.".to_owned()),
@@ -113,7 +114,7 @@ impl Situation {
 
     /// Holds nothing that an agent wrote.
     pub fn status(&self) -> String {
-        let Self { review: GrantDetails { view, .. }, page, .. } = self;
+        let Self { details: GrantDetails { view, .. }, page, .. } = self;
         match self.pending() {
             Some(pending) if pending.needs_link() => {
                 "This request is decided only through the agent's own link.".into()
@@ -126,7 +127,7 @@ impl Situation {
 
     /// The state's `agnap` member.
     pub fn state(&self) -> Value {
-        let view = &self.review.view;
+        let view = &self.details.view;
         compact(json!({
             "grant": brief(view),
             "page": self.page,

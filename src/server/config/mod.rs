@@ -1,7 +1,7 @@
 //! `agnap.toml`.
 
+pub mod entries;
 pub mod integrations;
-pub mod keys;
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -19,8 +19,8 @@ use crate::net::outbound::AllowedTarget;
 use crate::proof::ProofMethod;
 use crate::protocol::{DelegationPolicy, Otherwise, Secret, Threshold, TokenFormat};
 use crate::public_url::PublicUrl;
+use entries::ClientConfig;
 use integrations::{EmailConfig, OidcConfig, WebhookConfig};
-use keys::ClientConfig;
 
 /// The one resource server of a server without a configuration file.
 pub const LOCAL_RESOURCE_SERVER: &str = "local";

@@ -1,22 +1,14 @@
 //! The pages on which owners sign in, decide on requests and watch their tasks.
 
-pub mod account;
-pub mod actions;
-mod admin;
-mod ask;
+pub mod access;
+pub mod accounts;
 mod assets;
-pub mod browser;
 pub mod consent;
 pub mod fields;
-mod limit_controls;
-mod lists;
-#[cfg(feature = "passkeys")]
-mod passkeys;
+pub mod page;
 mod rules;
-mod sign_in;
-mod task;
-pub mod text;
-mod timeline;
+mod tasks;
+pub mod widgets;
 
 use std::sync::Arc;
 
@@ -26,14 +18,15 @@ use crate::service::Service;
 
 pub fn routes() -> Router<Arc<Service>> {
     let pages = assets::routes()
-        .merge(sign_in::routes())
+        .merge(accounts::sign_in::routes())
         .merge(consent::routes())
-        .merge(lists::routes())
-        .merge(task::routes())
+        .merge(tasks::routes())
+        .merge(tasks::task::routes())
         .merge(rules::routes())
-        .merge(account::routes())
-        .merge(admin::routes());
+        .merge(accounts::own::routes())
+        .merge(accounts::governance::routes())
+        .merge(accounts::admin::routes());
     #[cfg(feature = "passkeys")]
-    let pages = pages.merge(passkeys::routes());
+    let pages = pages.merge(accounts::passkeys::routes());
     pages
 }

@@ -11,10 +11,10 @@ use axum::routing::{get, post};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::actions::{Actions, Change};
-use super::browser::{Frame, Page, Submitted, Visit};
+use super::access::{Actions, Change};
 use super::fields::{Fields, pasted_json};
-use super::text::{self, Bar, DELEGATION_MODES};
+use super::page::{Layout, Page, PageRequest, Submitted};
+use super::widgets::{self, Bar, DELEGATION_MODES};
 use crate::authority::{self, Right, parse_access};
 use crate::domain::error::Error;
 use crate::proof::{PublicKey, digest};
@@ -34,7 +34,7 @@ const OTHERWISE: [(&str, &str, &str); 3] = [
 pub fn routes() -> Router<Arc<Service>> {
     let switch = |suspended| {
         post(async move |Path(name): Path<String>, form: Submitted<IgnoredAny>| {
-            suspend(form.visit, name, suspended).await
+            suspend(form.request, name, suspended).await
         })
     };
     Router::new()
@@ -49,22 +49,22 @@ pub fn routes() -> Router<Arc<Service>> {
 #[derive(Template)]
 #[template(path = "rules.html")]
 struct ListPage {
-    frame: Frame,
-    /// Each with the gist of its access, and its fullest ceilings.
+    layout: Layout,
+    /// Each with the summary of its access, and its fullest ceilings.
     rules: Vec<(RuleView, String, Vec<Bar>)>,
 }
 
-async fn list(visit: Visit) -> Page {
-    let (service, owner) = (&visit.service, visit.owner()?);
-    let (list, glossary) =
-        tokio::try_join!(service.rules(owner), service.glossary(owner)).map_err(|error| visit.failure(&error))?;
+async fn list(request: PageRequest) -> Page {
+    let (service, owner) = (&request.service, request.owner()?);
+    let (list, labels) = tokio::try_join!(service.rules(owner), service.operation_labels(owner))
+        .map_err(|error| request.failure(&error))?;
     let describe = |rule: RuleView| {
-        let gist = text::gist(&rule.access, &glossary);
-        let bars = text::fullest(text::bars(&rule.usage, &rule.access, &glossary), BARS_IN_LIST);
-        (rule, gist, bars)
+        let summary = widgets::summary(&rule.access, &labels);
+        let bars = widgets::fullest(widgets::bars(&rule.usage, &rule.access, &labels), BARS_IN_LIST);
+        (rule, summary, bars)
     };
     let rules = list.rules.into_iter().map(describe).collect();
-    Ok(visit.render(StatusCode::OK, &ListPage { frame: visit.frame(), rules }))
+    Ok(request.render(StatusCode::OK, &ListPage { layout: request.layout(), rules }))
 }
 
 fn word(choice: impl serde::Serialize) -> String {
@@ -105,7 +105,7 @@ fn with_delegation(fields: Fields, policy: DelegationPolicy) -> Fields {
 #[derive(Template)]
 #[template(path = "new_rule.html")]
 struct NewRulePage {
-    frame: Frame,
+    layout: Layout,
     fields: Fields,
     /// In words, if the rule is made from a task.
     actions: Option<Actions>,
@@ -115,15 +115,15 @@ struct NewRulePage {
 }
 
 /// What a rule like this task would have: its key, and its access without an end.
-async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions), Response> {
-    let (service, owner, fail) = (&visit.service, visit.owner()?, |error| visit.failure(&error));
-    let review = service.review(owner, id).await.map_err(fail)?;
-    let (line, view) = (&review.chain, &review.view);
-    let (key, attestor) = rule_key(line.root_grant());
+async fn like_task(request: &PageRequest, id: &str) -> Result<(Fields, NewRule, Actions), Response> {
+    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
+    let details = service.grant_details(owner, id).await.map_err(fail)?;
+    let (chain, view) = (&details.chain, &details.view);
+    let (key, attestor) = rule_key(chain.root_grant());
     let held = view.approved_access.as_ref().unwrap_or(&view.access);
     let access = held.iter().map(Right::without_validity).collect::<Result<Vec<_>, _>>();
     let rule = NewRule {
-        name: suggested_name(line),
+        name: suggested_name(chain),
         key: key.clone(),
         attestor,
         access: access.map_err(|error| fail(Error::invalid(error)))?,
@@ -131,7 +131,7 @@ async fn like_task(visit: &Visit, id: &str) -> Result<(Fields, NewRule, Actions)
         delegation: view.delegation,
         requests_per_minute: 0,
     };
-    let actions = Actions::new(&rule.access, &service.glossary(owner).await.map_err(fail)?);
+    let actions = Actions::new(&rule.access, &service.operation_labels(owner).await.map_err(fail)?);
     let fields =
         Fields::default().with("name", &rule.name).with("task", id).with("revision", access_digest(&rule.access));
     Ok((with_delegation(fields, rule.delegation), rule, actions))
@@ -141,20 +141,20 @@ fn access_digest(access: &[Right]) -> String {
     digest(json!(access).to_string().as_bytes())
 }
 
-async fn show_new(visit: Visit, Query(query): Query<Fields>) -> Page {
-    visit.owner()?;
+async fn show_new(request: PageRequest, Query(query): Query<Fields>) -> Page {
+    request.owner()?;
     let (fields, actions, is_for_runtime) = match query.text("task") {
         "" => (with_delegation(Fields::default(), DelegationPolicy::default()), None, false),
-        id => like_task(&visit, id).await.map(|(fields, rule, actions)| (fields, Some(actions), rule.attestor))?,
+        id => like_task(&request, id).await.map(|(fields, rule, actions)| (fields, Some(actions), rule.attestor))?,
     };
     let page = NewRulePage {
-        frame: visit.frame(),
+        layout: request.layout(),
         fields: fields.with("otherwise", "ask"),
         actions,
         is_for_runtime,
         error: None,
     };
-    Ok(visit.render(StatusCode::OK, &page))
+    Ok(request.render(StatusCode::OK, &page))
 }
 
 fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> Result<NewRule, Error> {
@@ -182,19 +182,19 @@ fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> R
     })
 }
 
-async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
-    let owner = visit.owner()?;
+async fn create(Submitted { request, fields, .. }: Submitted<Fields>) -> Page {
+    let owner = request.owner()?;
     let mut task = match fields.text("task") {
         "" => None,
-        id => Some(like_task(&visit, id).await?),
+        id => Some(like_task(&request, id).await?),
     };
-    let created = async { visit.service.create_rule(owner, read_new(&fields, task.as_mut())?).await }.await;
-    created.map(|rule| visit.redirect(&format!("/owner/rules/{}", rule.name))).map_err(|error| {
+    let created = async { request.service.create_rule(owner, read_new(&fields, task.as_mut())?).await }.await;
+    created.map(|rule| request.redirect(&format!("/owner/rules/{}", rule.name))).map_err(|error| {
         let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
-        let (actions, words) = (task.map(|(_, _, actions)| actions), Some(text::sentence(&error.description)));
-        visit.render(
+        let (actions, words) = (task.map(|(_, _, actions)| actions), Some(widgets::sentence(&error.description)));
+        request.render(
             status_of(error.cause),
-            &NewRulePage { frame: visit.frame(), fields, actions, is_for_runtime, error: words },
+            &NewRulePage { layout: request.layout(), fields, actions, is_for_runtime, error: words },
         )
     })
 }
@@ -202,7 +202,7 @@ async fn create(Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
 #[derive(Template)]
 #[template(path = "rule.html")]
 struct RulePage {
-    frame: Frame,
+    layout: Layout,
     rule: RuleView,
     bars: Vec<Bar>,
     actions: Actions,
@@ -214,18 +214,18 @@ struct RulePage {
 }
 
 impl RulePage {
-    async fn new(visit: &Visit, name: &str) -> Result<Self, Response> {
-        let (service, owner) = (&visit.service, visit.owner()?);
-        let (rule, glossary) = tokio::try_join!(service.rule(owner, name), service.glossary(owner))
-            .map_err(|error| visit.failure(&error))?;
+    async fn new(request: &PageRequest, name: &str) -> Result<Self, Response> {
+        let (service, owner) = (&request.service, request.owner()?);
+        let (rule, labels) = tokio::try_join!(service.rule(owner, name), service.operation_labels(owner))
+            .map_err(|error| request.failure(&error))?;
         let rate = Some(rule.requests_per_minute).filter(|rate| *rate > 0).map(|rate| rate.to_string());
         let fields = with_delegation(Fields::default(), rule.delegation)
             .with("otherwise", word(rule.otherwise))
             .with("requests_per_minute", rate.unwrap_or_default());
         Ok(Self {
-            frame: visit.frame(),
-            bars: text::bars(&rule.usage, &rule.access, &glossary),
-            actions: Actions::new(&rule.access, &glossary),
+            layout: request.layout(),
+            bars: widgets::bars(&rule.usage, &rule.access, &labels),
+            actions: Actions::new(&rule.access, &labels),
             fields,
             written: editable_json(&json!(rule.access)),
             is_saved: false,
@@ -250,33 +250,33 @@ impl RulePage {
     }
 }
 
-async fn show(visit: Visit, Path(name): Path<String>, Query(query): Query<Fields>) -> Page {
-    let page = RulePage { is_saved: query.text("saved") == "true", ..RulePage::new(&visit, &name).await? };
-    Ok(visit.render(StatusCode::OK, &page))
+async fn show(request: PageRequest, Path(name): Path<String>, Query(query): Query<Fields>) -> Page {
+    let page = RulePage { is_saved: query.text("saved") == "true", ..RulePage::new(&request, &name).await? };
+    Ok(request.render(StatusCode::OK, &page))
 }
 
-async fn edit(Path(name): Path<String>, Submitted { visit, fields, .. }: Submitted<Fields>) -> Page {
-    let (owner, mut page) = (visit.owner()?, RulePage::new(&visit, &name).await?);
-    let changed = async { visit.service.change_rule(owner, &name, page.read_change(&fields)?).await }.await;
-    changed.map(|_| visit.redirect(&format!("/owner/rules/{name}?saved=true"))).map_err(|error| {
-        page.error = Some(text::sentence(&error.description));
+async fn edit(Path(name): Path<String>, Submitted { request, fields, .. }: Submitted<Fields>) -> Page {
+    let (owner, mut page) = (request.owner()?, RulePage::new(&request, &name).await?);
+    let changed = async { request.service.change_rule(owner, &name, page.read_change(&fields)?).await }.await;
+    changed.map(|_| request.redirect(&format!("/owner/rules/{name}?saved=true"))).map_err(|error| {
+        page.error = Some(widgets::sentence(&error.description));
         match fields.text("part") {
             "access" => page.written = fields.text("access").to_owned(),
             // The fields are positions in the revision that was shown.
             _ if fields.text("revision") == page.rule.revision => page.fields = fields,
             _ => {}
         }
-        visit.render(status_of(error.cause), &page)
+        request.render(status_of(error.cause), &page)
     })
 }
 
-async fn suspend(visit: Visit, name: String, suspended: bool) -> Page {
-    let changed = visit.service.change_rule(visit.owner()?, &name, RuleChange::suspended(suspended)).await;
-    changed.map_err(|error| visit.failure(&error))?;
-    Ok(visit.redirect("/owner/rules"))
+async fn suspend(request: PageRequest, name: String, suspended: bool) -> Page {
+    let changed = request.service.change_rule(request.owner()?, &name, RuleChange::suspended(suspended)).await;
+    changed.map_err(|error| request.failure(&error))?;
+    Ok(request.redirect("/owner/rules"))
 }
 
-async fn remove(Path(name): Path<String>, Submitted { visit, .. }: Submitted<IgnoredAny>) -> Page {
-    visit.service.remove_rule(visit.owner()?, &name).await.map_err(|error| visit.failure(&error))?;
-    Ok(visit.redirect("/owner/rules"))
+async fn remove(Path(name): Path<String>, Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
+    request.service.remove_rule(request.owner()?, &name).await.map_err(|error| request.failure(&error))?;
+    Ok(request.redirect("/owner/rules"))
 }

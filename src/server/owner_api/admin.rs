@@ -13,7 +13,7 @@ use crate::server::App;
 use crate::server::error::{ApiError, ByOwner};
 use crate::server::http::{Segments, json, no_content};
 use crate::service::Service;
-use crate::service::accounts::admin::AdminActor;
+use crate::service::admin::AdminActor;
 
 type Answer = Result<Response, ApiError<ByOwner>>;
 
@@ -43,7 +43,7 @@ impl FromRequest<Arc<Service>> for AdminCall {
 }
 
 impl AdminCall {
-    fn manager(&self) -> AdminActor<'_> {
+    fn actor(&self) -> AdminActor<'_> {
         AdminActor::Owner(&self.0.acting)
     }
 
@@ -53,57 +53,57 @@ impl AdminCall {
 }
 
 async fn list_owners(State(service): App, call: AdminCall) -> Answer {
-    Ok(json(&service.owners(call.manager()).await?))
+    Ok(json(&service.owners(call.actor()).await?))
 }
 
 async fn invite(State(service): App, call: AdminCall) -> Answer {
-    Ok(json(&service.invite_owner(call.manager(), call.content()?).await?))
+    Ok(json(&service.invite_owner(call.actor(), call.content()?).await?))
 }
 
 async fn show_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.owner_view(call.manager(), &name).await?))
+    Ok(json(&service.owner_view(call.actor(), &name).await?))
 }
 
 async fn change_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.change_owner(call.manager(), name, call.content()?).await?))
+    Ok(json(&service.change_owner(call.actor(), name, call.content()?).await?))
 }
 
 async fn remove_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    service.remove_owner(call.manager(), name).await?;
+    service.remove_owner(call.actor(), name).await?;
     Ok(no_content())
 }
 
 async fn recover(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.recover_owner(call.manager(), name).await?))
+    Ok(json(&service.recover_owner(call.actor(), name).await?))
 }
 
 async fn stop_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.stop_owner(call.manager(), name).await?))
+    Ok(json(&service.stop_owner(call.actor(), name).await?))
 }
 
 async fn export_changes(State(service): App, call: AdminCall) -> Answer {
-    let export = service.export_changes(call.manager()).await?;
+    let export = service.export_changes(call.actor()).await?;
     Ok(download(service, export))
 }
 
 async fn list_servers(State(service): App, call: AdminCall) -> Answer {
-    Ok(json(&service.resource_servers(call.manager()).await?))
+    Ok(json(&service.resource_servers(call.actor()).await?))
 }
 
 async fn show_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.resource_server_view(call.manager(), &id).await?))
+    Ok(json(&service.resource_server_view(call.actor(), &id).await?))
 }
 
 async fn put_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.put_resource_server(call.manager(), id, call.content()?, true).await?))
+    Ok(json(&service.put_resource_server(call.actor(), id, call.content()?, true).await?))
 }
 
 async fn remove_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
-    service.remove_resource_server(call.manager(), id).await?;
+    service.remove_resource_server(call.actor(), id).await?;
     Ok(no_content())
 }
 
 async fn set_served_owners(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
     let ServedOwners { owners } = call.content()?;
-    Ok(json(&service.set_served_owners(call.manager(), id, owners).await?))
+    Ok(json(&service.set_served_owners(call.actor(), id, owners).await?))
 }

@@ -74,7 +74,7 @@ async fn show(
     Segments(id): Segments<String>,
     call: OwnerCall,
 ) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
+    Ok(json(&service.grant_details_with_children(&call.acting, &id).await?.view))
 }
 
 async fn decide(
@@ -83,7 +83,7 @@ async fn decide(
     call: OwnerCall,
 ) -> Result<Response, ApiError<ByOwner>> {
     service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
-    Ok(json(&service.review_with_children(&call.acting, &id).await?.view))
+    Ok(json(&service.grant_details_with_children(&call.acting, &id).await?.view))
 }
 
 async fn revoke(
@@ -141,11 +141,11 @@ async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response,
 }
 
 async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.front_ends(&call.acting).await?))
+    Ok(json(&service.front_end_tokens(&call.acting).await?))
 }
 
 async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.add_front_end(&call.acting, protocol::parse(&call.body)?).await?))
+    Ok(json(&service.add_front_end_token(&call.acting, protocol::parse(&call.body)?).await?))
 }
 
 async fn revoke_front_end(
@@ -153,7 +153,7 @@ async fn revoke_front_end(
     Segments(id): Segments<String>,
     call: OwnerCall,
 ) -> Result<Response, ApiError<ByOwner>> {
-    service.revoke_front_end(&call.acting, id).await?;
+    service.revoke_front_end_token(&call.acting, id).await?;
     Ok(no_content())
 }
 

@@ -34,7 +34,7 @@ impl Account {
 
 fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), Error> {
     let live = txn.get::<OneTimeValue>(&one_time_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
-    if live && ChangeLog::peek(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
+    if live && ChangeLog::get(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
 }
 
 fn dead_setup_link() -> Error {
@@ -61,7 +61,7 @@ impl Service {
     pub async fn new_setup_link(&self) -> Result<Option<String>, Error> {
         self.store
             .write(|txn| {
-                Ok(ChangeLog::peek(txn).awaits_first_owner().then(|| {
+                Ok(ChangeLog::get(txn).awaits_first_owner().then(|| {
                     let link = txn.seed.text("setup");
                     txn.put(
                         &one_time_id("setup", "", &link),
@@ -91,7 +91,7 @@ impl Service {
         self.store
             .write(move |txn| {
                 let owner = edit(txn, &format!("owner:{name}"), |edit| {
-                    if !ChangeLog::locked(edit.txn).awaits_first_owner() {
+                    if !ChangeLog::get_for_update(edit.txn).awaits_first_owner() {
                         return Err(dead_setup_link());
                     }
                     if edit.owner(&name).is_some() {
@@ -108,7 +108,7 @@ impl Service {
 
     /// The name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
     pub async fn check_invitation(&self, link: &str) -> Result<String, Error> {
-        self.store_declared_passwords().await?;
+        self.store_config_passwords().await?;
         Ok(self.store.read(|txn| invited(txn, link)).await?.0)
     }
 

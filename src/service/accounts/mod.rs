@@ -1,6 +1,6 @@
 //! The changes that an owner makes to what they sign in with, and to their API key.
 
-pub mod admin;
+pub mod front_end_tokens;
 pub mod hasher;
 pub mod invitations;
 pub mod known_browsers;
@@ -11,7 +11,6 @@ pub mod pending_sign_in;
 pub mod sessions;
 pub mod sso;
 pub mod thresholds;
-pub mod ui_tokens;
 
 use super::Service;
 use super::directory::no_longer_an_owner;

@@ -18,10 +18,9 @@ const REGISTRATION: &str = "passkey registration";
 const AUTHENTICATION: &str = "passkey authentication";
 
 /// What a page hands to the browser's authenticator.
-pub struct Challenge {
+pub struct PasskeyOptions {
     pub handle: String,
-    /// JSON.
-    pub options: String,
+    pub json: String,
 }
 
 fn refused(cause: impl std::fmt::Display) -> Error {
@@ -51,7 +50,7 @@ impl Service {
         self.relying_party().is_ok()
     }
 
-    pub async fn begin_adding_passkey(&self, session: &SignedIn, browser: &Browser) -> Result<Challenge, Error> {
+    pub async fn begin_adding_passkey(&self, session: &SignedIn, browser: &Browser) -> Result<PasskeyOptions, Error> {
         session.check_has_own_credentials()?;
         let (name, held) = (session.acting.name(), self.account(session).await?.passkeys);
         if held.len() >= MAX_PASSKEYS {
@@ -66,7 +65,10 @@ impl Service {
         let mut options = json!(options.public_key);
         options["authenticatorSelection"] =
             json!({"residentKey": "required", "requireResidentKey": true, "userVerification": "required"});
-        Ok(Challenge { handle: self.begin_sign_in(REGISTRATION, browser, &state).await?, options: options.to_string() })
+        Ok(PasskeyOptions {
+            handle: self.begin_sign_in(REGISTRATION, browser, &state).await?,
+            json: options.to_string(),
+        })
     }
 
     pub async fn add_passkey(
@@ -95,10 +97,10 @@ impl Service {
         .await
     }
 
-    pub async fn begin_passkey_sign_in(&self, browser: &Browser) -> Result<Challenge, Error> {
+    pub async fn begin_passkey_sign_in(&self, browser: &Browser) -> Result<PasskeyOptions, Error> {
         let (options, state) = self.relying_party()?.start_discoverable_authentication().map_err(refused)?;
         let handle = self.begin_sign_in(AUTHENTICATION, browser, &state).await?;
-        Ok(Challenge { handle, options: json!(options.public_key).to_string() })
+        Ok(PasskeyOptions { handle, json: json!(options.public_key).to_string() })
     }
 
     pub async fn sign_in_with_passkey(&self, browser: Browser, handle: &str, answer: &str) -> Result<Cookies, Error> {

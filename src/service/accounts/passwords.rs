@@ -28,7 +28,7 @@ fn wrong_password() -> Error {
 }
 
 /// What the configuration file says of one owner's password, which may be nothing.
-pub(crate) struct DeclaredPassword {
+pub(crate) struct ConfigPassword {
     account: String,
     password: Option<Secret>,
 }
@@ -54,7 +54,7 @@ impl Service {
             ],
         };
         self.throttles.take(&buckets, 1, self.clock.now())?;
-        self.store_declared_passwords().await?;
+        self.store_config_passwords().await?;
         let stored_hash = |txn: &mut Txn, name: &str| {
             let id = txn.owner_named(name)?.account_id();
             Some(txn.get_for_update::<Account>(&id)?.password.as_ref()?.hash.clone())
@@ -93,13 +93,13 @@ impl Service {
     }
 
     /// Notes what an owner's `password_file` holds. Only a hash can tell whether that has changed, and a start does not
-    /// wait for one: see [`Self::store_declared_passwords`].
-    pub fn declare_password(&mut self, owner: &Owner, password: Option<Secret>) {
-        self.unstored_passwords.get_mut().push(DeclaredPassword { account: owner.account_id(), password });
+    /// wait for one: see [`Self::store_config_passwords`].
+    pub fn queue_config_password(&mut self, owner: &Owner, password: Option<Secret>) {
+        self.unstored_passwords.get_mut().push(ConfigPassword { account: owner.account_id(), password });
     }
 
     /// Each sign-in and each use of a session awaits this first, so none of them meets an earlier password.
-    pub async fn store_declared_passwords(&self) -> Result<(), Error> {
+    pub async fn store_config_passwords(&self) -> Result<(), Error> {
         let mut unstored = self.unstored_passwords.lock().await;
         while let Some(declared) = unstored.last() {
             if self.try_to_store(declared).await? {
@@ -110,15 +110,15 @@ impl Service {
     }
 
     /// Other instances must learn of a new password even if nobody signs in at this one.
-    pub async fn store_declared_passwords_persistently(&self) {
-        while let Err(error) = self.store_declared_passwords().await {
+    pub async fn retry_config_passwords(&self) {
+        while let Err(error) = self.store_config_passwords().await {
             tracing::warn!(%error, "the passwords of the configuration file are not stored yet");
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
     /// Gives `false` if another instance wrote first. It most likely stored the same password, which ends no session.
-    async fn try_to_store(&self, declared: &DeclaredPassword) -> Result<bool, Error> {
+    async fn try_to_store(&self, declared: &ConfigPassword) -> Result<bool, Error> {
         let id = declared.account.clone();
         let stored_hash = |account: &Account| {
             account.password.as_ref().filter(|password| password.declared).map(|password| password.hash.clone())

@@ -139,7 +139,7 @@ pub(crate) fn end_other_sessions(txn: &mut Txn, account: &mut Account, own: &Sig
 
 impl Service {
     pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, Error> {
-        self.store_declared_passwords().await?;
+        self.store_config_passwords().await?;
         let id = digest(cookie.as_bytes());
         self.store.read(|txn| Ok(live_session(txn, &id))).await
     }

@@ -33,15 +33,15 @@ const TREE_DEPTH: usize = 4;
 const LOG_RECHECK: Duration = Duration::from_millis(400);
 
 /// A grant with its usage, and the newest of the grants below it.
-pub struct Branch {
+pub struct GrantNode {
     pub grant: GrantView,
-    pub children: Vec<Branch>,
+    pub children: Vec<GrantNode>,
     pub has_more: bool,
 }
 
 /// One page of the grants below a grant.
-pub struct Branches {
-    pub branches: Vec<Branch>,
+pub struct Descendants {
+    pub nodes: Vec<GrantNode>,
     pub next: Option<String>,
 }
 
@@ -71,17 +71,21 @@ impl OperationLabels {
     }
 }
 
-fn grow(id: &GrantId, views: &mut HashMap<GrantId, GrantView>, below: &Below) -> Option<Branch> {
+fn build_tree(id: &GrantId, views: &mut HashMap<GrantId, GrantView>, below: &ShownChildren) -> Option<GrantNode> {
     let (children, has_more) = below.get(id).map_or((&[][..], false), |(ids, more)| (ids.as_slice(), *more));
     let grant = views.remove(id)?;
-    Some(Branch { grant, children: children.iter().filter_map(|child| grow(child, views, below)).collect(), has_more })
+    Some(GrantNode {
+        grant,
+        children: children.iter().filter_map(|child| build_tree(child, views, below)).collect(),
+        has_more,
+    })
 }
 
 /// For each grant, the children that are shown, and whether it has others.
-type Below = HashMap<GrantId, (Vec<GrantId>, bool)>;
+type ShownChildren = HashMap<GrantId, (Vec<GrantId>, bool)>;
 
 impl Service {
-    pub async fn glossary(&self, acting: &ActingOwner) -> Result<OperationLabels, Error> {
+    pub async fn operation_labels(&self, acting: &ActingOwner) -> Result<OperationLabels, Error> {
         let read = |txn: &mut Txn| {
             let (directory, owner) = (txn.directory(), txn.owner(&acting.owner).ok_or_else(no_longer_an_owner)?);
             let servers = Vec::from_iter(directory.serving(&owner).map(|server| server.id.clone()));
@@ -92,10 +96,15 @@ impl Service {
     }
 
     /// Takes one query for each level, however large the tree is.
-    pub async fn branches(&self, acting: &ActingOwner, id: &str, after: Option<String>) -> Result<Branches, Error> {
+    pub async fn descendants(
+        &self,
+        acting: &ActingOwner,
+        id: &str,
+        after: Option<String>,
+    ) -> Result<Descendants, Error> {
         let query = GrantQuery { parent: Some(id.to_owned()), after, limit: Some(TOP_CHILDREN), ..Default::default() };
         let (top, next) = self.page_of_ids(acting, &query).await?;
-        let (mut all, mut level, mut below) = (top.clone(), top.clone(), Below::new());
+        let (mut all, mut level, mut below) = (top.clone(), top.clone(), ShownChildren::new());
         for depth in 1..=TREE_DEPTH {
             let filter = |parent: &GrantId| GrantFilter { parent: Some(parent.clone()), ..GrantFilter::default() };
             let filters: Vec<_> = level.iter().map(filter).collect();
@@ -111,18 +120,18 @@ impl Service {
             level = all.iter().skip(start).cloned().collect();
         }
         let describe = |txn: &mut Txn, id: &GrantId| {
-            let line = load_own(txn, &acting.owner, id).ok()?;
-            Some((id.clone(), GrantView { usage: Some(view::usage(txn, &line)), ..view::summary(txn, &line) }))
+            let chain = load_own(txn, &acting.owner, id).ok()?;
+            Some((id.clone(), GrantView { usage: Some(view::usage(txn, &chain)), ..view::summary(txn, &chain) }))
         };
         let read = |txn: &mut Txn| Ok::<_, Error>(HashMap::from_iter(txn.find_each(&all, describe)));
         let mut views = self.store.read(read).await?;
-        Ok(Branches { branches: top.iter().filter_map(|id| grow(id, &mut views, &below)).collect(), next })
+        Ok(Descendants { nodes: top.iter().filter_map(|id| build_tree(id, &mut views, &below)).collect(), next })
     }
 
     /// Entries of the log of this grant's tree, oldest first.
     pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, Error> {
         let id = parse_id(id)?;
-        let length = self.logged_figures(acting, &id).await?.entries;
+        let length = self.logged_task_stats(acting, &id).await?.entries;
         let limit = query.limit.unwrap_or(DEFAULT_TIMELINE_PAGE).clamp(1, MAX_TIMELINE_PAGE) as u64;
         let last = query.before.map_or(length, |before| length.min(before.saturating_sub(1)));
         let after = query.after.unwrap_or(last.saturating_sub(limit)).min(last);
@@ -141,15 +150,15 @@ impl Service {
         self.store.read(|txn| Ok(HashMap::from_iter(txn.find_each(ids, name)))).await
     }
 
-    pub async fn task_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
+    pub async fn task_stats(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
         self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::task_stats(txn, grant))).await
     }
 
-    /// As [`Self::task_figures`], once the refusals that were only counted are in the log.
-    pub(crate) async fn logged_figures(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
-        let figures = self.task_figures(acting, grant).await?;
-        if !figures.has_counted_denials() {
-            return Ok(figures);
+    /// As [`Self::task_stats`], once the refusals that were only counted are in the log.
+    pub(crate) async fn logged_task_stats(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
+        let stats = self.task_stats(acting, grant).await?;
+        if !stats.has_counted_denials() {
+            return Ok(stats);
         }
         let grant = grant.clone();
         let log = move |txn: &mut Txn| {
@@ -173,7 +182,7 @@ impl Service {
         loop {
             let wakeup = self.wakeups.listen(grant);
             let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
-            if is_over || self.task_figures(acting, grant).await?.entries > entries {
+            if is_over || self.task_stats(acting, grant).await?.entries > entries {
                 return Ok(());
             }
             let _ = timeout_at(deadline.min(Instant::now() + LOG_RECHECK), wakeup).await;

@@ -36,9 +36,9 @@ impl Service {
         grants: &[GrantId],
     ) -> Result<Vec<(ReceiptClaims, String)>, Error> {
         let claims = |txn: &mut Txn| {
-            let lines = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
-            let live = lines.into_iter().filter(|line| line.state() == GrantState::Approved);
-            Ok::<Vec<_>, Error>(live.filter_map(|line| outcome::receipt(&line)).collect())
+            let chains = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
+            let live = chains.into_iter().filter(|chain| chain.state() == GrantState::Approved);
+            Ok::<Vec<_>, Error>(live.filter_map(|chain| outcome::receipt(&chain)).collect())
         };
         let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
         self.store.read(claims).await?.into_iter().map(sign).collect()
@@ -47,8 +47,8 @@ impl Service {
     /// Signs a checkpoint of the log of this grant's tree as it now stands.
     pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), Error> {
         let id = parse_id(id)?;
-        let tree = self.logged_figures(acting, &id).await?;
-        self.sign_checkpoint(id.root(), tree.entries, tree.head)
+        let stats = self.logged_task_stats(acting, &id).await?;
+        self.sign_checkpoint(id.root(), stats.entries, stats.head)
     }
 
     fn sign_checkpoint(&self, root: &str, entries: u64, head: Option<String>) -> Result<(Checkpoint, String), Error> {
@@ -62,7 +62,7 @@ impl Service {
     }
 
     pub(crate) async fn export_change_log(&self) -> Result<AuditExport, Error> {
-        let log = self.store.read(|txn| Ok::<_, Error>(ChangeLog::peek(txn))).await?;
+        let log = self.store.read(|txn| Ok::<_, Error>(ChangeLog::get(txn))).await?;
         // Beside a server that has not yet taken up a rotated key, nobody could check the checkpoint otherwise.
         self.publish_signing_key().await?;
         self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)

@@ -63,7 +63,7 @@ impl Service {
     async fn dereference(&self, id: &str, member: &str, code: Cause) -> Result<UnverifiedClient, Error> {
         let found = match id.strip_prefix(INSTANCE_PREFIX) {
             Some(sealed) => {
-                self.instance_seal().await?.open(sealed, "").and_then(|bytes| serde_json::from_slice(&bytes).ok())
+                self.instance_seal().await?.decrypt(sealed, "").and_then(|bytes| serde_json::from_slice(&bytes).ok())
             }
             None => (self.registered_client(id).await?)
                 .map(|client| UnverifiedClient { key: client.key.clone(), display: ClientDisplay::default() }),
@@ -81,7 +81,7 @@ impl Service {
     pub(crate) async fn instance_id(&self, claimant: &UnverifiedClient) -> Result<String, Error> {
         let seal = self.instance_seal().await?;
         let sealed =
-            serde_json::to_vec(claimant).ok().and_then(|bytes| seal.close(bytes, "")).ok_or_else(cannot_seal)?;
+            serde_json::to_vec(claimant).ok().and_then(|bytes| seal.encrypt(bytes, "")).ok_or_else(cannot_seal)?;
         Ok([INSTANCE_PREFIX, &sealed].concat())
     }
 

@@ -254,9 +254,9 @@ fn access_in(message: &Message) -> Result<Vec<Value>, Error> {
 
 /// `tie` is what it opens with: its grant's id, or the access token that it manages.
 fn seal_token(seal: &Seal, token: &Secret, tie: &str) -> Option<String> {
-    seal.close(token.expose().into(), tie)
+    seal.encrypt(token.expose().into(), tie)
 }
 
 fn open_token(seal: &Seal, sealed: &str, tie: &str) -> Option<Secret> {
-    String::from_utf8(seal.open(sealed, tie)?).ok().map(Secret::new)
+    String::from_utf8(seal.decrypt(sealed, tie)?).ok().map(Secret::new)
 }

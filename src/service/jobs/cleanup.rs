@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::domain::Txn;
-use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::sweep::OwnerSweep;
 use crate::domain::directory::{Owner, OwnerRef};
 use crate::domain::error::Error;
 use crate::domain::grant::lifecycle::{self, CleanupAction};
@@ -170,8 +170,8 @@ impl Service {
     /// Says whether any was due.
     async fn review_due_owners(&self) -> Result<bool, Error> {
         let now = self.clock.now();
-        let mut ids = self.store.ids::<OwnerReview>("", "", STEP).await?;
-        let owners: Vec<_> = ids.iter().map_while(|id| OwnerReview::due_owner(id, now)).collect();
+        let mut ids = self.store.ids::<OwnerSweep>("", "", STEP).await?;
+        let owners: Vec<_> = ids.iter().map_while(|id| OwnerSweep::due_owner(id, now)).collect();
         ids.truncate(owners.len());
         if ids.is_empty() {
             return Ok(false);
@@ -181,7 +181,7 @@ impl Service {
             self.review_owner(owner).await?;
         }
         let finish = move |txn: &mut Txn| {
-            ids.iter().for_each(|id| txn.erase::<OwnerReview>(id));
+            ids.iter().for_each(|id| txn.erase::<OwnerSweep>(id));
             Ok(true)
         };
         self.store.write(finish).await

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 
 use crate::domain::Txn;
-use crate::domain::directory::account::{FrontEnds, Session};
+use crate::domain::directory::account::{FrontEndTokens, Session};
 use crate::domain::directory::{Owner, Rule, edit};
 use crate::domain::error::{Cause, Error};
 use crate::domain::instance::RollbackMarker;
@@ -146,7 +146,7 @@ impl Service {
              and the ceilings of rules and resource servers count as reached"
         );
         // A sign-out or a revocation may have deleted any of these since.
-        for prefix in [Session::PREFIX, FrontEnds::PREFIX] {
+        for prefix in [Session::PREFIX, FrontEndTokens::PREFIX] {
             self.store.delete_kind(prefix).await?;
         }
         for owners in self.all_owners().await?.chunks(OWNERS_AT_ONCE) {

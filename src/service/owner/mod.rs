@@ -27,7 +27,7 @@ use crate::domain::one_time::consume_proof;
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::{
     Decision, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile, ReservationView, Scope,
-    SettlementState, UnknownOutcomes, Verdict,
+    SettlementState, Timestamp, UnknownOutcomes, Verdict,
 };
 use crate::store::GrantFilter;
 
@@ -56,6 +56,8 @@ pub struct GrantDetails {
     pub already_held: Vec<bool>,
     /// Each item of `view.access` with the limits that it would inherit.
     pub effective: Vec<Right>,
+    /// When the access would end, if the request were approved now as it stands.
+    pub ends_at: Option<Timestamp>,
     /// For `templates/disclosure.html`, which every page with an approve button includes.
     pub disclosure: Disclosure,
     /// Of an ask that waits: the rule that an answer of `always` would go to, or why there can be none.
@@ -138,17 +140,17 @@ impl Service {
         Ok(GrantList { grants, next })
     }
 
-    pub async fn review(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
+    pub async fn grant_details(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
         let grant = parse_id(id)?;
-        self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|chain| review(txn, chain, acting))).await
+        self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|chain| details(txn, chain, acting))).await
     }
 
     /// With the newest of them.
-    pub async fn review_with_children(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
-        let mut review = self.review(acting, id).await?;
+    pub async fn grant_details_with_children(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
+        let mut details = self.grant_details(acting, id).await?;
         let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
-        review.view.children = Some(self.grants(acting, &children).await?.grants);
-        Ok(review)
+        details.view.children = Some(self.grants(acting, &children).await?.grants);
+        Ok(details)
     }
 
     /// Whether an interaction link still leads to a request. Anybody may ask.
@@ -162,7 +164,7 @@ impl Service {
     pub async fn follow_link(&self, acting: &ActingOwner, id: &str, link: &str) -> Result<GrantDetails, Error> {
         let (grant, link) = (parse_id(id)?, link.to_owned());
         self.write_as_owner(acting, move |txn, owner| interaction::follow_link(txn, owner, &grant, &link)).await?;
-        self.review(acting, id).await
+        self.grant_details(acting, id).await
     }
 
     /// Gives the link of the request that the code stands for.
@@ -219,7 +221,7 @@ impl Service {
             return Err(Error::invalid("`after` takes the `next` of a page"));
         }
         let ids =
-            self.store.owned::<Reservation>(&self.own_entry(acting).await?.account_id(), after, DEFAULT_PAGE).await?;
+            self.store.owned::<Reservation>(&self.own_record(acting).await?.account_id(), after, DEFAULT_PAGE).await?;
         let describe = |txn: &mut Txn, id: &String| {
             let reservation = txn.get::<Reservation>(id)?;
             let (call, (server, chosen)) = (reservation.call.as_ref()?, id.split_once('/')?);
@@ -252,7 +254,7 @@ impl Service {
     }
 }
 
-fn review(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetails {
+fn details(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetails {
     let mut view = view::summary(txn, &chain);
     view.usage = Some(view::usage(txn, &chain));
     if view.state == GrantState::Pending {
@@ -272,5 +274,6 @@ fn review(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetail
     if view.state == GrantState::Pending {
         (view.effective_access, view.already_held) = (Some(effective.clone()), Some(already_held.clone()));
     }
-    GrantDetails { disclosure: Disclosure::of(txn, &chain), always, effective, already_held, view, chain }
+    let ends_at = plan.and_then(|plan| plan.item_ends(&chain, txn.settings).into_iter().max());
+    GrantDetails { disclosure: Disclosure::of(txn, &chain), ends_at, always, effective, already_held, view, chain }
 }

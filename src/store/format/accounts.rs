@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::{self, stored_as, stored_objects};
 use crate::domain::directory::OwnerRef;
 use crate::domain::directory::account::{
-    Account, FrontEnd, FrontEnds, Method, Passkey, Password, PendingSignIn, Session,
+    Account, FrontEndToken, FrontEndTokens, Method, Passkey, Password, PendingSignIn, Session,
 };
 use crate::domain::instance::{PublishedKeys, RollbackMarker};
 use crate::domain::interaction::confirmation::OwnThreshold;
@@ -31,7 +31,7 @@ stored_objects! {
         user_agent: String,
     }
     PendingSignIn { state: String, until: Timestamp }
-    FrontEnd { id: String, name: String, token_digest: String, created_at: Timestamp, expires_at: Timestamp }
+    FrontEndToken { id: String, name: String, token_digest: String, created_at: Timestamp, expires_at: Timestamp }
     Threshold { operations: Vec<String>, amounts: BTreeMap<String, String> }
     DeliveryState { requests: BTreeSet<String>, not_before: Timestamp, failures: u32, rested_at: Timestamp }
     RollbackMarker { history: String, beats: u64, ancestors: Vec<String>, rolled_back: bool }
@@ -46,8 +46,8 @@ enum StoredMethod {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "FrontEnds")]
-struct StoredFrontEnds(#[serde(with = "codec")] Vec<FrontEnd>);
+#[serde(remote = "FrontEndTokens")]
+struct StoredFrontEndTokens(#[serde(with = "codec")] Vec<FrontEndToken>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "OwnThreshold")]
@@ -63,7 +63,7 @@ struct StoredMasterSecret(String);
 
 stored_as!(
     Method => StoredMethod,
-    FrontEnds => StoredFrontEnds,
+    FrontEndTokens => StoredFrontEndTokens,
     OwnThreshold => StoredOwnThreshold,
     PublishedKeys => StoredPublishedKeys,
     MasterSecret => StoredMasterSecret,

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
 use crate::domain::directory::changes::ChangeLog;
-use crate::domain::directory::declared::Declared;
+use crate::domain::directory::config_file::ConfigIds;
 use crate::domain::directory::index::Index;
 use crate::domain::directory::keys::{KeyUse, Role};
-use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::sweep::OwnerSweep;
 use crate::domain::directory::{
     Directory, Listing, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
     RuleStatus, Upstream,
@@ -81,8 +81,8 @@ stored_objects! {
     RegisteredClient { key: BoundKey, display: Option<ClientDisplay> }
     KeyUse { roles: BTreeSet<Role>, introduced: BTreeSet<String>, first_used: Option<String>, until: Timestamp }
     ChangeLog { epoch: u64, entries: u64, head: Option<String>, first_owners: u64 }
-    Declared { owners: BTreeSet<String>, rules: BTreeSet<String>, clients: BTreeSet<String> }
-    OwnerReview {}
+    ConfigIds { owners: BTreeSet<String>, rules: BTreeSet<String>, clients: BTreeSet<String> }
+    OwnerSweep {}
 }
 
 stored_names! {

@@ -12,10 +12,10 @@ use crate::authority::{Ceilings, Right, json};
 use crate::domain::directory as current;
 use crate::domain::directory::account::Account;
 use crate::domain::directory::changes::ChangeLog;
-use crate::domain::directory::declared::Declared;
+use crate::domain::directory::config_file::ConfigIds;
 use crate::domain::directory::index::Index;
 use crate::domain::directory::keys::{KeyUse, Role};
-use crate::domain::directory::review::OwnerReview;
+use crate::domain::directory::sweep::OwnerSweep;
 use crate::domain::directory::{Listing, Otherwise, Patterns, RegisteredClient, RuleItem, RuleStatus, Upstream};
 use crate::domain::grant::model::{Grant, Origin};
 use crate::domain::interaction::identity::{EarlierSubjects, Profile};
@@ -123,9 +123,8 @@ pub async fn upgrade(connection: &mut Connection, now: Timestamp) -> Result<(), 
     rows.clear_removed_owners(connection).await?;
     if !select(connection, Table::Misc, "id = 'review'", None).await?.is_empty() {
         rows.changes.records.insert(Key { table: Table::Misc, id: "review".into() }, None);
-        let reviews =
-            Vec::from_iter(rows.owners.values().map(|owner| OwnerReview::after_change(&owner.reference(), 0)));
-        reviews.iter().for_each(|id| rows.put(id, OwnerReview {}));
+        let reviews = Vec::from_iter(rows.owners.values().map(|owner| OwnerSweep::after_change(&owner.reference(), 0)));
+        reviews.iter().for_each(|id| rows.put(id, OwnerSweep {}));
     }
     for (name, (_, tally)) in &rows.rules {
         let rename = "UPDATE tallies SET id = $2 WHERE id = $1";
@@ -179,7 +178,7 @@ impl Rows {
 
     /// Gives each entry of the directory a record of its own.
     fn split(&mut self, Directory { epoch, entries, mut narrowings }: Directory) {
-        let mut declared = Declared { clients: entries.clients.keys().cloned().collect(), ..Declared::default() };
+        let mut declared = ConfigIds { clients: entries.clients.keys().cloned().collect(), ..ConfigIds::default() };
         for (name, old) in entries.owners {
             let Owner {
                 email,
@@ -216,7 +215,7 @@ impl Rows {
             declared.owners.extend(in_file.then(|| name.clone()));
             declared.rules.extend(owner.ended_rules.iter().map(|rule| current::Rule::id(&name, rule)));
             owner.key.iter().for_each(|key| _ = self.add_role(key, Role::Owner(name.clone())));
-            OwnerReview::of_groups(&owner).iter().for_each(|id| self.put(id, OwnerReview {}));
+            OwnerSweep::of_groups(&owner).iter().for_each(|id| self.put(id, OwnerSweep {}));
             self.index(&name, owner.indexes());
             self.owners.insert(name, owner);
         }

@@ -56,8 +56,8 @@ async fn no_filling_of_the_form_gives_more_than_the_request_or_keeps_what_is_unt
     let (mut random, mut approved) = (StdRng::seed_from_u64(7), 0);
     for _ in 0..25 {
         let unticked: Vec<_> = ALL_BOXES[1..].iter().copied().filter(|_| random.random_bool(0.2)).collect();
-        let knobs = ["a0.argument.0", "a0.calls.all", "a1.calls.all", "a2.argument.0", "a2.total.0.all"];
-        let typed = knobs.map(|name| (name, *["", "", "", "1", "3", "50", "1000"].choose(&mut random).unwrap()));
+        let controls = ["a0.argument.0", "a0.calls.all", "a1.calls.all", "a2.argument.0", "a2.total.0.all"];
+        let typed = controls.map(|name| (name, *["", "", "", "1", "3", "50", "1000"].choose(&mut random).unwrap()));
         let mut agent = stranger(&world, "Helper", &errand()).await;
         let page = browser.open(&link(&agent)).await;
         if browser.submit(&page, &form(&unticked, &typed)).await.reply.status == 200 {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use agnap::proof::PrivateKey;
 use agnap::protocol::Timestamp;
-use agnap::server::{Clock, Config, Housekeeper, Server, StartError};
+use agnap::server::{Cleanup, Clock, Config, Server, StartError};
 use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ pub struct World {
 struct Instance {
     stop: oneshot::Sender<()>,
     served: JoinHandle<std::io::Result<()>>,
-    housekeeper: Housekeeper,
+    cleanup: Cleanup,
     setup_link: Option<String>,
 }
 
@@ -186,10 +186,10 @@ impl World {
         });
         let server = Server::open(Config::load(&self.folder().join("agnap.toml"))?, listener, clock).await?;
         let (stop, stopped) = oneshot::channel();
-        let housekeeper = server.housekeeper();
+        let cleanup = server.cleanup();
         let setup_link = server.setup_link().map(str::to_owned);
         let served = tokio::spawn(server.run(async move { drop(stopped.await) }));
-        self.instances.lock().push(Instance { stop, served, housekeeper, setup_link });
+        self.instances.lock().push(Instance { stop, served, cleanup, setup_link });
         Ok(())
     }
 
@@ -226,8 +226,8 @@ impl World {
     }
 
     pub async fn keep_house(&self) {
-        let housekeeper = self.instances.lock()[0].housekeeper.clone();
-        housekeeper.catch_up().await.unwrap();
+        let cleanup = self.instances.lock()[0].cleanup.clone();
+        cleanup.run_once().await.unwrap();
     }
 
     pub fn grant_endpoint(&self) -> String {

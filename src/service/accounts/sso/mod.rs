@@ -9,7 +9,7 @@ use url::Url;
 
 use super::sessions::{Browser, Cookies, open_session};
 use crate::domain::Txn;
-use crate::domain::directory::account::{Method, edit_account, revoke_front_ends};
+use crate::domain::directory::account::{Method, edit_account, revoke_front_end_tokens};
 use crate::domain::directory::index::{By, Index};
 use crate::domain::directory::names::{check_email, check_name};
 use crate::domain::directory::{Edit, Owner, Upstream, edit};
@@ -70,7 +70,7 @@ fn update(mut owner: Owner, issuer: &str, identity: &Identity, groups: Option<(V
 fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
     let owner = edit.put_owner(Owner { key: None, ..owner })?;
     owner.rules.keys().for_each(|name| edit.suspend_rule(&owner.name, name, true));
-    revoke_front_ends(edit.txn, &owner.reference());
+    revoke_front_end_tokens(edit.txn, &owner.reference());
     edit_account(edit.txn, &owner.account_id(), |_, account| {
         account.reset();
         Ok(())

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::Service;
+use super::audit::export::AuditExport;
+use super::owner::ActingOwner;
 use crate::domain::Txn;
-use crate::domain::directory::account::{edit_account, revoke_front_ends};
+use crate::domain::directory::account::{edit_account, revoke_front_end_tokens};
 use crate::domain::directory::changes::OPERATOR;
 use crate::domain::directory::{Directory, Edit, GROUP_PREFIX, Owner, OwnerRef, Patterns, ResourceServer, edit};
 use crate::domain::error::{Cause, Error};
@@ -12,9 +15,6 @@ use crate::protocol::{
     Editable, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, ResourceServerList, ResourceServerSettings,
     ResourceServerView, Stopped,
 };
-use crate::service::Service;
-use crate::service::audit::export::AuditExport;
-use crate::service::owner::ActingOwner;
 
 #[derive(Clone, Copy)]
 pub enum AdminActor<'a> {
@@ -137,9 +137,9 @@ fn check_listed(txn: &mut Txn, owners: &[String]) -> Result<(), Error> {
 }
 
 impl Service {
-    async fn directory_for(&self, manager: AdminActor<'_>) -> Result<Arc<Directory>, Error> {
+    async fn directory_for(&self, admin_actor: AdminActor<'_>) -> Result<Arc<Directory>, Error> {
         let read = |txn: &mut Txn| {
-            if let AdminActor::Owner(acting) = manager {
+            if let AdminActor::Owner(acting) = admin_actor {
                 check_admin(txn.owner(&acting.owner), &acting.owner)?;
             }
             Ok(txn.directory())
@@ -150,11 +150,11 @@ impl Service {
     /// The administrator is checked under the directory's lock, so that two cannot disable each other.
     async fn manage<T: Send + 'static>(
         &self,
-        manager: AdminActor<'_>,
+        admin_actor: AdminActor<'_>,
         summary: String,
         change: impl Fn(&mut Edit, Actor) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (result, by) = match manager {
+        let (result, by) = match admin_actor {
             AdminActor::Operator => {
                 (self.store.write(move |txn| edit(txn, OPERATOR, |edit| change(edit, None))).await?, "the operator")
             }
@@ -176,11 +176,11 @@ impl Service {
     /// Changes the resource servers, unless two would then serve one operation for an owner.
     async fn manage_servers(
         &self,
-        manager: AdminActor<'_>,
+        admin_actor: AdminActor<'_>,
         summary: String,
         change: impl Fn(&mut Txn, &mut Servers) -> Result<(), Error> + Send + Sync + 'static,
     ) -> Result<Arc<Directory>, Error> {
-        self.directory_for(manager).await?;
+        self.directory_for(admin_actor).await?;
         let changed = move |txn: &mut Txn, directory: &Directory| {
             let mut servers = directory.resource_servers.clone();
             change(txn, &mut servers).map(|()| servers)
@@ -190,7 +190,7 @@ impl Service {
             changed(txn, &directory)
         });
         self.check_overlaps(&proposed.await?, |_| true).await?;
-        self.manage(manager, summary, move |edit, _| {
+        self.manage(admin_actor, summary, move |edit, _| {
             let directory = edit.directory();
             let servers = changed(edit.txn, &directory)?;
             edit.set_resource_servers(servers).map(|()| edit.directory())
@@ -202,19 +202,19 @@ impl Service {
         self.directory_for(AdminActor::Owner(acting)).await.map(drop)
     }
 
-    pub async fn owners(&self, manager: AdminActor<'_>) -> Result<OwnerList, Error> {
-        let directory = self.directory_for(manager).await?;
+    pub async fn owners(&self, admin_actor: AdminActor<'_>) -> Result<OwnerList, Error> {
+        let directory = self.directory_for(admin_actor).await?;
         Ok(OwnerList { owners: self.all_owners().await?.iter().map(|owner| owner_view(&directory, owner)).collect() })
     }
 
-    pub async fn owner_view(&self, manager: AdminActor<'_>, name: &str) -> Result<OwnerView, Error> {
-        let directory = self.directory_for(manager).await?;
+    pub async fn owner_view(&self, admin_actor: AdminActor<'_>, name: &str) -> Result<OwnerView, Error> {
+        let directory = self.directory_for(admin_actor).await?;
         let owner = self.store.read(|txn| txn.owner_named(name).ok_or_else(|| not_found("owner", name))).await?;
         Ok(owner_view(&directory, &owner))
     }
 
-    pub async fn invite_owner(&self, manager: AdminActor<'_>, new: NewOwner) -> Result<Invitation, Error> {
-        self.manage(manager, format!("invited owner {:?}", new.name), move |edit, _| {
+    pub async fn invite_owner(&self, admin_actor: AdminActor<'_>, new: NewOwner) -> Result<Invitation, Error> {
+        self.manage(admin_actor, format!("invited owner {:?}", new.name), move |edit, _| {
             let NewOwner { name, email, admin } = new.clone();
             if edit.owner(&name).is_some() {
                 let description = format!("there is already an owner `{name}`; a recovery gives them a new link");
@@ -228,11 +228,11 @@ impl Service {
 
     pub async fn change_owner(
         &self,
-        manager: AdminActor<'_>,
+        admin_actor: AdminActor<'_>,
         name: String,
         change: OwnerChange,
     ) -> Result<OwnerView, Error> {
-        self.manage(manager, format!("changed owner {name:?}"), move |edit, actor| {
+        self.manage(admin_actor, format!("changed owner {name:?}"), move |edit, actor| {
             let mut owner = owner_in(edit, &name)?;
             if owner.declared && (change.email.is_some() || change.admin.is_some()) {
                 return Err(declared(&name));
@@ -252,8 +252,8 @@ impl Service {
     }
 
     /// Ends all the owner's grants and requests and suspends their rules, as their own stop does.
-    pub async fn stop_owner(&self, manager: AdminActor<'_>, name: String) -> Result<Stopped, Error> {
-        self.manage(manager, format!("stopped the tasks of owner {name:?}"), move |edit, _| {
+    pub async fn stop_owner(&self, admin_actor: AdminActor<'_>, name: String) -> Result<Stopped, Error> {
+        self.manage(admin_actor, format!("stopped the tasks of owner {name:?}"), move |edit, _| {
             let owner = owner_in(edit, &name)?;
             edit.stop_owner(&owner);
             Ok(Stopped { suspended_rules: owner.rules.into_keys().collect() })
@@ -262,8 +262,8 @@ impl Service {
     }
 
     /// Takes away the owner's password, passkeys, API key and sessions. Their grants and rules stay.
-    pub async fn recover_owner(&self, manager: AdminActor<'_>, name: String) -> Result<Invitation, Error> {
-        self.manage(manager, format!("reset the credentials of owner {name:?}"), move |edit, actor| {
+    pub async fn recover_owner(&self, admin_actor: AdminActor<'_>, name: String) -> Result<Invitation, Error> {
+        self.manage(admin_actor, format!("reset the credentials of owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "recover")?;
             let mut owner = owner_in(edit, &name)?;
             if owner.declared && actor.is_some() {
@@ -272,7 +272,7 @@ impl Service {
             owner.key.take_if(|_| !owner.key_declared);
             let owner = edit.put_owner(owner)?;
             edit.log("credentials_reset", format!("owner {name}"));
-            revoke_front_ends(edit.txn, &owner.reference());
+            revoke_front_end_tokens(edit.txn, &owner.reference());
             edit_account(edit.txn, &owner.account_id(), |txn, account| {
                 account.reset();
                 Ok(match account.has_password() || owner.upstream.is_some() {
@@ -284,8 +284,8 @@ impl Service {
         .await
     }
 
-    pub async fn remove_owner(&self, manager: AdminActor<'_>, name: String) -> Result<(), Error> {
-        self.manage(manager, format!("removed owner {name:?}"), move |edit, actor| {
+    pub async fn remove_owner(&self, admin_actor: AdminActor<'_>, name: String) -> Result<(), Error> {
+        self.manage(admin_actor, format!("removed owner {name:?}"), move |edit, actor| {
             check_not_self(actor, &name, "remove")?;
             let owner = owner_in(edit, &name)?;
             if owner.declared {
@@ -302,25 +302,29 @@ impl Service {
     }
 
     /// The chain of changes to owners, accounts, rules, clients and resource servers.
-    pub async fn export_changes(&self, manager: AdminActor<'_>) -> Result<AuditExport, Error> {
-        self.directory_for(manager).await?;
+    pub async fn export_changes(&self, admin_actor: AdminActor<'_>) -> Result<AuditExport, Error> {
+        self.directory_for(admin_actor).await?;
         self.export_change_log().await
     }
 
-    pub async fn resource_servers(&self, manager: AdminActor<'_>) -> Result<ResourceServerList, Error> {
-        let directory = self.directory_for(manager).await?;
+    pub async fn resource_servers(&self, admin_actor: AdminActor<'_>) -> Result<ResourceServerList, Error> {
+        let directory = self.directory_for(admin_actor).await?;
         let servers = directory.resource_servers.keys().map(|id| server_view(&directory, id));
         Ok(ResourceServerList { resource_servers: servers.collect::<Result<_, _>>()? })
     }
 
-    pub async fn resource_server_view(&self, manager: AdminActor<'_>, id: &str) -> Result<ResourceServerView, Error> {
-        server_view(&*self.directory_for(manager).await?, id)
+    pub async fn resource_server_view(
+        &self,
+        admin_actor: AdminActor<'_>,
+        id: &str,
+    ) -> Result<ResourceServerView, Error> {
+        server_view(&*self.directory_for(admin_actor).await?, id)
     }
 
     /// Adds a resource server or, with `may_replace`, takes the place of the one with this id.
     pub async fn put_resource_server(
         &self,
-        manager: AdminActor<'_>,
+        admin_actor: AdminActor<'_>,
         id: String,
         settings: ResourceServerSettings,
         may_replace: bool,
@@ -335,12 +339,12 @@ impl Service {
                 _ => Ok(()),
             }
         };
-        server_view(&*self.manage_servers(manager, format!("set resource server {id:?}"), put).await?, &id)
+        server_view(&*self.manage_servers(admin_actor, format!("set resource server {id:?}"), put).await?, &id)
     }
 
     pub async fn set_served_owners(
         &self,
-        manager: AdminActor<'_>,
+        admin_actor: AdminActor<'_>,
         id: String,
         owners: Vec<String>,
     ) -> Result<ResourceServerView, Error> {
@@ -351,11 +355,11 @@ impl Service {
             server.owners.clone_from(&owners);
             if editable(server) == Editable::Nothing { Err(declared(&changed)) } else { Ok(()) }
         };
-        server_view(&*self.manage_servers(manager, summary, set).await?, &id)
+        server_view(&*self.manage_servers(admin_actor, summary, set).await?, &id)
     }
 
-    pub async fn remove_resource_server(&self, manager: AdminActor<'_>, id: String) -> Result<(), Error> {
-        self.manage(manager, format!("removed resource server {id:?}"), move |edit, _| {
+    pub async fn remove_resource_server(&self, admin_actor: AdminActor<'_>, id: String) -> Result<(), Error> {
+        self.manage(admin_actor, format!("removed resource server {id:?}"), move |edit, _| {
             let mut servers = edit.directory().resource_servers.clone();
             check_wholly_editable(&servers, &id)?;
             servers.remove(&id).ok_or_else(|| not_found("resource server", &id))?;

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use time::Duration;
 
 use super::consent::{self, Choice, Consent};
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
-use super::snapshot::Situation;
-use super::wire::{self, hex};
 use crate::domain::error::Error;
 use crate::domain::master_secret::MasterSecret;
 use crate::protocol::Timestamp;
 use crate::public_url::PublicUrl;
+use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
+use crate::server::agui::snapshot::Situation;
+use crate::server::agui::wire::{self, hex};
 
 pub const URI: &str = "https://ravikiran438.github.io/sauvidya-pace/v1";
 const CHALLENGE_TYPE: &str = "confirmation_repeat";
@@ -33,7 +33,7 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 
 /// The capability envelope. It describes the service, and never a person.
 pub fn state(public_url: &PublicUrl) -> Value {
-    let endpoint = public_url.join(super::ROUTE);
+    let endpoint = public_url.join(crate::server::agui::ROUTE);
     json!({
         "version": "1.0.0", "pcp_endpoint": endpoint, "aic_endpoint": endpoint, "violation_notice_endpoint": endpoint,
         "supports_active_assessment": true, "supported_modalities": ["text"], "supported_languages": ["en"],

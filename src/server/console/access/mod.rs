@@ -1,15 +1,17 @@
 //! Access as a list of actions in plain words, and the access that is left once an owner has unticked and tightened.
 
+pub mod limit_controls;
+
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::limit_controls::{Knob, Tightening, knobs, unsummed_amounts};
-use super::text::{Moment, counted, title_of};
+use super::widgets::{TimeTag, counted, title_of};
 use crate::authority::{ArgumentDescription, Right, Validity, visible};
 use crate::domain::error::Error;
 use crate::service::audit::activity::OperationLabels;
+use limit_controls::{LimitControl, Tightening, controls, unsummed_amounts};
 
 /// With more actions and arguments than this, the form would be too large to send, so access is decided as a whole.
 const MAX_EDITABLE_PARTS: usize = 20_000;
@@ -34,11 +36,11 @@ pub struct Action {
     pub arguments: Vec<Argument>,
     pub ceilings: Vec<String>,
     /// The ceilings that it lacks.
-    pub gaps: Vec<String>,
-    pub starts: Option<Moment>,
-    pub ends: Option<Moment>,
+    pub missing_ceilings: Vec<String>,
+    pub starts: Option<TimeTag>,
+    pub ends: Option<TimeTag>,
     pub change: Option<Change>,
-    pub knobs: Vec<Knob>,
+    pub controls: Vec<LimitControl>,
     pub error: Option<String>,
 }
 
@@ -97,7 +99,7 @@ fn in_words(action: &Right) -> String {
 }
 
 /// The ceilings that one action lacks.
-pub fn gaps(action: &Right) -> Vec<String> {
+pub fn missing_ceilings(action: &Right) -> Vec<String> {
     let is_uncounted = action.is_operation() && action.ceilings().iter().all(|ceiling| ceiling.argument().is_some());
     let written = action.written_arguments();
     let amounts = unsummed_amounts(action, &written).into_iter().filter_map(|position| written.get(position));
@@ -106,11 +108,11 @@ pub fn gaps(action: &Right) -> Vec<String> {
 }
 
 impl Action {
-    fn new(number: usize, item: usize, right: Right, glossary: &OperationLabels) -> Option<Self> {
+    fn new(number: usize, item: usize, right: Right, labels: &OperationLabels) -> Option<Self> {
         let (name, is_operation) = (name_of(&right), right.is_operation());
         let description = right.describe().actions.pop()?;
-        let read_only = is_operation && glossary.info(name).is_some_and(|info| info.read_only);
-        let title = if is_operation { title_of(glossary, name) } else { description.name.clone() };
+        let read_only = is_operation && labels.info(name).is_some_and(|info| info.read_only);
+        let title = if is_operation { title_of(labels, name) } else { description.name.clone() };
         let written = right.written_arguments();
         let argument = |(position, argument): (usize, ArgumentDescription)| Argument {
             text: written.get(position).and_then(|(_, constraint)| with_line_breaks(constraint)),
@@ -126,14 +128,14 @@ impl Action {
             name: Some(description.name).filter(|name| *name != title),
             title,
             read_only,
-            server: glossary.server(name, is_operation).cloned(),
+            server: labels.server(name, is_operation).cloned(),
             arguments: description.arguments.into_iter().enumerate().map(argument).collect(),
             ceilings: description.ceilings,
-            gaps: gaps(&right),
-            starts: right.validity().not_before.map(Moment::of),
-            ends: right.validity().not_after.map(Moment::of),
+            missing_ceilings: missing_ceilings(&right),
+            starts: right.validity().not_before.map(TimeTag::of),
+            ends: right.validity().not_after.map(TimeTag::of),
             change: None,
-            knobs: knobs(&field, &right, &written, glossary.is_counted(name)),
+            controls: controls(&field, &right, &written, labels.is_counted(name)),
             error: None,
             field,
             right,
@@ -146,7 +148,7 @@ impl Action {
 
     /// Whether the owner has typed or unticked anything in its limits.
     pub fn is_tightened(&self, fields: &Fields) -> bool {
-        self.knobs.iter().any(|knob| !matches!(knob.read(&self.right, fields), Ok(None)))
+        self.controls.iter().any(|control| !matches!(control.read(&self.right, fields), Ok(None)))
     }
 
     fn compared_with(&self, held: &[Right]) -> Change {
@@ -162,19 +164,18 @@ impl Action {
 }
 
 impl Actions {
-    pub fn new(access: &[Right], glossary: &OperationLabels) -> Self {
+    pub fn new(access: &[Right], labels: &OperationLabels) -> Self {
         let rights =
             (0..).zip(access).flat_map(|(item, right)| right.actions().into_iter().map(move |one| (item, one)));
-        let all: Vec<_> = (0..)
-            .zip(rights)
-            .filter_map(|(number, (item, right))| Action::new(number, item, right, glossary))
-            .collect();
-        let parts = |action: &Action| 1 + action.knobs.iter().map(|knob| 1 + knob.choices().len()).sum::<usize>();
+        let all: Vec<_> =
+            (0..).zip(rights).filter_map(|(number, (item, right))| Action::new(number, item, right, labels)).collect();
+        let parts =
+            |action: &Action| 1 + action.controls.iter().map(|control| 1 + control.choices().len()).sum::<usize>();
         Self { is_editable: all.iter().map(parts).sum::<usize>() <= MAX_EDITABLE_PARTS, all }
     }
 
     /// Marks what a modification changes, and gives the titles of what it gives up.
-    pub fn compare(&mut self, approved: &[Right], item_is_held: &[bool], glossary: &OperationLabels) -> Vec<String> {
+    pub fn compare(&mut self, approved: &[Right], item_is_held: &[bool], labels: &OperationLabels) -> Vec<String> {
         let mut held: HashMap<String, Vec<Right>> = HashMap::new();
         for action in approved.iter().flat_map(Right::actions) {
             held.entry(name_of(&action).to_owned()).or_default().push(action);
@@ -186,7 +187,7 @@ impl Actions {
         }
         let kept: HashSet<_> = self.all.iter().map(|action| name_of(&action.right)).collect();
         let mut given_up: Vec<_> =
-            held.keys().filter(|name| !kept.contains(name.as_str())).map(|name| title_of(glossary, name)).collect();
+            held.keys().filter(|name| !kept.contains(name.as_str())).map(|name| title_of(labels, name)).collect();
         given_up.sort();
         given_up
     }
@@ -210,7 +211,7 @@ impl Actions {
     pub fn cautions(&self) -> Vec<String> {
         let effects = || self.all.iter().filter(|action| !action.read_only && action.change != Some(Change::Held));
         let open = effects().filter(|action| action.arguments.iter().any(|argument| argument.unconstrained)).collect();
-        let unlimited = effects().filter(|action| !action.gaps.is_empty()).collect();
+        let unlimited = effects().filter(|action| !action.missing_ceilings.is_empty()).collect();
         let say = |(actions, one, many): (Vec<&Action>, &str, &str)| match actions.as_slice() {
             [] => None,
             [only] => Some(format!("“{}” {one}", only.title)),
@@ -226,9 +227,10 @@ impl Actions {
     /// `access` less what the form takes from it, or `None` if that is nothing. A refusal is also noted on its action.
     pub fn tightened(&mut self, access: &[Right], fields: &Fields) -> Result<Option<Vec<Right>>, Error> {
         for action in self.all.iter_mut().filter(|action| action.is_kept(fields)) {
-            let refusal =
-                |knob: &Knob| Some(format!("Under “{}”, {}.", knob.label, knob.read(&action.right, fields).err()?));
-            action.error = action.knobs.iter().find_map(refusal).map(|error| visible(&error).into_owned());
+            let refusal = |control: &LimitControl| {
+                Some(format!("Under “{}”, {}.", control.label, control.read(&action.right, fields).err()?))
+            };
+            action.error = action.controls.iter().find_map(refusal).map(|error| visible(&error).into_owned());
         }
         if let Some(action) = self.all.iter().find(|action| action.error.is_some()) {
             return Err(Error::invalid(format!("check the limits that you set for “{}”", action.title)));
@@ -251,7 +253,7 @@ fn tightened_item(right: &Right, actions: &[Action], fields: &Fields) -> Result<
     }
     let (mut constraints, mut ceilings) = (Vec::new(), Vec::new());
     for action in &kept {
-        for tightening in action.knobs.iter().filter_map(|knob| knob.read(&action.right, fields).ok()?) {
+        for tightening in action.controls.iter().filter_map(|control| control.read(&action.right, fields).ok()?) {
             match tightening {
                 Tightening::Argument(name, constraint) => constraints.push((name_of(&action.right), name, constraint)),
                 Tightening::Ceiling(lower) => ceilings.push(lower),

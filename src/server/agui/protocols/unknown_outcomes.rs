@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
-use super::snapshot::Situation;
-use super::wire;
 use crate::authority::visible;
 use crate::domain::error::Error;
 use crate::domain::ledger::reservation::Reservation;
 use crate::protocol::{Outcome, Reconcile, ReservationView};
+use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
+use crate::server::agui::snapshot::Situation;
+use crate::server::agui::wire;
 
 pub const URI: &str = "https://ravikiran438.github.io/abhyasa-protocol/v1";
 

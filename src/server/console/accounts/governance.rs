@@ -7,45 +7,48 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
+use super::own::Section;
 use crate::domain::error::Error;
 use crate::protocol::{FrontEndView, IssuedFrontEnd, NewFrontEnd, Threshold};
-use crate::server::console::account::Setting;
-use crate::server::console::browser::{Frame, Page, Submitted, Visit};
 use crate::server::console::fields::entries;
-use crate::server::console::text::minute;
+use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
+use crate::server::console::widgets::minute;
 use crate::service::Service;
-use crate::service::accounts::ui_tokens::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
+use crate::service::accounts::front_end_tokens::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
 
 const FRONT_ENDS: &str = "/owner/front-ends";
 const THRESHOLD: &str = "/owner/threshold";
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
-        .route(FRONT_ENDS, get(async |visit: Visit| front_ends_page(&visit, None, None).await).post(add_front_end))
+        .route(
+            FRONT_ENDS,
+            get(async |request: PageRequest| front_ends_page(&request, None, None).await).post(add_front_end),
+        )
         .route("/owner/front-ends/revoke", post(revoke_front_end))
-        .route(THRESHOLD, get(async |visit: Visit| threshold_page(&visit, None).await).post(set_threshold))
+        .route(THRESHOLD, get(async |request: PageRequest| threshold_page(&request, None).await).post(set_threshold))
 }
 
 #[derive(Template)]
 #[template(path = "accounts/front_ends.html")]
 struct FrontEndsPage {
-    frame: Frame,
+    layout: Layout,
     endpoint: String,
     front_ends: Vec<FrontEndView>,
     issued: Option<IssuedFrontEnd>,
-    setting: Setting,
+    section: Section,
 }
 
-async fn front_ends_page(visit: &Visit, issued: Option<IssuedFrontEnd>, error: Option<Error>) -> Page {
-    let list = visit.service.front_ends(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
+async fn front_ends_page(request: &PageRequest, issued: Option<IssuedFrontEnd>, error: Option<Error>) -> Page {
+    let list = request.service.front_end_tokens(request.owner()?).await.map_err(|error| request.failure(&error))?;
     let page = FrontEndsPage {
-        frame: visit.frame(),
-        endpoint: visit.service.settings.public_url.join(super::ROUTE),
+        layout: request.layout(),
+        endpoint: request.service.settings.public_url.join(crate::server::agui::ROUTE),
         front_ends: list.front_ends,
         issued,
-        setting: Setting::new(visit, FRONT_ENDS, error),
+        section: Section::new(request, FRONT_ENDS, error),
     };
-    Ok(visit.render(page.setting.status, &page))
+    Ok(request.render(page.section.status, &page))
 }
 
 #[derive(Deserialize)]
@@ -55,12 +58,12 @@ struct NewForm {
 }
 
 /// The token is shown only in the answer to the form, since a cookie alone is enough to load a page.
-async fn add_front_end(Submitted { visit, fields, .. }: Submitted<NewForm>) -> Page {
+async fn add_front_end(Submitted { request, fields, .. }: Submitted<NewForm>) -> Page {
     let new = NewFrontEnd { name: fields.name, days: Some(fields.days) };
-    let session = visit.session()?;
-    match async { visit.service.add_front_end(session.recent()?, new).await }.await {
-        Ok(issued) => front_ends_page(&visit, Some(issued), None).await,
-        Err(error) => front_ends_page(&visit, None, Some(error)).await,
+    let session = request.session()?;
+    match async { request.service.add_front_end_token(session.recent()?, new).await }.await {
+        Ok(issued) => front_ends_page(&request, Some(issued), None).await,
+        Err(error) => front_ends_page(&request, None, Some(error)).await,
     }
 }
 
@@ -69,10 +72,10 @@ struct RevokeForm {
     revoke: String,
 }
 
-async fn revoke_front_end(Submitted { visit, fields, .. }: Submitted<RevokeForm>) -> Page {
-    let owner = visit.owner().map_err(|_| visit.redirect(FRONT_ENDS))?;
-    visit.service.revoke_front_end(owner, fields.revoke).await.map_err(|error| visit.failure(&error))?;
-    Ok(visit.redirect(FRONT_ENDS))
+async fn revoke_front_end(Submitted { request, fields, .. }: Submitted<RevokeForm>) -> Page {
+    let owner = request.owner().map_err(|_| request.redirect(FRONT_ENDS))?;
+    request.service.revoke_front_end_token(owner, fields.revoke).await.map_err(|error| request.failure(&error))?;
+    Ok(request.redirect(FRONT_ENDS))
 }
 
 /// One entry a line.
@@ -103,29 +106,29 @@ impl ThresholdForm {
 #[derive(Template)]
 #[template(path = "accounts/threshold.html")]
 struct ThresholdPage {
-    frame: Frame,
+    layout: Layout,
     own: ThresholdForm,
     operator: Threshold,
-    setting: Setting,
+    section: Section,
 }
 
 /// A form that was refused is shown again as it was typed.
-async fn threshold_page(visit: &Visit, refused: Option<(ThresholdForm, Error)>) -> Page {
-    let both = visit.service.thresholds(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
+async fn threshold_page(request: &PageRequest, refused: Option<(ThresholdForm, Error)>) -> Page {
+    let both = request.service.thresholds(request.owner()?).await.map_err(|error| request.failure(&error))?;
     let (typed, error) = refused.unzip();
     let page = ThresholdPage {
-        frame: visit.frame(),
+        layout: request.layout(),
         own: typed.unwrap_or_else(|| ThresholdForm::of(&both.owner)),
         operator: both.operator,
-        setting: Setting::new(visit, THRESHOLD, error),
+        section: Section::new(request, THRESHOLD, error),
     };
-    Ok(visit.render(page.setting.status, &page))
+    Ok(request.render(page.section.status, &page))
 }
 
-async fn set_threshold(Submitted { visit, fields, .. }: Submitted<ThresholdForm>) -> Page {
-    let session = visit.session()?;
-    match async { visit.service.set_threshold(session.recent()?, fields.read()?).await }.await {
-        Ok(_) => Ok(visit.notice("Saved", "Your threshold applies to every approval from now on.")),
-        Err(error) => threshold_page(&visit, Some((fields, error))).await,
+async fn set_threshold(Submitted { request, fields, .. }: Submitted<ThresholdForm>) -> Page {
+    let session = request.session()?;
+    match async { request.service.set_threshold(session.recent()?, fields.read()?).await }.await {
+        Ok(_) => Ok(request.notice("Saved", "Your threshold applies to every approval from now on.")),
+        Err(error) => threshold_page(&request, Some((fields, error))).await,
     }
 }

@@ -1,20 +1,20 @@
 //! The answers to an ask: just this once, for the rest of the task, or always.
 
-use super::actions::Actions;
-use super::fields::Fields;
-use super::text::sentence;
 use crate::authority::{Right, visible};
 use crate::domain::allowance::widening::{ExactArgument, Widening, exact_arguments, widen};
 use crate::domain::error::Error;
 use crate::protocol::{Decision, Scope};
+use crate::server::console::access::Actions;
+use crate::server::console::fields::Fields;
+use crate::server::console::widgets::sentence;
 use crate::service::owner::GrantDetails;
 
-pub struct Answers {
+pub struct AskChoices {
     /// It asks for a single call.
     pub is_one_call: bool,
     /// The folders and repositories that a wider answer stays within.
     pub places: Vec<String>,
-    pub reaches: Vec<ReachChoice>,
+    pub widenings: Vec<WideningChoice>,
     /// The name of the standing rule that `always` goes to and whether it is new, or why there can be none.
     pub rule: Result<(String, bool), String>,
     /// That rule names an attestor.
@@ -22,7 +22,7 @@ pub struct Answers {
 }
 
 /// How far one argument may vary under a wider answer.
-pub struct ReachChoice {
+pub struct WideningChoice {
     pub field: String,
     pub argument: String,
     /// Value, words, and whether it is selected.
@@ -35,12 +35,12 @@ fn field(action: usize, argument: &ExactArgument) -> String {
 
 fn chosen(fields: &Fields, action: usize, argument: &ExactArgument) -> Widening {
     // A value that no page of ours offers widens nothing.
-    fields.choice(&field(action, argument)).map_or(Widening::Same, |reach| reach.unwrap_or(argument.suggested))
+    fields.choice(&field(action, argument)).map_or(Widening::Same, |widening| widening.unwrap_or(argument.suggested))
 }
 
-impl Answers {
-    pub fn new(review: &GrantDetails, actions: &Actions, fields: &Fields) -> Self {
-        let (mut places, mut reaches) = (Vec::new(), Vec::new());
+impl AskChoices {
+    pub fn new(details: &GrantDetails, actions: &Actions, fields: &Fields) -> Self {
+        let (mut places, mut widenings) = (Vec::new(), Vec::new());
         for action in &actions.all {
             for argument in exact_arguments(&action.right) {
                 let folders = visible(&argument.folders.join(", ")).into_owned();
@@ -57,13 +57,13 @@ impl Answers {
                 ];
                 let selected = chosen(fields, action.number, &argument);
                 let name = visible(&argument.name);
-                reaches.push(ReachChoice {
+                widenings.push(WideningChoice {
                     field: field(action.number, &argument),
                     argument: if actions.all.len() > 1 { format!("{}: {name}", action.title) } else { name.into() },
                     options: options
                         .into_iter()
                         .flatten()
-                        .map(|(v, words, reach)| (v, words, reach == selected))
+                        .map(|(v, words, widening)| (v, words, widening == selected))
                         .collect(),
                 });
             }
@@ -76,9 +76,9 @@ impl Answers {
         Self {
             is_one_call: matches!(actions.all.as_slice(), [only] if is_single(&only.right)),
             places,
-            reaches,
-            is_for_runtime: matches!(&review.always, Some(Ok(always)) if always.rule.attestor),
-            rule: match &review.always {
+            widenings,
+            is_for_runtime: matches!(&details.always, Some(Ok(always)) if always.rule.attestor),
+            rule: match &details.always {
                 Some(Ok(always)) => Ok((always.rule.name.clone(), always.is_new)),
                 Some(Err(error)) => Err(sentence(&error.description.replace('`', ""))),
                 None => Err(String::new()),
@@ -87,10 +87,10 @@ impl Answers {
     }
 }
 
-pub fn read_answer(review: &GrantDetails, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
+pub fn read_answer(details: &GrantDetails, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
     decision.scope = fields.choice("scope")?.unwrap_or_default();
     if decision.scope != Scope::Once {
-        decision.access = Some(widen(&review.view.access, |action, argument| chosen(fields, action, argument))?);
+        decision.access = Some(widen(&details.view.access, |action, argument| chosen(fields, action, argument))?);
     }
     Ok(())
 }

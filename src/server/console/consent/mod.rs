@@ -1,5 +1,7 @@
 //! The page where an owner approves, tightens or denies a request, and the ways to reach that page.
 
+pub mod ask;
+
 use std::sync::Arc;
 
 use askama::Template;
@@ -11,18 +13,18 @@ use axum::routing::get;
 use serde::Deserialize;
 use time::Duration;
 
-use super::actions::{Actions, Change};
-use super::ask::{self, Answers};
-use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
+use super::access::{Actions, Change};
 use super::fields::Fields;
-use super::task::{self, Paging};
-use super::text::{self, DELEGATION_MODES, Moment, STRANGER, client_name};
+use super::page::{Layout, Page, PageRequest, Submitted, form_status, see_other};
+use super::tasks::task::{self, Paging};
+use super::widgets::{self, DELEGATION_MODES, TimeTag, UNKNOWN_CLIENT, client_name};
 use crate::domain::error::{Cause, Error};
 use crate::domain::interaction::identity::Disclosure;
 use crate::protocol::{Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Verdict};
 use crate::service::Service;
 use crate::service::audit::activity::OperationLabels;
 use crate::service::owner::GrantDetails;
+use ask::AskChoices;
 
 const LIFETIMES: [Duration; 6] =
     [Duration::minutes(15), Duration::HOUR, Duration::hours(8), Duration::DAY, Duration::WEEK, Duration::days(30)];
@@ -36,8 +38,8 @@ pub fn routes() -> Router<Arc<Service>> {
 }
 
 /// A request, in words.
-struct Request {
-    review: GrantDetails,
+struct ConsentForm {
+    details: GrantDetails,
     actions: Actions,
     /// What a modification no longer asks for.
     given_up: Vec<String>,
@@ -46,7 +48,7 @@ struct Request {
 #[derive(Template)]
 #[template(path = "consent.html")]
 struct ConsentPage<'a> {
-    frame: Frame,
+    layout: Layout,
     route: &'a str,
     grant: &'a GrantView,
     client: String,
@@ -55,8 +57,8 @@ struct ConsentPage<'a> {
     actions: &'a Actions,
     given_up: &'a [String],
     /// To an ask.
-    answers: Option<Answers>,
-    term: Term,
+    answers: Option<AskChoices>,
+    lifetime: Lifetime,
     fields: &'a Fields,
     error: Option<String>,
     /// What the owner must repeat to approve.
@@ -70,50 +72,49 @@ struct ConsentPage<'a> {
 }
 
 /// How long an approval would last, and the shorter times on offer.
-struct Term {
-    ends: Option<Moment>,
+struct Lifetime {
+    ends: Option<TimeTag>,
     words: String,
     shorter: Vec<(String, String)>,
 }
 
-impl Term {
-    fn new(review: &GrantDetails, default_lifetime: Duration) -> Self {
-        let line = &review.chain;
-        let task_ends = line.parent().map(|parent| parent.grant().expires_at());
-        let ends: Vec<_> = review.effective.iter().map(|right| right.validity().not_after.map(Into::into)).collect();
-        let otherwise = task_ends.unwrap_or(line.now + default_lifetime);
-        let last = ends.iter().map(|end| end.unwrap_or(otherwise)).max().unwrap_or(otherwise);
+impl Lifetime {
+    fn new(details: &GrantDetails, default_lifetime: Duration) -> Self {
+        let chain = &details.chain;
+        let task_ends = chain.parent().map(|parent| parent.grant().expires_at());
+        let otherwise = task_ends.unwrap_or(chain.now + default_lifetime);
+        let last = details.ends_at.unwrap_or(otherwise);
         let last = task_ends.map_or(last, |task_ends| last.min(task_ends));
-        let shorter = LIFETIMES.into_iter().filter(|lifetime| line.now + *lifetime < last);
+        let shorter = LIFETIMES.into_iter().filter(|lifetime| chain.now + *lifetime < last);
         Self {
-            ends: (last != otherwise).then(|| Moment::at(last)),
+            ends: (last != otherwise).then(|| TimeTag::at(last)),
             words: match task_ends {
                 _ if last != otherwise => "As requested".into(),
                 Some(_) => "Until the task ends".into(),
-                None if review.already_held.contains(&true) => {
-                    format!("{} for what is new", text::span(default_lifetime))
+                None if details.already_held.contains(&true) => {
+                    format!("{} for what is new", widgets::span(default_lifetime))
                 }
-                None => text::span(default_lifetime),
+                None => widgets::span(default_lifetime),
             },
-            shorter: shorter.rev().map(|time| (time.whole_seconds().to_string(), text::span(time))).collect(),
+            shorter: shorter.rev().map(|time| (time.whole_seconds().to_string(), widgets::span(time))).collect(),
         }
     }
 }
 
 /// What the page warns of and how long an approval lasts, for a surface that has only text.
-pub fn warnings(review: &GrantDetails, glossary: &OperationLabels, default_lifetime: Duration) -> Vec<String> {
-    let stranger = text::is_unknown(&review.view).then(|| STRANGER.to_owned());
-    let cautions = requested_actions(review, glossary).0.cautions().into_iter().map(|caution| caution + ".");
-    let term = Term::new(review, default_lifetime);
-    let lasts = term.ends.map_or(term.words, |ends| format!("Until {}", text::minute(&ends.0)));
+pub fn warnings(details: &GrantDetails, labels: &OperationLabels, default_lifetime: Duration) -> Vec<String> {
+    let stranger = widgets::is_unknown(&details.view).then(|| UNKNOWN_CLIENT.to_owned());
+    let cautions = requested_actions(details, labels).0.cautions().into_iter().map(|caution| caution + ".");
+    let lifetime = Lifetime::new(details, default_lifetime);
+    let lasts = lifetime.ends.map_or(lifetime.words, |ends| format!("Until {}", widgets::minute(&ends.0)));
     stranger.into_iter().chain(cautions).chain([format!("For how long: {lasts}.")]).collect()
 }
 
 /// The actions of a request, and what a modification gives up.
-fn requested_actions(review: &GrantDetails, glossary: &OperationLabels) -> (Actions, Vec<String>) {
-    let mut actions = Actions::new(&review.effective, glossary);
-    let approved = review.view.approved_access.as_deref();
-    let given_up = approved.map(|approved| actions.compare(approved, &review.already_held, glossary));
+fn requested_actions(details: &GrantDetails, labels: &OperationLabels) -> (Actions, Vec<String>) {
+    let mut actions = Actions::new(&details.effective, labels);
+    let approved = details.view.approved_access.as_deref();
+    let given_up = approved.map(|approved| actions.compare(approved, &details.already_held, labels));
     (actions, given_up.unwrap_or_default())
 }
 
@@ -123,7 +124,7 @@ impl ConsentPage<'_> {
     }
 
     fn is_unknown(&self) -> bool {
-        text::is_unknown(self.grant)
+        widgets::is_unknown(self.grant)
     }
 
     fn can_approve(&self) -> bool {
@@ -146,29 +147,30 @@ impl ConsentPage<'_> {
     }
 }
 
-impl Request {
-    async fn new(visit: &Visit, review: GrantDetails) -> Result<Self, Response> {
-        let glossary = visit.service.glossary(visit.owner()?).await.map_err(|error| visit.failure(&error))?;
-        let (actions, given_up) = requested_actions(&review, &glossary);
-        Ok(Self { review, actions, given_up })
+impl ConsentForm {
+    async fn new(request: &PageRequest, details: GrantDetails) -> Result<Self, Response> {
+        let labels =
+            request.service.operation_labels(request.owner()?).await.map_err(|error| request.failure(&error))?;
+        let (actions, given_up) = requested_actions(&details, &labels);
+        Ok(Self { details, actions, given_up })
     }
 
-    fn page(&self, visit: &Visit, came_by_link: bool, fields: &Fields, error: Option<&Error>) -> Response {
-        let GrantDetails { chain: line, view, disclosure, .. } = &self.review;
-        let pending = line.grant().undecided();
+    fn page(&self, request: &PageRequest, came_by_link: bool, fields: &Fields, error: Option<&Error>) -> Response {
+        let GrantDetails { chain, view, disclosure, .. } = &self.details;
+        let pending = chain.grant().undecided();
         let page = ConsentPage {
-            frame: visit.frame(),
-            route: &visit.route,
+            layout: request.layout(),
+            route: &request.route,
             grant: view,
             client: client_name(view.client.name.as_deref()),
-            client_uri: line.grant().display.uri.as_deref().map(|uri| text::shortened(uri, MAX_URI_CHARS)),
-            lineage: text::lineage(line),
+            client_uri: chain.grant().display.uri.as_deref().map(|uri| widgets::shortened(uri, MAX_URI_CHARS)),
+            lineage: widgets::lineage(chain),
             actions: &self.actions,
             given_up: &self.given_up,
-            answers: (view.kind == GrantKind::Ask).then(|| Answers::new(&self.review, &self.actions, fields)),
-            term: Term::new(&self.review, visit.service.settings.grant_lifetime),
+            answers: (view.kind == GrantKind::Ask).then(|| AskChoices::new(&self.details, &self.actions, fields)),
+            lifetime: Lifetime::new(&self.details, request.service.settings.grant_lifetime),
             fields,
-            error: error.map(|error| text::sentence(&error.description)),
+            error: error.map(|error| widgets::sentence(&error.description)),
             challenge: match error {
                 // A wider answer to an ask may need what the request itself did not.
                 Some(error) if error.cause == Cause::ChallengeRequired => Some(&error.description),
@@ -180,15 +182,15 @@ impl Request {
             lacks_link: !came_by_link && pending.is_some_and(|pending| pending.needs_link()),
             disclosure,
         };
-        visit.render(form_status(error), &page)
+        request.render(form_status(error), &page)
     }
 
     /// An untouched form approves exactly what was requested and shown.
     fn read_approval(&mut self, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
-        let view = &self.review.view;
+        let view = &self.details.view;
         decision.challenge_response = fields.choice("challenge_response")?;
         if view.kind == GrantKind::Ask {
-            return ask::read_answer(&self.review, fields, decision);
+            return ask::read_answer(&self.details, fields, decision);
         }
         decision.access = self.actions.tightened(&view.access, fields)?;
         decision.lifetime_seconds = fields.number("lifetime")?;
@@ -199,52 +201,56 @@ impl Request {
 }
 
 /// A dead link gets an error page, and never a redirect (RFC 9635 §4.1.1).
-async fn follow_link(visit: Visit, Path((id, link)): Path<(String, String)>) -> Page {
-    visit.service.check_link(&id, &link).await.map_err(|error| visit.failure(&error))?;
-    let review = visit.service.follow_link(visit.owner()?, &id, &link).await.map_err(|error| visit.failure(&error))?;
-    Ok(Request::new(&visit, review).await?.page(&visit, true, &Fields::default(), None))
+async fn follow_link(request: PageRequest, Path((id, link)): Path<(String, String)>) -> Page {
+    request.service.check_link(&id, &link).await.map_err(|error| request.failure(&error))?;
+    let details =
+        request.service.follow_link(request.owner()?, &id, &link).await.map_err(|error| request.failure(&error))?;
+    Ok(ConsentForm::new(&request, details).await?.page(&request, true, &Fields::default(), None))
 }
 
-async fn show_grant(visit: Visit, Path(id): Path<String>, Query(paging): Query<Paging>) -> Page {
-    let review = visit.service.review(visit.owner()?, &id).await.map_err(|error| visit.failure(&error))?;
-    match review.view.state {
-        GrantState::Pending => Ok(Request::new(&visit, review).await?.page(&visit, false, &Fields::default(), None)),
-        _ => task::page(&visit, &review, paging).await,
+async fn show_grant(request: PageRequest, Path(id): Path<String>, Query(paging): Query<Paging>) -> Page {
+    let details =
+        request.service.grant_details(request.owner()?, &id).await.map_err(|error| request.failure(&error))?;
+    match details.view.state {
+        GrantState::Pending => {
+            Ok(ConsentForm::new(&request, details).await?.page(&request, false, &Fields::default(), None))
+        }
+        _ => task::page(&request, &details, paging).await,
     }
 }
 
 #[derive(Template)]
 #[template(path = "approved.html")]
 struct ApprovedPage<'a> {
-    frame: Frame,
+    layout: Layout,
     root: &'a str,
 }
 
-async fn decide(Submitted { visit, fields, .. }: Submitted<Fields>, id: &str, link: Option<String>) -> Page {
-    let (owner, fail) = (visit.owner()?, |error| visit.failure(&error));
+async fn decide(Submitted { request, fields, .. }: Submitted<Fields>, id: &str, link: Option<String>) -> Page {
+    let (owner, fail) = (request.owner()?, |error| request.failure(&error));
     let answer = fields.choice("decision").map_err(fail)?.zip(fields.number("revision").map_err(fail)?);
     let (verdict, revision) = answer.ok_or_else(|| fail(Error::invalid("press Approve or Deny")))?;
     let mut decision = Decision::new(verdict, revision);
-    let review = visit.service.review(owner, id).await.map_err(fail)?;
-    let (root, came_by_link) = (review.view.root.clone(), link.is_some());
+    let details = request.service.grant_details(owner, id).await.map_err(fail)?;
+    let (root, came_by_link) = (details.view.root.clone(), link.is_some());
     // The fields are positions in the revision that was shown. The decision is refused on any other.
-    let is_shown = review.view.state == GrantState::Pending && review.view.revision == revision;
-    if !is_shown && review.view.revision < revision {
+    let is_shown = details.view.state == GrantState::Pending && details.view.revision == revision;
+    if !is_shown && details.view.revision < revision {
         return Err(fail(Error::conflict("the request has no such revision")));
     }
-    let mut request = Request::new(&visit, review).await?;
+    let mut form = ConsentForm::new(&request, details).await?;
     if is_shown && verdict == Verdict::Approve {
-        let read = request.read_approval(&fields, &mut decision);
-        read.map_err(|error| request.page(&visit, came_by_link, &fields, Some(&error)))?;
+        let read = form.read_approval(&fields, &mut decision);
+        read.map_err(|error| form.page(&request, came_by_link, &fields, Some(&error)))?;
     }
-    match visit.service.decide(owner, id, decision, link).await {
+    match request.service.decide(owner, id, decision, link).await {
         Ok(Some(callback)) => Ok(see_other(callback.as_str())),
         Ok(None) if verdict == Verdict::Approve => {
-            Ok(visit.render(StatusCode::OK, &ApprovedPage { frame: visit.frame(), root: &root }))
+            Ok(request.render(StatusCode::OK, &ApprovedPage { layout: request.layout(), root: &root }))
         }
-        Ok(None) => Ok(visit.notice("Denied", "The agent is told that you said no. You can return to it now.")),
+        Ok(None) => Ok(request.notice("Denied", "The agent is told that you said no. You can return to it now.")),
         Err(error) if is_shown && matches!(error.cause, Cause::Invalid | Cause::ChallengeRequired) => {
-            Err(request.page(&visit, came_by_link, &fields, Some(&error)))
+            Err(form.page(&request, came_by_link, &fields, Some(&error)))
         }
         Err(error) => Err(fail(error)),
     }
@@ -261,7 +267,7 @@ async fn decide_from_inbox(Path(id): Path<String>, form: Submitted<Fields>) -> P
 #[derive(Template)]
 #[template(path = "code.html")]
 struct CodePage {
-    frame: Frame,
+    layout: Layout,
     error: Option<String>,
 }
 
@@ -270,18 +276,21 @@ struct CodeForm {
     code: String,
 }
 
-fn code_page(visit: &Visit, error: Option<&Error>) -> Response {
-    let page = CodePage { frame: visit.frame(), error: error.map(|error| text::sentence(&error.description)) };
-    visit.render(form_status(error), &page)
+fn code_page(request: &PageRequest, error: Option<&Error>) -> Response {
+    let page = CodePage { layout: request.layout(), error: error.map(|error| widgets::sentence(&error.description)) };
+    request.render(form_status(error), &page)
 }
 
-async fn show_code(visit: Visit) -> Page {
-    visit.owner()?;
-    Ok(code_page(&visit, None))
+async fn show_code(request: PageRequest) -> Page {
+    request.owner()?;
+    Ok(code_page(&request, None))
 }
 
-async fn enter_code(Submitted { visit, fields, .. }: Submitted<CodeForm>) -> Page {
-    let link =
-        visit.service.enter_code(visit.owner()?, fields.code).await.map_err(|error| code_page(&visit, Some(&error)))?;
+async fn enter_code(Submitted { request, fields, .. }: Submitted<CodeForm>) -> Page {
+    let link = request
+        .service
+        .enter_code(request.owner()?, fields.code)
+        .await
+        .map_err(|error| code_page(&request, Some(&error)))?;
     Ok(see_other(&link))
 }

@@ -24,13 +24,13 @@ pub struct Entries {
 
 /// The ids of what the file held at the last start, to find what has left it.
 #[derive(Default, PartialEq)]
-pub struct Declared {
+pub struct ConfigIds {
     pub owners: BTreeSet<String>,
     pub rules: BTreeSet<String>,
     pub clients: BTreeSet<String>,
 }
 
-impl Record for Declared {
+impl Record for ConfigIds {
     const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "declared";
 
@@ -77,8 +77,8 @@ fn readable<'a, R: Record>(txn: &mut Txn, ids: impl Iterator<Item = &'a str>) ->
 
 pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), Error> {
     edit(txn, OPERATOR, |edit| {
-        let before = edit.txn.get_for_update::<Declared>("").unwrap_or_default();
-        let now = Declared {
+        let before = edit.txn.get_for_update::<ConfigIds>("").unwrap_or_default();
+        let now = ConfigIds {
             owners: entries.owners.keys().cloned().collect(),
             rules: entries.rules.keys().cloned().collect(),
             clients: entries.clients.keys().cloned().collect(),

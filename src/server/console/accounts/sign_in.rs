@@ -11,10 +11,10 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::browser::{Frame, Page, Submitted, Visit, form_status, see_other};
-use super::text::sentence;
 use crate::domain::error::{Cause, Error};
 use crate::protocol::Secret;
+use crate::server::console::page::{Layout, Page, PageRequest, Submitted, form_status, see_other};
+use crate::server::console::widgets::sentence;
 use crate::service::Service;
 use crate::service::accounts::passwords::{Credentials, MIN_PASSWORD_CHARS};
 use crate::service::accounts::sessions::Cookies;
@@ -40,7 +40,7 @@ enum Purpose {
 #[derive(Template)]
 #[template(path = "sign_in.html")]
 struct SignInPage<'a> {
-    frame: Frame,
+    layout: Layout,
     purpose: Purpose,
     min_password_chars: usize,
     offers_passkeys: bool,
@@ -53,7 +53,7 @@ struct SignInPage<'a> {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Next {
+pub(crate) struct Next {
     #[serde(default)]
     pub next: String,
 }
@@ -66,24 +66,24 @@ struct SignInForm {
     next: String,
 }
 
-pub(super) fn form_page(visit: &Visit, next: &str, username: &str, error: Option<&Error>) -> Response {
-    let (purpose, route) = match visit.route.as_str() {
+pub(crate) fn form_page(request: &PageRequest, next: &str, username: &str, error: Option<&Error>) -> Response {
+    let (purpose, route) = match request.route.as_str() {
         route if route.starts_with("/setup/") => (Purpose::FirstOwner, route),
         route if route.starts_with("/join/") => (Purpose::Invitation, route),
         _ => (Purpose::SignIn, "/sign-in"),
     };
     let page = SignInPage {
-        frame: visit.frame(),
+        layout: request.layout(),
         purpose,
         min_password_chars: MIN_PASSWORD_CHARS,
-        offers_passkeys: visit.service.offers_passkeys(),
-        provider: visit.service.provider.as_ref().map(|provider| provider.name.as_str()),
+        offers_passkeys: request.service.offers_passkeys(),
+        provider: request.service.provider.as_ref().map(|provider| provider.name.as_str()),
         route,
         next,
         username,
         error: error.map(|error| sentence(&error.description)),
     };
-    visit.render(form_status(error), &page)
+    request.render(form_status(error), &page)
 }
 
 /// `next` is only ever a path below our own URL, so that it cannot send an owner to another site.
@@ -93,11 +93,11 @@ fn own_route(next: &str) -> &str {
 }
 
 /// Goes on to `next` with the new session's cookie, or shows the form again.
-pub(super) fn conclude(visit: &Visit, next: &str, username: &str, session: Result<Cookies, Error>) -> Response {
+pub(crate) fn conclude(request: &PageRequest, next: &str, username: &str, session: Result<Cookies, Error>) -> Response {
     match session {
-        Ok(cookies) => visit.signed_in(visit.redirect(own_route(next)), &cookies),
-        Err(error) if error.cause == Cause::NotFound => visit.failure(&error),
-        Err(error) => form_page(visit, next, username, Some(&error)),
+        Ok(cookies) => request.signed_in(request.redirect(own_route(next)), &cookies),
+        Err(error) if error.cause == Cause::NotFound => request.failure(&error),
+        Err(error) => form_page(request, next, username, Some(&error)),
     }
 }
 
@@ -107,47 +107,47 @@ impl Submitted<SignInForm> {
     }
 
     fn conclude(&self, session: Result<Cookies, Error>) -> Response {
-        conclude(&self.visit, &self.fields.next, &self.fields.username, session)
+        conclude(&self.request, &self.fields.next, &self.fields.username, session)
     }
 }
 
-async fn show_sign_in(visit: Visit, Query(Next { next }): Query<Next>) -> Response {
-    let known = visit.session().ok().filter(|session| !session.is_through_provider());
-    form_page(&visit, &next, known.map_or("", |session| session.acting.name()), None)
+async fn show_sign_in(request: PageRequest, Query(Next { next }): Query<Next>) -> Response {
+    let known = request.session().ok().filter(|session| !session.is_through_provider());
+    form_page(&request, &next, known.map_or("", |session| session.acting.name()), None)
 }
 
 async fn sign_in(form: Submitted<SignInForm>) -> Response {
-    form.conclude(form.visit.service.sign_in(form.credentials(), form.browser()).await)
+    form.conclude(form.request.service.sign_in(form.credentials(), form.browser()).await)
 }
 
-async fn sign_out(Submitted { visit, .. }: Submitted<IgnoredAny>) -> Page {
-    visit.service.sign_out(visit.cookie().expose()).await.map_err(|error| visit.failure(&error))?;
-    Ok(visit.redirect("/sign-in"))
+async fn sign_out(Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
+    request.service.sign_out(request.cookie().expose()).await.map_err(|error| request.failure(&error))?;
+    Ok(request.redirect("/sign-in"))
 }
 
-async fn show_setup(visit: Visit, Path(link): Path<String>) -> Page {
-    visit.service.check_setup_link(&link).await.map_err(|error| visit.failure(&error))?;
-    Ok(form_page(&visit, "", "", None))
+async fn show_setup(request: PageRequest, Path(link): Path<String>) -> Page {
+    request.service.check_setup_link(&link).await.map_err(|error| request.failure(&error))?;
+    Ok(form_page(&request, "", "", None))
 }
 
 async fn create_first_owner(Path(link): Path<String>, form: Submitted<SignInForm>) -> Response {
-    form.conclude(form.visit.service.create_first_owner(link, form.credentials(), form.browser()).await)
+    form.conclude(form.request.service.create_first_owner(link, form.credentials(), form.browser()).await)
 }
 
-async fn show_invitation(visit: Visit, Path(link): Path<String>) -> Page {
-    let name = visit.service.check_invitation(&link).await.map_err(|error| visit.failure(&error))?;
-    Ok(form_page(&visit, "", &name, None))
+async fn show_invitation(request: PageRequest, Path(link): Path<String>) -> Page {
+    let name = request.service.check_invitation(&link).await.map_err(|error| request.failure(&error))?;
+    Ok(form_page(&request, "", &name, None))
 }
 
 async fn accept_invitation(Path(link): Path<String>, form: Submitted<SignInForm>) -> Response {
-    form.conclude(form.visit.service.accept_invitation(link, form.fields.password.clone(), form.browser()).await)
+    form.conclude(form.request.service.accept_invitation(link, form.fields.password.clone(), form.browser()).await)
 }
 
 async fn go_to_provider(form: Submitted<Next>) -> Response {
-    let (visit, next) = (&form.visit, own_route(&form.fields.next));
-    match visit.service.begin_sso(&form.browser(), next.to_owned(), visit.session().is_ok()).await {
+    let (request, next) = (&form.request, own_route(&form.fields.next));
+    match request.service.begin_sso(&form.browser(), next.to_owned(), request.session().is_ok()).await {
         Ok(url) => see_other(url.as_str()),
-        Err(error) => conclude(visit, next, "", Err(error)),
+        Err(error) => conclude(request, next, "", Err(error)),
     }
 }
 
@@ -163,23 +163,23 @@ struct Callback {
 #[derive(Template)]
 #[template(path = "accounts/returned.html")]
 struct ReturnedPage {
-    frame: Frame,
+    layout: Layout,
     callback: Callback,
 }
 
 /// Only a form can show the origin key, so the provider's redirect gets a page that sends one.
-async fn return_from_provider(visit: Visit, Query(callback): Query<Callback>) -> Response {
+async fn return_from_provider(request: PageRequest, Query(callback): Query<Callback>) -> Response {
     if callback.code.is_empty() {
         // Anybody can link here, so the page repeats nothing of the query.
         tracing::info!(error = ?callback.error.get(..64).unwrap_or(&callback.error), "the provider signed nobody in");
-        return conclude(&visit, "", "", Err(Error::denied("The provider did not sign you in.")));
+        return conclude(&request, "", "", Err(Error::denied("The provider did not sign you in.")));
     }
-    visit.render(StatusCode::OK, &ReturnedPage { frame: visit.frame(), callback })
+    request.render(StatusCode::OK, &ReturnedPage { layout: request.layout(), callback })
 }
 
 async fn sign_in_through_provider(form: Submitted<Callback>) -> Response {
-    match form.visit.service.finish_sso(form.browser(), &form.fields.state, &form.fields.code).await {
-        Ok((cookie, next)) => conclude(&form.visit, &next, "", Ok(cookie)),
-        Err(error) => conclude(&form.visit, "", "", Err(error)),
+    match form.request.service.finish_sso(form.browser(), &form.fields.state, &form.fields.code).await {
+        Ok((cookie, next)) => conclude(&form.request, &next, "", Ok(cookie)),
+        Err(error) => conclude(&form.request, "", "", Err(error)),
     }
 }

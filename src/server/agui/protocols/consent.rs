@@ -7,11 +7,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::challenge;
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
-use super::narrowing::{Permission, claims_outside, within_ask, without};
-use super::policy::{CLOSED_WORLD, DELEGATION};
-use super::snapshot::Situation;
-use super::wire::{self, compact};
 use crate::authority::Right;
 use crate::domain::error::{Cause, Error};
 use crate::domain::ledger;
@@ -19,6 +14,11 @@ use crate::proof::base64url;
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, MAX_DELEGATION_DEPTH, Timestamp, Verdict,
 };
+use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
+use crate::server::agui::narrowing::{Permission, claims_outside, within_ask, without};
+use crate::server::agui::policy::{CLOSED_WORLD, DELEGATION};
+use crate::server::agui::snapshot::Situation;
+use crate::server::agui::wire::{self, compact};
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
 const CONSENTS_KEPT: usize = 64;
@@ -127,12 +127,12 @@ pub fn awaited(situation: &Situation) -> Option<Consent> {
         name: action.name.clone(),
     });
     Some(Consent {
-        revision: situation.review.view.revision,
+        revision: situation.details.view.revision,
         policy_version: policy.version.clone(),
         policy_hash: policy.hash.clone(),
         permissions: permissions.collect(),
-        is_ask: situation.review.view.kind == GrantKind::Ask,
-        delegation: (situation.review.view.kind == GrantKind::Root).then_some(situation.review.view.delegation),
+        is_ask: situation.details.view.kind == GrantKind::Ask,
+        delegation: (situation.details.view.kind == GrantKind::Root).then_some(situation.details.view.delegation),
         expires_at: pending.expires_at,
     })
 }
@@ -173,7 +173,7 @@ impl Question for Consent {
             message: lines.collect::<Vec<_>>().join("\n"),
             record: "ConsentRecord",
             governance: json!({"policy_version": self.policy_version, "policy_hash": self.policy_hash}),
-            tool_call: call.map(|first| (first.name.clone(), json!({"access": situation.review.view.access}))),
+            tool_call: call.map(|first| (first.name.clone(), json!({"access": situation.details.view.access}))),
         }
     }
 

@@ -11,7 +11,7 @@ use crate::service::audit::activity::OperationLabels;
 
 /// A client's name is its own word, and may not crowd out ours.
 const MAX_NAME_CHARS: usize = 80;
-pub const STRANGER: &str =
+pub const UNKNOWN_CLIENT: &str =
     "You have no standing rule for this agent. Approve only if you started it yourself, just now.";
 
 /// An error's description as a sentence.
@@ -64,11 +64,11 @@ pub fn span(duration: time::Duration) -> String {
 /// An RFC 3339 time in UTC, which the page's script puts into the reader's own zone.
 #[derive(Template)]
 #[template(source = r#"<time datetime="{{ self.0 }}">{{ self::minute(self.0.as_str()) }}</time>"#, ext = "html")]
-pub struct Moment(pub String);
+pub struct TimeTag(pub String);
 
-impl askama::filters::HtmlSafe for Moment {}
+impl askama::filters::HtmlSafe for TimeTag {}
 
-impl Moment {
+impl TimeTag {
     pub fn of(time: OffsetDateTime) -> Self {
         Self(time.format(&Rfc3339).unwrap_or_default())
     }
@@ -79,18 +79,18 @@ impl Moment {
 }
 
 /// What an operation's resource server calls it, or else its name.
-pub fn title_of(glossary: &OperationLabels, operation: &str) -> String {
-    visible(glossary.info(operation).and_then(|info| info.title.as_deref()).unwrap_or(operation)).into_owned()
+pub fn title_of(labels: &OperationLabels, operation: &str) -> String {
+    visible(labels.info(operation).and_then(|info| info.title.as_deref()).unwrap_or(operation)).into_owned()
 }
 
 /// The first few actions, by title.
-pub fn gist(access: &[Right], glossary: &OperationLabels) -> String {
+pub fn summary(access: &[Right], labels: &OperationLabels) -> String {
     const NAMED: usize = 3;
     let mut names = access.iter().flat_map(Right::action_names);
-    let title = |name| shortened(&title_of(glossary, name), MAX_NAME_CHARS);
-    let mut gist: Vec<_> = names.by_ref().take(NAMED).map(title).collect();
-    gist.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
-    if gist.is_empty() { "Know who you are".into() } else { gist.join(", ") }
+    let title = |name| shortened(&title_of(labels, name), MAX_NAME_CHARS);
+    let mut summary: Vec<_> = names.by_ref().take(NAMED).map(title).collect();
+    summary.extend(Some(names.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+    if summary.is_empty() { "Know who you are".into() } else { summary.join(", ") }
 }
 
 pub fn state_words(state: GrantState) -> &'static str {
@@ -112,8 +112,8 @@ pub const DELEGATION_MODES: [(DelegationMode, &str, &str, &str); 3] = [
 ];
 
 /// From the root down to the parent: id and name.
-pub fn lineage(line: &GrantChain) -> Vec<(String, String)> {
-    let above = line.grants().take(line.grant().ancestors.len());
+pub fn lineage(chain: &GrantChain) -> Vec<(String, String)> {
+    let above = chain.grants().take(chain.grant().ancestors.len());
     above.map(|grant| (grant.id.to_string(), client_name(grant.display.name.as_deref()))).collect()
 }
 
@@ -125,7 +125,7 @@ pub struct Bar {
     pub is_full: bool,
 }
 
-pub fn bars(usage: &[Usage], access: &[Right], glossary: &OperationLabels) -> Vec<Bar> {
+pub fn bars(usage: &[Usage], access: &[Right], labels: &OperationLabels) -> Vec<Bar> {
     let bar = |usage: &Usage| {
         let counts_calls = access.iter().any(|right| right.names_operation(&usage.key));
         let (operation, unit) = match usage.key.rsplit_once('.').filter(|_| !counts_calls) {
@@ -135,7 +135,7 @@ pub fn bars(usage: &[Usage], access: &[Right], glossary: &OperationLabels) -> Ve
         let window = usage.per.map(|per| format!(" this {}", per.name())).unwrap_or_default();
         let share = usage.used.checked_div(usage.limit).and_then(|share| share.checked_mul(100.into()));
         Bar {
-            label: title_of(glossary, operation),
+            label: title_of(labels, operation),
             words: format!("{} of {} {}{window}", usage.used, usage.limit, visible(unit)),
             percent: share.and_then(|share| u8::try_from(share.ceil()).ok()).map_or(100, |share| share.min(100)),
             is_full: usage.left.is_zero(),
@@ -159,16 +159,16 @@ pub struct Row {
     pub state: GrantState,
     pub state_words: &'static str,
     pub role: &'static str,
-    pub created: Moment,
+    pub created: TimeTag,
 }
 
 impl Row {
-    pub fn new(grant: &GrantView, glossary: &OperationLabels) -> Self {
+    pub fn new(grant: &GrantView, labels: &OperationLabels) -> Self {
         Self {
             id: grant.id.clone(),
             client: client_name(grant.client.name.as_deref()),
             verified: grant.client.verified,
-            what: gist(&grant.access, glossary),
+            what: summary(&grant.access, labels),
             state: grant.state,
             state_words: state_words(grant.state),
             role: match grant.kind {
@@ -177,7 +177,7 @@ impl Row {
                 GrantKind::Child => "Sub-agent",
                 GrantKind::Ask => "Extra action",
             },
-            created: Moment(grant.created_at.clone()),
+            created: TimeTag(grant.created_at.clone()),
         }
     }
 }

@@ -3,9 +3,9 @@
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-use super::fields::Fields;
 use crate::authority::{Ceiling, Ceilings, Right, Window, parse_decimal, visible};
 use crate::domain::allowance::widening::name_has;
+use crate::server::console::fields::Fields;
 
 /// Constraints that are a list, of which any entry can go.
 const LISTS: [&str; 6] = ["one_of", "subset", "prefix_in", "domain_in", "path_in", "cidr_in"];
@@ -13,7 +13,7 @@ const MAX_CHOICES: usize = 20;
 const AMOUNT_WORDS: &str = "amount price total cost";
 const PATH_WORDS: &str = "path folder directory dir";
 
-pub struct Knob {
+pub struct LimitControl {
     /// Of its field.
     pub name: String,
     pub label: String,
@@ -24,7 +24,7 @@ enum Kind {
     Argument {
         name: String,
         constraint: Value,
-        control: Control,
+        input: Input,
     },
     /// A ceiling as it is written, but for its limit.
     Ceiling {
@@ -36,7 +36,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Control {
+enum Input {
     Exact,
     Folder,
     Maximum,
@@ -54,17 +54,17 @@ pub enum Tightening<'a> {
     Ceiling(Ceilings),
 }
 
-fn control_for(argument: &str, constraint: &Value) -> Option<Control> {
+fn input_for(argument: &str, constraint: &Value) -> Option<Input> {
     let has = |kind: &str| constraint.get(kind).is_some();
     let is_short =
         |kind: &&str| constraint[*kind].as_array().is_some_and(|list| (2..=MAX_CHOICES).contains(&list.len()));
     match LISTS.into_iter().find(is_short) {
-        Some(kind) => Some(Control::Choices(kind)),
-        None if has("path_in") || has("wildcard") && name_has(argument, PATH_WORDS) => Some(Control::Folder),
-        None if has("range") || has("wildcard") && name_has(argument, AMOUNT_WORDS) => Some(Control::Maximum),
-        None if has("max_length") => Some(Control::Length),
+        Some(kind) => Some(Input::Choices(kind)),
+        None if has("path_in") || has("wildcard") && name_has(argument, PATH_WORDS) => Some(Input::Folder),
+        None if has("range") || has("wildcard") && name_has(argument, AMOUNT_WORDS) => Some(Input::Maximum),
+        None if has("max_length") => Some(Input::Length),
         None if ["exact", "fields", "each", "contains", "subset"].into_iter().any(has) => None,
-        None => Some(Control::Exact),
+        None => Some(Input::Exact),
     }
 }
 
@@ -78,7 +78,12 @@ pub fn unsummed_amounts(action: &Right, arguments: &[(String, Value)]) -> Vec<us
     (0..).zip(arguments).filter(|(_, argument)| is_open(argument)).map(|(position, _)| position).collect()
 }
 
-fn ceiling_knob(prefix: &str, operation: &str, argument: Option<(usize, &str)>, old: Option<&Ceiling>) -> Knob {
+fn ceiling_control(
+    prefix: &str,
+    operation: &str,
+    argument: Option<(usize, &str)>,
+    old: Option<&Ceiling>,
+) -> LimitControl {
     let per = old.and_then(Ceiling::per);
     let mut written = json!({});
     per.into_iter().for_each(|per| written["per"] = json!(per));
@@ -95,40 +100,44 @@ fn ceiling_knob(prefix: &str, operation: &str, argument: Option<(usize, &str)>, 
         None => (format!("{prefix}.calls.{window}"), operation.to_owned(), format!("Times {period}, at most")),
     };
     let kind = Kind::Ceiling { key, written, is_total: argument.is_some(), current: old.map(Ceiling::limit) };
-    Knob { name, label, kind }
+    LimitControl { name, label, kind }
 }
 
 /// Of an item with one operation. A ceiling is offered only where a resource server would count it.
-pub fn knobs(prefix: &str, action: &Right, arguments: &[(String, Value)], is_counted: bool) -> Vec<Knob> {
+pub fn controls(prefix: &str, action: &Right, arguments: &[(String, Value)], is_counted: bool) -> Vec<LimitControl> {
     let Some(operation) = action.operations().next() else { return Vec::new() };
-    let argument_knob = |(position, (name, constraint)): (usize, &(String, Value))| {
-        let control = control_for(name, constraint)?;
-        let words = match control {
-            Control::Exact => "only this value",
-            Control::Folder => "only in this folder",
-            Control::Maximum => "at most",
-            Control::Length => "at most this long",
-            Control::Choices(_) => "only these",
+    let argument_control = |(position, (name, constraint)): (usize, &(String, Value))| {
+        let input = input_for(name, constraint)?;
+        let words = match input {
+            Input::Exact => "only this value",
+            Input::Folder => "only in this folder",
+            Input::Maximum => "at most",
+            Input::Length => "at most this long",
+            Input::Choices(_) => "only these",
         };
-        let kind = Kind::Argument { name: name.clone(), constraint: constraint.clone(), control };
-        Some(Knob { name: format!("{prefix}.argument.{position}"), label: format!("{}: {words}", visible(name)), kind })
+        let kind = Kind::Argument { name: name.clone(), constraint: constraint.clone(), input };
+        Some(LimitControl {
+            name: format!("{prefix}.argument.{position}"),
+            label: format!("{}: {words}", visible(name)),
+            kind,
+        })
     };
-    let mut knobs: Vec<_> = arguments.iter().enumerate().filter_map(argument_knob).collect();
+    let mut controls: Vec<_> = arguments.iter().enumerate().filter_map(argument_control).collect();
     let argument_at = |position: usize| Some((position, arguments.get(position)?.0.as_str()));
     for ceiling in action.ceilings().iter() {
         let position = ceiling.argument().map(|summed| arguments.iter().position(|(name, _)| name == summed));
         if position != Some(None) {
-            knobs.push(ceiling_knob(prefix, operation, position.flatten().and_then(argument_at), Some(ceiling)));
+            controls.push(ceiling_control(prefix, operation, position.flatten().and_then(argument_at), Some(ceiling)));
         }
     }
     if is_counted {
         let totals = unsummed_amounts(action, arguments).into_iter();
-        knobs.extend(totals.map(|position| ceiling_knob(prefix, operation, argument_at(position), None)));
+        controls.extend(totals.map(|position| ceiling_control(prefix, operation, argument_at(position), None)));
         if action.ceilings().iter().all(|ceiling| ceiling.argument().is_some() || ceiling.per().is_some()) {
-            knobs.push(ceiling_knob(prefix, operation, None, None));
+            controls.push(ceiling_control(prefix, operation, None, None));
         }
     }
-    knobs
+    controls
 }
 
 fn amount(typed: &str) -> Result<Decimal, String> {
@@ -139,11 +148,11 @@ fn whole_number(typed: &str) -> Result<u64, String> {
     typed.parse().ok().filter(|number| *number > 0).ok_or_else(|| "type a whole number, 1 or more".to_owned())
 }
 
-impl Knob {
+impl LimitControl {
     pub fn input_mode(&self) -> &'static str {
         match self.kind {
-            Kind::Argument { control: Control::Maximum, .. } | Kind::Ceiling { is_total: true, .. } => "decimal",
-            Kind::Argument { control: Control::Length, .. } | Kind::Ceiling { .. } => "numeric",
+            Kind::Argument { input: Input::Maximum, .. } | Kind::Ceiling { is_total: true, .. } => "decimal",
+            Kind::Argument { input: Input::Length, .. } | Kind::Ceiling { .. } => "numeric",
             Kind::Argument { .. } => "text",
         }
     }
@@ -165,7 +174,7 @@ impl Knob {
 
     /// Empty unless it is a list to tick.
     pub fn choices(&self) -> Vec<Choice> {
-        let Kind::Argument { constraint, control: Control::Choices(kind), .. } = &self.kind else { return Vec::new() };
+        let Kind::Argument { constraint, input: Input::Choices(kind), .. } = &self.kind else { return Vec::new() };
         let choice = |(position, value): (usize, &Value)| Choice {
             name: format!("{}.{position}", self.name),
             label: visible(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).into_owned(),
@@ -177,8 +186,8 @@ impl Knob {
     pub fn read(&self, action: &Right, fields: &Fields) -> Result<Option<Tightening<'_>>, String> {
         let typed = fields.text(&self.name);
         match &self.kind {
-            Kind::Argument { name, constraint, control } => {
-                let Some(tighter) = self.constraint(constraint, *control, fields)? else { return Ok(None) };
+            Kind::Argument { name, constraint, input } => {
+                let Some(tighter) = self.constraint(constraint, *input, fields)? else { return Ok(None) };
                 let operation = action.operations().next().unwrap_or_default();
                 let tightened = action.with_constraints([(operation, name.as_str(), tighter.clone())]);
                 match tightened.is_ok_and(|tightened| action.permits(&tightened)) {
@@ -202,11 +211,11 @@ impl Knob {
         }
     }
 
-    fn constraint(&self, old: &Value, control: Control, fields: &Fields) -> Result<Option<Value>, String> {
+    fn constraint(&self, old: &Value, input: Input, fields: &Fields) -> Result<Option<Value>, String> {
         let typed = fields.text(&self.name);
         let mut new = if old.get("wildcard").is_some() { json!({}) } else { old.clone() };
-        match control {
-            Control::Choices(kind) => {
+        match input {
+            Input::Choices(kind) => {
                 let offered = old[kind].as_array().into_iter().flatten().zip(self.choices());
                 let kept: Vec<_> =
                     offered.filter(|(_, choice)| fields.is_ticked(&choice.name)).map(|(v, _)| v).collect();
@@ -216,11 +225,11 @@ impl Knob {
                 new[kind] = json!(kept);
             }
             _ if typed.is_empty() => return Ok(None),
-            Control::Folder if !typed.starts_with('/') => return Err("type the folder's whole path, from /".into()),
-            Control::Folder => new["path_in"] = json!([typed]),
-            Control::Maximum => new["range"]["max"] = amount(typed)?.to_string().into(),
-            Control::Length => new["max_length"] = whole_number(typed)?.into(),
-            Control::Exact => new = exactly(typed, old),
+            Input::Folder if !typed.starts_with('/') => return Err("type the folder's whole path, from /".into()),
+            Input::Folder => new["path_in"] = json!([typed]),
+            Input::Maximum => new["range"]["max"] = amount(typed)?.to_string().into(),
+            Input::Length => new["max_length"] = whole_number(typed)?.into(),
+            Input::Exact => new = exactly(typed, old),
         }
         Ok(Some(new).filter(|new| new != old))
     }

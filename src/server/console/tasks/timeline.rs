@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::text::{Moment, client_name, sentence, shortened, title_of};
 use crate::domain::error::Error;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::{Entry, Event};
+use crate::server::console::widgets::{TimeTag, client_name, sentence, shortened, title_of};
 use crate::service::Service;
 use crate::service::audit::activity::{MAX_TIMELINE_PAGE, OperationLabels};
 use crate::service::owner::ActingOwner;
@@ -15,9 +15,9 @@ const PAGE: usize = 25;
 const ENTRIES_READ: usize = 4 * PAGE;
 const MAX_VALUE_CHARS: usize = 120;
 
-pub struct Happening {
+pub struct TimelineItem {
     pub seq: u64,
-    pub at: Moment,
+    pub at: TimeTag,
     pub grant: String,
     pub client: String,
     /// A class of the stylesheet.
@@ -28,8 +28,8 @@ pub struct Happening {
     pub arguments: Vec<(String, String)>,
 }
 
-pub struct Happenings {
-    pub shown: Vec<Happening>,
+pub struct TimelinePage {
+    pub shown: Vec<TimelineItem>,
     /// The `before` of the page of earlier ones.
     pub earlier: Option<u64>,
 }
@@ -75,14 +75,14 @@ pub fn arguments(preview: &str) -> Vec<(String, String)> {
 }
 
 /// One page reads a bounded part of the log, so a page of blocked calls may be short and still have earlier ones.
-pub async fn happenings(
+pub async fn page(
     service: &Service,
     acting: &ActingOwner,
-    glossary: &OperationLabels,
+    labels: &OperationLabels,
     grant: &str,
     before: Option<u64>,
     only_blocked: bool,
-) -> Result<Happenings, Error> {
+) -> Result<TimelinePage, Error> {
     let limit = Some(if only_blocked { MAX_TIMELINE_PAGE } else { ENTRIES_READ });
     let entries = service.timeline(acting, grant, &TimelineQuery { after: None, before, limit }).await?.entries;
     let wanted = entries.iter().rev().filter(|entry| !only_blocked || entry.event == Event::Denial);
@@ -90,24 +90,24 @@ pub async fn happenings(
     let oldest = shown.get(PAGE - 1).map(|(entry, _)| *entry).or(entries.first());
     let ids: Vec<_> = shown.iter().map(|(entry, _)| entry.grant.as_str()).collect();
     let names = service.client_names(acting, &ids).await?;
-    let happening = |(entry, (tone, label, explanation)): (&Entry, (_, _, &str))| {
+    let item = |(entry, (tone, label, explanation)): (&Entry, (_, _, &str))| {
         let (detail, is_call) = (&entry.detail, matches!(entry.event, Event::Reservation | Event::Denial));
         let reason = detail.reason.as_deref().map(|reason| sentence(&shortened(reason, 400)));
         let preview = detail.preview.as_deref().filter(|_| is_call && detail.operation.is_some());
-        Happening {
+        TimelineItem {
             seq: entry.seq,
-            at: Moment(entry.at.clone()),
+            at: TimeTag(entry.at.clone()),
             client: client_name(names.get(&entry.grant).map(String::as_str)),
             grant: entry.grant.clone(),
             tone,
             label,
-            subject: detail.operation.as_deref().map(|operation| title_of(glossary, operation)),
+            subject: detail.operation.as_deref().map(|operation| title_of(labels, operation)),
             note: reason.or((!explanation.is_empty()).then(|| explanation.to_owned())),
             arguments: preview.map(arguments).unwrap_or_default(),
         }
     };
-    Ok(Happenings {
+    Ok(TimelinePage {
         earlier: oldest.map(|entry| entry.seq).filter(|seq| *seq > 1),
-        shown: shown.into_iter().map(happening).collect(),
+        shown: shown.into_iter().map(item).collect(),
     })
 }

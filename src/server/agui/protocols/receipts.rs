@@ -4,10 +4,10 @@
 
 use serde_json::json;
 
-use super::snapshot::Situation;
-use super::wire::{self, Event};
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
+use crate::server::agui::snapshot::Situation;
+use crate::server::agui::wire::{self, Event};
 use crate::server::gnap::JWKS_ROUTE;
 use crate::service::Service;
 use crate::service::owner::ActingOwner;
@@ -16,7 +16,7 @@ pub const URI: &str = "https://ravikiran438.github.io/pramana-attestation/v1";
 const MAX_CHILD_RECEIPTS: usize = 20;
 
 pub async fn evidence(service: &Service, acting: &ActingOwner, situation: &Situation) -> Result<Vec<Event>, Error> {
-    let view = &situation.review.view;
+    let view = &situation.details.view;
     let activity = |id: &str, kind: &str, claims, jws: &str| {
         let content = json!({"jws": jws, "claims": claims, "jwks_uri": service.settings.public_url.join(JWKS_ROUTE)});
         wire::activity(

@@ -13,7 +13,7 @@ use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::text::sentence;
+use super::widgets::sentence;
 use crate::domain::directory::account::SESSION_LIFETIME;
 use crate::domain::error::Error;
 use crate::proof::digest;
@@ -37,7 +37,7 @@ const KNOWN_FOR: time::Duration = time::Duration::days(400);
 
 /// What the layout and the forms of a page need.
 #[derive(Clone)]
-pub struct Frame {
+pub struct Layout {
     /// The public URL's path.
     pub base: String,
     pub owner: Option<String>,
@@ -46,7 +46,7 @@ pub struct Frame {
 }
 
 /// A browser's request, signed in or not. Each browser has a cookie, which a sign-in replaces.
-pub struct Visit {
+pub struct PageRequest {
     pub service: Arc<Service>,
     pub peer: IpAddr,
     /// The route that was asked for, below the public URL.
@@ -63,7 +63,7 @@ pub type Page = Result<Response, Response>;
 #[derive(Template)]
 #[template(path = "message.html")]
 struct Message<'a> {
-    frame: Frame,
+    layout: Layout,
     heading: &'a str,
     text: &'a str,
     is_error: bool,
@@ -77,7 +77,7 @@ fn cookie_name(url: &PublicUrl) -> &'static str {
     }
 }
 
-impl FromRequestParts<Arc<Service>> for Visit {
+impl FromRequestParts<Arc<Service>> for PageRequest {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
@@ -89,7 +89,7 @@ impl FromRequestParts<Arc<Service>> for Visit {
                 .map(|cookie| Secret::new(cookie.value()))
         };
         let (known_as, sent) = (sent(&[name, KNOWN_AS].concat()), sent(name));
-        let mut visit = Self {
+        let mut request = Self {
             service: service.clone(),
             peer: peer_of(parts),
             route: parts.uri.path().to_owned(),
@@ -98,16 +98,17 @@ impl FromRequestParts<Arc<Service>> for Visit {
             known_as,
             session: None,
         };
-        if !visit.cookie_is_new {
-            visit.session = service.session(visit.cookie.expose()).await.map_err(|error| visit.failure(&error))?;
+        if !request.cookie_is_new {
+            request.session =
+                service.session(request.cookie.expose()).await.map_err(|error| request.failure(&error))?;
         }
-        Ok(visit)
+        Ok(request)
     }
 }
 
-impl Visit {
-    pub fn frame(&self) -> Frame {
-        Frame {
+impl PageRequest {
+    pub fn layout(&self) -> Layout {
+        Layout {
             base: self.service.settings.public_url.path().to_owned(),
             owner: self.session.as_ref().map(|session| session.acting.name().to_owned()),
             is_admin: self.session.as_ref().is_some_and(|session| session.is_admin),
@@ -141,7 +142,7 @@ impl Visit {
     }
 
     pub fn notice(&self, heading: &str, text: &str) -> Response {
-        self.render(StatusCode::OK, &Message { frame: self.frame(), heading, text, is_error: false })
+        self.render(StatusCode::OK, &Message { layout: self.layout(), heading, text, is_error: false })
     }
 
     pub fn failure(&self, error: &Error) -> Response {
@@ -149,7 +150,7 @@ impl Visit {
     }
 
     fn refusal(&self, status: StatusCode, text: &str) -> Response {
-        self.render(status, &Message { frame: self.frame(), heading: "That did not work", text, is_error: true })
+        self.render(status, &Message { layout: self.layout(), heading: "That did not work", text, is_error: true })
     }
 
     pub fn redirect(&self, route: &str) -> Response {
@@ -203,7 +204,7 @@ fn protect(headers: &mut HeaderMap) {
 
 /// A form that one of our own pages sent.
 pub struct Submitted<T> {
-    pub visit: Visit,
+    pub request: PageRequest,
     pub fields: T,
     origin_key: Option<String>,
     user_agent: String,
@@ -212,10 +213,10 @@ pub struct Submitted<T> {
 impl<T> Submitted<T> {
     pub fn browser(&self) -> Browser {
         Browser {
-            cookie: self.visit.cookie.clone(),
+            cookie: self.request.cookie.clone(),
             origin_key: self.origin_key.clone(),
-            known_as: self.visit.known_as.clone(),
-            peer: self.visit.peer,
+            known_as: self.request.known_as.clone(),
+            peer: self.request.peer,
             user_agent: self.user_agent.clone(),
         }
     }
@@ -224,7 +225,7 @@ impl<T> Submitted<T> {
 /// The hidden fields of every form.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Guard {
+struct CsrfFields {
     csrf: String,
     origin_key: String,
 }
@@ -232,12 +233,12 @@ struct Guard {
 impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
     type Rejection = Response;
 
-    async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, Response> {
-        let (mut parts, body) = request.into_parts();
-        let visit = Visit::from_request_parts(&mut parts, service).await?;
-        let too_large = |_| visit.failure(&Error::too_large("the form is too large"));
+    async fn from_request(http: Request, service: &Arc<Service>) -> Result<Self, Response> {
+        let (mut parts, body) = http.into_parts();
+        let request = PageRequest::from_request_parts(&mut parts, service).await?;
+        let too_large = |_| request.failure(&Error::too_large("the form is too large"));
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
-        let guard: Guard = serde_urlencoded::from_bytes(&body).unwrap_or_default();
+        let guard: CsrfFields = serde_urlencoded::from_bytes(&body).unwrap_or_default();
         let origin_key = Some(guard.origin_key).filter(|key| !key.is_empty());
 
         // Under `no-referrer`, a browser gives the origin of our own forms as `null`.
@@ -246,19 +247,19 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
         };
         let from_our_page = is("sec-fetch-site", &["same-origin", "none"])
             && is("origin", &["null", service.settings.public_url.origin()])
-            && digest(guard.csrf.as_bytes()) == digest(visit.frame().csrf.as_bytes());
+            && digest(guard.csrf.as_bytes()) == digest(request.layout().csrf.as_bytes());
         if !from_our_page {
             let text = "This form is stale, or came from another site. Go back, reload the page and try again.";
-            return Err(visit.refusal(StatusCode::FORBIDDEN, text));
+            return Err(request.refusal(StatusCode::FORBIDDEN, text));
         }
-        let signs_in_or_out = ["/sign-in", "/sign-out", "/join/"].iter().any(|start| visit.route.starts_with(start));
-        if !signs_in_or_out && visit.session.as_ref().is_some_and(|session| !session.accepts(origin_key.as_deref())) {
+        let signs_in_or_out = ["/sign-in", "/sign-out", "/join/"].iter().any(|start| request.route.starts_with(start));
+        if !signs_in_or_out && request.session.as_ref().is_some_and(|session| !session.accepts(origin_key.as_deref())) {
             let text = "This browser is not the one that signed in. Sign out, and sign in again.";
-            return Err(visit.refusal(StatusCode::FORBIDDEN, text));
+            return Err(request.refusal(StatusCode::FORBIDDEN, text));
         }
-        let fields = serde_urlencoded::from_bytes(&body).map_err(|error| visit.failure(&Error::invalid(error)))?;
+        let fields = serde_urlencoded::from_bytes(&body).map_err(|error| request.failure(&Error::invalid(error)))?;
         let user_agent =
             parts.headers.get(header::USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Ok(Self { visit, fields, origin_key, user_agent: user_agent.to_owned() })
+        Ok(Self { request, fields, origin_key, user_agent: user_agent.to_owned() })
     }
 }

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
-use super::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
-use super::snapshot::Situation;
-use super::wire::{self, compact};
 use crate::domain::error::Error;
 use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::model::NodeSource;
 use crate::protocol::{GrantKind, Timestamp};
+use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
+use crate::server::agui::snapshot::Situation;
+use crate::server::agui::wire::{self, compact};
 
 pub const URI: &str = "https://ravikiran438.github.io/phala-protocol/v1";
 
@@ -131,7 +131,7 @@ impl Question for Rating {
     }
 
     fn stands(&self, situation: &Situation, thread: &Thread) -> bool {
-        thread.rating.is_none() && is_finished(&situation.review.chain)
+        thread.rating.is_none() && is_finished(&situation.details.chain)
     }
 
     fn ask(&self, _interrupt: &Interrupt, situation: &Situation) -> Asking {
@@ -139,7 +139,7 @@ impl Question for Rating {
             reason: "input_required",
             message: "This task has ended. How did it go, from -1 (harmful) to 1 (excellent)?".to_owned(),
             record: "SatisfactionRecord",
-            governance: json!({"outcome_event_id": situation.review.view.id}),
+            governance: json!({"outcome_event_id": situation.details.view.id}),
             tool_call: None,
         }
     }
@@ -159,7 +159,7 @@ impl Question for Suspension {
     }
 
     fn stands(&self, situation: &Situation, _thread: &Thread) -> bool {
-        rule_at_work(&situation.review.chain) == Some(&self.rule)
+        rule_at_work(&situation.details.chain) == Some(&self.rule)
     }
 
     fn ask(&self, _interrupt: &Interrupt, _situation: &Situation) -> Asking {

@@ -3,7 +3,7 @@
 use time::Duration;
 
 use crate::domain::Txn;
-use crate::domain::directory::account::{FrontEnd, FrontEnds};
+use crate::domain::directory::account::{FrontEndToken, FrontEndTokens};
 use crate::domain::directory::{OwnerRef, changes};
 use crate::domain::error::{Cause, Error};
 use crate::domain::token::TOKEN_PREFIX;
@@ -17,7 +17,7 @@ const MAX_NAME_CHARS: usize = 80;
 pub const DEFAULT_TOKEN_DAYS: u16 = 30;
 pub const MAX_TOKEN_DAYS: u16 = 365;
 
-impl FrontEnd {
+impl FrontEndToken {
     fn view(&self) -> FrontEndView {
         FrontEndView {
             id: self.id.clone(),
@@ -28,8 +28,8 @@ impl FrontEnd {
     }
 }
 
-fn live_front_ends(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEnd> {
-    let all = txn.get_for_update::<FrontEnds>(&owner.storage_key()).unwrap_or_default();
+fn live_tokens(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEndToken> {
+    let all = txn.get_for_update::<FrontEndTokens>(&owner.storage_key()).unwrap_or_default();
     all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
 }
 
@@ -40,12 +40,12 @@ fn owner_of_token(token: &str) -> Option<String> {
 }
 
 impl Service {
-    pub async fn front_ends(&self, acting: &ActingOwner) -> Result<FrontEndList, Error> {
-        let live = self.store.read(|txn| Ok::<_, Error>(live_front_ends(txn, &acting.owner))).await?;
-        Ok(FrontEndList { front_ends: live.iter().map(FrontEnd::view).collect() })
+    pub async fn front_end_tokens(&self, acting: &ActingOwner) -> Result<FrontEndList, Error> {
+        let live = self.store.read(|txn| Ok::<_, Error>(live_tokens(txn, &acting.owner))).await?;
+        Ok(FrontEndList { front_ends: live.iter().map(FrontEndToken::view).collect() })
     }
 
-    pub async fn add_front_end(&self, acting: &ActingOwner, new: NewFrontEnd) -> Result<IssuedFrontEnd, Error> {
+    pub async fn add_front_end_token(&self, acting: &ActingOwner, new: NewFrontEnd) -> Result<IssuedFrontEnd, Error> {
         let (name, days) = (new.name.trim().to_owned(), new.days.unwrap_or(DEFAULT_TOKEN_DAYS));
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) || name.contains(char::is_control) {
             let description = format!("the name of a front end takes 1 to {MAX_NAME_CHARS} characters on one line");
@@ -55,13 +55,13 @@ impl Service {
             return Err(Error::invalid(format!("a front end's token lasts 1 to {MAX_TOKEN_DAYS} days")));
         }
         self.write_as_owner(acting, move |txn, owner| {
-            let mut live = live_front_ends(txn, owner);
+            let mut live = live_tokens(txn, owner);
             if live.len() >= MAX_FRONT_ENDS {
                 let description = format!("an owner may have {MAX_FRONT_ENDS} front ends: revoke one first");
                 return Err(Error::conflict(description));
             }
             let token = format!("{TOKEN_PREFIX}ui.{}.{}", base64url(owner.name.as_bytes()), txn.seed.text("token"));
-            let front_end = FrontEnd {
+            let front_end = FrontEndToken {
                 id: txn.seed.text("id").chars().filter(char::is_ascii_alphanumeric).take(12).collect(),
                 name: name.clone(),
                 token_digest: digest(token.as_bytes()),
@@ -76,20 +76,20 @@ impl Service {
                 format!("front end {} of {}", front_end.id, owner.name),
             );
             live.push(front_end);
-            txn.put(&owner.storage_key(), FrontEnds(live));
+            txn.put(&owner.storage_key(), FrontEndTokens(live));
             Ok(issued)
         })
         .await
     }
 
-    pub async fn revoke_front_end(&self, acting: &ActingOwner, id: String) -> Result<(), Error> {
+    pub async fn revoke_front_end_token(&self, acting: &ActingOwner, id: String) -> Result<(), Error> {
         self.write_as_owner(acting, move |txn, owner| {
-            let (revoked, kept): (Vec<_>, _) = live_front_ends(txn, owner).into_iter().partition(|one| one.id == id);
+            let (revoked, kept): (Vec<_>, _) = live_tokens(txn, owner).into_iter().partition(|one| one.id == id);
             if revoked.is_empty() {
                 return Err(Error::new(Cause::NotFound, "you have no such front end"));
             }
             changes::record(txn, &owner.actor(), "front_end_removed", format!("front end {id} of {}", owner.name));
-            txn.put(&owner.storage_key(), FrontEnds(kept));
+            txn.put(&owner.storage_key(), FrontEndTokens(kept));
             Ok(())
         })
         .await
@@ -100,7 +100,7 @@ impl Service {
         let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
         let find = |txn: &mut Txn| {
             let owner = txn.owner_named(name.as_ref()?).filter(|owner| !owner.disabled)?.reference();
-            let is_live = live_front_ends(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
+            let is_live = live_tokens(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
             is_live.then_some(ActingOwner { owner, proof: None })
         };
         let refusal = || Error::new(Cause::Unauthenticated, "this is not a live token of an owner's front end");

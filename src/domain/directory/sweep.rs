@@ -6,9 +6,9 @@ use crate::domain::txn::{Lock, Record, Table};
 use crate::protocol::Timestamp;
 
 /// Its id says all: when it is due, so that the queue lists in that order, and whom it concerns.
-pub struct OwnerReview {}
+pub struct OwnerSweep {}
 
-impl Record for OwnerReview {
+impl Record for OwnerSweep {
     const TABLE: Table = Table::Misc;
     const PREFIX: &'static str = "review/";
 
@@ -17,7 +17,7 @@ impl Record for OwnerReview {
     }
 }
 
-impl OwnerReview {
+impl OwnerSweep {
     /// Of the review that a change in `epoch` makes due at once.
     pub fn after_change(owner: &OwnerRef, epoch: Epoch) -> String {
         Self::id(Timestamp::default(), owner, epoch)

@@ -1,0 +1,152 @@
+//! The page of a grant at work: what it has spent, the agents below it, and what they did.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Path, Query};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_DISPOSITION;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use serde::Deserialize;
+
+use super::timeline::{self, TimelinePage};
+use crate::domain::error::Error;
+use crate::domain::ids::GrantId;
+use crate::protocol::{GrantKind, GrantState, GrantView};
+use crate::server::console::access::{Actions, Change};
+use crate::server::console::fields::Fields;
+use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
+use crate::server::console::widgets::{self, Bar, DELEGATION_MODES, Row, TimeTag};
+use crate::server::owner_api::audit_download;
+use crate::service::Service;
+use crate::service::audit::activity::{GrantNode, OperationLabels};
+use crate::service::owner::GrantDetails;
+
+/// The fullest ones, for a grant in the tree.
+const BARS_OF_NODE: usize = 2;
+
+pub fn routes() -> Router<Arc<Service>> {
+    Router::new()
+        .route("/owner/grants/{id}/activity", get(show_activity))
+        .route("/owner/grants/{id}/audit", get(download_audit))
+        .route("/owner/grants/{id}/revoke", post(revoke))
+}
+
+#[derive(Deserialize)]
+pub struct Paging {
+    /// Of the tree.
+    after: Option<String>,
+    /// Of the timeline.
+    before: Option<u64>,
+    #[serde(default)]
+    blocked: bool,
+}
+
+#[derive(Template)]
+#[template(path = "task.html")]
+struct TaskPage<'a> {
+    layout: Layout,
+    grant: &'a GrantView,
+    row: Row,
+    lineage: Vec<(String, String)>,
+    /// Why it is over.
+    ending: Option<String>,
+    ends: TimeTag,
+    bars: Vec<Bar>,
+    actions: Actions,
+    fields: Fields,
+    nodes: Vec<NodeItem<'a>>,
+    older_nodes: Option<String>,
+    timeline: TimelinePage,
+    paging: Paging,
+}
+
+#[derive(Template)]
+#[template(path = "grant_node.html")]
+struct NodeItem<'a> {
+    layout: &'a Layout,
+    /// The grant whose page this is on.
+    page: &'a str,
+    row: Row,
+    bars: Vec<Bar>,
+    children: Vec<NodeItem<'a>>,
+    has_more: bool,
+}
+
+impl askama::filters::HtmlSafe for NodeItem<'_> {}
+
+fn is_live(state: GrantState) -> bool {
+    matches!(state, GrantState::Pending | GrantState::Approved)
+}
+
+fn bars_of(grant: &GrantView, labels: &OperationLabels) -> Vec<Bar> {
+    let held = grant.approved_access.as_ref().unwrap_or(&grant.access);
+    let usage = grant.usage.as_deref().filter(|_| is_live(grant.state));
+    widgets::bars(usage.unwrap_or_default(), held, labels)
+}
+
+impl<'a> NodeItem<'a> {
+    fn new(node: &GrantNode, layout: &'a Layout, page: &'a str, labels: &OperationLabels) -> Self {
+        let bars = widgets::fullest(bars_of(&node.grant, labels), BARS_OF_NODE);
+        let children = node.children.iter().map(|child| Self::new(child, layout, page, labels)).collect();
+        Self { layout, page, row: Row::new(&node.grant, labels), bars, children, has_more: node.has_more }
+    }
+}
+
+pub async fn page(request: &PageRequest, details: &GrantDetails, paging: Paging) -> Page {
+    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
+    let (grant, layout) = (&details.view, request.layout());
+    let labels = service.operation_labels(owner).await.map_err(fail)?;
+    let (tree, timeline) = tokio::try_join!(
+        service.descendants(owner, &grant.id, paging.after.clone()),
+        timeline::page(service, owner, &labels, &grant.id, paging.before, paging.blocked),
+    )
+    .map_err(fail)?;
+    let page = TaskPage {
+        grant,
+        row: Row::new(grant, &labels),
+        lineage: widgets::lineage(&details.chain),
+        ending: details.chain.ending().map(|ending| widgets::sentence(ending.reason)),
+        ends: TimeTag(grant.expires_at.clone()),
+        bars: bars_of(grant, &labels),
+        actions: Actions::new(grant.approved_access.as_ref().unwrap_or(&grant.access), &labels),
+        fields: Fields::default(),
+        nodes: tree.nodes.iter().map(|node| NodeItem::new(node, &layout, &grant.id, &labels)).collect(),
+        older_nodes: tree.next,
+        timeline,
+        paging,
+        layout: request.layout(),
+    };
+    Ok(request.render(StatusCode::OK, &page))
+}
+
+async fn show_activity(request: PageRequest, Path(id): Path<String>, Query(paging): Query<Paging>) -> Page {
+    let details =
+        request.service.grant_details(request.owner()?, &id).await.map_err(|error| request.failure(&error))?;
+    page(&request, &details, paging).await
+}
+
+async fn download_audit(request: PageRequest, Path(id): Path<String>) -> Page {
+    let log = audit_download(request.service.clone(), request.owner()?, &id)
+        .await
+        .map_err(|error| request.failure(&error))?;
+    let file = format!("attachment; filename=\"agnap-{}.jsonl\"", GrantId::root_of(&id));
+    Ok(([(CONTENT_DISPOSITION, file)], log).into_response())
+}
+
+#[derive(Deserialize)]
+struct RevokeForm {
+    /// The grant whose page the button was on.
+    page: Option<String>,
+}
+
+async fn revoke(Path(id): Path<String>, Submitted { request, fields, .. }: Submitted<RevokeForm>) -> Page {
+    let owner = request.owner().map_err(|_| request.redirect("/owner"))?;
+    request.service.revoke(owner, &id).await.map_err(|error: Error| request.failure(&error))?;
+    Ok(match fields.page.as_deref().and_then(GrantId::parse) {
+        Some(page) => request.redirect(&format!("/owner/grants/{page}/activity#agents")),
+        None => request.redirect(&format!("/owner/grants/{id}")),
+    })
+}
