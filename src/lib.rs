@@ -23,7 +23,10 @@ pub mod random;
 #[cfg(feature = "cli")]
 mod scratch;
 
-#[cfg(feature = "server")]
+#[cfg(any(feature = "client", feature = "server"))]
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
+mod backoff;
+#[cfg_attr(not(feature = "server"), allow(dead_code))]
 mod clock;
 #[cfg(feature = "server")]
 mod domain;
@@ -32,6 +35,8 @@ mod mcp;
 #[cfg(any(feature = "client", feature = "server"))]
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]
 mod net;
+#[cfg(feature = "server")]
+mod rate_limit;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]

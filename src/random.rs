@@ -1,7 +1,6 @@
 //! Unguessable values.
 
-use time::OffsetDateTime;
-
+use crate::clock;
 use crate::proof::base64url;
 
 pub(crate) fn bytes<const N: usize>() -> [u8; N] {
@@ -15,7 +14,7 @@ pub fn id() -> String {
     base64url(&bytes::<16>())
 }
 
-/// An [`id`] after the time, so that the server adds it at the end of its index.
+/// An [`id`] that starts with the time, so that the server adds it at the end of its index.
 pub fn reservation_id() -> String {
-    format!("{:011x}{}", OffsetDateTime::now_utc().unix_timestamp_nanos() / 1_000_000, id())
+    format!("{:011x}{}", clock::now().unix_timestamp_nanos() / 1_000_000, id())
 }

@@ -1,5 +1,7 @@
 //! The load benchmark: the real `agnap` binary and npm's `oidc-provider`, back to back in one run.
 
+#![allow(clippy::disallowed_methods)]
+
 mod bare;
 mod connection;
 mod deployment;

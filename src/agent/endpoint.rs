@@ -12,7 +12,7 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -27,6 +27,7 @@ use crate::authority::json;
 use crate::client::layer::{read_body, read_call};
 use crate::mcp::McpServer;
 use crate::proof::sha256;
+use crate::protocol::preferred_wait;
 use crate::random;
 
 const BACKLOG: u32 = 1024;
@@ -126,7 +127,8 @@ impl Endpoint {
             _ => {
                 let key = request.headers.get("idempotency-key").map(|key| key.to_str().map(str::to_owned));
                 let (call, key) = (read_call(&request, &body)?, key.transpose().map_err(SessionError::invalid)?);
-                Json(session.call(call, key, patience(&request.headers)).await?).into_response()
+                let wait = preferred_wait(&request.headers).unwrap_or_default().min(MAX_WAIT);
+                Json(session.call(call, key, wait).await?).into_response()
             }
         })
     }
@@ -152,14 +154,6 @@ async fn lineage(from: SocketAddr, to: SocketAddr) -> Vec<u32> {
 #[cfg(not(target_os = "linux"))]
 async fn lineage(_: SocketAddr, _: SocketAddr) -> Vec<u32> {
     Vec::new()
-}
-
-/// RFC 7240 §4.3.
-fn patience(headers: &HeaderMap) -> Duration {
-    let preferences = headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
-    let seconds =
-        preferences.flat_map(|text| text.split(',')).find_map(|it| it.trim().strip_prefix("wait=")?.parse().ok());
-    seconds.map_or(Duration::ZERO, Duration::from_secs).min(MAX_WAIT)
 }
 
 async fn answer(

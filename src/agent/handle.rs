@@ -14,6 +14,7 @@ use super::session::{CallOutput, START, Session};
 use crate::authority::{Call, Right};
 use crate::client::call::{OperationListing, URL_ENCODED};
 use crate::client::layer::{Effect, Refusal};
+use crate::net::outbound::{Route, client_builder};
 use crate::public_url::is_loopback;
 
 /// Holds the URL of the session's endpoint.
@@ -102,8 +103,7 @@ impl RemoteSession {
         if !Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && is_loopback(&url)) {
             return Err(SessionError::invalid(format!("{SESSION_VARIABLE} is not the URL of a session's endpoint")));
         }
-        let client =
-            reqwest::Client::builder().no_proxy().tls_certs_only([]).build().map_err(SessionError::unavailable)?;
+        let client = client_builder(Route::Plain).build().map_err(SessionError::unavailable)?;
         Ok(Some(Self { url, client }))
     }
 

@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{anyhow, bail};
 use serde_json::{Map, Value};
-use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
@@ -15,8 +14,9 @@ use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
+use crate::clock;
 use crate::net::context;
-use crate::net::listen::REQUEST_LOG;
+use crate::net::telemetry::observer::REQUEST_LOG;
 
 const DEFAULT_FILTER: &str = "warn,agnap=info";
 
@@ -90,7 +90,7 @@ where
     fn format_event(&self, _: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         let mut line = Members(Map::new());
         event.record(&mut line);
-        line.set("time", OffsetDateTime::now_utc().format(&Rfc3339).ok());
+        line.set("time", clock::now().format(&Rfc3339).ok());
         line.set("level", event.metadata().level().as_str());
         line.set("target", event.metadata().target());
         if let Some(id) = request_id() {

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::{ClientError, Grant, Request, Signer, Token, now, parse_url};
 use crate::authority::Right;
+use crate::backoff::Backoff;
 use crate::proof::{PrivateKey, PublicKey, jws};
 use crate::protocol::{
     ASSERTION_TYPE, ATTESTATION_TYPE, Ask, AssertionClaims, AttestationClaims, Client, ClientDisplay, Delegation,
@@ -19,7 +20,7 @@ use crate::random;
 const LONG_POLL: Duration = Duration::from_secs(25);
 /// The least time between the starts of two polls, whatever `wait` says.
 const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+const POLL_RETRY: Backoff = Backoff { first: MIN_POLL_INTERVAL, longest: Duration::from_secs(15) };
 /// Failures in a row after which a wait gives up: about two minutes' worth.
 const MAX_POLL_FAILURES: u32 = 12;
 /// Under the server's limit of five minutes by as much as the two clocks may differ.
@@ -167,8 +168,8 @@ impl Agent {
                 Ok(()) => failures = 0,
                 Err(error) if error.is_transient() && failures < MAX_POLL_FAILURES => {
                     tracing::debug!(%error, "a poll failed, and will be repeated");
-                    sleep(MAX_BACKOFF.min(MIN_POLL_INTERVAL * (1 << failures))).await;
                     failures += 1;
+                    sleep(POLL_RETRY.delay(failures)).await;
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -1,10 +1,9 @@
 //! How a client's call fails.
 
-use std::error::Error;
-
 use http::StatusCode;
 
 use crate::authority::visible;
+use crate::net::outbound::root_cause;
 use crate::proof::ProofError;
 use crate::proof::jws::JwsError;
 use crate::protocol::{Continue, ErrorCode, GnapError};
@@ -68,12 +67,4 @@ impl ClientError {
     pub(super) fn transport(url: &url::Url, error: reqwest::Error) -> Self {
         Self::Transport { origin: url.origin().ascii_serialization(), error: error.without_url() }
     }
-}
-
-/// reqwest's own text is only "error sending request".
-pub(crate) fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

@@ -32,17 +32,16 @@ mod tls;
 pub use agent::Agent;
 pub use discovery::{discover, fetch_jwks};
 pub use error::ClientError;
-#[cfg(feature = "gateway")]
-pub(crate) use error::root_cause;
 pub use grant::{Grant, Token};
 pub use owner::Owner;
 pub use resource_server::ResourceServer;
 pub use signer::{Download, Request, Response, Signer};
 
+use crate::clock;
 use crate::protocol::Timestamp;
 
 fn now() -> Timestamp {
-    time::OffsetDateTime::now_utc().into()
+    clock::now().into()
 }
 
 /// A URL that the server gave us.

@@ -9,18 +9,18 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use rustls_pki_types::CertificateDer;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
-use time::OffsetDateTime;
 use tokio::sync::OnceCell;
 use url::Url;
 
 use super::ClientError;
 use super::tls::TlsSettings;
+use crate::clock;
+use crate::net::outbound::{OutboundError, Route, USER_AGENT, client_builder, read_body};
 use crate::proof::{BoundKey, Certificate, Outgoing, PrivateKey, ProofMethod};
 use crate::protocol::{Continue, ErrorCode, GnapError, RefOr};
-use crate::public_url::is_loopback;
+use crate::public_url::is_secure;
 use crate::random;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RESPONSE_BYTES: usize = 16 << 20;
 
@@ -106,9 +106,8 @@ impl Signer {
 #[derive(Debug, Default)]
 pub(super) struct Connections {
     tls: TlsSettings,
-    plain: OnceCell<reqwest::Client>,
-    loopback_tls: OnceCell<reqwest::Client>,
-    remote_tls: OnceCell<reqwest::Client>,
+    /// By [`Route`].
+    clients: [OnceCell<reqwest::Client>; 3],
 }
 
 impl Connections {
@@ -129,28 +128,20 @@ impl Connections {
     }
 
     async fn client_for(&self, url: &Url) -> Result<&reqwest::Client, ClientError> {
-        type Configure = fn(reqwest::ClientBuilder) -> reqwest::ClientBuilder;
         let invalid =
             |cause: &str| ClientError::InvalidUrl { url: url.origin().ascii_serialization(), cause: cause.into() };
         if !url.username().is_empty() || url.password().is_some() {
             return Err(invalid("the URL may not hold a user name or password"));
         }
-        let (client, configure): (_, Configure) = match (url.scheme(), is_loopback(url)) {
-            ("http", true) => (&self.plain, |builder| builder.no_proxy().tls_certs_only([])),
-            ("https", true) => (&self.loopback_tls, |builder| builder.no_proxy()),
-            ("https", false) => (&self.remote_tls, |builder| builder),
-            _ => return Err(invalid("use https://, or http:// for localhost")),
-        };
+        if !is_secure(url) {
+            return Err(invalid("use https://, or http:// for localhost"));
+        }
+        let route = Route::to(url);
         let build = || async {
-            configure(self.tls.apply(reqwest::Client::builder())?)
-                .user_agent(concat!("agnap/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .no_decompression()
-                .connect_timeout(CONNECT_TIMEOUT)
-                .build()
-                .map_err(|error| ClientError::transport(url, error))
+            let builder = self.tls.apply(client_builder(route))?.user_agent(USER_AGENT).no_decompression();
+            builder.build().map_err(|error| ClientError::transport(url, error))
         };
-        client.get_or_try_init(build).await
+        self.clients[route as usize].get_or_try_init(build).await
     }
 }
 
@@ -271,7 +262,7 @@ impl Request<'_> {
                 target_uri: url.as_str(),
                 headers: &mut headers,
                 body: &mut body,
-                now: OffsetDateTime::now_utc(),
+                now: clock::now(),
                 nonce: Some(&nonce.unwrap_or_else(random::id)),
             };
             match &successor {
@@ -307,13 +298,10 @@ impl Download {
 
     /// The rest of the content, up to the request's [limit](Request::response_limit).
     pub async fn read_all(mut self) -> Result<Response, ClientError> {
-        let mut body = Vec::new();
-        while let Some(chunk) = self.chunk().await? {
-            if body.len() + chunk.len() > self.limit {
-                return Err(ClientError::TooLarge { url: self.url.into(), limit: self.limit });
-            }
-            body.extend_from_slice(&chunk);
-        }
+        let body = read_body(&mut self.response, self.limit).await.map_err(|error| match error {
+            OutboundError::Failed(error) => ClientError::transport(&self.url, error),
+            _ => ClientError::TooLarge { url: self.url.to_string(), limit: self.limit },
+        })?;
         let headers = std::mem::take(self.response.headers_mut());
         Ok(Response { url: self.url, status: self.response.status(), headers, body })
     }

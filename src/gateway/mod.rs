@@ -20,17 +20,17 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use self::config::Config;
+use crate::backoff::Backoff;
 use crate::client::layer::Guard;
 use crate::client::{ClientError, ResourceServer};
 use crate::files::{self, FileError};
-use crate::net::listen::{Operation, Proxies, PublicUrl, Transport};
+use crate::net::listen::{Proxies, PublicUrl, ServeOptions, Transport};
 use crate::public_url::is_loopback;
 #[cfg(fuzzing)]
 pub use connectors::http::path::expand_path;
 use pipeline::catalog::Catalog;
 
-const FIRST_ANNOUNCE_RETRY: Duration = Duration::from_millis(200);
-const SLOWEST_ANNOUNCE_RETRY: Duration = Duration::from_secs(10);
+const ANNOUNCE_RETRY: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
 /// Announcing again mends a server that was set up anew.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(600);
 /// At shutdown, how long settlements get once the last call has ended.
@@ -72,8 +72,8 @@ impl Gateway {
         let mut transport = Transport::load(&public_url, tls.as_ref(), proxies, timeouts, folder)
             .map_err(|cause| FileError::new(path, cause))?;
         let urgent_paths = vec!["/health/".to_owned()];
-        transport.operation =
-            Operation { service: Some("agnap-gateway"), limits, urgent_paths, metrics_listen, gauges: None };
+        transport.options =
+            ServeOptions { service: Some("agnap-gateway"), limits, urgent_paths, metrics_listen, collector: None };
         let server = authorization_server.connect(folder).map_err(|cause| FileError::new(path, cause))?;
         let catalog = Catalog::load(http, mcp, policy, path).map_err(|cause| FileError::new(path, cause))?;
         let guard = Guard::new(server.clone(), public_url.clone());
@@ -154,19 +154,19 @@ impl Gateway {
     }
 
     async fn keep_announcing(&self) -> std::convert::Infallible {
-        let mut retry = FIRST_ANNOUNCE_RETRY;
+        let mut failures = 0_u32;
         loop {
             let Err(error) = self.announce().await else {
                 tracing::debug!("the authorization server knows this gateway's operations");
-                retry = FIRST_ANNOUNCE_RETRY;
+                failures = 0;
                 _ = tokio::time::timeout(ANNOUNCE_EVERY, self.catalog.changed.notified()).await;
                 continue;
             };
-            if retry == FIRST_ANNOUNCE_RETRY {
+            if failures == 0 {
                 tracing::warn!(%error, "could not tell the authorization server the operations; will keep trying");
             }
-            tokio::time::sleep(retry).await;
-            retry = (retry * 2).min(SLOWEST_ANNOUNCE_RETRY);
+            failures = failures.saturating_add(1);
+            tokio::time::sleep(ANNOUNCE_RETRY.delay(failures)).await;
         }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::load::Slot;
-use super::telemetry::trace_parent::TraceParent;
+use super::load::RequestPermit;
+use super::trace_parent::TraceParent;
 use crate::proof::base64url;
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -17,9 +17,10 @@ tokio::task_local! {
     static CURRENT: Arc<Context>;
 }
 
+/// What is known of the request that is being served.
 pub struct Context {
     pub id: HeaderValue,
-    pub slot: Slot,
+    pub permit: RequestPermit,
     /// This request's own span.
     pub trace: Option<TraceParent>,
     /// The pattern of its route. Its path may hold a secret.
@@ -49,12 +50,12 @@ pub fn request_id(headers: &HeaderMap) -> HeaderValue {
     })
 }
 
-/// `None` in a task that serves no request.
+/// Reads the current request. `None` in a task that serves no request.
 pub fn with<T>(read: impl FnOnce(&Context) -> T) -> Option<T> {
     CURRENT.try_with(|context| read(context)).ok()
 }
 
-/// Lets a task that is about to be spawned go on as the current request, and hold its slot.
+/// Lets a task that is about to be spawned go on as the current request, and hold its permit.
 pub fn carry<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let (context, future) = (CURRENT.try_with(Arc::clone).ok(), Box::pin(future));
     async move {

@@ -4,6 +4,7 @@ pub mod context;
 #[cfg(any(feature = "gateway", feature = "server"))]
 pub mod listen;
 pub mod load;
-#[cfg(feature = "server")]
 pub mod outbound;
+#[cfg(any(feature = "gateway", feature = "server"))]
 pub mod telemetry;
+mod trace_parent;

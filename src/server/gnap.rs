@@ -1,18 +1,17 @@
 //! The routes that clients call (RFC 9635).
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{HeaderMap, Method};
+use axum::http::Method;
 use axum::response::Response;
 use axum::routing::{get, post};
 
 use super::App;
 use super::error::ApiError;
 use super::http::{Segments, Signed, json, no_content, peer_of};
-use crate::protocol::{Discovery, ID_TOKEN_FORMAT, SUB_ID_FORMATS};
+use crate::protocol::{Discovery, ID_TOKEN_FORMAT, SUB_ID_FORMATS, preferred_wait};
 use crate::service::Service;
 use crate::service::grants::client::Continuing;
 
@@ -64,17 +63,6 @@ async fn continue_grant(
     };
     let response = service.continue_grant(&signed.request(), peer_of(&signed.parts), &grant, continuing).await?;
     Ok(if signed.parts.method == Method::DELETE { no_content() } else { json(&response) })
-}
-
-/// RFC 7240 §4.3.
-fn preferred_wait(headers: &HeaderMap) -> Option<Duration> {
-    let mut preferences =
-        headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
-    preferences.find_map(|preference| {
-        let (name, value) = preference.split(';').next()?.split_once('=')?;
-        let seconds = value.trim().trim_matches('"').parse().ok()?;
-        name.trim().eq_ignore_ascii_case("wait").then(|| Duration::from_secs(seconds))
-    })
 }
 
 async fn rotate_token(

@@ -30,7 +30,8 @@ pub use self::operator::Operator;
 pub use crate::clock::Clock;
 pub use crate::domain::error::{Cause, Error};
 use crate::files::FileError;
-use crate::net::listen::{Operation, Transport};
+use crate::net::listen::{ServeOptions, Transport};
+use crate::net::telemetry::metrics::Scrape;
 use crate::public_url::PublicUrl;
 use crate::service::Service;
 pub use crate::service::signing::rotate_signing_keys;
@@ -75,7 +76,7 @@ impl Server {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
         let mut transport = config.transport(&service.settings.public_url)?;
-        transport.operation = operation(&config, service.clone());
+        transport.options = serve_options(&config, service.clone());
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;
         Ok(Self { service, listener, transport, address, setup_link, open_payments: config.open_payments })
     }
@@ -144,25 +145,23 @@ impl Cleanup {
     }
 }
 
-fn operation(config: &Config, service: Arc<Service>) -> Operation {
+fn serve_options(config: &Config, service: Arc<Service>) -> ServeOptions {
     let base = service.settings.public_url.path();
     // All that an owner needs in order to revoke, and settlements, without which calls become unknown.
     let urgent = ["/owner", "/sign-in", "/assets/", resource::SETTLE].map(|route| format!("{base}{route}"));
-    let gauges = move || {
+    let collect = move |scrape: &mut Scrape| {
         let (reads, writes) = service.store.waiting();
-        vec![
-            ("held_polls", "Long polls that wait for an owner.", service.held_polls.count()),
-            ("queued_reads", "Look-ups that wait for the database.", reads),
-            ("queued_writes", "Decisions that wait for the database.", writes),
-            ("unreadable_records", "Stored records that this instance could not read.", service.store.unreadable()),
-        ]
+        scrape.gauge("held_polls", "Long polls that wait for an owner", service.held_polls.count());
+        scrape.gauge("queued_reads", "Look-ups that wait for the database", reads);
+        scrape.gauge("queued_writes", "Transactions that wait for the database", writes);
+        scrape.gauge("unreadable_records", "Records that this instance could not read", service.store.unreadable());
     };
-    Operation {
+    ServeOptions {
         service: Some("agnap-server"),
         limits: config.limits,
         urgent_paths: urgent.into_iter().chain(["/health/".to_owned()]).collect(),
         metrics_listen: config.metrics_listen,
-        gauges: Some(Arc::new(gauges)),
+        collector: Some(Arc::new(collect)),
     }
 }
 

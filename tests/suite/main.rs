@@ -1,6 +1,6 @@
 //! Every integration test, as one binary with a module per topic.
 
-#![allow(clippy::unwrap_used)]
+#![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod accounts;
 mod agent;
@@ -21,11 +21,11 @@ mod interop;
 mod keys;
 mod main_job;
 mod manual;
-#[cfg(unix)]
-mod operation;
 mod proof;
 mod rfc;
 mod server;
+#[cfg(unix)]
+mod serving;
 mod spec;
 mod support;
 mod tree;

@@ -2,7 +2,6 @@
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use time::OffsetDateTime;
 
 use super::requests::TriggeringCall;
 use super::sender::CallSender;
@@ -11,6 +10,7 @@ use crate::authority::{Call, Right};
 use crate::client::call::{CallError, GatewayClient, Operations};
 use crate::client::layer::RefusalCode;
 use crate::client::{Agent, ClientError, Grant, Token};
+use crate::clock;
 
 pub(super) struct ActiveGrant {
     grant: Mutex<Grant>,
@@ -51,7 +51,7 @@ impl ActiveGrant {
 
     /// The items that have not expired.
     pub fn access(&self) -> Vec<Right> {
-        let (grant, now) = (self.grant.lock(), OffsetDateTime::now_utc());
+        let (grant, now) = (self.grant.lock(), clock::now());
         let items = grant.token().into_iter().flat_map(|token| &token.access);
         items.filter(|right| right.validity().not_after.is_none_or(|end| now < end)).cloned().collect()
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use time::OffsetDateTime;
 use tokio::time::{Instant, timeout_at};
 
 use super::active_grant::{ActiveGrant, GrantError};
@@ -16,6 +15,7 @@ use super::{Session, own_operations};
 use crate::agent::error::SessionError;
 use crate::authority::{Call, Right};
 use crate::client::layer::{Effect, Refusal};
+use crate::clock;
 
 /// A call's result.
 #[derive(Clone, Serialize, Deserialize)]
@@ -112,9 +112,7 @@ impl Session {
                 return Err(SessionError::invalid(format!("the arguments do not fit the schema: {}", error.masked())));
             }
         }
-        Right::for_one_call(call, OffsetDateTime::now_utc())
-            .and_then(|item| item.without_validity())
-            .map_err(SessionError::invalid)
+        Right::for_one_call(call, clock::now()).and_then(|item| item.without_validity()).map_err(SessionError::invalid)
     }
 
     async fn attempt(
@@ -167,7 +165,7 @@ impl Session {
             let fingerprint = fingerprint(call);
             single.retain(|active| active.only.as_ref().is_some_and(|only| only.fingerprint == fingerprint));
         }
-        let now = OffsetDateTime::now_utc();
+        let now = clock::now();
         general.retain(|active| active.access().iter().any(|right| right.names_operation(&call.operation)));
         general.sort_by_cached_key(|active| {
             (!active.access().iter().any(|right| right.covers(call, now).is_ok()), !Arc::ptr_eq(active, root))

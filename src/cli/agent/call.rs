@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
-use time::OffsetDateTime;
 
 use super::grant_file::{GrantFile, GrantOption};
 use crate::authority::{self, Call, Right};
@@ -15,6 +14,7 @@ use crate::cli::terminal::output::{self, Format, remark};
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
 use crate::client::{ClientError, Token};
+use crate::clock;
 use crate::net::listen::shutdown_signal;
 use crate::proof::digest;
 use crate::protocol::ErrorCode;
@@ -214,7 +214,7 @@ impl ApprovedAsks {
     }
 
     fn covering(&self, call: &Call) -> Vec<GrantFile> {
-        let now = OffsetDateTime::now_utc();
+        let now = clock::now();
         let covers = |file: &GrantFile| {
             file.grant.token().is_some_and(|token| token.access.iter().any(|right| right.covers(call, now).is_ok()))
         };

@@ -9,7 +9,6 @@ use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body_util::Full;
 use quick_cache::sync::Cache;
-use time::OffsetDateTime;
 
 use super::reserved::{Allowed, SettlementGuard};
 use super::reserver::{ReserveError, Reserver};
@@ -17,6 +16,7 @@ use super::settler::Settler;
 use super::{Refusal, RefusalCode, ReservedCall};
 use crate::authority::Call;
 use crate::client::ResourceServer;
+use crate::clock;
 use crate::net::context;
 use crate::net::load::parse_budget::{ParseBudget, Room, Weight};
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
@@ -121,7 +121,7 @@ impl Guard {
             let description = format!("{cause} for this task, so nothing was done: try again shortly");
             Refusal::new(RefusalCode::TemporarilyUnavailable, description)
         };
-        context::with(|request| request.slot.claim_for(task)).transpose().map_err(|cause| overloaded(&cause))?;
+        context::with(|request| request.permit.claim_for(task)).transpose().map_err(|cause| overloaded(&cause))?;
         caller.weight = Weight::of(caller.unwrapped.as_deref().unwrap_or(body));
         if caller.weight.is_large() && caller.from_cache {
             self.introspect(caller.token.expose()).await?;
@@ -134,7 +134,7 @@ impl Guard {
     /// Checks a request that reserves nothing, such as a listing. The token is live as of now.
     pub async fn inspect(&self, request: &Parts, body: &[u8]) -> Result<Arc<ActiveToken>, Refusal> {
         let caller = self.verify(request, body, false).await?;
-        match self.0.reads.admit(&caller.proof, OffsetDateTime::now_utc()) {
+        match self.0.reads.admit(&caller.proof, clock::now()) {
             Ok(()) => Ok(caller.active),
             Err(error @ proof::ReplayError::Replayed) => Err(Refusal::new(RefusalCode::DuplicateCall, error)),
             Err(error) => Err(Refusal::new(RefusalCode::IntrospectionFailed, error)),
@@ -318,7 +318,7 @@ fn prove(signed: SignedRequest<'_>, key: &BoundKey) -> Result<(VerifiedKey, Opti
         key.proof_method() == ProofMethod::Jws && !signed.body.is_empty() && proof::is_attached_jws(signed.headers);
     let content = is_attached.then(|| proof::attached_content(signed.body)).transpose()?;
     let signed = content.as_ref().map_or(signed, |body| SignedRequest { attached: Some(signed.body), body, ..signed });
-    Ok((signed.verify(key, OffsetDateTime::now_utc(), MAX_CLOCK_SKEW)?, content.map(Bytes::from)))
+    Ok((signed.verify(key, clock::now(), MAX_CLOCK_SKEW)?, content.map(Bytes::from)))
 }
 
 fn unavailable(error: impl Display) -> Refusal {

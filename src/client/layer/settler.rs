@@ -9,6 +9,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::guard::SERVER_TIMEOUT;
+use crate::backoff::Backoff;
 use crate::client::ResourceServer;
 use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
 
@@ -16,8 +17,7 @@ use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Set
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long settlements that no caller waits for gather.
 const BATCH_DELAY: Duration = Duration::from_millis(20);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const SLOWEST_RETRY: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 /// A release can overtake the reservation whose answer was lost, so it is repeated this long after the request left.
 const RELEASE_RETRY_WINDOW: Duration = Duration::from_secs(SERVER_TIMEOUT.as_secs() + 5);
 /// While the server is down, every refused call adds a release of a reservation that probably does not exist.
@@ -155,9 +155,9 @@ impl Settler {
     }
 
     async fn drain(self) {
-        let mut pause = BATCH_DELAY;
+        let mut failures = 0_u32;
         loop {
-            sleep(pause).await;
+            sleep(RETRY.delay(failures).max(BATCH_DELAY)).await;
             let waiting = {
                 let mut queue = self.0.queue.lock();
                 queue.draining = !queue.waiting.is_empty();
@@ -167,7 +167,7 @@ impl Settler {
                 std::mem::take(&mut queue.waiting)
             };
             let again = self.deliver(waiting.into()).await;
-            pause = if again.is_empty() { BATCH_DELAY } else { (pause * 2).clamp(FIRST_RETRY, SLOWEST_RETRY) };
+            failures = if again.is_empty() { 0 } else { failures.saturating_add(1) };
             self.0.queue.lock().waiting.extend(again);
         }
     }

@@ -1,4 +1,4 @@
-//! Logging refusals. An agent can cause any number of them, so past a rate they are counted and not stored one by one.
+//! Logging denials. An agent can cause any number of them, so past a rate they are counted and not stored one by one.
 
 use time::Duration;
 
@@ -6,23 +6,24 @@ use crate::domain::ids::GrantId;
 use crate::domain::{Txn, audit, ledger};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{DenialCode, Timestamp};
+use crate::rate_limit::RateLimit;
 
-/// A tree's log takes this many refusals at once, and then one each [`REFILL`].
-const BURST: u32 = 30;
-const REFILL: Duration = Duration::seconds(5);
-/// Past this many kinds, refusals are counted by their cause alone.
+/// How fast a task's log takes denials.
+const LOGGED: RateLimit = RateLimit { burst: 30, refill: Duration::seconds(5) };
+/// Past this many kinds, denials are counted by their cause alone.
 const MAX_KINDS: usize = 8;
 
-/// The refusals of one tree that are counted, and not yet in its log.
+/// The denials of one task that are counted, and not yet in its log.
 #[derive(Clone, Debug, Default)]
 pub struct CountedDenials {
     /// When the log takes a whole burst again.
-    pub rested_at: Timestamp,
-    pub counted: Vec<Counted>,
+    pub bucket_full_at: Timestamp,
+    pub counted: Vec<DenialCount>,
 }
 
+/// How many denials of one kind were counted.
 #[derive(Clone, Debug)]
-pub struct Counted {
+pub struct DenialCount {
     pub grant: GrantId,
     pub what: String,
     pub operation: Option<String>,
@@ -30,15 +31,6 @@ pub struct Counted {
 }
 
 impl CountedDenials {
-    fn has_room(&mut self, now: Timestamp) -> bool {
-        let rested_at = self.rested_at.max(now) + REFILL;
-        let has_room = rested_at <= now + REFILL * BURST;
-        if has_room {
-            self.rested_at = rested_at;
-        }
-        has_room
-    }
-
     fn count(&mut self, grant: &GrantId, detail: &Detail) {
         let position = |grant: &GrantId, operation: &Option<String>| {
             self.counted.iter().position(|it| (&it.grant, &it.what, &it.operation) == (grant, &detail.what, operation))
@@ -49,23 +41,24 @@ impl CountedDenials {
         };
         match position(&grant, &operation) {
             Some(known) => self.counted[known].count += 1,
-            None => self.counted.push(Counted { grant, what: detail.what.clone(), operation, count: 1 }),
+            None => self.counted.push(DenialCount { grant, what: detail.what.clone(), operation, count: 1 }),
         }
     }
 }
 
-/// Logs a refusal or, if they come too fast, counts it. Says whether it got an entry of its own.
+/// Logs a denial or, if they come too fast, counts it. Says whether it got an entry of its own.
 pub fn record(txn: &mut Txn, grant: &GrantId, actor: &str, detail: Detail) -> bool {
     let now = txn.now;
     let has_room = ledger::update_task(txn, grant, |tree| {
         tree.posture.denials += 1;
         tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
-        let refusals = tree.refusals.get_or_insert_default();
-        let has_room = refusals.has_room(now);
-        if !has_room {
-            refusals.count(grant, &detail);
+        let denials = tree.refusals.get_or_insert_default();
+        let taken = LOGGED.try_take(denials.bucket_full_at, 1, now);
+        match taken {
+            Some(full_at) => denials.bucket_full_at = full_at,
+            None => denials.count(grant, &detail),
         }
-        has_room
+        taken.is_some()
     });
     if has_room {
         log_counted(txn, grant);
@@ -74,10 +67,10 @@ pub fn record(txn: &mut Txn, grant: &GrantId, actor: &str, detail: Detail) -> bo
     has_room
 }
 
-/// Puts the counts of this grant's tree into its log.
+/// Puts the counts of this grant's task into its log.
 pub fn log_counted(txn: &mut Txn, grant: &GrantId) {
     let take = |tree: &mut ledger::TaskStats| tree.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
-    for Counted { grant, what, operation, count } in ledger::update_task(txn, grant, take).unwrap_or_default() {
+    for DenialCount { grant, what, operation, count } in ledger::update_task(txn, grant, take).unwrap_or_default() {
         let reason = Some(format!("{count} more like this were counted, and not stored one by one"));
         let detail = Detail { what, operation, reason, count: Some(count), ..Detail::default() };
         audit::record(txn, &grant, Event::Denial, "server", detail);

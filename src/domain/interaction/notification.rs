@@ -7,18 +7,18 @@ use time::Duration;
 use crate::domain::txn::{Columns, Record, Table};
 use crate::protocol::Timestamp;
 
-const FORGOTTEN_AFTER: Duration = Duration::days(7);
+const KEPT_FOR: Duration = Duration::days(7);
 
-/// What one owner has been told at one address.
+/// The notifications to one owner at one address.
 #[derive(Clone, Default)]
 pub struct DeliveryState {
-    /// Each as its grant's id and revision.
+    /// The requests that were notified, each as its grant's id and revision.
     pub requests: BTreeSet<String>,
-    /// While a delivery is under way, after one failed, or until the rate limit allows another.
+    /// When the next delivery may start: at the end of a lease or a back-off, or once the rate limit allows one.
     pub not_before: Timestamp,
     pub failures: u32,
     /// When the rate limit is wholly restored.
-    pub rested_at: Timestamp,
+    pub bucket_full_at: Timestamp,
 }
 
 impl Record for DeliveryState {
@@ -26,6 +26,6 @@ impl Record for DeliveryState {
     const PREFIX: &'static str = "told/";
 
     fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.not_before + FORGOTTEN_AFTER), ..Columns::default() }
+        Columns { due_at: Some(self.not_before + KEPT_FOR), ..Columns::default() }
     }
 }

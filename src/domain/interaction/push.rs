@@ -1,9 +1,9 @@
 //! The queue behind the `push` finish method (RFC 9635 §4.2.2). A push is stored with the decision that it tells of.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use time::Duration;
-
+use crate::backoff::Backoff;
 use crate::domain::Txn;
 use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::model::Callback;
@@ -12,18 +12,18 @@ use crate::domain::txn::{Columns, Record, Table};
 use crate::proof::digest;
 use crate::protocol::{PushedFinish, Timestamp};
 
-/// All pushes are listed under this, which is no owner's column.
+/// The owner column under which all pushes are listed. No owner has it.
 pub const QUEUE: &str = "push";
 /// How long an attempt has before another instance takes over: longer than an outbound call may last.
-const LEASE: Duration = Duration::seconds(30);
-const MAX_BACKOFF: Duration = Duration::minutes(5);
+const LEASE: time::Duration = time::Duration::seconds(30);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_mins(5) };
 
-/// Its id starts with the time of its next attempt, so that the queue lists in that order.
+/// A push that is not yet delivered. Its id starts with the time of its next attempt, which orders the queue.
 #[derive(Clone)]
 pub struct Push {
     pub grant: GrantId,
     pub uri: String,
-    /// The `interact_ref` in it is of no use without the client's key and continuation token.
+    /// What is sent. The `interact_ref` in it is of no use without the client's key and continuation token.
     pub content: PushedFinish,
     pub attempts: u32,
     pub until: Timestamp,
@@ -81,7 +81,7 @@ pub fn lease(txn: &mut Txn, id: &str) -> Option<(String, Push)> {
 /// Ends an attempt. One that failed is repeated after 1, 2, 4 … seconds.
 pub fn conclude(txn: &mut Txn, id: &str, delivered: bool) {
     if let Some(push) = remove(txn, id).filter(|_| !delivered) {
-        let backoff = Duration::seconds(2_i64.saturating_pow(push.attempts.saturating_sub(1))).min(MAX_BACKOFF);
-        schedule(txn, push, txn.now + backoff);
+        let at = RETRY.retry_at(push.attempts, txn.now);
+        schedule(txn, push, at);
     }
 }

@@ -14,11 +14,11 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use time::OffsetDateTime;
 
 use crate::authority::Call;
 use crate::client::call::{Operations, PublicCatalog};
 use crate::client::layer::{Effect, Ending, Refusal, RefusalCode, VerifiedCaller, read_body, read_call};
+use crate::clock;
 use crate::gateway::Gateway;
 use crate::gateway::connectors::Prepared;
 use crate::gateway::pipeline::catalog::Entry;
@@ -54,7 +54,7 @@ async fn list(State(gateway): State<Arc<Gateway>>, request: Request) -> Response
     let listing = async {
         let token = gateway.guard.inspect(&request, &read_body(body).await?).await?;
         Ok(Operations {
-            operations: gateway.catalog.listing(&token.access, OffsetDateTime::now_utc()),
+            operations: gateway.catalog.listing(&token.access, clock::now()),
             access: token.access.clone(),
             remaining: token.remaining.clone(),
         })

@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use time::OffsetDateTime;
 
 use super::schema::Schema;
 use crate::authority::{Call, PathArgument, Right};
 use crate::client::layer::{Refusal, RefusalCode};
+use crate::clock;
 use crate::gateway::config::ConfigError;
 
 #[derive(Clone, Deserialize)]
@@ -66,7 +66,7 @@ impl Policy {
                 // An item covers only calls whose every argument it names, so it is shown just the bounded ones.
                 let arguments = arguments.iter().filter_map(|name| call.arguments.remove_entry(name)).collect();
                 let bounded = Call { operation: call.operation.clone(), arguments };
-                let verdict = bounds.covers(&bounded, OffsetDateTime::now_utc()).map_err(|denial| refuse(&denial));
+                let verdict = bounds.covers(&bounded, clock::now()).map_err(|denial| refuse(&denial));
                 call.arguments.extend(bounded.arguments);
                 verdict
             }

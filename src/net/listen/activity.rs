@@ -10,28 +10,28 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::timeouts::{Timeouts, seconds};
-use crate::net::load::Seat;
-use crate::net::load::waiting::Place;
+use crate::net::load::ConnectionPermit;
+use crate::net::load::eviction::Waiter;
 
 /// Whether a connection waits for us or for its peer.
 #[derive(Clone)]
 pub(super) struct Activity(Arc<Shared>);
 
 struct Shared {
-    seat: Seat,
-    dismissal: Arc<Notify>,
+    permit: ConnectionPermit,
+    eviction: Arc<Notify>,
     state: Mutex<State>,
 }
 
 struct State {
     /// How many of its requests wait for us.
     busy: usize,
-    /// With none, the connection ends at this moment.
+    /// When the connection ends if none of its requests is busy.
     deadline: Instant,
-    patience: Duration,
+    idle_timeout: Duration,
     /// How many of the busy ones wait for their bodies, which have deadlines of their own.
     stalled: usize,
-    place: Option<Place>,
+    waiter: Option<Waiter>,
 }
 
 impl State {
@@ -41,26 +41,26 @@ impl State {
 }
 
 impl Activity {
-    pub fn new(seat: Seat, timeouts: &Timeouts) -> Self {
-        let dismissal = Arc::default();
-        let (patience, place) = (seconds(timeouts.idle_seconds), seat.wait(&dismissal));
-        let state = Mutex::new(State { busy: 0, deadline: Instant::now(), patience, stalled: 0, place });
-        Self(Arc::new(Shared { seat, dismissal, state }))
+    pub fn new(permit: ConnectionPermit, timeouts: &Timeouts) -> Self {
+        let eviction = Arc::default();
+        let (idle_timeout, waiter) = (seconds(timeouts.idle_seconds), permit.wait(&eviction));
+        let state = Mutex::new(State { busy: 0, deadline: Instant::now(), idle_timeout, stalled: 0, waiter });
+        Self(Arc::new(Shared { permit, eviction, state }))
     }
 
-    pub fn seat(&self) -> &Seat {
-        &self.0.seat
+    pub fn permit(&self) -> &ConnectionPermit {
+        &self.0.permit
     }
 
-    /// For a connection whose handshake is over.
+    /// Starts the time-out for the first headers, once the handshake is over.
     pub fn await_headers(&self, timeouts: &Timeouts) {
         self.0.state.lock().deadline = Instant::now() + seconds(timeouts.header_seconds);
     }
 
-    pub fn begin(&self) -> Turn {
-        let mut turn = Turn { activity: self.clone(), is_ours: false };
-        turn.set_ours(true);
-        turn
+    pub fn begin(&self) -> RequestActivity {
+        let mut activity = RequestActivity { connection: self.clone(), is_busy: false };
+        activity.set_busy(true);
+        activity
     }
 
     pub fn stall(&self) -> Stalled {
@@ -72,36 +72,36 @@ impl Activity {
         let mut state = self.0.state.lock();
         change(&mut state);
         if state.is_working() {
-            state.place = None;
-        } else if state.place.is_none() {
-            state.place = self.0.seat.wait(&self.0.dismissal);
+            state.waiter = None;
+        } else if state.waiter.is_none() {
+            state.waiter = self.0.permit.wait(&self.0.eviction);
         }
     }
 
-    /// For a connection that takes no more requests.
+    /// Shortens the time-out of a connection that takes no more requests.
     pub fn wind_down(&self, timeouts: &Timeouts) {
         let mut state = self.0.state.lock();
-        state.patience = seconds(timeouts.header_seconds).min(state.patience);
-        state.deadline = Instant::now() + state.patience;
+        state.idle_timeout = seconds(timeouts.header_seconds).min(state.idle_timeout);
+        state.deadline = Instant::now() + state.idle_timeout;
     }
 
     /// Completes once the peer has kept us waiting for too long.
-    pub async fn lapsed(&self) {
+    pub async fn timed_out(&self) {
         loop {
             let now = Instant::now();
-            let next_look = match &*self.0.state.lock() {
+            let next_check = match &*self.0.state.lock() {
                 State { busy: 0, deadline, .. } if *deadline <= now => return,
-                State { busy: 0, deadline, patience, .. } => (now + *patience).min(*deadline),
-                State { patience, .. } => now + *patience,
+                State { busy: 0, deadline, idle_timeout, .. } => (now + *idle_timeout).min(*deadline),
+                State { idle_timeout, .. } => now + *idle_timeout,
             };
-            sleep_until(next_look).await;
+            sleep_until(next_check).await;
         }
     }
 
     /// Completes once the connection must make room for another. A request that came in just then saves it.
-    pub async fn dismissed(&self) {
+    pub async fn evicted(&self) {
         loop {
-            self.0.dismissal.notified().await;
+            self.0.eviction.notified().await;
             if !self.0.state.lock().is_working() {
                 return;
             }
@@ -109,35 +109,35 @@ impl Activity {
     }
 }
 
-/// Whose move it is in one request.
-pub(super) struct Turn {
-    activity: Activity,
-    is_ours: bool,
+/// Whether one request waits for us, and so is busy, or for its peer.
+pub(super) struct RequestActivity {
+    connection: Activity,
+    is_busy: bool,
 }
 
-impl Turn {
-    pub fn set_ours(&mut self, is_ours: bool) {
-        if std::mem::replace(&mut self.is_ours, is_ours) == is_ours {
+impl RequestActivity {
+    pub fn set_busy(&mut self, is_busy: bool) {
+        if std::mem::replace(&mut self.is_busy, is_busy) == is_busy {
             return;
         }
-        self.activity.change(|state| {
-            if is_ours {
+        self.connection.change(|state| {
+            if is_busy {
                 state.busy += 1;
             } else {
                 state.busy -= 1;
-                state.deadline = Instant::now() + state.patience;
+                state.deadline = Instant::now() + state.idle_timeout;
             }
         });
     }
 }
 
-impl Drop for Turn {
+impl Drop for RequestActivity {
     fn drop(&mut self) {
-        self.set_ours(false);
+        self.set_busy(false);
     }
 }
 
-/// Held while a request waits for its body.
+/// Marks a request as waiting for its body, until it is dropped.
 pub(super) struct Stalled(Activity);
 
 impl Drop for Stalled {

@@ -14,21 +14,21 @@ use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 use tokio::time::{Sleep, sleep};
 
-use super::activity::{Activity, Stalled, Turn};
+use super::activity::{Activity, RequestActivity, Stalled};
 use super::timeouts::{Timeouts, seconds};
 use crate::net::context::Context as RequestContext;
-use crate::net::load::BodyPlaces;
+use crate::net::load::BodyWaiters;
 
-/// Once a piece is handed over, the next is asked for only when the peer has made room for it.
+/// The body of an answer. Once a piece is handed over, the next is asked for only when the peer has made room for it.
 pub(super) struct ResponseBody {
     body: axum::body::Body,
-    turn: Turn,
+    activity: RequestActivity,
 }
 
 impl ResponseBody {
-    pub fn new(body: axum::body::Body, mut turn: Turn) -> Self {
-        turn.set_ours(false);
-        Self { body, turn }
+    pub fn new(body: axum::body::Body, mut activity: RequestActivity) -> Self {
+        activity.set_busy(false);
+        Self { body, activity }
     }
 }
 
@@ -37,9 +37,9 @@ impl Body for ResponseBody {
     type Error = axum::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        self.turn.set_ours(true);
+        self.activity.set_busy(true);
         let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        self.turn.set_ours(false);
+        self.activity.set_busy(false);
         Poll::Ready(frame)
     }
 
@@ -69,7 +69,7 @@ pub(super) struct RequestBody {
     limit: NonZeroU32,
     request: Arc<RequestContext>,
     connection: Activity,
-    /// Set when the body is first found wanting.
+    /// Set once the body first has to be waited for.
     stall: Option<Box<Stall>>,
 }
 
@@ -82,17 +82,17 @@ impl RequestBody {
 /// The wait for the rest of a body.
 struct Stall {
     timer: Pin<Box<Sleep>>,
-    dismissal: Arc<Notify>,
-    dismissed: Pin<Box<OwnedNotified>>,
-    places: BodyPlaces,
+    eviction: Arc<Notify>,
+    evicted: Pin<Box<OwnedNotified>>,
+    waiters: BodyWaiters,
     _stalled: Stalled,
 }
 
 impl Stall {
     fn new(limit: NonZeroU32, connection: &Activity) -> Self {
-        let dismissal = Arc::<Notify>::default();
-        let (timer, dismissed) = (Box::pin(sleep(seconds(limit))), Box::pin(dismissal.clone().notified_owned()));
-        Self { timer, dismissal, dismissed, places: BodyPlaces::default(), _stalled: connection.stall() }
+        let eviction = Arc::<Notify>::default();
+        let (timer, evicted) = (Box::pin(sleep(seconds(limit))), Box::pin(eviction.clone().notified_owned()));
+        Self { timer, eviction, evicted, waiters: BodyWaiters::default(), _stalled: connection.stall() }
     }
 }
 
@@ -108,14 +108,14 @@ impl Body for RequestBody {
             }
             return Poll::Ready(frame.map(|frame| {
                 let frame = frame?;
-                request.slot.receive(frame.data_ref().map_or(0, Bytes::len))?;
+                request.permit.receive(frame.data_ref().map_or(0, Bytes::len))?;
                 Ok(frame)
             }));
         }
         let stall = stall.get_or_insert_with(|| Box::new(Stall::new(*limit, connection)));
-        request.slot.wait(&mut stall.places, &stall.dismissal);
-        if stall.dismissed.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(Some(Err(request.slot.give_way(&stall.places).into())));
+        request.permit.wait(&mut stall.waiters, &stall.eviction);
+        if stall.evicted.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(Some(Err(request.permit.shed_evicted(&stall.waiters).into())));
         }
         ready!(stall.timer.as_mut().poll(cx));
         Poll::Ready(Some(Err(LateBody(*limit).into())))

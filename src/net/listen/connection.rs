@@ -15,10 +15,10 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::activity::Activity;
-use super::{Phase, Serving, exchange};
+use super::{Serving, ShutdownPhase, exchange};
 use crate::proof::Certificate;
 
-/// hyper's own limits are 408 KiB for HTTP/1, and 16 KiB for HTTP/2, which a detached JWS can fill.
+/// The most bytes of headers. hyper's own limits are 408 KiB for HTTP/1, and 16 KiB for HTTP/2, which a detached JWS can fill.
 const MAX_HEADER_BYTES: u32 = 128 << 10;
 
 pub(super) async fn serve(
@@ -26,7 +26,7 @@ pub(super) async fn serve(
     activity: Activity,
     stream: TcpStream,
     peer: SocketAddr,
-    mut stopping: watch::Receiver<Phase>,
+    mut stopping: watch::Receiver<ShutdownPhase>,
 ) {
     if let Err(error) = stream.set_nodelay(true) {
         tracing::debug!(%error, "could not set TCP_NODELAY");
@@ -37,12 +37,12 @@ pub(super) async fn serve(
     // Boxed, so that a plain connection's task does not hold room for the state of TLS.
     let handshake = Box::pin(timeout(serving.transport.timeouts.handshake(), tls.accept(stream)));
     let stream = tokio::select! {
-        shaken = handshake => match shaken.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        finished = handshake => match finished.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(stream) => Box::new(stream),
             Err(error) => return tracing::debug!(%error, %peer, "the TLS handshake failed"),
         },
-        () = activity.dismissed() => return,
-        () = Phase::Finishing.reached(&mut stopping) => return,
+        () = activity.evicted() => return,
+        () = ShutdownPhase::Finishing.reached(&mut stopping) => return,
     };
     let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let certificate = presented.and_then(|der| super::tls::usable(der));
@@ -60,7 +60,7 @@ impl Connection {
     async fn serve(
         self,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        mut stopping: watch::Receiver<Phase>,
+        mut stopping: watch::Receiver<ShutdownPhase>,
     ) {
         let (activity, timeouts) = (&self.activity, self.serving.transport.timeouts);
         activity.await_headers(&timeouts);
@@ -75,18 +75,18 @@ impl Connection {
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = activity.dismissed() => return,
-            () = activity.lapsed() => {}
-            () = Phase::Finishing.reached(&mut stopping) => {}
+            () = activity.evicted() => return,
+            () = activity.timed_out() => {}
+            () = ShutdownPhase::Finishing.reached(&mut stopping) => {}
         }
         // HTTP/2 says GOAWAY, and what is in flight may finish. A peer that does not let it is cut off.
         connection.as_mut().graceful_shutdown();
         activity.wind_down(&timeouts);
         tokio::select! {
             _ = connection => {}
-            () = Phase::Cut.reached(&mut stopping) => {}
-            () = activity.dismissed() => {}
-            () = activity.lapsed() => {}
+            () = ShutdownPhase::Cut.reached(&mut stopping) => {}
+            () = activity.evicted() => {}
+            () = activity.timed_out() => {}
         }
     }
 

@@ -16,7 +16,6 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use tokio::net::{TcpListener, TcpSocket};
@@ -26,10 +25,8 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use super::load::Limits;
 use super::load::Load;
-use super::telemetry::metrics::Gauges;
+use super::telemetry::metrics::Collector;
 use super::telemetry::observer::Observer;
-#[cfg(feature = "cli")]
-pub(crate) use super::telemetry::observer::REQUEST_LOG;
 use crate::files::FileError;
 pub use crate::public_url::PublicUrl;
 use activity::Activity;
@@ -47,19 +44,19 @@ pub struct Transport {
     tls: Option<TlsAcceptor>,
     proxies: Proxies,
     pub(crate) timeouts: Timeouts,
-    pub(crate) operation: Operation,
+    pub(crate) options: ServeOptions,
 }
 
-/// How a server or a gateway is protected and watched.
+/// The limits and telemetry of a server or a gateway.
 #[derive(Clone, Default)]
-pub(crate) struct Operation {
+pub(crate) struct ServeOptions {
     /// Its name in traces. Without one, there is no trace and no log of requests.
     pub service: Option<&'static str>,
     pub limits: Limits,
     /// Requests whose paths start with one of these are shed last.
     pub urgent_paths: Vec<String>,
     pub metrics_listen: Option<SocketAddr>,
-    pub gauges: Option<Gauges>,
+    pub collector: Option<Collector>,
 }
 
 /// What the connections of one listener share.
@@ -68,17 +65,17 @@ struct Serving {
     router: Router,
     observer: Option<Arc<Observer>>,
     /// Each connection holds a receiver.
-    phase: watch::Sender<Phase>,
+    phase: watch::Sender<ShutdownPhase>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Phase {
+enum ShutdownPhase {
     Open,
     Finishing,
     Cut,
 }
 
-impl Phase {
+impl ShutdownPhase {
     async fn reached(self, phase: &mut watch::Receiver<Self>) {
         _ = phase.wait_for(|now| *now >= self).await;
     }
@@ -113,7 +110,7 @@ impl Transport {
             tls: tls.map(|tls| tls.acceptor(folder)).transpose()?,
             proxies,
             timeouts,
-            operation: Operation::default(),
+            options: ServeOptions::default(),
         })
     }
 
@@ -124,14 +121,15 @@ impl Transport {
         router: Router,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> io::Result<()> {
-        let load = Arc::new(Load::new(self.operation.limits));
-        let observer = Observer::start(&self.operation, &load).await?;
-        if self.operation.service.is_some() {
+        let load = Arc::new(Load::new(self.options.limits));
+        let ServeOptions { service, metrics_listen, collector, .. } = self.options.clone();
+        let observer = Observer::start(service, metrics_listen, collector, &load).await?;
+        if service.is_some() {
             tracing::debug!(address = %listener.local_addr()?, "listening");
         }
-        let router = if observer.is_some() { Observer::noting_routes(router) } else { router };
+        let router = if observer.is_some() { Observer::recording_routes(router) } else { router };
         // Until it is given its state, a router builds each handler anew for each request.
-        let (router, phase) = (router.with_state(()), watch::Sender::new(Phase::Open));
+        let (router, phase) = (router.with_state(()), watch::Sender::new(ShutdownPhase::Open));
         let (serving, mut shutdown) = (Arc::new(Serving { transport: self, router, observer, phase }), pin!(shutdown));
         loop {
             // axum's `accept` rides out errors such as a lack of file descriptors.
@@ -139,20 +137,20 @@ impl Transport {
                 accepted = axum::serve::Listener::accept(&mut listener) => accepted,
                 () = &mut shutdown => break,
             };
-            if let Some(seat) = load.connect() {
-                let activity = Activity::new(seat, &serving.transport.timeouts);
+            if let Some(permit) = load.connect() {
+                let activity = Activity::new(permit, &serving.transport.timeouts);
                 tokio::spawn(connection::serve(serving.clone(), activity, stream, peer, serving.phase.subscribe()));
             }
         }
         drop(listener);
-        if let requests @ 1.. = load.requests.load(Relaxed) {
+        if let requests @ 1.. = load.requests.used() {
             let seconds = serving.transport.timeouts.shutdown_seconds;
             tracing::info!(requests, "stopping once the requests in flight are over, or in {seconds} seconds");
         }
-        serving.phase.send_replace(Phase::Finishing);
+        serving.phase.send_replace(ShutdownPhase::Finishing);
         if timeout(serving.transport.timeouts.shutdown(), serving.phase.closed()).await.is_err() {
             tracing::warn!("`shutdown_seconds` are over, so the requests that are left are cut off");
-            serving.phase.send_replace(Phase::Cut);
+            serving.phase.send_replace(ShutdownPhase::Cut);
         }
         if let Some(observer) = &serving.observer {
             observer.flush().await;

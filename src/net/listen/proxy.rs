@@ -36,11 +36,12 @@ impl TryFrom<String> for Network {
     }
 }
 
+/// The reverse proxies in front of a listener.
 #[derive(Clone, Debug, Default)]
 pub struct Proxies {
-    /// Their `X-Forwarded-For` is believed.
+    /// The proxies whose `X-Forwarded-For` is believed.
     pub trusted: Vec<Network>,
-    /// So is their `Client-Cert`. A proxy that does not set this header passes on whatever a caller wrote there.
+    /// Whether their `Client-Cert` is too. A proxy that does not set it passes on whatever a caller wrote there.
     pub client_cert_header: bool,
 }
 
@@ -49,8 +50,8 @@ impl Proxies {
         self.trusted.iter().any(|network| network.0.contains(&address.to_canonical()))
     }
 
-    /// Each proxy appends the address that it heard from, so the list is believed from its end for as long as it
-    /// names trusted proxies. What stands before that is the caller's own word.
+    /// The caller's address. Each proxy appends the address that it heard from, so the list is believed from its end
+    /// for as long as it names trusted proxies. What stands before that is the caller's own word.
     pub(super) fn caller(&self, proxy: SocketAddr, headers: &HeaderMap) -> SocketAddr {
         let lines = headers.get_all("x-forwarded-for").into_iter().rev();
         let mut caller = proxy;
@@ -61,7 +62,7 @@ impl Proxies {
         caller
     }
 
-    /// RFC 9440 §2.2: one byte sequence. A second line is a caller's, which the proxy failed to remove.
+    /// The certificate in `Client-Cert` (RFC 9440 §2.2). A second line is a caller's, which the proxy failed to remove.
     pub(super) fn certificate(&self, headers: &HeaderMap) -> Option<Certificate> {
         let mut lines = headers.get_all("client-cert").into_iter();
         let (true, Some(line), None) = (self.client_cert_header, lines.next(), lines.next()) else { return None };
@@ -70,7 +71,7 @@ impl Proxies {
     }
 }
 
-/// Some proxies add the port.
+/// Parses an entry of `X-Forwarded-For`, to which some proxies add the port.
 fn parse_address(entry: &[u8]) -> Option<SocketAddr> {
     let entry = str::from_utf8(entry).ok()?.trim();
     entry.parse().or_else(|_| entry.parse().map(|address| SocketAddr::new(address, 0))).ok()

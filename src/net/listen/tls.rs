@@ -21,7 +21,7 @@ use crate::files::{self, FileError};
 use crate::proof::Certificate;
 
 /// How often, at most, a handshake looks for a renewed certificate.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The `[tls]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -29,7 +29,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 pub struct TlsConfig {
     /// PEM: the certificate, then its chain.
     pub cert: PathBuf,
-    /// PEM.
+    /// PEM: the private key.
     pub key: PathBuf,
     /// Asks each caller for a certificate. A browser that holds one then asks its user.
     #[serde(default)]
@@ -40,14 +40,15 @@ impl TlsConfig {
     pub(super) fn acceptor(&self, folder: &Path) -> Result<TlsAcceptor, FileError> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let files = Files { cert: folder.join(&self.cert), key: folder.join(&self.key), provider: provider.clone() };
-        let verifier = Arc::new(Possession(provider.signature_verification_algorithms));
+        let verifier = Arc::new(AnyClientCert(provider.signature_verification_algorithms));
         let builder = (ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions())
             .map_err(|error| FileError::new(&files.cert, error))?;
         let builder =
             if self.mtls { builder.with_client_cert_verifier(verifier) } else { builder.with_no_client_auth() };
-        let served = Mutex::new(Served { looked: Instant::now(), contents: files.contents(), identity: files.load()? });
+        let served =
+            Mutex::new(LoadedCert { checked_at: Instant::now(), contents: files.contents(), identity: files.load()? });
         // Early data stays off: an mTLS call has no other defence against replay.
-        let mut config = builder.with_cert_resolver(Arc::new(Renewable { files, served }));
+        let mut config = builder.with_cert_resolver(Arc::new(ReloadingCert { files, served }));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
     }
@@ -61,7 +62,7 @@ struct Files {
 }
 
 impl Files {
-    /// Unlike a time stamp, this shows every way of replacing them. A pipe can be read only once, so it is left alone.
+    /// The bytes of both files, which unlike a time stamp show every replacement. A pipe is not read a second time.
     fn contents(&self) -> [Option<Vec<u8>>; 2] {
         [&self.cert, &self.key].map(|path| path.is_file().then(|| fs::read(path).ok())?)
     }
@@ -70,28 +71,28 @@ impl Files {
         let chain = files::read_certificates(&self.cert)?;
         let key = PrivateKeyDer::from_pem_slice(files::read_text(&self.key)?.as_bytes())
             .map_err(|_| FileError::new(&self.key, "it holds no unencrypted private key in PEM"))?;
-        let unfit = |error| FileError::new(&self.key, format!("it is no key for {}: {error}", self.cert.display()));
-        CertifiedKey::from_der(chain, key, &self.provider).map(Arc::new).map_err(unfit)
+        let mismatch = |error| FileError::new(&self.key, format!("it is no key for {}: {error}", self.cert.display()));
+        CertifiedKey::from_der(chain, key, &self.provider).map(Arc::new).map_err(mismatch)
     }
 }
 
 /// Gives each handshake the last certificate and key that fitted each other.
-struct Renewable {
+struct ReloadingCert {
     files: Files,
-    served: Mutex<Served>,
+    served: Mutex<LoadedCert>,
 }
 
-struct Served {
-    looked: Instant,
-    /// Of the files when they were last tried.
+struct LoadedCert {
+    checked_at: Instant,
+    /// What the files held when they were last tried.
     contents: [Option<Vec<u8>>; 2],
     identity: Arc<CertifiedKey>,
 }
 
-impl Served {
-    fn renew(&mut self, files: &Files) {
+impl LoadedCert {
+    fn reload(&mut self, files: &Files) {
         let contents = files.contents();
-        self.looked = Instant::now();
+        self.checked_at = Instant::now();
         if contents == self.contents {
             return;
         }
@@ -106,24 +107,24 @@ impl Served {
     }
 }
 
-impl ResolvesServerCert for Renewable {
+impl ResolvesServerCert for ReloadingCert {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut served = self.served.lock();
-        if served.looked.elapsed() >= LOOK_EVERY {
-            served.renew(&self.files);
+        if served.checked_at.elapsed() >= RELOAD_INTERVAL {
+            served.reload(&self.files);
         }
         Some(served.identity.clone())
     }
 }
 
-/// Without the private key.
-impl fmt::Debug for Renewable {
+/// Leaves out the private key.
+impl fmt::Debug for ReloadingCert {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.files.fmt(formatter)
     }
 }
 
-/// A certificate that cannot be used counts as none, since its caller may not mean to prove anything with it.
+/// Parses a client certificate. An unusable one counts as none, since its caller may not mean to prove anything.
 pub(super) fn usable(der: &[u8]) -> Option<Certificate> {
     Certificate::from_der(der).inspect_err(|error| tracing::debug!(%error, "a client certificate is ignored")).ok()
 }
@@ -131,9 +132,9 @@ pub(super) fn usable(der: &[u8]) -> Option<Certificate> {
 /// Takes any certificate whose key signs the handshake. Whether that key may do anything is decided for each request
 /// (RFC 9635 §11.4).
 #[derive(Debug)]
-struct Possession(WebPkiSupportedAlgorithms);
+struct AnyClientCert(WebPkiSupportedAlgorithms);
 
-impl ClientCertVerifier for Possession {
+impl ClientCertVerifier for AnyClientCert {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

@@ -1,11 +1,11 @@
-//! Counting what a listener holds, so that overload is refused before it exhausts memory.
+//! Counting what a listener holds, so that overload is shed before it exhausts memory.
 //!
-//! Anyone can hold a connection, a request or a body by saying nothing more, and strangers may share an address with known
-//! clients. So at a limit, the peer that has kept us waiting longest gives way, whatever its address.
+//! Anyone can hold a connection, a request or a body by saying nothing more, and unknown clients may share an address
+//! with known ones. So at a limit, the peer that has kept us waiting longest is evicted, whatever its address.
 
+pub mod eviction;
 pub mod parse_budget;
-pub mod shares;
-pub mod waiting;
+mod shares;
 
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,8 +15,8 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
+use eviction::{EvictionQueue, Waiter};
 use shares::{Share, Shares};
-use waiting::{Place, Waiting};
 
 /// So much of each body is not counted, so that large requests cannot crowd out ordinary ones.
 const FREE_BODY_BYTES: usize = 16 << 10;
@@ -31,7 +31,7 @@ pub static AFFORDABLE_CONNECTIONS: OnceLock<NonZeroUsize> = OnceLock::new();
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub connections: NonZeroUsize,
-    /// Those that have no answer yet, held polls included.
+    /// Requests that have no answer yet, held polls included.
     pub requests: NonZeroUsize,
     /// The bodies of those requests, together.
     pub body_mib: NonZeroUsize,
@@ -44,20 +44,14 @@ impl Default for Limits {
     }
 }
 
-/// How late a request is shed.
+/// How late a request is shed. Each step up may go a quarter of a limit further.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub enum Priority {
     Ordinary,
     /// It may end authority or settle a call.
     Urgent,
-    /// Urgent, and with no body to wait for. Slow senders cannot fill this lane.
-    UrgentAndWhole,
-}
-
-impl Lane {
-    fn share_of(self, limit: usize) -> usize {
-        limit.saturating_add(limit.div_ceil(4).saturating_mul(self as usize))
-    }
+    /// Slow senders cannot fill the room that only these get.
+    UrgentWithoutBody,
 }
 
 /// The limit that a request met.
@@ -72,28 +66,54 @@ pub enum Overload {
 }
 
 impl Overload {
-    /// With their keys under `[limits]`.
+    /// Each limit, with its key under `[limits]`.
     pub const ALL: [(Self, &str); 3] =
         [(Self::Connections, "connections"), (Self::Requests, "requests"), (Self::Bodies, "body_mib")];
 }
 
+/// One of a listener's limits, and what is held of it.
 #[derive(Default)]
-pub struct Load {
-    limits: Limits,
-    pub connections: AtomicUsize,
-    pub requests: AtomicUsize,
-    pub body_bytes: AtomicUsize,
-    shed: [AtomicU64; 3],
-    idle_connections: Waiting,
-    stalled_requests: Waiting,
-    stalled_bodies: Waiting,
-    task_requests: Shares,
-    task_bodies: Shares,
+pub struct Limit {
+    max: usize,
+    used: AtomicUsize,
+    /// How often it turned something away or evicted it.
+    pub shed: AtomicU64,
+    waiting: EvictionQueue,
+    by_task: Shares,
 }
 
-/// How much of a limit may wait in peace. Every peer is briefly silent, and honest overload must not turn on those.
-fn spared(limit: usize) -> usize {
-    limit / 4
+impl Limit {
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// How much slow peers may hold before one is evicted. Every peer is briefly silent, and honest overload must not
+    /// evict those.
+    fn eviction_threshold(&self) -> usize {
+        self.max / 4
+    }
+
+    /// Counts `amount` as used, and says whether it fits, if need be by evicting slow peers. The caller gives it back.
+    fn take(&self, amount: usize, priority: Priority) -> bool {
+        let max = self.max.saturating_add(self.max.div_ceil(4).saturating_mul(priority as usize));
+        self.used.fetch_add(amount, Relaxed) + amount <= max || self.evict(amount)
+    }
+
+    fn evict(&self, mut wanted: usize) -> bool {
+        while wanted > 0 {
+            let Some(freed) = self.waiting.evict_first(self.eviction_threshold()) else { return false };
+            self.shed.fetch_add(1, Relaxed);
+            wanted = wanted.saturating_sub(freed);
+        }
+        true
+    }
+}
+
+/// What one listener holds.
+pub struct Load {
+    pub connections: Limit,
+    pub requests: Limit,
+    pub body_bytes: Limit,
 }
 
 impl Load {
@@ -102,114 +122,92 @@ impl Load {
             tracing::info!("the limit on open files leaves room for {affordable} connections; `ulimit -n` raises it");
             limits.connections = *affordable;
         }
-        Self { limits, ..Self::default() }
+        let [connections, requests, body_bytes] =
+            [limits.connections.get(), limits.requests.get(), limits.body_mib.get().saturating_mul(1 << 20)]
+                .map(|max| Limit { max, ..Limit::default() });
+        Self { connections, requests, body_bytes }
     }
 
-    /// `None` if there is no room even to refuse it.
-    pub fn connect(self: &Arc<Self>) -> Option<Seat> {
-        let (others, limit) = (self.connections.fetch_add(1, Relaxed), self.limits.connections.get());
-        let is_spare = others >= limit && !self.make_room(Overload::Connections, 1);
-        let seat = Seat { load: self.clone(), is_spare };
-        // Also if room was made: a dismissed connection takes a moment to close, and may be saved by a request.
-        if others < limit.saturating_add(SPARE_CONNECTIONS.min(limit.div_ceil(2))) {
-            return Some(seat);
+    /// Admits a connection. `None` if there is no room even to tell it why not.
+    pub fn connect(self: &Arc<Self>) -> Option<ConnectionPermit> {
+        let Limit { max, used, shed, .. } = &self.connections;
+        let others = used.fetch_add(1, Relaxed);
+        let permit = ConnectionPermit { load: self.clone(), is_spare: others >= *max && !self.connections.evict(1) };
+        // Also after an eviction: that connection takes a moment to close, and may be saved by a request.
+        if others < max.saturating_add(SPARE_CONNECTIONS.min(max.div_ceil(2))) {
+            return Some(permit);
         }
-        self.shed_counter(Overload::Connections).fetch_add(1, Relaxed);
+        shed.fetch_add(1, Relaxed);
         None
     }
 
-    /// Whether slow peers gave up that much.
-    fn make_room(&self, overload: Overload, mut wanted: usize) -> bool {
-        let (waiting, limit) = match overload {
-            Overload::Connections => (&self.idle_connections, self.limits.connections.get()),
-            Overload::Requests => (&self.stalled_requests, self.limits.requests.get()),
-            Overload::Bodies => (&self.stalled_bodies, self.body_limit()),
-        };
-        while wanted > 0 {
-            let Some(freed) = waiting.dismiss_first(spared(limit)) else { return false };
-            self.shed_counter(overload).fetch_add(1, Relaxed);
-            wanted = wanted.saturating_sub(freed);
-        }
-        true
-    }
-
-    fn body_limit(&self) -> usize {
-        self.limits.body_mib.get().saturating_mul(1 << 20)
-    }
-
-    pub fn shed_counter(&self, overload: Overload) -> &AtomicU64 {
-        let [connections, requests, bodies] = &self.shed;
+    pub fn limit(&self, overload: Overload) -> &Limit {
         match overload {
-            Overload::Connections => connections,
-            Overload::Requests => requests,
-            Overload::Bodies => bodies,
+            Overload::Connections => &self.connections,
+            Overload::Requests => &self.requests,
+            Overload::Bodies => &self.body_bytes,
         }
     }
 }
 
-/// One open connection.
-pub struct Seat {
+/// Counts one open connection, until it is dropped.
+pub struct ConnectionPermit {
     load: Arc<Load>,
     is_spare: bool,
 }
 
-impl Seat {
+impl ConnectionPermit {
     /// Whether it came past the limit, and there is still no room for it.
-    pub fn is_surplus(&self) -> bool {
-        self.is_spare && self.load.connections.load(Relaxed) > self.load.limits.connections.get()
+    pub fn is_over_limit(&self) -> bool {
+        self.is_spare && self.load.connections.used() > self.load.connections.max
     }
 
     /// Notes that the connection waits for its peer. While few are open, that costs a request no shared lock.
-    pub fn wait(&self, dismissal: &Arc<Notify>) -> Option<Place> {
-        let is_crowded = self.load.connections.load(Relaxed) > spared(self.load.limits.connections.get());
-        is_crowded.then(|| self.load.idle_connections.join(1, dismissal))
+    pub fn wait(&self, eviction: &Arc<Notify>) -> Option<Waiter> {
+        let connections = &self.load.connections;
+        (connections.used() > connections.eviction_threshold()).then(|| connections.waiting.join(1, eviction))
     }
 
-    pub fn begin(&self, lane: Lane) -> Slot {
-        let others = self.load.requests.fetch_add(1, Relaxed);
+    /// Counts a request on this connection. [`RequestPermit::overload`] says whether it may be served.
+    pub fn begin(&self, priority: Priority) -> RequestPermit {
         let (received, shed, shares) = Default::default();
-        let slot = Slot { load: self.load.clone(), lane, received, shed, shares };
-        if lane == Lane::Ordinary && self.is_surplus() {
-            slot.shed(Overload::Connections);
-        } else if others >= lane.share_of(self.load.limits.requests.get())
-            && !self.load.make_room(Overload::Requests, 1)
-        {
-            slot.shed(Overload::Requests);
+        let permit = RequestPermit { load: self.load.clone(), priority, received, shed, shares };
+        if priority == Priority::Ordinary && self.is_over_limit() {
+            self.load.requests.used.fetch_add(1, Relaxed);
+            permit.shed(Overload::Connections);
+        } else if !self.load.requests.take(1, priority) {
+            permit.shed(Overload::Requests);
         }
-        slot
+        permit
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        self.load.connections.fetch_sub(1, Relaxed);
+        self.load.connections.used.fetch_sub(1, Relaxed);
     }
 }
 
-/// One request in flight.
-pub struct Slot {
+/// Counts one request in flight, with its body, until it is dropped.
+pub struct RequestPermit {
     load: Arc<Load>,
-    pub lane: Lane,
+    pub priority: Priority,
     received: AtomicUsize,
     shed: OnceLock<Overload>,
     shares: OnceLock<[Share; 2]>,
 }
 
-impl Slot {
-    /// Why the request must be refused, if it must.
+impl RequestPermit {
+    /// Why the request must be shed, if it must.
     pub fn overload(&self) -> Option<Overload> {
         self.shed.get().copied()
     }
 
-    /// Bytes count as they arrive, so that a stated length alone takes nobody's room.
+    /// Counts bytes of the body as they arrive, so that a stated length alone takes nobody's room.
     pub fn receive(&self, bytes: usize) -> Result<(), Overload> {
         let before = self.received.fetch_add(bytes, Relaxed);
         let more = counted(before + bytes) - counted(before);
-        if more == 0 {
-            return Ok(());
-        }
-        let all = self.load.body_bytes.fetch_add(more, Relaxed) + more;
-        if all > self.lane.share_of(self.load.body_limit()) && !self.load.make_room(Overload::Bodies, more) {
+        if more > 0 && !self.load.body_bytes.take(more, self.priority) {
             self.shed(Overload::Bodies);
             return Err(Overload::Bodies);
         }
@@ -218,59 +216,56 @@ impl Slot {
 
     /// Counts the request, with its body, against the share of the task that is now known to have sent it.
     pub fn claim_for(&self, task: &str) -> Result<(), Overload> {
-        let (Load { limits, task_requests, task_bodies, .. }, task) = (&*self.load, task.into());
-        // In HTTP/1 each request also holds a connection.
-        let request = task_requests.take(&task, 1, limits.requests.min(limits.connections).get());
-        let body = task_bodies.take(&task, counted(self.received.load(Relaxed)), self.load.body_limit());
-        let overload = match (request, body) {
-            (Some(request), Some(body)) => {
-                _ = self.shares.set([request, body]);
-                return Ok(());
-            }
-            (None, _) => Overload::Requests,
-            (_, None) => Overload::Bodies,
+        let (Load { connections, requests, body_bytes }, task) = (&*self.load, task.into());
+        let shed = |overload| {
+            self.load.limit(overload).shed.fetch_add(1, Relaxed);
+            overload
         };
-        self.load.shed_counter(overload).fetch_add(1, Relaxed);
-        Err(overload)
+        // In HTTP/1 each request also holds a connection.
+        let request = requests.by_task.take(&task, 1, requests.max.min(connections.max));
+        let body = body_bytes.by_task.take(&task, counted(self.received.load(Relaxed)), body_bytes.max);
+        let request = request.ok_or_else(|| shed(Overload::Requests))?;
+        _ = self.shares.set([request, body.ok_or_else(|| shed(Overload::Bodies))?]);
+        Ok(())
     }
 
     /// Notes, each time that it is so, that the request waits for more of its body.
-    pub fn wait(&self, places: &mut BodyPlaces, dismissal: &Arc<Notify>) {
-        places.request.get_or_insert_with(|| self.load.stalled_requests.join(1, dismissal));
+    pub fn wait(&self, waiters: &mut BodyWaiters, eviction: &Arc<Notify>) {
+        waiters.request.get_or_insert_with(|| self.load.requests.waiting.join(1, eviction));
         if let bytes @ 1.. = counted(self.received.load(Relaxed)) {
-            places.bytes.get_or_insert_with(|| self.load.stalled_bodies.join(bytes, dismissal)).now_holds(bytes);
+            waiters.bytes.get_or_insert_with(|| self.load.body_bytes.waiting.join(bytes, eviction)).set_held(bytes);
         }
     }
 
-    /// For a request that was dismissed, and has done nothing.
-    pub fn give_way(&self, places: &BodyPlaces) -> Overload {
-        let for_its_bytes = places.bytes.as_ref().is_some_and(Place::is_dismissed);
+    /// Sheds a request that was evicted, and returns the limit that it was evicted for.
+    pub fn shed_evicted(&self, waiters: &BodyWaiters) -> Overload {
+        let for_its_bytes = waiters.bytes.as_ref().is_some_and(Waiter::is_evicted);
         *self.shed.get_or_init(|| if for_its_bytes { Overload::Bodies } else { Overload::Requests })
     }
 
     fn shed(&self, overload: Overload) {
         if self.shed.set(overload).is_ok() {
-            self.load.shed_counter(overload).fetch_add(1, Relaxed);
+            self.load.limit(overload).shed.fetch_add(1, Relaxed);
         }
     }
 }
 
-/// Where a request stands among those that wait for their bodies.
+impl Drop for RequestPermit {
+    fn drop(&mut self) {
+        self.load.requests.used.fetch_sub(1, Relaxed);
+        if let bytes @ 1.. = counted(*self.received.get_mut()) {
+            self.load.body_bytes.used.fetch_sub(bytes, Relaxed);
+        }
+    }
+}
+
+/// A stalled request's entries in the eviction queues of requests and of bodies.
 #[derive(Default)]
-pub struct BodyPlaces {
-    request: Option<Place>,
-    bytes: Option<Place>,
+pub struct BodyWaiters {
+    request: Option<Waiter>,
+    bytes: Option<Waiter>,
 }
 
 fn counted(bytes: usize) -> usize {
     bytes.saturating_sub(FREE_BODY_BYTES)
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.load.requests.fetch_sub(1, Relaxed);
-        if let bytes @ 1.. = counted(*self.received.get_mut()) {
-            self.load.body_bytes.fetch_sub(bytes, Relaxed);
-        }
-    }
 }

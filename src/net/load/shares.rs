@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// What each task holds of one limit. A task may hold as much as is still free: half when it is alone, and less
-/// the more the others hold. One that holds nothing is never refused here.
+/// the more the others hold. One that holds nothing is never turned away here.
 #[derive(Clone, Default)]
 pub struct Shares(Arc<Mutex<Held>>);
 
@@ -16,7 +16,7 @@ struct Held {
     total: usize,
 }
 
-/// Given back when it is dropped.
+/// What one request holds for its task, until it is dropped.
 pub struct Share {
     shares: Shares,
     task: Arc<str>,
@@ -24,7 +24,7 @@ pub struct Share {
 }
 
 impl Shares {
-    /// `None` if the task has its share of `limit`.
+    /// Takes `amount` for a task. `None` if it already has its share of `limit`.
     pub fn take(&self, task: &Arc<str>, amount: usize, limit: usize) -> Option<Share> {
         if amount > 0 {
             let Held { by_task, total } = &mut *self.0.lock();

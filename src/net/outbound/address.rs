@@ -7,8 +7,8 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// From the IANA special-purpose registries, with multicast. Of IPv6 only `2000::/3` is global to begin with, and
-/// Teredo and 6to4 within it carry IPv4 addresses.
+/// The networks that are not public: IANA's special-purpose ones, and multicast. Of IPv6 only `2000::/3` is global to
+/// begin with, and Teredo and 6to4 within it carry IPv4 addresses.
 static SPECIAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
     "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24 \
      192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
@@ -45,17 +45,17 @@ impl TryFrom<String> for AllowedTarget {
 }
 
 impl AllowedTarget {
-    pub(super) fn holds(&self, address: IpAddr) -> bool {
+    pub(super) fn contains(&self, address: IpAddr) -> bool {
         matches!(self, Self::Network(network) if network.contains(&address.to_canonical()))
     }
 
-    pub(super) fn admits(&self, url: &Url) -> bool {
+    pub(super) fn matches(&self, url: &Url) -> bool {
         match (self, url.host()) {
             (Self::Host { host, port }, Some(named)) => {
                 *host == named && port.is_none_or(|port| url.port_or_known_default() == Some(port))
             }
-            (_, Some(Host::Ipv4(address))) => self.holds(address.into()),
-            (_, Some(Host::Ipv6(address))) => self.holds(address.into()),
+            (_, Some(Host::Ipv4(address))) => self.contains(address.into()),
+            (_, Some(Host::Ipv6(address))) => self.contains(address.into()),
             _ => false,
         }
     }

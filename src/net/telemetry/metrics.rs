@@ -1,105 +1,94 @@
 //! Prometheus metrics, in the text format 0.0.4, on a listener of their own.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::routing::get;
 use http::header::CONTENT_TYPE;
-use parking_lot::Mutex;
+use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
-use super::observer::Finished;
+use super::Finished;
 use crate::net::load::{Load, Overload};
 
-/// In seconds.
-const BUCKETS: [f64; 12] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0, f64::INFINITY];
+const BUCKET_SECONDS: [f64; 11] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0];
 
-/// A name without its prefix, a description and a value.
-pub(crate) type Gauge = (&'static str, &'static str, usize);
-pub(crate) type Gauges = Arc<dyn Fn() -> Vec<Gauge> + Send + Sync>;
-type Served = Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
+/// Adds a program's own metrics to each scrape.
+pub type Collector = Arc<dyn Fn(&mut Scrape) + Send + Sync>;
 
-pub(crate) struct Metrics {
-    load: Arc<Load>,
-    gauges: Option<Gauges>,
-    /// By route and method. Both come from fixed sets, so no caller can add a series.
-    routes: Mutex<BTreeMap<(String, &'static str), Series>>,
+/// The answer to one scrape. Names get the prefix `agnap_`, and those of counters the suffix `_total`.
+pub struct Scrape(Registry);
+
+impl Scrape {
+    pub fn gauge(&mut self, name: &str, help: &str, value: usize) {
+        self.0.register(name, help, ConstGauge::new(value));
+    }
+
+    /// Adds a counter with one label. The label's values are constants, so no caller can add a series.
+    pub fn counter(&mut self, name: &str, help: &str, label: &'static str, series: &[(&'static str, u64)]) {
+        let family = Family::<_, Counter>::default();
+        series.iter().for_each(|(value, count)| _ = family.get_or_create(&[(label, *value)]).inc_by(*count));
+        self.0.register(name, help, family);
+    }
 }
 
-#[derive(Clone, Default)]
-struct Series {
-    by_status: BTreeMap<u16, u64>,
-    at_most: [u64; BUCKETS.len()],
-    seconds: f64,
+/// The labels of a request. Both come from fixed sets.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Labels {
+    method: &'static str,
+    route: String,
+}
+
+pub(super) struct Metrics {
+    requests: Family<(Labels, [(&'static str, u16); 1]), Counter>,
+    durations: Family<Labels, Histogram>,
+    load: Arc<Load>,
+    collector: Option<Collector>,
 }
 
 impl Metrics {
-    pub fn new(load: Arc<Load>, gauges: Option<Gauges>) -> Self {
-        Self { load, gauges, routes: Mutex::default() }
+    pub fn new(load: Arc<Load>, collector: Option<Collector>) -> Arc<Self> {
+        let durations = Family::new_with_constructor((|| Histogram::new(BUCKET_SECONDS)) as fn() -> _);
+        Arc::new(Self { requests: Family::default(), durations, load, collector })
     }
 
-    /// Takes the address now, and gives what serves it.
-    pub async fn listen(self: Arc<Self>, address: SocketAddr) -> io::Result<Served> {
+    /// Binds the address, and serves `/metrics` there in one of `tasks`.
+    pub async fn serve(self: Arc<Self>, address: SocketAddr, tasks: &mut JoinSet<io::Result<()>>) -> io::Result<()> {
         let listener = (TcpListener::bind(address).await)
             .map_err(|error| io::Error::other(format!("cannot listen on {address} (`metrics_listen`): {error}")))?;
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
-        let page = move || std::future::ready(([(CONTENT_TYPE, "text/plain; version=0.0.4")], self.to_string()));
-        Ok(Box::pin(axum::serve(listener, Router::new().route("/metrics", get(page))).into_future()))
+        let page = move || std::future::ready(([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], self.scrape()));
+        tasks.spawn(axum::serve(listener, Router::new().route("/metrics", get(page))).into_future());
+        Ok(())
     }
 
     pub fn count(&self, request: &Finished) {
-        let (key, seconds) = ((request.route.to_owned(), request.method), request.took.as_secs_f64());
-        let mut routes = self.routes.lock();
-        let series = routes.entry(key).or_default();
-        *series.by_status.entry(request.status).or_default() += 1;
-        series.seconds += seconds;
-        series.at_most.iter_mut().zip(BUCKETS).for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+        let labels = Labels { method: request.method, route: request.route.to_owned() };
+        self.durations.get_or_create(&labels).observe(request.took.as_secs_f64());
+        self.requests.get_or_create(&(labels, [("status", request.status)])).inc();
     }
-}
 
-fn head(page: &mut fmt::Formatter<'_>, name: &str, kind: &str, help: &str) -> fmt::Result {
-    writeln!(page, "# HELP agnap_{name} {help}\n# TYPE agnap_{name} {kind}")
-}
-
-impl fmt::Display for Metrics {
-    fn fmt(&self, page: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let routes = self.routes.lock().clone();
-        let labelled =
-            || routes.iter().map(|((route, method), series)| (format!("method={method:?},route={route:?}"), series));
-        head(page, "requests_total", "counter", "Requests that are over.")?;
-        for (labels, series) in labelled() {
-            for (status, count) in &series.by_status {
-                writeln!(page, "agnap_requests_total{{{labels},status=\"{status}\"}} {count}")?;
-            }
-        }
-        head(page, "request_duration_seconds", "histogram", "From a request's headers to those of its answer.")?;
-        for (labels, Series { at_most: at_most @ [.., count], seconds, .. }) in labelled() {
-            for (count, bound) in at_most.iter().zip(BUCKETS) {
-                let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".into() };
-                writeln!(page, "agnap_request_duration_seconds_bucket{{{labels},le=\"{bound}\"}} {count}")?;
-            }
-            writeln!(page, "agnap_request_duration_seconds_sum{{{labels}}} {seconds}")?;
-            writeln!(page, "agnap_request_duration_seconds_count{{{labels}}} {count}")?;
-        }
-        head(page, "shed_total", "counter", "Requests and connections that a limit refused or ended.")?;
-        for (overload, limit) in Overload::ALL {
-            writeln!(page, "agnap_shed_total{{limit=\"{limit}\"}} {}", self.load.shed_counter(overload).load(Relaxed))?;
-        }
-        let own = [
-            ("connections", "Open connections.", self.load.connections.load(Relaxed)),
-            ("requests_in_flight", "Requests that have no answer yet.", self.load.requests.load(Relaxed)),
-            ("body_bytes", "Counted bytes of the bodies of requests in flight.", self.load.body_bytes.load(Relaxed)),
-        ];
-        for (name, help, value) in own.into_iter().chain(self.gauges.iter().flat_map(|gauges| gauges())) {
-            head(page, name, "gauge", help)?;
-            writeln!(page, "agnap_{name} {value}")?;
-        }
-        Ok(())
+    fn scrape(&self) -> String {
+        let (mut scrape, mut text) = (Scrape(Registry::with_prefix("agnap")), String::new());
+        scrape.0.register("requests", "Requests that are over", self.requests.clone());
+        scrape.0.register("request_duration_seconds", "Time to the headers of an answer", self.durations.clone());
+        let shed = Overload::ALL.map(|(overload, key)| (key, self.load.limit(overload).shed.load(Relaxed)));
+        scrape.counter("shed", "Requests and connections that a limit turned away or evicted", "limit", &shed);
+        let Load { connections, requests, body_bytes, .. } = &*self.load;
+        scrape.gauge("connections", "Open connections", connections.used());
+        scrape.gauge("requests_in_flight", "Requests that have no answer yet", requests.used());
+        scrape.gauge("body_bytes", "Counted bytes of the bodies of requests in flight", body_bytes.used());
+        self.collector.iter().for_each(|collect| collect(&mut scrape));
+        prometheus_text::encode(&mut text, &scrape.0).expect("writing to a string cannot fail");
+        text
     }
 }

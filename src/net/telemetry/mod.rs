@@ -1,9 +1,15 @@
-//! Logs, metrics and traces of the requests that a listener serves.
+//! Logs, metrics and traces of the requests that a listener serves. They learn a route's pattern, never a path.
 
-#[cfg(any(feature = "gateway", feature = "server"))]
 pub mod metrics;
-#[cfg(any(feature = "gateway", feature = "server"))]
 pub mod observer;
-pub mod trace_parent;
-#[cfg(any(feature = "gateway", feature = "server"))]
-pub mod traces;
+mod traces;
+
+/// A request that is over.
+struct Finished<'a> {
+    id: &'a str,
+    method: &'static str,
+    /// Empty if it was shed, or matched none.
+    route: &'a str,
+    status: u16,
+    took: std::time::Duration,
+}

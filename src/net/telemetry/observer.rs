@@ -1,9 +1,9 @@
-//! Telling the log, the metrics and the traces of each request. They learn its route's pattern, never its path.
+//! Reporting each request to the log, the metrics and the traces.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{ConnectInfo, MatchedPath};
@@ -11,16 +11,16 @@ use http::Request;
 use tokio::task::JoinSet;
 use tracing::Level;
 
-use super::metrics::Metrics;
-use super::trace_parent::TraceParent;
+use super::Finished;
+use super::metrics::{Collector, Metrics};
 use super::traces::Tracer;
 use crate::net::context::{self, Context};
-use crate::net::listen::Operation;
 use crate::net::load::Load;
+use crate::net::trace_parent::TraceParent;
 
 /// The `tracing` target of the line that each request gets.
 pub(crate) const REQUEST_LOG: &str = "agnap::requests";
-/// As proxies log a request whose caller left before the answer.
+/// The status with which proxies, too, log a request whose caller left before the answer.
 const CALLER_LEFT: u16 = 499;
 const METHODS: [&str; 7] = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"];
 
@@ -31,31 +31,26 @@ pub(crate) struct Observer {
     _tasks: JoinSet<io::Result<()>>,
 }
 
-/// A request that is over.
-pub(crate) struct Finished<'a> {
-    pub id: &'a str,
-    pub method: &'static str,
-    /// Empty if it was shed, or matched none.
-    pub route: &'a str,
-    pub status: u16,
-    pub took: Duration,
-}
-
 impl Observer {
-    /// `None` if nothing is switched on, so that requests pay for none of this.
-    pub async fn start(operation: &Operation, load: &Arc<Load>) -> io::Result<Option<Arc<Self>>> {
+    /// Starts what is switched on. `None` if nothing is, so that requests pay for none of this.
+    pub async fn start(
+        service: Option<&str>,
+        metrics_listen: Option<SocketAddr>,
+        collector: Option<Collector>,
+        load: &Arc<Load>,
+    ) -> io::Result<Option<Arc<Self>>> {
         let (mut tasks, mut metrics) = (JoinSet::new(), None);
-        if let Some(address) = operation.metrics_listen {
-            let kept = metrics.insert(Arc::new(Metrics::new(load.clone(), operation.gauges.clone())));
-            tasks.spawn(kept.clone().listen(address).await?);
+        if let Some(address) = metrics_listen {
+            metrics.insert(Metrics::new(load.clone(), collector)).clone().serve(address, &mut tasks).await?;
         }
-        let tracer = operation.service.map(Tracer::from_environment).transpose().map_err(io::Error::other)?.flatten();
-        let is_logged = operation.service.is_some() && tracing::enabled!(target: REQUEST_LOG, Level::INFO);
+        let tracer = service.map(Tracer::from_environment).transpose().map_err(io::Error::other)?.flatten();
+        let is_logged = service.is_some() && tracing::enabled!(target: REQUEST_LOG, Level::INFO);
         let is_on = is_logged || metrics.is_some() || tracer.is_some();
         Ok(is_on.then(|| Arc::new(Self { metrics, tracer, _tasks: tasks })))
     }
 
-    pub fn noting_routes(router: Router) -> Router {
+    /// Has the router record the pattern of the route that each request matches.
+    pub fn recording_routes(router: Router) -> Router {
         router.layer(tower::util::MapRequestLayer::new(|request: axum::extract::Request| {
             if let Some(route) = request.extensions().get::<MatchedPath>() {
                 context::with(|context| context.route.set(route.as_str().to_owned()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
@@ -11,18 +11,19 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
-use super::observer::Finished;
-use super::trace_parent::TraceParent;
-use crate::random;
+use super::Finished;
+use crate::net::outbound::{OutboundError, Route, client_builder};
+use crate::net::trace_parent::TraceParent;
+use crate::{clock, random};
 
-/// Past this, spans are dropped, so that a slow collector delays no request.
+/// Past this many, spans are dropped, so that a slow collector delays no request.
 const MAX_QUEUED_SPANS: usize = 2048;
 const MAX_BATCH: usize = 512;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 const SPAN_KIND_SERVER: u8 = 2;
 const STATUS_CODE_ERROR: u8 = 2;
 
-pub(crate) struct Tracer {
+pub(super) struct Tracer {
     queue: mpsc::Sender<Message>,
     follows_parent: bool,
     ratio: f64,
@@ -41,7 +42,7 @@ struct Exporter {
 }
 
 impl Tracer {
-    /// `None` unless the `OTEL_*` variables name a collector.
+    /// Starts the exporter. `None` unless the `OTEL_*` variables name a collector.
     pub fn from_environment(service: &str) -> Result<Option<Self>, String> {
         let is = |name, value| variable(name).is_some_and(|text| text.eq_ignore_ascii_case(value));
         let base = || Some(format!("{}/v1/traces", variable("OTEL_EXPORTER_OTLP_ENDPOINT")?.trim_end_matches('/')));
@@ -70,22 +71,22 @@ impl Tracer {
     }
 
     pub fn record(&self, span: TraceParent, parent: Option<TraceParent>, request: &Finished) {
-        let Some(Ok(room)) = span.sampled.then(|| self.queue.try_reserve()) else { return };
-        let end = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let Some(Ok(permit)) = span.sampled.then(|| self.queue.try_reserve()) else { return };
+        let end = clock::now();
         let mut attributes = vec![
             attribute("http.request.method", request.method),
             attribute("agnap.request_id", request.id),
             json!({"key": "http.response.status_code", "value": {"intValue": request.status.to_string()}}),
         ];
         attributes.extend((!request.route.is_empty()).then(|| attribute("http.route", request.route)));
-        room.send(Message::Span(json!({
+        permit.send(Message::Span(json!({
             "traceId": format!("{:032x}", span.trace),
             "spanId": format!("{:016x}", span.span),
             "parentSpanId": parent.map(|parent| format!("{:016x}", parent.span)).unwrap_or_default(),
             "name": format!("{} {}", request.method, request.route).trim_end(),
             "kind": SPAN_KIND_SERVER,
-            "startTimeUnixNano": end.saturating_sub(request.took).as_nanos().to_string(),
-            "endTimeUnixNano": end.as_nanos().to_string(),
+            "startTimeUnixNano": (end - request.took).unix_timestamp_nanos().to_string(),
+            "endTimeUnixNano": end.unix_timestamp_nanos().to_string(),
             "attributes": attributes,
             "status": {"code": if request.status >= 500 { STATUS_CODE_ERROR } else { 0 }},
         })));
@@ -97,7 +98,7 @@ impl Tracer {
             _ = self.queue.send(Message::Flush(sent)).await;
             _ = done.await;
         };
-        _ = timeout(FLUSH_PATIENCE, flushed).await;
+        _ = timeout(FLUSH_TIMEOUT, flushed).await;
     }
 }
 
@@ -121,21 +122,13 @@ impl Exporter {
         resource.entry("service.version".into()).or_insert_with(|| env!("CARGO_PKG_VERSION").into());
         let attributes: Vec<_> = resource.iter().map(|(key, value)| attribute(key, value)).collect();
 
-        let patience = number("OTEL_EXPORTER_OTLP_TIMEOUT", exporter_variable("TIMEOUT"), 10_000)?;
+        let timeout = number("OTEL_EXPORTER_OTLP_TIMEOUT", exporter_variable("TIMEOUT"), 10_000)?;
         let delay = number("OTEL_BSP_SCHEDULE_DELAY", variable("OTEL_BSP_SCHEDULE_DELAY"), 5000_u32)?;
-        let mut client = (reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()))
-            .default_headers(headers)
-            .timeout(Duration::from_millis(patience));
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-        let client = client.build().map_err(|error| format!("traces cannot be sent: {error}"))?;
-        Ok(Self {
-            client,
-            url,
-            resource: json!({"attributes": attributes}),
-            delay: Duration::from_millis(delay.into()),
-        })
+        let client = client_builder(Route::without_proxy(&url)).default_headers(headers);
+        let client = (client.timeout(Duration::from_millis(timeout)).build())
+            .map_err(|error| format!("traces cannot be sent: {error}"))?;
+        let (resource, delay) = (json!({"attributes": attributes}), Duration::from_millis(delay.into()));
+        Ok(Self { client, url, resource, delay })
     }
 
     async fn serve(self, mut messages: mpsc::Receiver<Message>) {
@@ -150,7 +143,7 @@ impl Exporter {
                 };
             }
             if !spans.is_empty() {
-                let failure = self.send(spans).await.err().map(reqwest::Error::without_url);
+                let failure = self.send(spans).await.err().map(OutboundError::from);
                 if let Some(error) = failure.as_ref().filter(|_| !was_failing) {
                     tracing::warn!(%error, "spans are dropped until the collector takes them again");
                 }

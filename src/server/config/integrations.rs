@@ -8,8 +8,9 @@ use url::Url;
 
 use crate::files::{self, FileError};
 use crate::protocol::Secret;
+use crate::public_url::is_secure;
 use crate::server::{Config, StartError};
-use crate::service::accounts::sso::{Provider, is_secure};
+use crate::service::accounts::sso::Provider;
 use crate::service::jobs::notify::Channel;
 use crate::service::jobs::notify::webhook::{Webhook, signing_key};
 

@@ -15,7 +15,7 @@ use super::StartError;
 use crate::authority::{Ceilings, Right};
 use crate::files;
 use crate::net::listen::{Limits, Network, Timeouts, TlsConfig};
-use crate::net::outbound::AllowedTarget;
+use crate::net::outbound::address::AllowedTarget;
 use crate::proof::ProofMethod;
 use crate::protocol::{DelegationPolicy, Otherwise, Secret, Threshold, TokenFormat};
 use crate::public_url::PublicUrl;

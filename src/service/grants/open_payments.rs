@@ -128,7 +128,7 @@ impl OpenPayments {
             .ok_or_else(|| refuse("must be a URL without user, query or fragment"))?;
         // How a call failed is not told, or this would be a way to scan from our address.
         let set = match self.service.outbound.send(request, ChosenBy::Client).await {
-            Err(OutboundError::Refused(why)) => return Err(refuse(&format!("cannot be called: {why}"))),
+            Err(OutboundError::Blocked(why)) => return Err(refuse(&format!("cannot be called: {why}"))),
             Ok(answer) if answer.status().is_success() => serde_json::from_slice(answer.body()).unwrap_or_default(),
             _ => Value::Null,
         };

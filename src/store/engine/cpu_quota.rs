@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::domain::txn::Lock;
+use crate::rate_limit::RateLimit;
 
 /// An ordinary decision takes microseconds, and is free.
 const FREE: Duration = Duration::from_millis(20);
-/// Costly decisions may take this part of the writer's time, after a first burst.
-const ONE_PART_IN: u32 = 10;
-const BURST: Duration = Duration::from_secs(2);
+/// The microseconds that costly transactions may take: two seconds at once, then a tenth of the writer's time.
+const QUOTA: RateLimit = RateLimit { burst: 2_000_000, refill: time::Duration::microseconds(10) };
 
 /// For each payer, the moment at which it will owe nothing.
 #[derive(Default)]
@@ -17,14 +17,15 @@ pub struct Debts(HashMap<Lock, Instant>);
 
 impl Debts {
     pub fn may_go_on(&self, payer: Lock, now: Instant) -> bool {
-        self.0.get(&payer).is_none_or(|paid_off| *paid_off <= now + BURST * ONE_PART_IN)
+        self.0.get(&payer).is_none_or(|paid_off| QUOTA.try_take(*paid_off, 0, now).is_some())
     }
 
     pub fn charge(&mut self, payers: &[Lock], took: Duration, now: Instant) {
         if took > FREE {
             self.0.retain(|_, paid_off| *paid_off > now);
             for payer in payers {
-                *self.0.entry(*payer).or_insert(now) += took * ONE_PART_IN;
+                let paid_off = self.0.entry(*payer).or_insert(now);
+                *paid_off = QUOTA.take(*paid_off, took.as_micros().try_into().unwrap_or(u32::MAX), now);
             }
         }
     }
@@ -40,7 +41,7 @@ mod tests {
         for _ in 0..1000 {
             debts.charge(&[other], FREE, start);
         }
-        debts.charge(&[hog], BURST, start);
+        debts.charge(&[hog], Duration::from_secs(2), start);
         assert!(debts.may_go_on(hog, start));
         debts.charge(&[hog], Duration::from_secs(1), start);
         assert!(!debts.may_go_on(hog, start + Duration::from_secs(9)) && debts.may_go_on(other, start));

@@ -3,7 +3,7 @@
 use tokio::sync::mpsc::{self, error::TrySendError};
 
 use crate::net::context;
-use crate::net::load::Lane;
+use crate::net::load::Priority;
 use crate::store::StoreError;
 
 const CAPACITY: usize = 10_240;
@@ -19,7 +19,9 @@ impl<M> Queue<M> {
     }
 
     pub fn push(&self, message: M) -> Result<(), StoreError> {
-        if self.0.capacity() <= KEPT_PLACES && context::with(|context| context.slot.lane) == Some(Lane::Ordinary) {
+        if self.0.capacity() <= KEPT_PLACES
+            && context::with(|context| context.permit.priority) == Some(Priority::Ordinary)
+        {
             return Err(StoreError::Overloaded);
         }
         self.0.try_send(message).map_err(|error| match error {
@@ -50,10 +52,11 @@ mod tests {
     #[tokio::test]
     async fn ordinary_requests_leave_the_last_places_to_urgent_ones() {
         let (queue, _receiver) = Queue::new();
-        let seat = Arc::new(Load::default()).connect().expect("there is room");
-        for (lane, places) in [(Lane::Ordinary, CAPACITY - KEPT_PLACES), (Lane::Urgent, KEPT_PLACES)] {
+        let connection = Arc::new(Load::new(Default::default())).connect().expect("there is room");
+        for (priority, places) in [(Priority::Ordinary, CAPACITY - KEPT_PLACES), (Priority::Urgent, KEPT_PLACES)] {
             let id = context::request_id(&http::HeaderMap::new());
-            let request = context::Context { id, slot: seat.begin(lane), trace: None, route: Default::default() };
+            let request =
+                context::Context { id, permit: connection.begin(priority), trace: None, route: Default::default() };
             let fill = async { std::iter::from_fn(|| queue.push(()).ok()).count() };
             assert_eq!(Arc::new(request).scope(fill).await, places);
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Right, Window};
-use crate::domain::audit::denials::{Counted, CountedDenials};
+use crate::domain::audit::denials::{CountedDenials, DenialCount};
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::ids::GrantId;
 use crate::domain::ledger::repeats::OpenCalls;
@@ -59,8 +59,8 @@ stored_objects! {
         unsettled: BTreeMap<i64, u64>,
         refusals: Option<CountedDenials>,
     }
-    CountedDenials { rested_at: Timestamp, counted: Vec<Counted> }
-    Counted { grant: GrantId, what: String, operation: Option<String>, count: u64 }
+    CountedDenials { bucket_full_at as "rested_at": Timestamp, counted: Vec<DenialCount> }
+    DenialCount { grant: GrantId, what: String, operation: Option<String>, count: u64 }
     OperationInfo { name: String, title: Option<String>, read_only: bool }
 }
 

@@ -15,6 +15,7 @@ use super::Findings;
 use super::offline::Setup;
 use crate::client::call::PublicCatalog;
 use crate::client::{ClientError, ResourceServer};
+use crate::clock;
 use crate::gateway::Gateway;
 use crate::gateway::connectors::mcp::Server;
 use crate::proof::{Algorithm, PrivateKey};
@@ -113,7 +114,7 @@ async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findi
         .headers
         .get(http::header::DATE)
         .and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok());
-    match date.map(|date| (date - OffsetDateTime::now_utc()).whole_seconds()) {
+    match date.map(|date| (date - clock::now()).whole_seconds()) {
         Some(skew) if skew.abs() > WORRYING_SKEW_SECONDS => {
             let way = if skew > 0 { "ahead of" } else { "behind" };
             findings.fail("clock", format!("the server's clock is {} s {way} this machine's", skew.abs()), SET_CLOCKS);

@@ -18,11 +18,11 @@ use super::child::{Child, Program};
 use super::http::HttpClient;
 use super::pins::Definitions;
 use super::session::{Limits, Session};
+use crate::backoff::Backoff;
 use crate::gateway::connectors::Failure;
 use crate::gateway::credentials::{Credential, CredentialHeader, Scrubber};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const RESTART: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 /// A call sits out a pause up to this long, and is refused during a longer one.
 const WAITED_PAUSE: Duration = Duration::from_secs(2);
 /// A process that lasted this long is restarted as if it had never failed.
@@ -49,7 +49,7 @@ pub(super) struct Upstream {
 #[derive(Default)]
 struct State {
     open: Option<(Arc<Connection>, Option<Child>)>,
-    pause: Duration,
+    failures: u32,
     /// Why there is no session, and when to try again.
     down: Option<(String, Instant)>,
 }
@@ -63,8 +63,8 @@ pub(super) struct Connection {
 
 impl State {
     fn back_off(&mut self, cause: String) {
-        self.down = Some((cause, Instant::now() + self.pause));
-        self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        self.down = Some((cause, Instant::now() + RESTART.delay(self.failures)));
+        self.failures = self.failures.saturating_add(1);
     }
 }
 
@@ -165,7 +165,7 @@ impl Upstream {
             let cause = child.end().await;
             tracing::warn!(server = self.name, "the MCP server will be restarted: {cause}");
             if connection.opened.elapsed() > STABLE_UPTIME {
-                state.pause = Duration::ZERO;
+                state.failures = 0;
             }
             state.back_off(cause);
         }
@@ -185,7 +185,7 @@ impl Upstream {
                 let cause = self.clean(failure, credential.as_deref()).await.description;
                 if self.program().is_none() {
                     // Asking a URL costs little, and a call should work as soon as its server is back.
-                    state.pause = Duration::ZERO;
+                    state.failures = 0;
                 }
                 state.back_off(cause.clone());
                 Err(cause)

@@ -18,8 +18,8 @@ use crate::proof::digest;
 use crate::protocol::Timestamp;
 use crate::random;
 use crate::service::Service;
+pub use provider::Provider;
 use provider::{Attempt, Exchange, Identity};
-pub use provider::{Provider, is_secure};
 
 pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
 const CEREMONY: &str = "single sign-on";

@@ -13,7 +13,7 @@ use crate::net::outbound::{ChosenBy, Outbound};
 use crate::proof::jws::Unverified;
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{Secret, Timestamp};
-use crate::public_url::is_loopback;
+use crate::public_url::is_secure;
 
 /// How old a sign-in at the provider may be when an owner is asked to sign in again.
 const FRESH_SECONDS: &str = "120";
@@ -84,10 +84,6 @@ struct IdToken {
 #[derive(Deserialize)]
 struct KeySet {
     keys: Vec<Map<String, Value>>,
-}
-
-pub fn is_secure(url: &Url) -> bool {
-    url.scheme() == "https" || url.scheme() == "http" && is_loopback(url)
 }
 
 /// A conversation with the provider. Its errors are for the operator's log.

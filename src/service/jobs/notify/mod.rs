@@ -1,4 +1,4 @@
-//! Telling owners that a request waits.
+//! Notifying owners that a request waits.
 //!
 //! A request does nothing to cause this: a round looks at what is waiting. So a request is never delayed, a restart
 //! loses no message, and one message covers however many requests came since the last.
@@ -10,11 +10,12 @@ pub mod webhook;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use time::Duration;
 use tokio::task::JoinSet;
 
+use crate::backoff::Backoff;
 use crate::domain::Txn;
 use crate::domain::directory::Owner;
 use crate::domain::error::Error;
@@ -23,23 +24,22 @@ use crate::domain::grant::model::{Grant, Origin};
 use crate::domain::interaction::notification::DeliveryState;
 use crate::proof::digest;
 use crate::protocol::{GrantState, Timestamp};
+use crate::rate_limit::RateLimit;
 use crate::service::Service;
 use crate::store::GrantFilter;
 use message::Message;
 
-const INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
-/// Rounds overlap, so that a receiver that hangs holds up nobody else's message.
+const INTERVAL: Duration = Duration::from_secs(2);
+/// How many rounds may overlap, so that a receiver that hangs holds up nobody else's message.
 const PARALLEL_ROUNDS: usize = 8;
 const PARALLEL_DELIVERIES: usize = 16;
 /// How many of an owner's newest waiting requests a round looks at.
-const LOOKED_AT: usize = 100;
-/// On each channel an owner gets this many messages at once, and then one each [`REFILL`].
-const BURST: u32 = 5;
-const REFILL: Duration = Duration::minutes(10);
-/// Longer than a delivery may take.
-const LEASE: Duration = Duration::minutes(1);
-const FIRST_RETRY: Duration = Duration::seconds(5);
-const LAST_RETRY: Duration = Duration::minutes(10);
+const MAX_REQUESTS: usize = 100;
+/// How fast an owner gets messages on each channel.
+const RATE: RateLimit = RateLimit { burst: 5, refill: time::Duration::minutes(10) };
+/// How long a delivery has before another round takes over: longer than it may last.
+const LEASE: time::Duration = time::Duration::minutes(1);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_mins(10) };
 
 pub enum Channel {
     Webhook(webhook::Webhook),
@@ -60,13 +60,13 @@ impl Channel {
 
 impl DeliveryState {
     fn after_success(&self, requests: BTreeSet<String>, now: Timestamp) -> Self {
-        let rested_at = self.rested_at.max(now) + REFILL;
-        Self { requests, not_before: now.max(rested_at + -(REFILL * (BURST - 1))), failures: 0, rested_at }
+        let bucket_full_at = RATE.take(self.bucket_full_at, 1, now);
+        Self { requests, not_before: now.max(RATE.ready_at(bucket_full_at, 1)), failures: 0, bucket_full_at }
     }
 
     fn after_failure(&self, now: Timestamp) -> Self {
-        let wait = LAST_RETRY.min(FIRST_RETRY * (1_u32 << self.failures.min(10)));
-        Self { not_before: now + wait, failures: self.failures + 1, ..self.clone() }
+        let failures = self.failures + 1;
+        Self { not_before: RETRY.retry_at(failures, now), failures, ..self.clone() }
     }
 }
 
@@ -74,17 +74,18 @@ fn request_key(grant: &Grant) -> String {
     format!("{}/{}", grant.id, grant.revision)
 }
 
-/// Not a request that only the client's own link can decide, nor a stranger's, which its owner has just opened.
-fn is_worth_telling(line: &GrantChain) -> bool {
-    let grant = line.grant();
-    let is_strangers = matches!(grant.origin, Origin::Root { rule: None, .. }) && grant.approval.is_none();
-    line.state() == GrantState::Pending
-        && !is_strangers
+/// Whether a request waits unseen in the inbox. An unknown client's is there because its owner has just opened it, and
+/// one with a callback is decided only through the client's link.
+fn needs_notification(chain: &GrantChain) -> bool {
+    let grant = chain.grant();
+    let is_of_unknown_client = matches!(grant.origin, Origin::Root { rule: None, .. }) && grant.approval.is_none();
+    chain.state() == GrantState::Pending
+        && !is_of_unknown_client
         && grant.undecided().is_some_and(|pending| pending.callback().is_none())
 }
 
 impl Service {
-    /// Runs until it is dropped.
+    /// Starts a round of notifications every few seconds, until it is dropped.
     pub async fn run_notifier(self: Arc<Self>) {
         let mut rounds = JoinSet::new();
         while !self.channels.is_empty() {
@@ -108,7 +109,7 @@ impl Service {
         let mut deliveries = Vec::new();
         for owner in &owners {
             for channel in &self.channels {
-                deliveries.extend(channel.address(owner).map(|address| self.tell(owner, channel, address)));
+                deliveries.extend(channel.address(owner).map(|address| self.notify(owner, channel, address)));
             }
         }
         let mut outcomes = futures_util::stream::iter(deliveries).buffer_unordered(PARALLEL_DELIVERIES);
@@ -118,28 +119,28 @@ impl Service {
         Ok(())
     }
 
-    async fn tell(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), Error> {
+    async fn notify(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), Error> {
         let (name, column) = (owner.name.as_str(), owner.reference().storage_key());
         let id = format!("{column}/{}", digest(address.as_bytes()));
-        let told = self.store.read(|txn| Ok::<_, Error>(txn.get::<DeliveryState>(&id))).await?.unwrap_or_default();
-        if self.clock.now() < told.not_before {
+        let state = self.store.read(|txn| Ok::<_, Error>(txn.get::<DeliveryState>(&id))).await?.unwrap_or_default();
+        if self.clock.now() < state.not_before {
             return Ok(());
         }
         let filter = GrantFilter { owner: Some(column), state: Some(GrantState::Pending), ..Default::default() };
-        let ids = self.store.grant_ids(&filter, LOOKED_AT).await?;
+        let ids = self.store.grant_ids(&filter, MAX_REQUESTS).await?;
         let load =
-            |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| GrantChain::load(txn, id).filter(is_worth_telling)));
+            |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| GrantChain::load(txn, id).filter(needs_notification)));
         let waiting: Vec<GrantChain> = self.store.read::<_, Error>(load).await?;
-        let news: Vec<_> = waiting
+        let new_requests: Vec<_> = waiting
             .iter()
             .map(GrantChain::grant)
-            .filter(|grant| !told.requests.contains(&request_key(grant)))
+            .filter(|grant| !state.requests.contains(&request_key(grant)))
             .collect();
-        if news.is_empty() || !self.lease(id.clone(), told.not_before).await? {
+        if new_requests.is_empty() || !self.lease(id.clone(), state.not_before).await? {
             return Ok(());
         }
 
-        let message = Message::new(&self.settings, name, &news);
+        let message = Message::new(&self.settings, name, &new_requests);
         let delivered = match channel {
             Channel::Webhook(webhook) => webhook.send(&self.outbound, &message, self.clock.now()).await,
             #[cfg(feature = "email")]
@@ -147,11 +148,11 @@ impl Service {
         };
         let next = Arc::new(match delivered {
             Ok(()) => {
-                told.after_success(waiting.iter().map(|line| request_key(line.grant())).collect(), self.clock.now())
+                state.after_success(waiting.iter().map(|chain| request_key(chain.grant())).collect(), self.clock.now())
             }
             Err(cause) => {
                 tracing::warn!(owner = name, cause, "a notification was not delivered, and will be tried again");
-                told.after_failure(self.clock.now())
+                state.after_failure(self.clock.now())
             }
         });
         self.store
@@ -163,15 +164,15 @@ impl Service {
             .await
     }
 
-    /// Of the rounds, on any instance, that saw the record in the same state, only one gets to deliver.
+    /// Claims a delivery. Of the rounds, on any instance, that saw the record in the same state, only one succeeds.
     async fn lease(&self, id: String, seen: Timestamp) -> Result<bool, Error> {
         self.store
             .write(move |txn| {
-                let told = txn.get_for_update::<DeliveryState>(&id).unwrap_or_default();
-                if told.not_before == seen {
-                    txn.put(&id, DeliveryState { not_before: txn.now + LEASE, ..DeliveryState::clone(&told) });
+                let state = txn.get_for_update::<DeliveryState>(&id).unwrap_or_default();
+                if state.not_before == seen {
+                    txn.put(&id, DeliveryState { not_before: txn.now + LEASE, ..DeliveryState::clone(&state) });
                 }
-                Ok(told.not_before == seen)
+                Ok(state.not_before == seen)
             })
             .await
     }

@@ -10,7 +10,7 @@ pub struct TraceParent {
 }
 
 impl TraceParent {
-    /// A header that is not valid starts a new trace, so it is no error.
+    /// Parses the header. One that is not valid starts a new trace, so it is no error.
     pub fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split('-');
         let mut hex = |digits: usize| {

@@ -4,7 +4,7 @@ mod inbox;
 mod overload;
 mod shutdown;
 mod slow_peers;
-mod watching;
+mod telemetry;
 
 use std::net::SocketAddr;
 use std::process::Stdio;
