@@ -2,7 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod agent;
-#[cfg(feature = "gateway")]
+#[cfg(any(feature = "gateway", feature = "server"))]
 mod argument_names;
 pub mod authority;
 #[cfg(feature = "cli")]

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::proof::base64url;
 use crate::protocol::Timestamp;
 
+/// Every token starts with this, so that scanners and our own logs can tell one.
+pub const TOKEN_PREFIX: &str = "agnap_";
 /// Crockford's base 32, which sorts like the numbers that it spells.
 const ID_ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const TIME_CHARS: usize = 9;
@@ -19,8 +21,8 @@ pub fn symbol(alphabet: &[u8; 32], number: u8) -> char {
     char::from(alphabet[usize::from(number % 32)])
 }
 
-/// Starts with the time, so that new rows go at the end of an index. Below the root it ends in the root's id, so that
-/// a tree can be locked before anything is read.
+/// A grant's id. It starts with the time, so that new rows go at the end of an index. Below the root it ends in the
+/// root's id, so that a task can be locked before anything is read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct GrantId(String);
@@ -88,7 +90,7 @@ impl Seed {
         bytes
     }
 
-    /// 192 bits, in base64url.
+    /// A derived value of 192 bits, in base64url.
     pub fn text(&self, purpose: &str) -> String {
         base64url(&self.derive(purpose)[..24])
     }

@@ -1,6 +1,6 @@
-//! Every decision about a grant, as pure functions of stored records, the time and a random seed.
+//! The rules of grants, tokens, the ledger and the directory, as pure functions of records, the time and a random seed.
 //!
-//! A decision takes a [`Txn`]. The store may run it several times, and keeps the run whose reads proved current.
+//! Each takes a [`Txn`]. The store may run a transaction several times, and keeps the run whose reads proved current.
 
 pub mod allowance;
 pub mod audit;

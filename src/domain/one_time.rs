@@ -4,7 +4,7 @@ use time::Duration;
 
 use super::Txn;
 use super::txn::{Columns, Record, Table};
-use crate::domain::error::{Cause, Error};
+use crate::domain::error::Error;
 use crate::proof::{VerifiedKey, base64url, sha256};
 use crate::protocol::Timestamp;
 
@@ -13,9 +13,10 @@ const DECISION_GRACE: Duration = Duration::seconds(75);
 /// A spent value is remembered this much longer than it could be used, for instances whose clocks differ.
 const CLOCK_MARGIN: Duration = Duration::seconds(30);
 
+/// The record that a value was used, or given out.
 pub struct OneTimeValue {
     /// The id of what the value belongs to.
-    pub holder: String,
+    pub belongs_to: String,
     pub until: Timestamp,
 }
 
@@ -27,32 +28,33 @@ impl Record for OneTimeValue {
     }
 }
 
-/// The id of a mark. `kind` keeps one kind of value from spending another, and `scope` one party from another.
+/// The id of a one-time value. `kind` keeps one kind of value from spending another, and `scope` one party from another.
 pub fn one_time_id(kind: &str, scope: &str, value: &str) -> String {
     base64url(&sha256([kind, scope, value].join("\n").as_bytes())[..18])
 }
 
-/// Spends a value. Says whether this was its first use.
-pub fn spend(txn: &mut Txn, id: &str, until: Timestamp) -> bool {
+/// Uses a value up. Says whether this was its first use.
+pub fn consume(txn: &mut Txn, id: &str, until: Timestamp) -> bool {
     let first = txn.get_for_update::<OneTimeValue>(id).is_none();
     if first {
-        txn.put(id, OneTimeValue { holder: String::new(), until });
+        txn.put(id, OneTimeValue { belongs_to: String::new(), until });
     }
     first
 }
 
-/// A signed request that changes anything works once (RFC 9635 §7.3.1), on every instance and after a restart.
-pub fn consume_proof(txn: &mut Txn, proof: &VerifiedKey, code: Cause) -> Result<(), Error> {
+/// Uses a proof up: a signed request that changes anything works once (RFC 9635 §7.3.1), on every instance and
+/// after a restart.
+pub fn consume_proof(txn: &mut Txn, proof: &VerifiedKey) -> Result<(), Error> {
     let until = Timestamp::from(proof.expires_at()) + DECISION_GRACE;
     if txn.now > until {
-        return Err(Error::new(code, "the signature grew stale while the request waited: sign it again"));
+        return Err(Error::unauthenticated("the signature grew stale while the request waited: sign it again"));
     }
-    if proof.replay_ids().iter().all(|id| spend(txn, &id.to_string(), until)) {
+    if proof.replay_ids().iter().all(|id| consume(txn, &id.to_string(), until)) {
         return Ok(());
     }
-    Err(replayed(code))
+    Err(replayed())
 }
 
-pub fn replayed(code: Cause) -> Error {
-    Error::new(code, "this signed request was already used: sign each request anew, with a fresh `nonce`")
+pub fn replayed() -> Error {
+    Error::unauthenticated("this signed request was already used: sign each request anew, with a fresh `nonce`")
 }

@@ -1,3 +1,5 @@
+//! What the operator chose, as the domain needs it.
+
 use time::Duration;
 
 use super::ids::GrantId;
@@ -5,7 +7,6 @@ use crate::proof::ProofMethod;
 use crate::protocol::Threshold;
 use crate::public_url::PublicUrl;
 
-/// What the operator chose, as decisions need it.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub public_url: PublicUrl,
@@ -22,31 +23,27 @@ pub struct Settings {
     pub clock_skew: Duration,
     /// How long ended grants, their audit logs and settled reservations are kept.
     pub retention: Duration,
-    /// How many requests of children and asks may wait for the owner in one tree.
+    /// How many requests of children and asks may wait for the owner in one task.
     pub undecided_per_task: u32,
-    /// How many requests may wait for the owner in all the trees of one rule.
+    /// How many requests may wait for the owner in all the tasks of one rule.
     pub undecided_per_rule: u32,
     /// What no owner approves without a challenge.
     pub threshold: Threshold,
 }
 
 impl Settings {
-    /// Also the server's identity (RFC 9635 §1.2).
+    /// The grant endpoint, which is also the server's identity (RFC 9635 §1.2).
     pub fn grant_endpoint(&self) -> String {
         self.public_url.join("/gnap")
     }
 
-    /// For discovery.
+    /// The names of the proof methods, for discovery.
     pub fn proof_names(&self) -> Vec<String> {
         self.proof_methods.iter().map(ToString::to_string).collect()
     }
 
-    pub fn continuation_uri(&self, grant: &GrantId) -> String {
-        format!("{}/gnap/continue/{grant}", self.public_url)
-    }
-
-    pub fn management_uri(&self, grant: &GrantId, token: u32) -> String {
-        format!("{}/gnap/token/{grant}/{token}", self.public_url)
+    pub fn poll_wait_seconds(&self) -> u32 {
+        self.poll_wait.whole_seconds().try_into().unwrap_or(u32::MAX)
     }
 
     pub fn interaction_uri(&self, grant: &GrantId, link: &str) -> String {

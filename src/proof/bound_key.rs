@@ -82,6 +82,11 @@ impl BoundKey {
         Self::new(key, ProofMethod::HttpSig)
     }
 
+    /// As [`Self::httpsig`], with SHA-512. `None` if RFC 9421 has no name for the key's algorithm.
+    pub fn httpsig_sha512(key: PublicKey) -> Option<Self> {
+        Some(Self { settings: httpsig::Settings::sha512(key.algorithm())?, ..Self::httpsig(key) })
+    }
+
     /// The key in `certificate`.
     pub fn certified(certificate: Certificate, method: ProofMethod) -> Self {
         let key = certificate.key().clone();

@@ -68,9 +68,6 @@ pub struct AccessToken {
     pub expires_in: Option<i64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
-    #[cfg(feature = "server")]
-    #[serde(skip)]
-    pub(crate) envelope: Option<Box<super::UnsignedJwt>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -68,10 +68,6 @@ pub struct Subject {
     /// RFC 3339.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<String>,
-    /// What is still to be signed and added to `assertions`.
-    #[cfg(feature = "server")]
-    #[serde(skip)]
-    pub(crate) unsigned: Option<IdTokenClaims>,
 }
 
 /// OpenID Connect Core §2.

@@ -32,7 +32,15 @@ impl<T> OneOrMany<T> {
         }
     }
 
-    /// Keeps the shape. `None` if nothing is left.
+    /// Converts each, and keeps the shape.
+    pub fn map<U>(self, mut convert: impl FnMut(T) -> U) -> OneOrMany<U> {
+        match self {
+            Self::One(one) => OneOrMany::One(convert(one)),
+            Self::Many(many) => OneOrMany::Many(many.into_iter().map(convert).collect()),
+        }
+    }
+
+    /// Converts or drops each, and keeps the shape. `None` if nothing is left.
     pub fn filter_map<U>(&self, mut convert: impl FnMut(&T) -> Option<U>) -> Option<OneOrMany<U>> {
         match self {
             Self::One(one) => convert(one).map(OneOrMany::One),

@@ -72,12 +72,7 @@ impl AccessTokenClaims {
     }
 }
 
-/// What an issued token is still to be turned into.
-#[cfg(feature = "server")]
-#[derive(Clone, Debug)]
-pub(crate) struct UnsignedJwt {
-    pub claims: AccessTokenClaims,
-    pub recipient: Option<crate::proof::jwe::EncryptionKey>,
-    /// The owner, as told from earlier ones of the same name.
-    pub owner: String,
+/// A token's `flags` (RFC 9635 §3.2.1).
+pub fn token_flags(is_bearer: bool) -> Vec<String> {
+    is_bearer.then(|| BEARER_FLAG.to_owned()).into_iter().collect()
 }

@@ -72,6 +72,11 @@ pub fn error_object<P: Party>(error: Error) -> GnapError {
     GnapError { code: wire_form::<P>(error.cause).0, description: error.description }
 }
 
+/// Reports these causes as a failed rotation, as RFC 9635 §6.1 has it.
+pub fn as_rotation_error(causes: &[Cause]) -> impl Fn(Error) -> Error {
+    move |error| if causes.contains(&error.cause) { Error { cause: Cause::NotRotatable, ..error } } else { error }
+}
+
 /// A failure as a JSON API answers it.
 pub struct ApiError<P = ByClient> {
     error: Error,

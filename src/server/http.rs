@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, OriginalUri, Path, Request};
+use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, OriginalUri, Path, Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
@@ -15,10 +15,14 @@ use serde::de::DeserializeOwned;
 use super::error::ApiError;
 use crate::domain::error::{Cause, Error};
 use crate::net::listen::LateBody;
+use crate::net::load::parse_budget::{Room, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
+use crate::protocol::Secret;
 use crate::service::Service;
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
+
+pub type App = State<Arc<Service>>;
 
 /// A request whose signature the service has yet to check.
 pub struct Signed {
@@ -41,6 +45,19 @@ impl Signed {
             tag_optional: false,
         }
     }
+
+    /// The token in `Authorization`, which should be the value of `member`. A missing one fails with `cause`.
+    pub fn token(&self, cause: Cause, member: &str) -> Result<Secret, Error> {
+        let token = self.request().gnap_token().map_err(|error| Error::new(cause, error))?;
+        token
+            .map(Secret::new)
+            .ok_or_else(|| Error::new(cause, format!("send `Authorization: GNAP <value of {member}>`")))
+    }
+}
+
+/// Waits for room to parse a known sender's message. All senders wait in one queue.
+pub async fn room_for(service: &Service, weight: Weight) -> Room {
+    service.parse_budget.take("", weight).await
 }
 
 pub fn peer_of(parts: &Parts) -> IpAddr {
@@ -56,6 +73,7 @@ impl FromRequest<Arc<Service>> for Signed {
 }
 
 impl Signed {
+    /// Reads the content, as JSON or as an attached JWS.
     pub async fn read(request: Request, service: &Service) -> Result<Self, Error> {
         let (parts, body) = request.into_parts();
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|error| {
@@ -92,7 +110,7 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Segment
     }
 }
 
-/// No answer may be cached (RFC 9635 §3).
+/// A JSON answer, which may not be cached (RFC 9635 §3).
 pub fn json(body: &impl Serialize) -> Response {
     let headers = [
         (CONTENT_TYPE, HeaderValue::from_static("application/json")),

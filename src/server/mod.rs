@@ -26,6 +26,7 @@ use tokio::net::TcpListener;
 pub use self::backup::{back_up, restore};
 pub use self::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER};
 use self::error::ApiError;
+use self::http::App;
 pub use self::operator::Operator;
 pub use crate::clock::Clock;
 pub use crate::domain::error::{Cause, Error};
@@ -39,8 +40,6 @@ pub use crate::store::BackupSummary;
 
 /// At shutdown, how long the database gets once the last request has ended.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-
-type App = State<Arc<Service>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -173,7 +172,7 @@ fn router(service: Arc<Service>, open_payments: bool) -> Router {
         .route("/health/live", get(async || Json(serde_json::json!({"status": "live"}))))
         .route("/health/ready", get(ready))
         .merge(gnap::routes(base))
-        .merge(if open_payments { open_payments::routes(&service) } else { Router::new() })
+        .merge(if open_payments { open_payments::routes(base) } else { Router::new() })
         .merge(resource::routes(base))
         .merge(if base.is_empty() { owners } else { Router::new().nest(base, owners) })
         .method_not_allowed_fallback(error::wrong_method)

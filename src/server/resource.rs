@@ -6,15 +6,23 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{get, post};
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::App;
 use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
-use super::http::{Signed, json, no_content};
+use super::http::{App, Signed, json, no_content, room_for};
+use crate::domain::directory::VerifiedResourceServer;
+use crate::domain::error::Error;
+use crate::domain::ledger::input::ReserveInput;
+use crate::net::load::parse_budget::{Room, Weight};
 use crate::protocol::{
-    RESOURCE_DISCOVERY_PATH, RegisteredSet, ReserveResult, ReserveResults, ResourceDiscovery, TokenFormat,
+    DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,
+    ReserveDecision, ReserveResult, ReserveResults, ResourceDiscovery, ResourceServerKey, Settle, Settled, TokenFormat,
 };
 use crate::service::Service;
+use crate::service::calls::Reserver;
 
 const INTROSPECT: &str = "/gnap/introspect";
 const REGISTER: &str = "/gnap/register";
@@ -22,6 +30,8 @@ const RESERVE: &str = "/gnap/reserve";
 const RESERVE_MANY: &str = "/gnap/reserve-many";
 pub const SETTLE: &str = "/gnap/settle";
 const OPERATIONS: &str = "/gnap/operations";
+
+type Reply = Result<Response, ApiError<ByResourceServer>>;
 
 pub fn routes(base: &str) -> Router<Arc<Service>> {
     Router::new()
@@ -51,37 +61,109 @@ async fn discover(State(service): App) -> Response {
     })
 }
 
-async fn introspect(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
-    Ok(match service.introspect(&signed.request()).await? {
+/// Checks a message's sender (RFC 9767 §3.2).
+async fn authenticate<'a>(
+    service: &Service,
+    signed: &'a Signed,
+) -> Result<(VerifiedResourceServer, Message<'a>), Error> {
+    let message = Message::parse(&signed.body)?;
+    let named = match message.member("resource_server")? {
+        RefOr::Reference(id) => RefOr::Reference(id),
+        RefOr::Value(ResourceServerKey { key }) => key,
+    };
+    Ok((service.verify_resource_server(&signed.request(), &named).await?, message))
+}
+
+/// Reads a message, once its sender is known. Also returns the room that the message takes.
+async fn read<T: DeserializeOwned>(
+    service: &Service,
+    signed: &Signed,
+) -> Result<(VerifiedResourceServer, T, Room), Error> {
+    let (caller, message) = authenticate(service, signed).await?;
+    let room = room_for(service, Weight::of_all(message.texts())).await;
+    Ok((caller, room.weight.run(|| message.read())?, room))
+}
+
+async fn introspect(State(service): App, signed: Signed) -> Reply {
+    let (caller, request, _room) = read(&service, &signed).await?;
+    Ok(match service.introspect(&caller, request).await? {
         Some(token) => json(&token),
         None => json(&serde_json::json!({"active": false})),
     })
 }
 
-async fn register_set(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
-    let introspection_endpoint = Some(service.settings.public_url.join(INTROSPECT));
-    Ok(json(&RegisteredSet { introspection_endpoint, ..service.register_set(&signed.request()).await? }))
+async fn register_set(State(service): App, signed: Signed) -> Reply {
+    let (caller, request, _room) = read(&service, &signed).await?;
+    Ok(json(&RegisteredSet {
+        instance_id: Some(caller.id.clone()),
+        resource_reference: service.register_set(caller, request).await?,
+        introspection_endpoint: Some(service.settings.public_url.join(INTROSPECT)),
+    }))
 }
 
-async fn reserve(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
-    Ok(json(&service.reserve(&signed.request()).await?))
+async fn reserve(State(service): App, signed: Signed) -> Reply {
+    let (caller, message) = authenticate(&service, &signed).await?;
+    let request = split_arguments(message)?;
+    Ok(json(&reserve_one(&service, &service.admit_reservations(caller)?, request).await?))
 }
 
-async fn reserve_many(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
+async fn reserve_many(State(service): App, signed: Signed) -> Reply {
+    let (caller, mut message) = authenticate(&service, &signed).await?;
+    let reservations = message.take_messages("reservations", MAX_RESERVATIONS)?;
+    let reservations = reservations.into_iter().map(split_arguments).collect::<Result<Vec<_>, _>>()?;
+    message.split_off("resource_server");
+    if message.texts().next().is_some() {
+        return Err(Error::invalid("the only members are `resource_server` and `reservations`").into());
+    }
+    if !reservations.iter().all(|(one, _)| matches!(&one.resource_server, RefOr::Reference(id) if *id == caller.id)) {
+        return Err(Error::invalid("each of `reservations` needs the sender's id in `resource_server`").into());
+    }
+    let caller = service.admit_reservations(caller)?;
+    let decided = join_all(reservations.into_iter().map(|request| reserve_one(&service, &caller, request))).await;
     let result = |decided| match decided {
         Ok(decision) => ReserveResult::Answer(decision),
         Err(error) => ReserveResult::Error(error_object::<ByResourceServer>(error)),
     };
-    Ok(json(&ReserveResults {
-        results: service.reserve_many(&signed.request()).await?.into_iter().map(result).collect(),
-    }))
+    Ok(json(&ReserveResults { results: decided.into_iter().map(result).collect() }))
 }
 
-async fn settle(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
-    Ok(json(&service.settle(&signed.request()).await?))
+/// Reads a reserve request but for its arguments, which may be costly to read, and stay a message of their own.
+fn split_arguments(mut message: Message) -> Result<(Reserve, Message), Error> {
+    let arguments = message.split_off("arguments");
+    message.check_small("beside `arguments`, a reservation")?;
+    Ok((message.read()?, arguments))
 }
 
-async fn describe_operations(State(service): App, signed: Signed) -> Result<Response, ApiError<ByResourceServer>> {
-    service.describe_operations(&signed.request()).await?;
+/// Reads a call's arguments, and reserves it. Large ones are read only for a token that is live.
+async fn reserve_one(
+    service: &Service,
+    caller: &Reserver,
+    (request, arguments): (Reserve, Message<'_>),
+) -> Result<ReserveDecision, Error> {
+    let weight = Weight::of_all(arguments.texts());
+    if weight.is_large() && !service.is_live(caller, &request.access_token).await? {
+        return service.reserve(caller, Arc::new(ReserveInput::new(request, None)?)).await;
+    }
+    let _room = room_for(service, weight).await;
+    let input = Arc::new(weight.run(|| match arguments.into_members()?.remove("arguments") {
+        None => ReserveInput::new(request, Some(Default::default())),
+        Some(Value::Object(members)) => ReserveInput::new(request, Some(members)),
+        Some(_) => Err(Error::invalid("`arguments` must be an object")),
+    })?);
+    let decision = service.reserve(caller, input.clone()).await?;
+    // No grant could hold a copy of huge arguments.
+    Ok(weight.run(
+        move || if weight.is_huge() { decision } else { input.with_required_access(decision, service.clock.now()) },
+    ))
+}
+
+async fn settle(State(service): App, signed: Signed) -> Reply {
+    let (caller, Settle { settlements, .. }, _room) = read(&service, &signed).await?;
+    Ok(json(&Settled { settlements: service.settle(caller, settlements).await? }))
+}
+
+async fn describe_operations(State(service): App, signed: Signed) -> Reply {
+    let (caller, DescribeOperations { operations, .. }, _room) = read(&service, &signed).await?;
+    service.describe_operations(caller, operations).await?;
     Ok(no_content())
 }

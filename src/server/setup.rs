@@ -12,10 +12,9 @@ use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, ResourceServe
 use super::{Clock, StartError};
 use crate::domain::directory::config_file::Entries;
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule};
+use crate::domain::directory::{GROUP_PREFIX, Owner, Patterns, ResourceServer, Rule, TokenOptions};
 use crate::domain::error::{Cause, Error};
 use crate::domain::settings::Settings;
-use crate::domain::token::kind::TokenOptions;
 use crate::files::{self, FileError};
 use crate::net::outbound::Outbound;
 use crate::proof::Algorithm;

@@ -3,14 +3,14 @@
 pub mod accounts;
 pub mod admin;
 pub mod audit;
-mod calls;
+pub mod calls;
 mod directory;
 pub mod grants;
 pub mod jobs;
 pub mod owner;
 mod proofs;
 pub mod rules;
-mod seal;
+pub mod seal;
 pub mod signing;
 mod throttle;
 
@@ -21,10 +21,9 @@ use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
 use crate::domain::settings::Settings;
-use crate::net::load::parse_budget::{ParseBudget, Room, Weight};
+use crate::net::load::parse_budget::ParseBudget;
 use crate::net::outbound::Outbound;
 use crate::proof::ReplayMemory;
-use crate::protocol::Message;
 use crate::store::Store;
 use accounts::hasher::Hasher;
 use accounts::passwords::ConfigPassword;
@@ -35,8 +34,6 @@ use throttle::Throttles;
 
 /// How many nonces of read-only requests one instance remembers at once.
 const REPLAY_MEMORY: usize = 8_000_000;
-/// All senders wait in one queue of the [`ParseBudget`].
-const PARSE_QUEUE: &str = "";
 
 pub struct Service {
     pub settings: Arc<Settings>,
@@ -51,7 +48,7 @@ pub struct Service {
     replays: ReplayMemory,
     throttles: Throttles,
     hasher: Hasher,
-    parse_budget: ParseBudget,
+    pub parse_budget: ParseBudget,
     witness: Mutex<jobs::rollback::MarkerFile>,
     erasure: parking_lot::Mutex<jobs::cleanup::Erasure>,
     unstored_passwords: Mutex<Vec<ConfigPassword>>,
@@ -102,10 +99,5 @@ impl Service {
     #[cfg(not(feature = "passkeys"))]
     pub fn offers_passkeys(&self) -> bool {
         false
-    }
-
-    /// Waits for room to parse a known sender's message.
-    async fn room_for(&self, message: &Message<'_>) -> Room {
-        self.parse_budget.take(PARSE_QUEUE, Weight::of_all(message.texts())).await
     }
 }

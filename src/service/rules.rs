@@ -202,7 +202,7 @@ pub(super) fn with_scope(chain: &GrantChain, decision: &Decision) -> Result<Deci
             return Err(Error::invalid("`scope` goes only with the approval of an ask"));
         }
         if let Some(pending) = chain.grant().undecided().filter(|_| decision.access.is_none()) {
-            decision.access = Some(widening::suggested(&pending.wanted.items().cloned().collect::<Vec<_>>())?);
+            decision.access = Some(widening::suggested(&pending.tokens.items().cloned().collect::<Vec<_>>())?);
         }
     }
     Ok(decision)

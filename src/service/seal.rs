@@ -7,7 +7,7 @@ use crate::domain::master_secret::MasterSecret;
 use crate::proof::{base64url, from_base64url};
 use crate::store::Store;
 
-pub(super) struct Seal(LessSafeKey);
+pub struct Seal(LessSafeKey);
 
 impl Seal {
     /// Every instance gets the same key for a purpose.
@@ -33,6 +33,6 @@ impl Seal {
     }
 }
 
-pub(super) fn cannot_seal() -> Error {
+pub fn cannot_seal() -> Error {
     Error::new(Cause::Unavailable, "the cryptography library failed to seal a value")
 }

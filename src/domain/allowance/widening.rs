@@ -5,6 +5,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::argument_names;
 use crate::authority::Right;
 use crate::domain::error::Error;
 
@@ -29,10 +30,10 @@ pub enum Widening {
 
 /// An argument that the ask holds to one value.
 pub struct ExactArgument {
-    /// Among the arguments of its operation.
+    /// Its position among the arguments of its operation.
     pub position: usize,
     pub name: String,
-    /// Those of the absolute path, or list of them, that it holds.
+    /// The folders of the absolute path, or list of them, that it holds.
     pub folders: Vec<String>,
     is_list: bool,
     /// It names a repository or the like.
@@ -42,15 +43,10 @@ pub struct ExactArgument {
 
 /// Whether one of these words is part of a name in `snake_case`, `kebab-case` or `camelCase`.
 pub fn name_has(name: &str, words: &str) -> bool {
-    let mut spaced = String::new();
-    for (previous, letter) in " ".chars().chain(name.chars()).zip(name.chars()) {
-        spaced.extend((letter.is_uppercase() && previous.is_lowercase()).then_some(' '));
-        spaced.push(letter.to_ascii_lowercase());
-    }
-    spaced.split(|letter: char| !letter.is_alphanumeric()).any(|part| words.split_whitespace().any(|word| word == part))
+    argument_names::words(name).iter().any(|part| words.split_whitespace().any(|word| word == part))
 }
 
-/// A last segment with no extension may itself be a folder, so it is not left for its parent. Nor is the root offered.
+/// The folder of an absolute path, unless that is the root. A last segment with no extension may itself be a folder.
 fn folder_of(value: &Value) -> Option<String> {
     let path = value.as_str().filter(|path| path.starts_with('/') && !path.contains(char::is_control))?;
     let (parent, last) = path.trim_end_matches('/').rsplit_once('/')?;
@@ -70,10 +66,11 @@ fn is_address(value: &Value) -> bool {
     }
 }
 
-/// Of an item with one operation. Content is freed only where a folder or a place still holds the call.
+/// The arguments that a right with one operation holds to one value. Content is freed only where a folder or a place
+/// still holds the call.
 pub fn exact_arguments(action: &Right) -> Vec<ExactArgument> {
     const CONTENT_WORDS: &str = "content contents text body message comment title description";
-    let pin = |(position, (name, constraint)): (usize, (String, Value))| {
+    let describe = |(position, (name, constraint)): (usize, (String, Value))| {
         let value = constraint.get("exact")?;
         let paths = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let folders = paths.iter().map(folder_of).collect::<Option<Vec<_>>>();
@@ -89,14 +86,14 @@ pub fn exact_arguments(action: &Right) -> Vec<ExactArgument> {
         };
         Some(ExactArgument { position, name, folders, is_list: value.is_array(), is_place, suggested })
     };
-    let mut pinned: Vec<_> = action.written_arguments().into_iter().enumerate().filter_map(pin).collect();
-    if !pinned.iter().any(|argument| argument.is_place || argument.suggested == Widening::Folder) {
-        pinned.iter_mut().for_each(|argument| argument.suggested = Widening::Same);
+    let mut exact: Vec<_> = action.written_arguments().into_iter().enumerate().filter_map(describe).collect();
+    if !exact.iter().any(|argument| argument.is_place || argument.suggested == Widening::Folder) {
+        exact.iter_mut().for_each(|argument| argument.suggested = Widening::Same);
     }
-    pinned
+    exact
 }
 
-/// `choose` gets the number of the action, counted through all of `access`.
+/// Widens each exact argument as `choose` says, which gets the number of the action, counted through all of `access`.
 pub fn widen(access: &[Right], choose: impl Fn(usize, &ExactArgument) -> Widening) -> Result<Vec<Right>, Error> {
     let mut numbers = 0..;
     let widen_item = |right: &Right| {

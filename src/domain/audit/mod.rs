@@ -5,9 +5,8 @@ pub mod denials;
 use serde_json::{Map, Value};
 
 use super::Txn;
-use super::ids::GrantId;
+use super::ids::{GrantId, TOKEN_PREFIX};
 use super::ledger;
-use super::token::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
 use crate::proof::digest;
@@ -133,15 +132,16 @@ fn write_preview(value: &Value, order: Order, out: &mut String) {
     }
 }
 
+/// The detail of an entry that says only what happened.
 pub fn detail(what: &str) -> Detail {
     Detail { what: what.to_owned(), ..Detail::default() }
 }
 
-/// Adds an entry to the log of this grant's tree, in the transaction of the change that it tells of.
+/// Adds an entry to the log of this grant's task, in the transaction of the change that it tells of.
 pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail: Detail) {
     let now = txn.now;
-    let row = ledger::update_task(txn, grant, |tree| {
-        append((&mut tree.entries, &mut tree.head), (grant.root(), grant), now, event, actor, detail)
+    let row = ledger::update_task(txn, grant, |task| {
+        append((&mut task.entries, &mut task.head), (grant.root(), grant), now, event, actor, detail)
     });
     txn.append(row);
 }

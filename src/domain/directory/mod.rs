@@ -27,7 +27,7 @@ pub use crate::protocol::Otherwise;
 pub use edit::{Edit, edit};
 pub use owner::{Owner, OwnerRef, RuleStatus, Upstream};
 pub use rule::{Rule, RuleItem};
-pub use server::{Directory, Listing, Overlaps, Patterns, ResourceServer};
+pub use server::{Directory, Listing, Overlaps, Patterns, ResourceServer, TokenOptions, VerifiedResourceServer};
 
 pub const GROUP_PREFIX: &str = "group:";
 

@@ -6,9 +6,12 @@ use std::ops::Bound;
 use super::names::check_name;
 use super::{Epoch, GROUP_PREFIX, Owner};
 use crate::authority::{Ceilings, Right};
-use crate::domain::token::kind::TokenOptions;
+use crate::domain::error::Error;
 use crate::domain::txn::{Lock, Record, Table};
+use crate::proof::VerifiedKey;
+use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};
+use crate::protocol::TokenFormat;
 
 /// The part of the directory that all owners share. Only an administrator or the operator changes it.
 #[derive(Clone, Debug, Default)]
@@ -189,5 +192,39 @@ impl<'a> Overlaps<'a> {
             )),
             None => Ok(()),
         }
+    }
+}
+
+/// The kinds of token that a resource server has opted in to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TokenOptions {
+    pub bearer: bool,
+    pub format: Option<TokenFormat>,
+    pub encryption_key: Option<EncryptionKey>,
+    /// Operations and other rights that it may derive tokens for.
+    pub may_derive: Patterns,
+}
+
+impl TokenOptions {
+    pub fn can_issue(&self, format: TokenFormat) -> bool {
+        format == TokenFormat::JwtSigned || self.encryption_key.is_some()
+    }
+}
+
+/// A resource server that has signed its request.
+pub struct VerifiedResourceServer {
+    pub id: String,
+    pub proof: VerifiedKey,
+}
+
+impl VerifiedResourceServer {
+    /// Its registration, if the key that it proved is still the registered one.
+    pub fn entry<'a>(&self, directory: &'a Directory) -> Result<&'a ResourceServer, Error> {
+        let entry = directory.resource_servers.get(&self.id).filter(|server| server.key == *self.proof.key().key());
+        entry.ok_or_else(|| Error::unauthenticated("this resource server is not registered"))
+    }
+
+    pub fn actor(&self) -> String {
+        format!("resource_server:{}", self.id)
     }
 }

@@ -4,24 +4,28 @@
 
 use std::sync::Arc;
 
-use super::model::{Grant, Node, NodeRef, NodeSource, Origin};
+use super::model::{Grant, Origin};
+use super::state::Approval;
+use super::undecided;
 use crate::authority::limits::sharing_work;
 use crate::authority::{Right, Validity};
 use crate::domain::Txn;
+use crate::domain::allowance::node::{Node, NodeRef, NodeSource};
 use crate::domain::directory::{Directory, Epoch, Owner, Rule};
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
+use crate::domain::token::model::DerivedFrom;
 use crate::domain::txn::{Lock, Table};
 use crate::protocol::{DelegationPolicy, GrantKind, GrantState, Timestamp};
 
 #[derive(Clone)]
 pub struct GrantChain {
     pub directory: Arc<Directory>,
-    /// Missing if the tree has no owner yet, or theirs was removed or disabled.
+    /// The owner. `None` if the task has none yet, or theirs was removed or disabled.
     pub owner: Option<Arc<Owner>>,
     rule: Option<Arc<Rule>>,
     pub now: Timestamp,
-    /// From the root down to the parent.
+    /// The grants above, from the root down to the parent.
     ancestors: Vec<ChainEntry>,
     own: ChainEntry,
 }
@@ -29,8 +33,8 @@ pub struct GrantChain {
 #[derive(Clone)]
 struct ChainEntry {
     grant: Arc<Grant>,
-    /// For each node, where it hangs today. `None` if what it hung from is gone or too narrow.
-    links: Vec<Option<NodeParent>>,
+    /// For each node, what it lies beneath today. `None` if that is gone or too narrow.
+    parents: Vec<Option<NodeParent>>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,6 +60,7 @@ pub struct EndReason {
 }
 
 impl GrantChain {
+    /// Reads a grant and its ancestors, under the lock of their task.
     pub fn load(txn: &mut Txn, id: &GrantId) -> Option<Self> {
         txn.directory();
         let grant = txn.get_for_update::<Grant>(id)?;
@@ -76,15 +81,15 @@ impl GrantChain {
             _ => None,
         };
         let mut chain =
-            Self { directory, owner, rule, now, ancestors: Vec::new(), own: ChainEntry { grant, links: Vec::new() } };
-        chain.relink();
+            Self { directory, owner, rule, now, ancestors: Vec::new(), own: ChainEntry { grant, parents: Vec::new() } };
+        chain.find_parents();
         chain
     }
 
     /// The chain of a grant directly below this one.
     pub fn extended(mut self, grant: Arc<Grant>) -> Self {
-        self.ancestors.push(std::mem::replace(&mut self.own, ChainEntry { grant, links: Vec::new() }));
-        self.relink();
+        self.ancestors.push(std::mem::replace(&mut self.own, ChainEntry { grant, parents: Vec::new() }));
+        self.find_parents();
         self
     }
 
@@ -98,51 +103,55 @@ impl GrantChain {
         &self.own.grant
     }
 
-    /// For anything but the approval, which [`Self::set_approval`] changes.
+    /// The grant, for any change but an approval, which goes through [`Self::approve`].
     pub fn grant_mut(&mut self) -> &mut Grant {
         Arc::make_mut(&mut self.own.grant)
     }
 
-    pub fn set_approval(&mut self, approval: super::model::Approval) {
-        self.grant_mut().approval = Some(approval);
-        self.relink();
+    /// Approves the grant, and finds what its new nodes lie beneath.
+    pub fn approve(&mut self, approval: Approval, by_owner: bool) -> Result<(), Error> {
+        self.grant_mut().state.approve(approval, by_owner).map(|()| self.find_parents())
     }
 
-    /// Ends all that the grant holds by then at the latest.
-    pub fn end_by(&mut self, until: Timestamp) {
-        let nodes = self.grant_mut().approval.iter_mut().flat_map(|approval| &mut approval.nodes);
-        nodes.for_each(|node| node.until = node.until.min(until));
-    }
-
-    /// From the root down to the grant itself.
+    /// The grants from the root down to this one.
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
-        self.levels().map(|level| &*level.grant)
+        self.entries().map(|entry| &*entry.grant)
     }
 
-    /// The levels above the grant, in which the moves of each token that was derived from count.
+    /// The depth of delegation: the grants above, plus each key change of a token that one was derived from.
     pub fn depth(&self) -> usize {
-        self.ancestors.len() + self.grants().filter_map(|grant| Some(grant.source.as_ref()?.moves)).sum::<usize>()
+        self.ancestors.len()
+            + self.grants().filter_map(|grant| Some(grant.derived_from.as_ref()?.key_changes)).sum::<usize>()
     }
 
     pub fn root_grant(&self) -> &Grant {
         &self.ancestors.first().unwrap_or(&self.own).grant
     }
 
+    /// Stores the grant, with the counts of undecided requests and the time of its next cleanup brought up to date.
     pub fn save(&mut self, txn: &mut Txn) {
-        super::undecided::recount(txn, self);
+        self.count_undecided(txn, self.grant().undecided().is_some());
         let (now, retention) = (self.now, txn.settings.retention);
         let grant = self.grant_mut();
-        grant.due_at = match grant.end {
-            _ if grant.unreviewed_changes > 0 => now,
-            // Nobody can ever look at an unknown key's request that no owner took up.
+        grant.due_at = match grant.state.end() {
+            _ if grant.changes_since_sweep > 0 => now,
+            // Nobody can ever look at an unknown client's request that no owner took up.
             Some(end) if grant.owner.is_none() => end.at,
             Some(end) => end.at + retention,
-            None => grant.pending.iter().map(|pending| pending.expires_at).fold(grant.expires_at(), Timestamp::min),
+            None => grant.state.request().iter().map(|it| it.expires_at).fold(grant.expires_at(), Timestamp::min),
         };
         txn.put::<Grant>(&self.own.grant.id, self.own.grant.clone());
     }
 
-    /// The standing rule of the tree's client, if it has stood ever since the root was requested.
+    /// Puts the grant's request into the counts of those that wait for the owner, or takes it out.
+    pub fn count_undecided(&mut self, txn: &mut Txn, waits: bool) {
+        if waits != self.grant().counted_undecided {
+            undecided::adjust(txn, self.root_grant(), self.grant(), if waits { 1 } else { -1 });
+            self.grant_mut().counted_undecided = waits;
+        }
+    }
+
+    /// The standing rule of the task's client, if it has stood ever since the root was requested.
     pub fn rule(&self) -> Option<&Rule> {
         self.rule.as_deref()
     }
@@ -151,17 +160,17 @@ impl GrantChain {
         self.owner.as_ref().zip(self.rule()).is_some_and(|(owner, rule)| owner.has_suspended(&rule.name))
     }
 
-    /// The epoch in which the tree's owner now acts.
+    /// The epoch in which the task's owner now acts.
     pub fn epoch(&self) -> Epoch {
         self.owner.as_ref().map_or(self.directory.epoch, |owner| self.directory.epoch_of(owner))
     }
 
-    /// A name in this right that no resource server honours for the owner's authority of `epoch`.
+    /// A name in this right that no resource server accepts for the owner's authority of `epoch`.
     pub fn unserved<'a>(&self, epoch: Epoch, right: &'a Right) -> Option<&'a str> {
         self.directory.unserved(self.owner.as_ref()?, epoch, right)
     }
 
-    /// A rule's client can start any number of trees, so the rule answers for them all.
+    /// Charges this transaction's CPU time to the rule, whose client can start any number of tasks.
     pub fn charge_cpu_to_rule(&self, txn: &mut Txn) -> Result<(), Error> {
         self.rule().map_or(Ok(()), |rule| txn.charge_cpu(Lock::new(Table::Misc, &Rule::id(&rule.owner, &rule.name))))
     }
@@ -173,32 +182,36 @@ impl GrantChain {
         }
     }
 
+    /// The grant's state now, whatever was last written.
     pub fn state(&self) -> GrantState {
-        match self.ending() {
-            Some(ending) => ending.state,
+        match self.end_reason() {
+            Some(end) => end.state,
             None if self.modification_lapsed() => GrantState::Approved,
-            None => self.grant().recorded_state(),
+            None => self.grant().state.recorded(),
         }
     }
 
     pub fn modification_lapsed(&self) -> bool {
         let grant = self.grant();
-        grant.approval.is_some() && grant.pending.as_ref().is_some_and(|pending| self.now >= pending.expires_at)
+        grant.was_approved() && grant.state.request().is_some_and(|pending| self.now >= pending.expires_at)
     }
 
-    pub fn ending(&self) -> Option<EndReason> {
+    /// Why the grant is over, if it is.
+    pub fn end_reason(&self) -> Option<EndReason> {
         let revoked = |reason| Some(EndReason { state: GrantState::Revoked, reason });
-        let own = self.own.ending(self.now);
-        if self.grant().end.is_some() {
+        let own = self.own.end_reason(self.now);
+        if self.grant().state.end().is_some() {
             return own;
         }
         if self.grant().owner.is_some() && self.owner.is_none() {
             return revoked("its owner was removed or disabled");
         }
-        if own.is_none() && self.root_grant().after_stop < self.owner.as_deref().and_then(Owner::last_stop_epoch) {
+        if own.is_none()
+            && self.root_grant().stop_epoch_at_start < self.owner.as_deref().and_then(Owner::last_stop_epoch)
+        {
             return revoked("its owner stopped everything");
         }
-        match self.ancestors.iter().find_map(|level| level.ending(self.now)) {
+        match self.ancestors.iter().find_map(|entry| entry.end_reason(self.now)) {
             Some(EndReason { state: GrantState::Expired, .. }) => {
                 Some(EndReason { state: GrantState::Expired, reason: "a grant above it expired" })
             }
@@ -210,12 +223,23 @@ impl GrantChain {
 
     /// Whether each derived grant on the chain still has the token that it came from (RFC 9767 §4).
     fn sources_hold(&self) -> bool {
-        self.levels().zip(self.levels().skip(1)).all(|(above, level)| {
-            level.grant.source.as_ref().is_none_or(|source| {
+        self.entries().zip(self.entries().skip(1)).all(|(above, entry)| {
+            entry.grant.derived_from.as_ref().is_none_or(|source| {
                 self.now < source.until
                     && above.holds(&source.token_digest)
-                    && source.is_still_allowed(self, &level.grant)
+                    && self.may_keep_derived(source, &entry.grant)
             })
+        })
+    }
+
+    /// Whether the resource server may still hold what it derived: a key that is taken away must lose all it had.
+    fn may_keep_derived(&self, source: &DerivedFrom, derived: &Grant) -> bool {
+        self.directory.resource_servers.get(&source.server).is_some_and(|server| {
+            let mut names =
+                derived.nodes().iter().filter(|node| node.is_held()).flat_map(|node| node.right.action_names());
+            server.key == *derived.key.key()
+                && self.owner.as_ref().is_some_and(|owner| server.accepts(owner, source.epoch))
+                && names.all(|name| server.tokens.may_derive.matches(name))
         })
     }
 
@@ -223,10 +247,10 @@ impl GrantChain {
     pub fn path(&self, mut position: usize) -> Option<AllowancePath<'_>> {
         let mut path = AllowancePath { nodes: Vec::with_capacity(self.ancestors.len() + 1), rule: None };
         let mut above = self.ancestors.iter().rev();
-        let mut level = &self.own;
+        let mut entry = &self.own;
         loop {
-            path.nodes.push((&level.grant, level.grant.nodes().get(position)?));
-            match (*level.links.get(position)?)? {
+            path.nodes.push((&entry.grant, entry.grant.nodes().get(position)?));
+            match (*entry.parents.get(position)?)? {
                 NodeParent::Top => return Some(path),
                 NodeParent::Rule(item) => {
                     let rule = self.rule()?;
@@ -234,7 +258,7 @@ impl GrantChain {
                     return Some(path);
                 }
                 NodeParent::Successor(next) => position = next,
-                NodeParent::Parent(next) => (level, position) = (above.next()?, next),
+                NodeParent::Parent(next) => (entry, position) = (above.next()?, next),
             }
         }
     }
@@ -243,7 +267,7 @@ impl GrantChain {
     pub fn held(&self) -> Vec<AllowancePath<'_>> {
         let grant = self.grant();
         let mut seen = std::collections::HashSet::new();
-        (grant.approval.iter().flat_map(|approval| approval.tokens.items()))
+        (grant.state.approval().into_iter().flat_map(|approval| approval.specs.items()))
             .filter(|number| seen.insert(**number))
             .filter_map(|number| self.path(grant.position_of(*number)?))
             .filter(|path| self.now < path.until())
@@ -255,18 +279,18 @@ impl GrantChain {
         self.path(self.grant().position_of(node.0)?).filter(|path| path.node().version == node.1)
     }
 
-    /// The position of the node that `right`, once placed beneath `node`, hangs from today.
+    /// The position of the node that `right`, once placed beneath `node`, lies beneath today.
     pub fn support(&self, node: NodeRef, right: &Right) -> Option<usize> {
         self.own.support(node, right)
     }
 
-    fn levels(&self) -> impl Iterator<Item = &ChainEntry> {
+    fn entries(&self) -> impl Iterator<Item = &ChainEntry> {
         self.ancestors.iter().chain([&self.own])
     }
 
-    fn relink(&mut self) {
+    fn find_parents(&mut self) {
         let grant = self.grant();
-        let link = |node: &Node| match &node.above {
+        let parent = |node: &Node| match &node.source {
             NodeSource::Owner => Some(NodeParent::Top),
             NodeSource::Parent(above) => self.ancestors.last()?.support(*above, &node.right).map(NodeParent::Parent),
             NodeSource::Successor(number) => grant.position_of(*number).map(NodeParent::Successor),
@@ -279,24 +303,24 @@ impl GrantChain {
             }
         };
         // With a bound of its own, the answer does not depend on what else a decision has checked.
-        self.own.links = sharing_work(|| grant.nodes().iter().map(link).collect());
+        self.own.parents = sharing_work(|| grant.nodes().iter().map(parent).collect());
     }
 }
 
 impl ChainEntry {
-    fn is_linked(&self, position: usize) -> bool {
-        match self.links.get(position) {
-            Some(Some(NodeParent::Successor(next))) => matches!(self.links.get(*next), Some(Some(_))),
-            link => matches!(link, Some(Some(_))),
+    fn is_supported(&self, position: usize) -> bool {
+        match self.parents.get(position) {
+            Some(Some(NodeParent::Successor(next))) => matches!(self.parents.get(*next), Some(Some(_))),
+            parent => matches!(parent, Some(Some(_))),
         }
     }
 
     fn holds(&self, token_digest: &str) -> bool {
         let is_as_issued = |node: &NodeRef| {
             let same = |position: &usize| self.grant.nodes().get(*position).is_some_and(|now| now.version == node.1);
-            self.grant.position_of(node.0).filter(same).is_some_and(|position| self.is_linked(position))
+            self.grant.position_of(node.0).filter(same).is_some_and(|position| self.is_supported(position))
         };
-        self.grant.tokens.iter().any(|token| token.digest == token_digest && token.nodes.iter().all(is_as_issued))
+        self.grant.tokens().iter().any(|token| token.digest == token_digest && token.nodes.iter().all(is_as_issued))
     }
 
     fn support(&self, NodeRef(number, version): NodeRef, right: &Right) -> Option<usize> {
@@ -304,16 +328,17 @@ impl ChainEntry {
         let fits = |node: &Node| node.right.contains(right).is_ok();
         let same = (self.grant.position_of(number))
             .filter(|position| nodes.get(*position).is_some_and(|node| node.version == version || fits(node)));
-        let split = || nodes.iter().position(|node| node.shares.iter().any(|s| s.number == number) && fits(node));
-        same.or_else(split).filter(|position| self.is_linked(*position))
+        let split =
+            || nodes.iter().position(|node| node.shared_budgets.iter().any(|s| s.number == number) && fits(node));
+        same.or_else(split).filter(|position| self.is_supported(*position))
     }
 
-    fn ending(&self, now: Timestamp) -> Option<EndReason> {
+    fn end_reason(&self, now: Timestamp) -> Option<EndReason> {
         let grant = &self.grant;
-        let state = match grant.end {
+        let state = match grant.state.end() {
             Some(end) => end.state,
-            None if now < grant.expires_at() => return self.loss(now),
-            None if grant.recorded_state() == GrantState::Denied => GrantState::Denied,
+            None if now < grant.expires_at() => return self.lost_support(now),
+            None if grant.state.recorded() == GrantState::Denied => GrantState::Denied,
             None => GrantState::Expired,
         };
         let reason = match state {
@@ -325,15 +350,18 @@ impl ChainEntry {
         Some(EndReason { state, reason })
     }
 
-    /// A child ends with any of its items. A root may also hold what the owner gave by hand, and keeps that.
-    fn loss(&self, now: Timestamp) -> Option<EndReason> {
+    /// The end of a grant whose nodes lost what they lay beneath. A child ends with any of its nodes.
+    /// A root may also hold what the owner gave by hand, and keeps that.
+    fn lost_support(&self, now: Timestamp) -> Option<EndReason> {
         self.grant.nodes().first()?;
-        let mut linked = (self.grant.nodes().iter().zip(&self.links))
+        let mut supported = (self.grant.nodes().iter().zip(&self.parents))
             .filter(|(node, _)| node.is_held() && now < node.until)
-            .map(|(_, link)| link.is_some());
+            .map(|(_, parent)| parent.is_some());
         let reason = match self.grant.kind() {
-            GrantKind::Child if !linked.all(|linked| linked) => "its parent no longer holds what it delegated",
-            GrantKind::Root | GrantKind::Ask if !linked.any(|linked| linked) => "its standing rule no longer allows it",
+            GrantKind::Child if !supported.all(|supported| supported) => "its parent no longer holds what it delegated",
+            GrantKind::Root | GrantKind::Ask if !supported.any(|supported| supported) => {
+                "its standing rule no longer allows it"
+            }
             _ => return None,
         };
         Some(EndReason { state: GrantState::Revoked, reason })
@@ -358,7 +386,8 @@ impl<'a> AllowancePath<'a> {
 
     /// The bottom node's right with all that it inherits, as clients and resource servers see it.
     pub fn issued(&self) -> Right {
-        let shared = self.nodes.iter().flat_map(|(_, node)| &node.shares).map(|s| (Validity::default(), &s.ceilings));
+        let shared =
+            self.nodes.iter().flat_map(|(_, node)| &node.shared_budgets).map(|s| (Validity::default(), &s.ceilings));
         (self.rights_above().map(|right| (right.validity(), right.ceilings())).chain(shared))
             .filter(|(validity, ceilings)| *validity != Validity::default() || !ceilings.is_empty())
             .fold(self.node().right.clone(), |right, (validity, ceilings)| right.under(validity, ceilings))

@@ -8,6 +8,8 @@ pub mod model;
 pub mod outcome;
 pub mod policy;
 pub mod request;
+pub mod revision;
+pub mod state;
 pub mod statements;
 pub mod undecided;
 pub mod view;

@@ -1,79 +1,81 @@
-//! What a client is told of its grant (RFC 9635 §3).
+//! What a client is told of its grant (RFC 9635 §3), before a face puts it into its wire format.
 
 use super::chain::GrantChain;
-use super::model::{Grant, Origin};
+use super::model::Origin;
 use crate::domain::Txn;
 use crate::domain::error::Error;
-use crate::domain::ids::Seed;
-use crate::domain::interaction::{self, identity};
-use crate::domain::token::continuation_value;
+use crate::domain::ids::{GrantId, Seed, TOKEN_PREFIX};
+use crate::domain::interaction::model::ReleasedSubject;
+use crate::domain::interaction::start::{self, StartedInteraction};
+use crate::domain::token::issue::IssuedTokens;
 use crate::proof::digest;
-use crate::protocol::{AccessToken, Continue, GrantResponse, OneOrMany, ReceiptClaims, Secret, TokenValue};
+use crate::protocol::{ReceiptClaims, Secret};
 
-/// Sent once the change behind it is stored.
-pub enum GrantOutcome {
-    Response {
-        response: Box<GrantResponse>,
-        receipt: Option<Box<ReceiptClaims>>,
-    },
-    /// A refusal that is itself recorded.
-    Refusal(GrantError),
+/// How a grant stands after a call.
+pub struct GrantOutcome {
+    pub next: NextCall,
+    /// The thumbprint of the grant's key.
+    pub client: String,
+    pub tokens: Option<IssuedTokens>,
+    pub interaction: Option<StartedInteraction>,
+    pub subject: Option<ReleasedSubject>,
+    pub receipt: Option<ReceiptClaims>,
+    /// Its request waits in its owner's inbox.
+    pub is_in_inbox: bool,
 }
 
-#[derive(Clone)]
+/// What the client continues its grant with (RFC 9635 §3.1).
+pub struct NextCall {
+    pub grant: GrantId,
+    pub token: Secret,
+}
+
+/// The failure of a call on a grant. With a `next`, the grant goes on (RFC 9635 §3.6).
 pub struct GrantError {
     pub error: Error,
-    pub continuation: Option<Continue>,
+    pub next: Option<Box<NextCall>>,
 }
 
 impl<E: Into<Error>> From<E> for GrantError {
     fn from(error: E) -> Self {
-        Self { error: error.into(), continuation: None }
+        Self { error: error.into(), next: None }
     }
 }
 
-pub type Issued = Option<OneOrMany<AccessToken>>;
+/// The answer of a transaction that is stored. An error here, unlike one that aborts it, has left a record.
+pub type Reply = Result<GrantOutcome, GrantError>;
 
-pub fn continuation_member(txn: &Txn, grant: &Grant, token: String) -> Continue {
-    Continue {
-        uri: txn.settings.continuation_uri(&grant.id),
-        access_token: TokenValue { value: Secret::new(token) },
-        wait: txn.settings.poll_wait.whole_seconds().try_into().unwrap_or(u32::MAX),
-    }
-}
-
-/// Makes the token that `seed` gives the grant's current one, and starts the wait.
-pub fn hand_out_continuation(txn: &Txn, chain: &mut GrantChain, seed: &Seed) -> Continue {
-    let token = continuation_value(seed);
+/// Makes the continuation token that `seed` gives the grant's current one, and starts the wait.
+pub fn next_call(txn: &Txn, chain: &mut GrantChain, seed: &Seed) -> NextCall {
+    let token = format!("{TOKEN_PREFIX}ct_{}", seed.text("continuation token"));
     let grant = chain.grant_mut();
     grant.continuation.digest = Some(digest(token.as_bytes()));
     grant.continuation.poll_after = txn.now + txn.settings.poll_wait;
-    continuation_member(txn, grant, token)
+    NextCall { grant: grant.id.clone(), token: Secret::new(token) }
 }
 
-/// `started` is the seed of a request that this very call made.
-pub fn answer(
-    txn: &Txn,
-    chain: &GrantChain,
-    continuation: Continue,
-    issued: Issued,
-    started: Option<&Seed>,
-) -> GrantOutcome {
-    let grant = chain.grant();
-    let receipt = issued.as_ref().and_then(|_| receipt(chain)).map(Box::new);
-    let in_inbox = grant.owner.is_some() && grant.undecided().is_some_and(|pending| !pending.needs_link());
-    let subject = identity::subject(txn, grant);
-    let response = GrantResponse {
-        continuation: Some(continuation),
-        interact: started.and_then(|seed| interaction::response(txn, grant, seed)),
-        delegation_ref: (issued.is_some() || subject.is_some()).then(|| grant.id.to_string()),
-        subject,
-        approval_uri: in_inbox.then(|| txn.settings.owner_page_uri(&grant.id)),
-        access_token: issued,
-        receipt: None,
-        instance_id: None,
-    };
-    GrantOutcome::Response { response: Box::new(response), receipt }
+impl GrantOutcome {
+    /// Describes the grant. `started` is the seed of a request that this very call made.
+    pub fn new(
+        txn: &Txn,
+        chain: &GrantChain,
+        next: NextCall,
+        tokens: Option<IssuedTokens>,
+        started: Option<&Seed>,
+    ) -> Self {
+        let grant = chain.grant();
+        // Only an approved grant tells who its owner is (RFC 9635 §3.4).
+        let subject = grant.released_subject().filter(|it| txn.now < it.until() && grant.state.request().is_none());
+        Self {
+            next,
+            client: grant.key.thumbprint().to_owned(),
+            interaction: started.and_then(|seed| start::describe(txn, grant, seed)),
+            subject: subject.cloned(),
+            receipt: tokens.as_ref().and_then(|_| receipt(chain)),
+            is_in_inbox: grant.owner.is_some() && grant.undecided().is_some_and(|request| !request.needs_link()),
+            tokens,
+        }
+    }
 }
 
 /// What the server signs of a child that was delegated by an assertion.

@@ -1,17 +1,17 @@
-//! Whether a request is issued at once, goes to the owner, or is refused.
+//! Whether a request is issued at once, goes to the owner, or is denied.
 
 use std::collections::HashSet;
 
 use super::chain::GrantChain;
-use super::model::RequestedTokens;
 use crate::authority::Right;
 use crate::domain::allowance::{Placement, Plan, why_wider};
 use crate::domain::directory::{Otherwise, Rule};
 use crate::domain::error::Error;
+use crate::domain::token::model::RequestedTokens;
 use crate::protocol::{DelegationMode, GrantKind};
 
 pub enum PolicyOutcome {
-    /// `actor` says, for the audit log, whose earlier word allows it.
+    /// Issue it at once. `actor` says, for the audit log, whose earlier word allows it.
     Issue {
         plan: Plan,
         actor: String,
@@ -19,8 +19,9 @@ pub enum PolicyOutcome {
     AskOwner,
 }
 
-pub fn evaluate(chain: &GrantChain, wanted: &RequestedTokens) -> Result<PolicyOutcome, Error> {
-    let plan = Plan::new(chain, wanted)?;
+/// Applies the standing rule, or the delegation policy, to a request.
+pub fn evaluate(chain: &GrantChain, requested: &RequestedTokens) -> Result<PolicyOutcome, Error> {
+    let plan = Plan::new(chain, requested)?;
     if plan.only_narrows() {
         return Ok(PolicyOutcome::Issue { plan, actor: "server".into() });
     }
@@ -30,34 +31,43 @@ pub fn evaluate(chain: &GrantChain, wanted: &RequestedTokens) -> Result<PolicyOu
             DelegationMode::Manual => Ok(PolicyOutcome::AskOwner),
             DelegationMode::None => Err(Error::denied("the owner allows no delegation in this task")),
         },
-        (GrantKind::Root, Some(rule)) => under_rule(chain, wanted, plan, rule)
-            .map(|ruling| if chain.rule_is_suspended() { PolicyOutcome::AskOwner } else { ruling }),
-        (GrantKind::Ask, Some(rule)) if !chain.rule_is_suspended() && plan.additional().next().is_none() => {
+        (GrantKind::Root, Some(rule)) => under_rule(chain, requested, plan, rule)
+            .map(|outcome| if chain.rule_is_suspended() { PolicyOutcome::AskOwner } else { outcome }),
+        (GrantKind::Ask, Some(rule)) if !chain.rule_is_suspended() && plan.needing_approval().next().is_none() => {
             Ok(PolicyOutcome::Issue { plan, actor: format!("rule:{}", rule.name) })
         }
         _ => Ok(PolicyOutcome::AskOwner),
     }
 }
 
-fn under_rule(chain: &GrantChain, wanted: &RequestedTokens, plan: Plan, rule: &Rule) -> Result<PolicyOutcome, Error> {
+fn under_rule(
+    chain: &GrantChain,
+    requested: &RequestedTokens,
+    plan: Plan,
+    rule: &Rule,
+) -> Result<PolicyOutcome, Error> {
     let name = &rule.name;
     let actor = format!("rule:{name}");
-    let Some(beyond) = plan.additional().next().cloned() else { return Ok(PolicyOutcome::Issue { plan, actor }) };
-    let refusal = || {
+    let Some(beyond) = plan.needing_approval().next().cloned() else { return Ok(PolicyOutcome::Issue { plan, actor }) };
+    let denial = || {
         let why = why_wider(&beyond, rule.items.iter().map(|item| &item.right));
         Error::denied(format!("the requested access does not fit the standing rule `{name}`: {why}"))
     };
     match rule.otherwise {
         Otherwise::Ask => Ok(PolicyOutcome::AskOwner),
-        Otherwise::Deny => Err(refusal()),
+        Otherwise::Deny => Err(denial()),
         Otherwise::Narrow => {
             let cut = |right: &Right| match plan.items.iter().find(|(item, _)| item == right) {
                 Some((_, Placement::NeedsApproval)) => common_parts(right, rule),
                 _ => vec![right.clone()],
             };
-            let narrowed = wanted.with_items(|items| items.iter().flat_map(cut).collect()).ok_or_else(refusal)?;
+            let narrowed = requested.with_items(|items| items.iter().flat_map(cut).collect()).ok_or_else(denial)?;
             let plan = Plan::new(chain, &narrowed)?;
-            if plan.additional().next().is_some() { Err(refusal()) } else { Ok(PolicyOutcome::Issue { plan, actor }) }
+            if plan.needing_approval().next().is_some() {
+                Err(denial())
+            } else {
+                Ok(PolicyOutcome::Issue { plan, actor })
+            }
         }
     }
 }

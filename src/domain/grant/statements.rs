@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::domain::Txn;
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::domain::one_time::{one_time_id, spend};
+use crate::domain::one_time::{consume, one_time_id};
 use crate::domain::settings::Settings;
 use crate::proof::{PublicKey, jws};
 use crate::protocol::{
@@ -56,10 +56,11 @@ impl VerificationContext<'_> {
     }
 }
 
+/// A parent's assertion, before its signature is checked.
 pub struct Assertion<'a>(jws::Unverified<'a>);
 
 impl<'a> Assertion<'a> {
-    /// Also gives the grant whose key must have signed it.
+    /// Reads an assertion, and names the grant whose key must have signed it.
     pub fn parse(compact: &'a str) -> Result<(Self, GrantId), Error> {
         #[derive(Deserialize)]
         struct Parent {
@@ -73,11 +74,11 @@ impl<'a> Assertion<'a> {
     pub fn verify(
         &self,
         parent_key: &PublicKey,
-        occasion: &VerificationContext,
+        context: &VerificationContext,
     ) -> Result<Verified<AssertionClaims>, Error> {
         let payload = self.0.verify(parent_key, ASSERTION_TYPE).map_err(|why| refuse("assertion", why))?;
         let claims: AssertionClaims = protocol::parse(payload).map_err(|error| refuse("assertion", error))?;
-        (occasion.check(&claims.aud, &claims.child_key_thumbprint, (claims.iat, claims.exp), &[&claims.jti]))
+        (context.check(&claims.aud, &claims.child_key_thumbprint, (claims.iat, claims.exp), &[&claims.jti]))
             .map_err(|why| refuse("assertion", why))?;
         Ok(Verified { claims, signer: parent_key.clone() })
     }
@@ -114,7 +115,7 @@ impl<'a> Attestation<'a> {
     pub fn verify(
         &self,
         attestors: &[PublicKey],
-        occasion: &VerificationContext,
+        context: &VerificationContext,
     ) -> Result<Verified<AttestationClaims>, Error> {
         let refuse = |why: &dyn std::fmt::Display| refuse("runtime evidence", why);
         let (payload, signer) = match &self.introduced {
@@ -133,7 +134,7 @@ impl<'a> Attestation<'a> {
         if claims.event != "start" {
             return Err(refuse(&"its `event` must be `start`"));
         }
-        (occasion.check(
+        (context.check(
             &claims.aud,
             &claims.key_thumbprint,
             (claims.iat, claims.exp),
@@ -145,16 +146,16 @@ impl<'a> Attestation<'a> {
 }
 
 impl Verified<AssertionClaims> {
-    pub fn spend(&self, txn: &mut Txn) -> Result<(), Error> {
+    pub fn consume(&self, txn: &mut Txn) -> Result<(), Error> {
         let id = one_time_id("jti", self.signer.thumbprint(), &self.claims.jti);
-        let first = spend(txn, &id, Timestamp::from_seconds(self.claims.exp));
+        let first = consume(txn, &id, Timestamp::from_seconds(self.claims.exp));
         if first { Ok(()) } else { Err(refuse("assertion", "its `jti` was already used")) }
     }
 }
 
 impl Verified<AttestationClaims> {
-    /// `parent` is the `runtime_ref` of the grant above, if there is one.
-    pub fn spend(&self, txn: &mut Txn, parent: Option<&String>) -> Result<(), Error> {
+    /// Uses the attestation up. `parent` is the `runtime_ref` of the grant above, if there is one.
+    pub fn consume(&self, txn: &mut Txn, parent: Option<&String>) -> Result<(), Error> {
         if self.claims.parent_runtime_ref.as_ref() != parent {
             return Err(refuse(
                 "runtime evidence",
@@ -162,7 +163,7 @@ impl Verified<AttestationClaims> {
             ));
         }
         let id = one_time_id("event_id", self.signer.thumbprint(), &self.claims.event_id);
-        let first = spend(txn, &id, Timestamp::from_seconds(self.claims.exp));
+        let first = consume(txn, &id, Timestamp::from_seconds(self.claims.exp));
         if first { Ok(()) } else { Err(refuse("runtime evidence", "its `event_id` was already used")) }
     }
 }

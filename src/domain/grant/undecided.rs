@@ -2,19 +2,19 @@
 
 use time::Duration;
 
-use super::chain::GrantChain;
-use super::model::Origin;
+use super::model::{Grant, Origin};
 use crate::domain::Txn;
 use crate::domain::error::{Cause, Error};
 use crate::domain::txn::{Columns, Record, Table};
 use crate::protocol::Timestamp;
 
-/// Time for housekeeping to write down that the last request lapsed.
+/// Time for cleanup to write down that the last request lapsed.
 const MARGIN: Duration = Duration::hours(1);
 
+/// How many requests of one task, or of one rule, wait for the owner.
 pub struct Undecided {
     pub count: u32,
-    /// A count that nothing has changed for a whole lifetime of a request is dropped, so no error in it lasts.
+    /// When it is dropped, which is a request's lifetime after its last change, so that no error in it lasts.
     pub until: Timestamp,
 }
 
@@ -28,10 +28,10 @@ impl Record for Undecided {
 }
 
 /// Each count that this grant's request belongs to: its id, its limit, and whose it is.
-fn counts(txn: &Txn, chain: &GrantChain) -> impl Iterator<Item = (String, u32, &'static str)> + use<> {
-    let (grant, settings) = (chain.grant(), txn.settings);
+fn counts(txn: &Txn, root: &Grant, grant: &Grant) -> impl Iterator<Item = (String, u32, &'static str)> + use<> {
+    let settings = txn.settings;
     let task = (!grant.ancestors.is_empty()).then(|| (grant.id.root().to_owned(), settings.undecided_per_task, "task"));
-    let rule = match (&chain.root_grant().origin, &grant.owner) {
+    let rule = match (&root.origin, &grant.owner) {
         (Origin::Root { rule: Some(rule), .. }, Some(owner)) => Some((
             format!("{}/{}/{}", owner.name, rule.name, rule.since),
             settings.undecided_per_rule,
@@ -42,9 +42,9 @@ fn counts(txn: &Txn, chain: &GrantChain) -> impl Iterator<Item = (String, u32, &
     task.into_iter().chain(rule)
 }
 
-/// A request that replaces its grant's waiting one needs no more room.
-pub fn check_room(txn: &mut Txn, chain: &GrantChain) -> Result<(), Error> {
-    for (id, limit, whose) in counts(txn, chain).filter(|_| !chain.grant().counted_undecided) {
+/// Refuses a request for which a count has no room. One that replaces its grant's waiting one needs no more room.
+pub fn check_room(txn: &mut Txn, root: &Grant, grant: &Grant) -> Result<(), Error> {
+    for (id, limit, whose) in counts(txn, root, grant).filter(|_| !grant.counted_undecided) {
         if txn.get_for_update::<Undecided>(&id).is_some_and(|undecided| undecided.count >= limit) {
             let description =
                 format!("this {whose} has {limit} requests that wait for the owner: wait for an answer, or cancel one");
@@ -54,15 +54,9 @@ pub fn check_room(txn: &mut Txn, chain: &GrantChain) -> Result<(), Error> {
     Ok(())
 }
 
-/// Brings the counts in step with a grant that is about to be saved.
-pub fn recount(txn: &mut Txn, chain: &mut GrantChain) {
-    let waits = chain.grant().undecided().is_some();
-    if !waits && !chain.grant().counted_undecided {
-        return;
-    }
-    let change = i32::from(waits) - i32::from(chain.grant().counted_undecided);
-    chain.grant_mut().counted_undecided = waits;
-    for (id, ..) in counts(txn, chain).filter(|_| change != 0) {
+/// Changes each count that this grant's request belongs to.
+pub fn adjust(txn: &mut Txn, root: &Grant, grant: &Grant, change: i32) {
+    for (id, ..) in counts(txn, root, grant) {
         match txn.get_for_update::<Undecided>(&id).map_or(0, |undecided| undecided.count).saturating_add_signed(change)
         {
             0 => txn.delete::<Undecided>(&id),

@@ -1,34 +1,32 @@
 //! A grant as its owner sees it.
 
 use super::chain::GrantChain;
-use super::model::NodeSource;
 use crate::authority::Right;
 use crate::domain::Txn;
 use crate::domain::allowance::Placement;
+use crate::domain::allowance::node::NodeSource;
 use crate::domain::directory::keys::vouches_for_display;
 use crate::domain::ledger;
 use crate::protocol::{ClientView, GrantState, GrantView, Usage};
 
-/// What the grant holds, with what it inherits. Of a grant that is over, what it last held or asked for.
+/// What the grant holds, with what it inherits. For a grant that is over, it is what it last held or asked for.
 pub fn held_access(chain: &GrantChain) -> Vec<Right> {
     let grant = chain.grant();
     let live: Vec<_> = chain.held().iter().map(|path| path.issued()).collect();
-    match &grant.pending {
+    match grant.state.request() {
         _ if !live.is_empty() => live,
-        Some(pending) if grant.approval.is_none() => {
-            let consent = pending.unredeemed.as_ref().and_then(|decided| decided.consent.as_ref());
-            consent.map_or(&pending.wanted, |consent| &consent.wanted).items().cloned().collect()
+        Some(pending) if !grant.was_approved() => {
+            pending.consent().map_or(&pending.tokens, |consent| &consent.tokens).items().cloned().collect()
         }
         _ => grant.nodes().iter().filter(|node| node.is_held()).map(|node| node.right.clone()).collect(),
     }
 }
 
+/// The grant as a list shows it.
 pub fn summary(txn: &mut Txn, chain: &GrantChain) -> GrantView {
     let (grant, state) = (chain.grant(), chain.state());
     let (access, approved_access) = match grant.undecided().filter(|_| state == GrantState::Pending) {
-        Some(pending) => {
-            (pending.wanted.items().cloned().collect(), grant.approval.as_ref().map(|_| held_access(chain)))
-        }
+        Some(pending) => (pending.tokens.items().cloned().collect(), grant.was_approved().then(|| held_access(chain))),
         None => (held_access(chain), None),
     };
     GrantView {
@@ -58,9 +56,10 @@ pub fn summary(txn: &mut Txn, chain: &GrantChain) -> GrantView {
     }
 }
 
+/// What the grant has spent of each of its ceilings.
 pub fn usage(txn: &mut Txn, chain: &GrantChain) -> Vec<Usage> {
     let paths = chain.held();
-    let of_item = |(item, path)| ledger::usage(txn, &ledger::accounts(path, None), &path.node().right, item);
+    let of_item = |(item, path)| ledger::usage(txn, &ledger::budgets(path, None), &path.node().right, item);
     paths.iter().enumerate().flat_map(of_item).collect()
 }
 
@@ -68,11 +67,11 @@ pub fn usage(txn: &mut Txn, chain: &GrantChain) -> Vec<Usage> {
 pub fn with_inherited(chain: &GrantChain, right: &Right, place: &Placement) -> Right {
     let above: Vec<Right> = match place {
         Placement::Existing { node, .. } => chain.path_of(node.reference()).iter().map(|path| path.issued()).collect(),
-        Placement::Inherited { above: NodeSource::Parent(node), offer, .. } => {
+        Placement::Inherited { source: NodeSource::Parent(node), item, .. } => {
             let parent = chain.parent().and_then(|parent| Some(parent.path_of(*node)?.issued()));
-            offer.iter().map(|offer| offer.right.clone()).chain(parent).collect()
+            item.iter().map(|item| item.right.clone()).chain(parent).collect()
         }
-        Placement::Inherited { above: NodeSource::Rule(fingerprint), .. } => {
+        Placement::Inherited { source: NodeSource::Rule(fingerprint), .. } => {
             let mut items = chain.rule().into_iter().flat_map(|rule| &rule.items);
             items.find(|item| item.fingerprint == *fingerprint).iter().map(|item| item.right.clone()).collect()
         }

@@ -9,7 +9,7 @@ use crate::authority::{Right, parse_decimal, visible};
 use crate::domain::Txn;
 use crate::domain::directory::{OwnerRef, Patterns};
 use crate::domain::error::{Cause, Error};
-use crate::domain::grant::model::RequestedTokens;
+use crate::domain::token::model::RequestedTokens;
 use crate::domain::txn::{Record, Table};
 use crate::protocol::{Challenge, Threshold};
 
@@ -20,12 +20,12 @@ const MAX_TARGET_BYTES: usize = 64;
 const TARGET_ARGUMENTS: [&str; 10] =
     ["recipient", "to", "destination", "target", "account", "repository", "repo", "path", "url", "host"];
 
-/// By [`OwnThreshold::id`].
+/// An owner's own threshold, stored under [`OwnThreshold::id`].
 #[derive(Default)]
 pub struct OwnThreshold(pub Threshold);
 
 impl OwnThreshold {
-    /// Follows the account, which outlasts being disabled, where an [`OwnerRef`] does not.
+    /// The record's id. It follows the account, which outlasts being disabled, where an [`OwnerRef`] does not.
     pub fn id(txn: &mut Txn, owner: &OwnerRef) -> String {
         txn.owner(owner).map_or_else(|| owner.storage_key(), |owner| owner.account_id())
     }
@@ -86,14 +86,14 @@ impl ExpectedChallenge {
             || parse_decimal(response).is_some_and(|amount| Some(amount) == parse_decimal(&self.expected))
     }
 
-    pub fn refusal(&self, response: Option<&str>) -> Error {
+    pub fn error(&self, response: Option<&str>) -> Error {
         let lead = if response.is_some() { "That answer does not match. " } else { "" };
         Error::new(Cause::ChallengeRequired, format!("{lead}{}", self.challenge.prompt))
     }
 }
 
 /// The challenge that approving these rights needs, if any.
-pub fn posed<'a>(
+pub fn required_challenge<'a>(
     txn: &mut Txn,
     owner: &OwnerRef,
     access: impl Iterator<Item = &'a Right>,
@@ -119,14 +119,14 @@ pub fn require(
     shown: Option<&RequestedTokens>,
     response: Option<&str>,
 ) -> Result<(), Error> {
-    let Some(needed) = posed(txn, owner, given.items()) else { return Ok(()) };
+    let Some(needed) = required_challenge(txn, owner, given.items()) else { return Ok(()) };
     let response = response.filter(|response| !response.trim().is_empty());
-    let shown = shown.and_then(|shown| posed(txn, owner, shown.items()));
-    let answered = response.is_some_and(|response| shown.iter().chain([&needed]).any(|posed| posed.accepts(response)));
-    if answered { Ok(()) } else { Err(needed.refusal(response)) }
+    let shown = shown.and_then(|shown| required_challenge(txn, owner, shown.items()));
+    let answered = response.is_some_and(|response| shown.iter().chain([&needed]).any(|it| it.accepts(response)));
+    if answered { Ok(()) } else { Err(needed.error(response)) }
 }
 
-/// Items add up, so that splitting a request gains nothing.
+/// The challenge for rights whose total may pass `limit`. They add up, so that splitting a request gains nothing.
 fn over_amount(access: &[&Right], key: &str, limit: Decimal) -> Option<ExpectedChallenge> {
     let (operation, argument) = key.rsplit_once('.')?;
     let mut total = Decimal::ZERO;
@@ -155,7 +155,7 @@ fn decimal(value: &Value) -> Option<Decimal> {
     }
 }
 
-/// `None` where no bound can be shown. A ceiling with a window starts again, so it is no bound.
+/// The most that a right can spend, if it has a bound. A ceiling with a window starts again, so it is no bound.
 fn most_spent(right: &Right, operation: &str, argument: &str) -> Option<Decimal> {
     let ceiling = |on: Option<&str>| {
         let lasting = right.ceilings().on(operation).filter(|ceiling| ceiling.per().is_none());
@@ -168,7 +168,7 @@ fn most_spent(right: &Right, operation: &str, argument: &str) -> Option<Decimal>
     by_calls.into_iter().chain(ceiling(Some(argument))).min()
 }
 
-/// The agent chose the target, so only one that is a short, typable word is used.
+/// The challenge to repeat a call's target. The agent chose that, so only a short, typable word is used.
 fn repeat_target(risk: &str, right: &Right, name: &str) -> ExpectedChallenge {
     let constraints = constraints(right, name);
     let typable =

@@ -1,7 +1,6 @@
 //! Whom a client expects to decide, and telling it who did (RFC 9635 §2.2, §2.4, §3.4).
 
-use time::Duration;
-
+use super::model::{Identity, ReleasedSubject, SubjectFormats, UserHint};
 use crate::domain::Txn;
 use crate::domain::directory::index::{self, By};
 use crate::domain::directory::{Owner, OwnerRef};
@@ -11,50 +10,10 @@ use crate::domain::grant::model::Grant;
 use crate::domain::master_secret::MasterSecret;
 use crate::domain::one_time::one_time_id;
 use crate::domain::txn::{Columns, Record, Table};
-use crate::protocol::{GrantKind, ID_TOKEN_FORMAT, IdTokenClaims, Subject, SubjectId, SubjectRequest, Timestamp};
+use crate::protocol::{GrantKind, Timestamp};
 
-/// How long after a decision the client can fetch what it was told, and how long its ID token lasts.
-const RELEASE_LIFETIME: Duration = Duration::minutes(10);
 const MAX_HINTS: usize = 16;
 const MAX_HINT_BYTES: usize = 320;
-
-/// The part of a grant that concerns who its owner is.
-#[derive(Clone, Debug, Default)]
-pub struct Identity {
-    pub user: Vec<UserHint>,
-    /// What the open request asks to be told.
-    pub asked: Option<SubjectFormats>,
-    /// The open request was decided on the page behind its link, which says what is asked.
-    pub shown: bool,
-    /// The latest request came before another owner than the client expected.
-    pub wrong_user: bool,
-    pub release: Option<ReleasedSubject>,
-}
-
-/// Something that the client says of its end user, in a form that can be checked.
-#[derive(Clone, Debug)]
-pub enum UserHint {
-    Pairwise(String),
-    Email(String),
-}
-
-#[derive(Clone, Debug)]
-pub struct SubjectFormats {
-    pub opaque: bool,
-    pub iss_sub: bool,
-    pub email: bool,
-    pub id_token: bool,
-    pub about: Vec<UserHint>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ReleasedSubject {
-    pub asked: SubjectFormats,
-    pub pairwise: String,
-    pub email: Option<String>,
-    pub updated_at: Timestamp,
-    pub at: Timestamp,
-}
 
 /// What was last told of an owner, and since when.
 pub struct Profile {
@@ -79,51 +38,24 @@ pub fn unknown_user(why: &str) -> Error {
     Error::new(Cause::UnknownUser, why)
 }
 
-impl UserHint {
-    /// Other formats, and other issuers' subjects, say nothing of an owner here.
-    pub fn all_in(ids: &[SubjectId], grant_endpoint: &str) -> Result<Vec<Self>, Error> {
-        let hint = |id: &SubjectId| match id {
-            SubjectId::Opaque { id } => Some(Self::Pairwise(id.clone())),
-            SubjectId::IssSub { iss, sub } if iss == grant_endpoint => Some(Self::Pairwise(sub.clone())),
-            SubjectId::Email { email } => Some(Self::Email(email.clone())),
-            _ => None,
-        };
-        let hints: Vec<_> = ids.iter().filter_map(hint).collect();
-        let too_long = |(Self::Pairwise(text) | Self::Email(text)): &Self| text.len() > MAX_HINT_BYTES;
-        if hints.len() > MAX_HINTS || hints.iter().any(too_long) {
-            return Err(Error::invalid(format!(
-                "`sub_ids` takes {MAX_HINTS} identifiers of {MAX_HINT_BYTES} bytes at most"
-            )));
-        }
-        Ok(hints)
+/// Refuses more, or longer, hints than one member of a request may hold.
+pub fn check_hints(hints: &[UserHint]) -> Result<(), Error> {
+    let too_long = |(UserHint::Pairwise(text) | UserHint::Email(text)): &UserHint| text.len() > MAX_HINT_BYTES;
+    if hints.len() > MAX_HINTS || hints.iter().any(too_long) {
+        return Err(Error::invalid(format!(
+            "`sub_ids` takes {MAX_HINTS} identifiers of {MAX_HINT_BYTES} bytes at most"
+        )));
     }
+    Ok(())
 }
 
-impl SubjectFormats {
-    /// `None` if it names no format that we have.
-    pub fn from_request(request: &SubjectRequest, grant_endpoint: &str) -> Result<Option<Self>, Error> {
-        let names = |format: &str| request.sub_id_formats.iter().any(|named| named == format);
-        let asked = Self {
-            opaque: names("opaque"),
-            iss_sub: names("iss_sub"),
-            email: names("email"),
-            id_token: request.assertion_formats.iter().any(|named| named == ID_TOKEN_FORMAT),
-            about: UserHint::all_in(&request.sub_ids, grant_endpoint)?,
-        };
-        Ok((asked.tells_pairwise() || asked.email).then_some(asked))
-    }
-
-    fn tells_pairwise(&self) -> bool {
-        self.opaque || self.iss_sub || self.id_token
-    }
+/// An owner's id for one client key, so that two clients cannot tell that they serve one owner (RFC 9635 §12.4.1).
+fn pairwise(secret: &MasterSecret, thumbprint: &str, owner: &OwnerRef) -> String {
+    secret.of("client", thumbprint, &owner.storage_key())
 }
 
-/// Differs for each client key, so that two clients cannot tell that they serve one owner (RFC 9635 §12.4.1).
-fn pairwise(pseudonyms: &MasterSecret, thumbprint: &str, owner: &OwnerRef) -> String {
-    pseudonyms.of("client", thumbprint, &owner.storage_key())
-}
-
-/// Says whom a pairwise id stands for, once a client was told it. By the client's thumbprint and the id.
+/// The owner whom a pairwise id stands for, once a client was told it. Its id is made of the client's
+/// thumbprint and the pairwise id.
 pub struct Pairwise(pub OwnerRef);
 
 impl Record for Pairwise {
@@ -146,11 +78,11 @@ impl Record for EarlierSubjects {
 
 /// Whether the client with this key knows some owner by `reference` (RFC 9635 §2.4.1).
 pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, Error> {
-    let pseudonyms = MasterSecret::load(txn)?;
+    let secret = MasterSecret::load(txn)?;
     let known = txn.get::<Pairwise>(&one_time_id("pairwise", thumbprint, reference)).map(|known| known.0.clone());
     let owner = known.or_else(|| {
         let earlier = txn.get::<EarlierSubjects>("")?;
-        earlier.0.iter().find(|owner| pairwise(&pseudonyms, thumbprint, owner) == reference).cloned()
+        earlier.0.iter().find(|owner| pairwise(&secret, thumbprint, owner) == reference).cloned()
     });
     Ok(owner.is_some_and(|owner| txn.owner(&owner).is_some()))
 }
@@ -185,24 +117,24 @@ pub fn expects_another(txn: &mut Txn, chain: &GrantChain) -> bool {
         || names_another_id(txn, grant)
 }
 
-/// Takes a request's inquiry into its grant. Says whether an owner is to be asked to tell who they are.
+/// Takes what a request says of the user into its grant. Says whether an owner is to be asked to tell who they are.
 ///
 /// An address is compared only when an owner decides, or a client could find its owner's by guessing.
-pub fn open(
+pub fn apply_request(
     txn: &mut Txn,
     chain: &mut GrantChain,
-    inquiry: &IdentityRequest,
+    request: &IdentityRequest,
     can_interact: bool,
 ) -> Result<bool, Error> {
-    if chain.grant().identity.is_none() && inquiry.user.is_none() && inquiry.subject.is_none() {
+    if chain.grant().identity.is_none() && request.user.is_none() && request.subject.is_none() {
         return Ok(false);
     }
     let may_ask = can_interact && chain.grant().kind() == GrantKind::Root;
-    let still_open = chain.grant().pending.is_some();
+    let still_open = chain.grant().state.request().is_some();
     let identity = chain.grant_mut().identity.get_or_insert_default();
     let earlier = identity.asked.take().filter(|_| still_open);
-    identity.asked = inquiry.subject.clone().unwrap_or(earlier).filter(|_| may_ask);
-    inquiry.user.iter().for_each(|user| identity.user.clone_from(user));
+    identity.asked = request.subject.clone().unwrap_or(earlier).filter(|_| may_ask);
+    request.user.iter().for_each(|user| identity.user.clone_from(user));
     (identity.shown, identity.wrong_user) = (false, false);
     let asks = identity.asked.is_some();
     if names_another_id(txn, chain.grant()) {
@@ -211,6 +143,7 @@ pub fn open(
     Ok(asks)
 }
 
+/// Notes how the owner came to decide, and whether the client expected somebody else.
 pub fn note_decision(grant: &mut Grant, by_link: bool, wrong_user: bool) {
     if let Some(identity) = &mut grant.identity {
         (identity.shown, identity.wrong_user) = (by_link, wrong_user);
@@ -228,52 +161,20 @@ pub fn release(txn: &mut Txn, chain: &mut GrantChain) -> Result<(), Error> {
     let updated_at = known.map_or(txn.now, |known| known.since);
     txn.put(&owner.name, Profile { owner: owner.clone(), email: email.clone(), since: updated_at });
     let pairwise = pairwise(&*MasterSecret::load(txn)?, grant.key.thumbprint(), owner);
-    if asked.tells_pairwise() {
+    if asked.has_pairwise() {
         txn.put(&one_time_id("pairwise", grant.key.thumbprint(), &pairwise), Pairwise(owner.clone()));
     }
     let release = ReleasedSubject { pairwise, email: email.filter(|_| asked.email), asked, updated_at, at: txn.now };
-    chain.grant_mut().identity.get_or_insert_default().release = Some(release);
+    chain.grant_mut().identity.get_or_insert_default().released = Some(release);
     Ok(())
 }
 
-impl Grant {
-    /// Until when the client can fetch who its owner is.
-    pub fn subject_until(&self) -> Option<Timestamp> {
-        Some(self.identity.as_ref()?.release.as_ref()?.at + RELEASE_LIFETIME)
+/// Why the grant's latest request was not approved.
+pub fn denial(grant: &Grant) -> Error {
+    match &grant.identity {
+        Some(identity) if identity.wrong_user => unknown_user("somebody other than the named user signed in"),
+        _ => Error::new(Cause::DeniedByOwner, "the owner denied the request"),
     }
-
-    /// Why its latest request was not approved.
-    pub fn denial(&self) -> Error {
-        match &self.identity {
-            Some(identity) if identity.wrong_user => unknown_user("somebody other than the named user signed in"),
-            _ => Error::new(Cause::DeniedByOwner, "the owner denied the request"),
-        }
-    }
-}
-
-/// The `subject` member of a response, which only an approved grant has (RFC 9635 §3.4).
-pub fn subject(txn: &Txn, grant: &Grant) -> Option<Subject> {
-    let until = grant.subject_until().filter(|until| txn.now < *until && grant.pending.is_none())?;
-    let ReleasedSubject { asked, pairwise, email, updated_at, at } = grant.identity.as_ref()?.release.as_ref()?;
-    let iss = txn.settings.grant_endpoint();
-    let ids = [
-        asked.opaque.then(|| SubjectId::Opaque { id: pairwise.clone() }),
-        asked.iss_sub.then(|| SubjectId::IssSub { iss: iss.clone(), sub: pairwise.clone() }),
-        email.clone().map(|email| SubjectId::Email { email }),
-    ];
-    Some(Subject {
-        sub_ids: ids.into_iter().flatten().collect(),
-        assertions: Vec::new(),
-        updated_at: Some(updated_at.to_string()),
-        unsigned: asked.id_token.then(|| IdTokenClaims {
-            iss,
-            sub: pairwise.clone(),
-            aud: grant.key.thumbprint().to_owned(),
-            iat: at.seconds(),
-            exp: until.seconds(),
-            email: email.clone(),
-        }),
-    })
 }
 
 /// What the consent page must say of an open request, beside its access.
@@ -301,9 +202,9 @@ impl Disclosure {
         Self {
             wrong_user: expects_another(txn, chain),
             asks_identity: asked.is_some(),
-            pairwise: asked.is_some_and(SubjectFormats::tells_pairwise),
+            pairwise: asked.is_some_and(SubjectFormats::has_pairwise),
             email: asked.filter(|asked| asked.email).and_then(|_| email_of(chain).cloned()),
-            derived_by: grant.source.as_ref().map(|source| source.server.clone()),
+            derived_by: grant.derived_from.as_ref().map(|source| source.server.clone()),
             pushed_to: push
                 .and_then(|push| Some(url::Url::parse(&push.request.uri).ok()?.origin().ascii_serialization())),
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::backoff::Backoff;
 use crate::domain::Txn;
 use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::Callback;
 use crate::domain::ids::GrantId;
+use crate::domain::interaction::model::Callback;
 use crate::domain::txn::{Columns, Record, Table};
 use crate::proof::digest;
 use crate::protocol::{PushedFinish, Timestamp};
@@ -69,9 +69,9 @@ fn remove(txn: &mut Txn, id: &str) -> Option<Push> {
 pub fn lease(txn: &mut Txn, id: &str) -> Option<(String, Push)> {
     let mut push = remove(txn, id)?;
     let chain = GrantChain::load(txn, &push.grant)?;
-    let pending = chain.grant().pending.as_ref()?;
-    let awaited = pending.unredeemed.as_ref()?.interact_ref_digest == digest(push.content.interact_ref.as_bytes());
-    if !awaited || txn.now >= pending.expires_at || chain.ending().is_some() {
+    let pending = chain.grant().state.request()?;
+    let awaited = pending.decided.as_ref()?.interact_ref_digest == digest(push.content.interact_ref.as_bytes());
+    if !awaited || txn.now >= pending.expires_at || chain.end_reason().is_some() {
         return None;
     }
     push.attempts += 1;

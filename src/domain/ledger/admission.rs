@@ -2,9 +2,9 @@
 
 use time::Duration;
 
+use super::input::{Arguments, ReserveInput};
 use super::repeats::{self, Among};
 use super::reservation::{ChargedCall, Reservation};
-use super::reserve::{Arguments, ReserveInput};
 use super::{BudgetOwner, Charge, ChargeError};
 use crate::authority::Call;
 use crate::domain::Txn;
@@ -17,17 +17,17 @@ use crate::protocol::{CallDenial, DenialCode, Effect, ReservationState, Timestam
 
 /// How often one reservation may be sent again, since an agent may be able to make any call end unknown.
 const MAX_RESENDS: u32 = 3;
-/// How long after its first attempt, since services forget an idempotency key in time.
+/// How long after its first attempt a call may be sent again, since services forget an idempotency key in time.
 const RESEND_WINDOW: Duration = Duration::hours(24);
 
 /// What an allowed call runs under.
-pub(crate) enum Admission {
+pub(super) enum Admission {
     Charged(ChargedCall),
     /// The id of an earlier reservation whose outcome is unknown.
     Resumed(String),
 }
 
-pub(crate) struct Denied {
+pub(super) struct Denied {
     pub denial: CallDenial,
     /// The id of the open reservation that holds up this write.
     pub held_up_by: Option<String>,
@@ -39,35 +39,36 @@ impl From<CallDenial> for Denied {
     }
 }
 
-pub(crate) fn deny(code: DenialCode, description: impl Into<String>) -> CallDenial {
+pub(super) fn deny(code: DenialCode, description: impl Into<String>) -> CallDenial {
     CallDenial { code, description: description.into(), required_access: None, state: None, approval_uri: None }
 }
 
-pub(crate) fn duplicate(description: &str, state: ReservationState) -> CallDenial {
+pub(super) fn duplicate(description: &str, state: ReservationState) -> CallDenial {
     CallDenial { state: Some(state), ..deny(DenialCode::DuplicateCall, description) }
 }
 
-pub(crate) fn admit(
+/// Decides a call under a live token, and charges it if it is new.
+pub(super) fn admit(
     txn: &mut Txn,
     chain: &GrantChain,
     paths: &[AllowancePath],
     server: &ResourceServer,
-    attempt: &ReserveInput,
+    input: &ReserveInput,
     arguments: &Arguments,
     id: &str,
 ) -> Result<Admission, Denied> {
-    let (grant, call, key) = (chain.grant(), &attempt.call, attempt.idempotency_key.as_deref());
+    let (grant, call, key) = (chain.grant(), &input.call, input.idempotency_key.as_deref());
     let account = chain.owner.as_ref().map(|owner| owner.account_id()).unwrap_or_default();
-    let is_exclusive = matches!(attempt.effect, Some(Effect::Write | Effect::IdempotentWrite));
-    let is_idempotent = attempt.effect == Some(Effect::IdempotentWrite);
-    let separating_key = key.filter(|_| !attempt.key_is_nonce);
+    let is_exclusive = matches!(input.effect, Some(Effect::Write | Effect::IdempotentWrite));
+    let is_idempotent = input.effect == Some(Effect::IdempotentWrite);
+    let separating_key = key.filter(|_| !input.key_is_nonce);
     let among = if is_exclusive { separating_key.map_or(Among::All, Among::Key) } else { Among::Task(grant.id.root()) };
     let ids_of = |digest: &str| repeats::ids(&account, &server.id, &call.operation, digest, among);
     let counted_as = arguments.by_value.as_deref().map(ids_of).unwrap_or_default();
 
     let earlier = counted_as.last().and_then(|id| repeats::find(txn, id, is_exclusive)).or_else(|| {
         // Format 1 kept only the start of long arguments, so its open calls are counted as they were spelled.
-        let as_spelled = &arguments.excerpt.digest;
+        let as_spelled = &arguments.preview.digest;
         arguments.by_value.as_ref().filter(|by_value| *by_value != as_spelled)?;
         repeats::find(txn, ids_of(as_spelled).last()?, false)
     });
@@ -83,7 +84,7 @@ pub(crate) fn admit(
                 txn.get::<Reservation>(first).filter(|first| first.state_at(chain.now) == ReservationState::Unknown);
             // Only the very same call is safe to send again: "1.10" and "1.1" may be two versions.
             first.as_ref().and_then(|first| first.call.as_ref()).is_some_and(|first| {
-                (&first.counted_as, &first.arguments_digest) == (&counted_as, &arguments.excerpt.digest)
+                (&first.counted_as, &first.arguments_digest) == (&counted_as, &arguments.preview.digest)
                     && first.is_idempotent
                     && chain.now < first.at + RESEND_WINDOW
                     && first.resends.unwrap_or(0) < MAX_RESENDS
@@ -98,27 +99,25 @@ pub(crate) fn admit(
         });
     }
 
-    let key_mark = key.map(|key| one_time_id("idempotency_key", grant.id.root(), key));
-    if let Some(mark) =
-        key_mark.as_ref().and_then(|key_mark| txn.get_under_tree_lock::<OneTimeValue>(key_mark, &grant.id))
-    {
-        let earlier = txn.get_under_tree_lock::<Reservation>(&mark.holder, &grant.id);
+    let key_id = key.map(|key| one_time_id("idempotency_key", grant.id.root(), key));
+    if let Some(used) = key_id.as_ref().and_then(|key_id| txn.get_under_tree_lock::<OneTimeValue>(key_id, &grant.id)) {
+        let earlier = txn.get_under_tree_lock::<Reservation>(&used.belongs_to, &grant.id);
         match earlier.map_or(ReservationState::Used, |earlier| earlier.state_at(txn.now)) {
             ReservationState::Released => {}
             state => return Err(duplicate("this task has already used this idempotency key", state).into()),
         }
     }
     let charge = charge_first_covering(txn, grant.id.clone(), paths, server, call)?;
-    if let Some(key_mark) = key_mark {
+    if let Some(key_id) = key_id {
         let until = chain.root_grant().expires_at() + txn.settings.retention;
-        txn.put(&key_mark, OneTimeValue { holder: id.to_owned(), until });
+        txn.put(&key_id, OneTimeValue { belongs_to: id.to_owned(), until });
     }
     Ok(Admission::Charged(ChargedCall {
         grant: grant.id.clone(),
         owner: account,
         operation: call.operation.clone(),
-        preview: arguments.excerpt.preview.clone(),
-        arguments_digest: arguments.excerpt.digest.clone(),
+        preview: arguments.preview.preview.clone(),
+        arguments_digest: arguments.preview.digest.clone(),
         at: txn.now,
         charge,
         counted_as,
@@ -128,7 +127,8 @@ pub(crate) fn admit(
     }))
 }
 
-pub(crate) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
+/// The denial of a call that repeats an open one.
+pub(super) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
     let (uri, timeout) = (txn.settings.outcomes_uri(), txn.settings.reservation_timeout.whole_seconds());
     let description = match state {
         ReservationState::Unknown => format!(
@@ -143,7 +143,7 @@ pub(crate) fn repeat_denial(txn: &Txn, state: ReservationState) -> CallDenial {
     CallDenial { approval_uri: Some(uri), ..duplicate(&description, state) }
 }
 
-/// A call goes to the first covering item that has room on its whole path.
+/// Charges a call to the first covering node that has room on its whole path.
 fn charge_first_covering(
     txn: &mut Txn,
     grant: GrantId,
@@ -162,11 +162,11 @@ fn charge_first_covering(
             uncovered.get_or_insert(description);
             continue;
         }
-        match ledger::charge(txn, &ledger::accounts(path, Some(server)), call) {
+        match ledger::charge(txn, &ledger::budgets(path, Some(server)), call) {
             Ok(charge) => return Ok(charge),
             Err(ChargeError::Uncountable(description)) => _ = uncovered.get_or_insert(description),
-            Err(ChargeError::Full { holder, ceiling, used, cost }) => {
-                let whose = match holder {
+            Err(ChargeError::Full { owner, ceiling, used, cost }) => {
+                let whose = match owner {
                     BudgetOwner::Grant(id) if *id == grant => "this grant".to_owned(),
                     BudgetOwner::Grant(_) => "a grant above this one".to_owned(),
                     BudgetOwner::Rule(rule) => format!("the standing rule `{}`", rule.name),

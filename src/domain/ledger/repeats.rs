@@ -13,7 +13,7 @@ use crate::protocol::ReservationState;
 /// The open calls of one owner at one resource server that are alike, by an id from [`ids`].
 #[derive(Clone, Default)]
 pub struct OpenCalls {
-    /// Only those that hold up their repeats while they run.
+    /// How many run, of those that hold up their repeats meanwhile.
     pub running: u64,
     pub unknown: u64,
     /// The id of the reservation that was counted last.
@@ -25,7 +25,7 @@ impl Record for OpenCalls {
     const PREFIX: &'static str = "open/";
 }
 
-/// What calls are compared by. A retry may spell a number another way, or as a string.
+/// The digest by which calls are compared. A retry may spell a number another way, or as a string.
 pub fn arguments_digest(arguments: &Value) -> String {
     digest(json::canonical_by_value(arguments).as_bytes())
 }
@@ -60,7 +60,7 @@ pub struct Earlier {
     pub is_only: bool,
 }
 
-/// The open call that is counted under `id`. With `lock`, no other can start until this decision is stored.
+/// The open call that is counted under `id`. With `lock`, no other can start until this transaction is stored.
 pub fn find(txn: &mut Txn, id: &str, lock: bool) -> Option<Earlier> {
     let open = if lock { txn.get_for_update::<OpenCalls>(id) } else { txn.get::<OpenCalls>(id) }?;
     let latest = txn.get::<Reservation>(&open.latest).map(|latest| latest.state_at(txn.now));

@@ -8,7 +8,7 @@ use crate::protocol::{CallDenial, MAX_OPAQUE_ID_CHARS, ReservationState, Reserve
 
 #[derive(Clone, Debug)]
 pub struct Reservation {
-    /// Of all that the resource server sent, to tell a retry from another use of the id.
+    /// The digest of all that the resource server sent, to tell a retry from another use of the id.
     pub content_digest: String,
     /// The replay ids of the signed request that made it.
     pub made_by: Vec<String>,
@@ -16,10 +16,11 @@ pub struct Reservation {
     pub due_at: Option<Timestamp>,
     pub denial: Option<CallDenial>,
     pub call: Option<ChargedCall>,
-    /// In place of a call: the id of the reservation that this one sent again, and whose state it shares.
+    /// In place of a call: the id of the reservation that this one sent again, and whose state it shared_budgets.
     pub resumes: Option<String>,
 }
 
+/// A call that was allowed, with what it was charged.
 #[derive(Clone, Debug)]
 pub struct ChargedCall {
     pub grant: GrantId,
@@ -30,7 +31,7 @@ pub struct ChargedCall {
     pub arguments_digest: String,
     pub at: Timestamp,
     pub charge: Charge,
-    /// Its ids from [`repeats::ids`]. A read has none.
+    /// Its ids from [`super::repeats::ids`]. A read has none.
     pub counted_as: Vec<String>,
     /// It holds up its repeats while it runs, and not only while its outcome is unknown.
     pub is_exclusive: bool,
@@ -51,12 +52,12 @@ impl Record for Reservation {
 }
 
 impl Reservation {
-    /// A reservation's id belongs to its resource server, whose own id has no slash.
+    /// The record's id: the resource server's, which has no slash, and the one that it chose.
     pub fn id(server: &str, reservation: &str) -> String {
         format!("{server}/{reservation}")
     }
 
-    /// One left unsettled past its deadline is unknown, whether or not housekeeping has written that yet.
+    /// Its state now. One left unsettled past its deadline is unknown, whether or not cleanup has written that yet.
     pub fn state_at(&self, now: Timestamp) -> ReservationState {
         let overdue = self.state == ReservationState::Reserved && self.due_at.is_some_and(|due| now >= due);
         if overdue { ReservationState::Unknown } else { self.state }

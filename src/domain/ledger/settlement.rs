@@ -12,10 +12,10 @@ use super::reservation::{Reservation, check_opaque_id};
 use crate::authority::{add_exactly, parse_decimal};
 use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
+use crate::domain::directory::VerifiedResourceServer;
 use crate::domain::directory::{Owner, OwnerRef};
 use crate::domain::error::{Cause, Error};
 use crate::domain::ledger;
-use crate::domain::token::introspection::VerifiedResourceServer;
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Outcome, Reconcile, ReservationState, Settlement, SettlementState};
 
@@ -24,12 +24,13 @@ const RECHECK_UNKNOWN: Duration = Duration::days(1);
 
 type Totals = BTreeMap<String, Decimal>;
 
-/// A reservation that was allowed, under its tree's lock.
+/// Loads a reservation that was allowed, under its task's lock.
 fn load(txn: &mut Txn, id: &str) -> Option<Arc<Reservation>> {
     let grant = txn.get::<Reservation>(id)?.call.as_ref()?.grant.clone();
     txn.get_under_tree_lock(id, &grant)
 }
 
+/// Settles reservations as their resource server says, and returns the state of each.
 pub fn settle(
     txn: &mut Txn,
     caller: &VerifiedResourceServer,
@@ -70,7 +71,7 @@ fn parse_totals(settlement: &Settlement) -> Result<Totals, Error> {
     settlement.totals.iter().map(parse).collect()
 }
 
-/// The owner's word on an unknown outcome.
+/// Settles a call of unknown outcome as its owner says.
 pub fn reconcile(
     txn: &mut Txn,
     owner: &OwnerRef,
@@ -103,9 +104,9 @@ pub fn reconcile(
     }
 }
 
-/// Housekeeping for a reservation that has fallen due. One that was never settled becomes unknown. An unknown one that
+/// Cleans up a reservation that has fallen due. One that was never settled becomes unknown. An unknown one that
 /// is past retention, and whose owner is disabled or removed, counts as used. A settled one is deleted.
-pub fn review(txn: &mut Txn, id: &str) -> Result<(), Error> {
+pub fn sweep(txn: &mut Txn, id: &str) -> Result<(), Error> {
     let Some(reservation) = load(txn, id).or_else(|| txn.get_for_update(id)) else { return Ok(()) };
     if reservation.due_at.is_none_or(|due| txn.now < due) {
         return Ok(());
@@ -132,7 +133,7 @@ pub fn review(txn: &mut Txn, id: &str) -> Result<(), Error> {
 }
 
 /// Makes a reservation of unknown outcome run again, with nothing more charged.
-pub(crate) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation, Error> {
+pub(super) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation, Error> {
     let changed = || Error::new(Cause::Unavailable, "the earlier call has just been settled: try again");
     let overdue =
         load(txn, id).filter(|first| first.state_at(txn.now) == ReservationState::Unknown).ok_or_else(changed)?;
@@ -140,9 +141,9 @@ pub(crate) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation
     let mut reservation = Arc::unwrap_or_clone(load(txn, id).ok_or_else(changed)?);
     let (call, deadline) = (reservation.call.as_mut().ok_or_else(changed)?, txn.now + txn.settings.reservation_timeout);
     call.resends = Some(call.resends.unwrap_or(0) + 1);
-    ledger::update_task(txn, &call.grant, |tree| {
-        tree.unknown = tree.unknown.saturating_sub(1);
-        tree.count_unsettled(deadline, 1);
+    ledger::update_task(txn, &call.grant, |task| {
+        task.unknown = task.unknown.saturating_sub(1);
+        task.count_unsettled(deadline, 1);
     });
     repeats::recount(txn, id, call, Some(ReservationState::Unknown), ReservationState::Reserved);
     (reservation.state, reservation.due_at) = (ReservationState::Reserved, Some(deadline));
@@ -150,6 +151,7 @@ pub(crate) fn reopen(txn: &mut Txn, id: &str, actor: &str) -> Result<Reservation
     Ok(reservation)
 }
 
+/// Moves a reservation on to its outcome, credits what was not spent, and logs that.
 fn conclude(
     txn: &mut Txn,
     id: &str,
@@ -176,11 +178,11 @@ fn conclude(
     }
     call.charge.credit(txn, |meter| add_exactly(meter.cost, -spent(meter)).unwrap_or_default());
     if let (Reserved, Some(deadline)) = (before, reservation.due_at) {
-        ledger::update_task(txn, &call.grant, |tree| tree.count_unsettled(deadline, -1));
+        ledger::update_task(txn, &call.grant, |task| task.count_unsettled(deadline, -1));
     }
     if state == Unknown || before == Unknown {
         let change = if state == Unknown { 1 } else { -1 };
-        ledger::update_task(txn, &call.grant, |tree| tree.unknown = tree.unknown.saturating_add_signed(change));
+        ledger::update_task(txn, &call.grant, |task| task.unknown = task.unknown.saturating_add_signed(change));
     }
     repeats::recount(txn, id, call, Some(before), state);
 

@@ -1,36 +1,19 @@
 //! What a token is good for at one resource server (RFC 9767 §3.3).
 
-use super::grant_of_token;
+use super::issue::grant_of_token;
+use super::model::Token;
 use crate::authority::Right;
 use crate::domain::Txn;
-use crate::domain::directory::{Directory, ResourceServer};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::{ResourceServer, VerifiedResourceServer};
+use crate::domain::error::Error;
 use crate::domain::grant::chain::{AllowancePath, GrantChain};
-use crate::domain::grant::model::{Grant, Token};
+use crate::domain::grant::model::Grant;
 use crate::domain::ids::GrantId;
 use crate::domain::ledger;
-use crate::proof::{VerifiedKey, digest};
-use crate::protocol::{ActiveToken, Introspect};
+use crate::proof::digest;
+use crate::protocol::{ActiveToken, Introspect, token_flags};
 
-/// A resource server that has signed its request.
-pub struct VerifiedResourceServer {
-    pub id: String,
-    pub proof: VerifiedKey,
-}
-
-impl VerifiedResourceServer {
-    /// Its registration, if the key that it proved is still the registered one.
-    pub fn entry<'a>(&self, directory: &'a Directory) -> Result<&'a ResourceServer, Error> {
-        let entry = directory.resource_servers.get(&self.id).filter(|server| server.key == *self.proof.key().key());
-        entry.ok_or_else(|| Error::new(Cause::Unauthenticated, "this resource server is not registered"))
-    }
-
-    pub fn actor(&self) -> String {
-        format!("resource_server:{}", self.id)
-    }
-}
-
-/// What is kept of an access token that somebody showed.
+/// An access token that somebody showed, as the grant that it names and its digest.
 pub struct TokenRef {
     pub grant: Option<GrantId>,
     pub digest: String,
@@ -46,10 +29,10 @@ impl TokenRef {
     }
 
     pub fn find<'a>(&self, grant: &'a Grant) -> Option<&'a Token> {
-        grant.tokens.iter().rev().find(|token| token.has_digest(&self.digest))
+        grant.tokens().iter().rev().find(|token| token.has_digest(&self.digest))
     }
 
-    /// The token's items that this resource server honours, or why the token is no good there.
+    /// The token's items that this resource server accepts, or why the token is no good there.
     pub fn paths<'a>(
         &self,
         chain: Option<&'a GrantChain>,
@@ -57,17 +40,17 @@ impl TokenRef {
     ) -> Result<(&'a GrantChain, Vec<AllowancePath<'a>>), String> {
         let (chain, token) = (chain.and_then(|chain| Some((chain, self.find(chain.grant())?))))
             .ok_or("the token is unknown, or was rotated or revoked")?;
-        if let Some(ending) = chain.ending() {
-            return Err(format!("the token's grant is over: {}", ending.reason));
+        if let Some(end) = chain.end_reason() {
+            return Err(format!("the token's grant is over: {}", end.reason));
         }
         if chain.now >= token.expires_at {
             return Err("the token has expired: rotate it".into());
         }
         let paths: Option<Vec<_>> = token.nodes.iter().map(|node| chain.path_of(*node)).collect();
         let mut paths = paths.ok_or("the token holds more than its grant now allows")?;
-        let seat = chain.owner.as_ref().and_then(|owner| server.owner_since(owner));
-        paths.retain(|path| seat.is_some_and(|since| since <= path.node().epoch));
-        if paths.is_empty() || token.form.bearer && !server.tokens.bearer {
+        let owner_since = chain.owner.as_ref().and_then(|owner| server.owner_since(owner));
+        paths.retain(|path| owner_since.is_some_and(|since| since <= path.node().epoch));
+        if paths.is_empty() || token.binding.is_bearer() && !server.tokens.bearer {
             return Err("the token is not meant for this resource server".into());
         }
         Ok((chain, paths))
@@ -75,12 +58,14 @@ impl TokenRef {
 }
 
 impl ResourceServer {
-    /// What it is told of an item. One that does not reserve could not keep to a ceiling, so it sees no item with one.
+    /// The part of a right that it is told of. One that does not reserve could not keep to a ceiling, so it sees no
+    /// right with one.
     pub fn visible_part(&self, path: &AllowancePath) -> Option<Right> {
         self.served_part(&path.issued()).filter(|right| self.reserves || right.ceilings().is_empty())
     }
 }
 
+/// Describes a token to a resource server. `None` if it is not active there.
 pub fn introspect(
     txn: &mut Txn,
     caller: &VerifiedResourceServer,
@@ -97,20 +82,21 @@ pub fn introspect(
     let (mut access, mut remaining) = (Vec::new(), Vec::new());
     for path in paths.iter().filter(|path| chain.now < path.until()) {
         if let Some(right) = server.visible_part(path) {
-            remaining.extend(ledger::usage(txn, &ledger::accounts(path, Some(server)), &right, access.len()));
+            remaining.extend(ledger::usage(txn, &ledger::budgets(path, Some(server)), &right, access.len()));
             access.push(right);
         }
     }
+    let key = token.binding.key(&grant.key);
     let in_force = |right: &&Right| right.validity().includes(chain.now.date_time());
     let holds = |needed: &Right| access.iter().filter(in_force).any(|right| right.contains(needed).is_ok());
     let active = access.iter().any(|right| in_force(&right))
         && request.access.iter().flatten().all(holds)
-        && request.proof.as_ref().is_none_or(|proof| !token.form.bearer && proof == token.key(grant).method());
+        && request.proof.as_ref().is_none_or(|proof| key.is_some_and(|key| proof == key.method()));
     Ok(active.then(|| ActiveToken {
         active,
         access,
-        key: (!token.form.bearer).then(|| token.key(grant).clone()),
-        flags: token.form.flags(),
+        key: key.cloned(),
+        flags: token_flags(token.binding.is_bearer()),
         iss: txn.settings.grant_endpoint(),
         aud: caller.id.clone(),
         sub: owner.name.clone(),

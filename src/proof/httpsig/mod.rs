@@ -53,6 +53,10 @@ impl Settings {
         Ok(Self::Stated { alg, digest })
     }
 
+    pub(super) fn sha512(algorithm: Algorithm) -> Option<Self> {
+        Some(Self::Stated { alg: algorithm.httpsig_name()?, digest: DigestAlgorithm::Sha512 })
+    }
+
     fn digest(self) -> DigestAlgorithm {
         match self {
             Self::Implied => DigestAlgorithm::Sha256,

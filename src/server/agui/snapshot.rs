@@ -6,7 +6,7 @@ use super::policy::Policy;
 use super::wire::{Options, compact};
 use crate::authority::visible;
 use crate::domain::error::Error;
-use crate::domain::grant::model::Pending;
+use crate::domain::grant::state::PendingRequest;
 use crate::domain::ids::GrantId;
 use crate::domain::ledger::TaskStats;
 use crate::protocol::audit::Entry;
@@ -77,7 +77,7 @@ impl Situation {
         })
     }
 
-    pub fn pending(&self) -> Option<&Pending> {
+    pub fn pending(&self) -> Option<&PendingRequest> {
         self.details.chain.grant().undecided().filter(|_| self.details.view.state == GrantState::Pending)
     }
 

@@ -6,7 +6,7 @@ use crate::domain::Txn;
 use crate::domain::directory::account::{FrontEndToken, FrontEndTokens};
 use crate::domain::directory::{OwnerRef, changes};
 use crate::domain::error::{Cause, Error};
-use crate::domain::token::TOKEN_PREFIX;
+use crate::domain::ids::TOKEN_PREFIX;
 use crate::proof::{base64url, digest, from_base64url};
 use crate::protocol::{FrontEndList, FrontEndView, IssuedFrontEnd, NewFrontEnd, Secret};
 use crate::service::Service;

@@ -22,7 +22,7 @@ impl Account {
     /// A link for this owner, in place of any earlier one.
     pub(crate) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
         let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
-        txn.put(&one_time_id("invitation", "", &link), OneTimeValue { holder: name.to_owned(), until });
+        txn.put(&one_time_id("invitation", "", &link), OneTimeValue { belongs_to: name.to_owned(), until });
         self.invitation = Some(digest(link.as_bytes()));
         Invitation {
             name: name.to_owned(),
@@ -48,9 +48,9 @@ fn dead_setup_link() -> Error {
 fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), Error> {
     let mut find = || {
         let mark = txn.get::<OneTimeValue>(&one_time_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
-        let id = txn.owner_named(&mark.holder).filter(|owner| !owner.disabled)?.account_id();
+        let id = txn.owner_named(&mark.belongs_to).filter(|owner| !owner.disabled)?.account_id();
         let is_latest = txn.get_for_update::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
-        is_latest.then(|| (mark.holder.clone(), id))
+        is_latest.then(|| (mark.belongs_to.clone(), id))
     };
     let dead = "This link was already used, has expired or was replaced. Ask an administrator for a new one.";
     find().ok_or_else(|| Error::new(Cause::NotFound, dead))
@@ -65,7 +65,7 @@ impl Service {
                     let link = txn.seed.text("setup");
                     txn.put(
                         &one_time_id("setup", "", &link),
-                        OneTimeValue { holder: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
+                        OneTimeValue { belongs_to: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
                     );
                     txn.settings.public_url.join(&format!("/setup/{link}"))
                 }))

@@ -180,7 +180,7 @@ impl Service {
     ) -> Result<(), Error> {
         let deadline = Instant::now() + hold;
         loop {
-            let wakeup = self.wakeups.listen(grant);
+            let wakeup = self.wakeups.subscribe(grant);
             let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
             if is_over || self.task_stats(acting, grant).await?.entries > entries {
                 return Ok(());

@@ -109,13 +109,13 @@ impl Service {
 
     /// Says whether any was due.
     pub(crate) async fn sweep_due_reservations(&self) -> Result<bool, Error> {
-        let any = self.review_due(Table::Reservations, |txn, id| settlement::review(txn, id).ok()).await?.is_some();
+        let any = self.review_due(Table::Reservations, |txn, id| settlement::sweep(txn, id).ok()).await?.is_some();
         self.erasure.lock().is_due |= any;
         Ok(any)
     }
 
     async fn review_due_grants(&self) -> Result<bool, Error> {
-        let review = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::review(txn, &id), id));
+        let review = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::sweep(txn, &id), id));
         let Some(cleanup_wakeup) = self.review_due(Table::Grants, review).await? else { return Ok(false) };
         let (mut reviewed, mut forgotten) = (Vec::new(), Vec::new());
         for (chore, id) in cleanup_wakeup {
@@ -125,7 +125,7 @@ impl Service {
                     self.review_live(GrantFilter { parent: Some(id.clone()), ..GrantFilter::default() }).await?;
                     reviewed.push((id, seen));
                 }
-                CleanupAction::Forget => {
+                CleanupAction::Purge => {
                     while *id == *id.root() && self.store.delete_audit(&id, DELETE_STEP).await? {}
                     forgotten.push(id);
                 }
@@ -135,7 +135,7 @@ impl Service {
             let has_deleted = !forgotten.is_empty();
             let finish = move |txn: &mut Txn| {
                 reviewed.iter().for_each(|(id, seen)| lifecycle::children_swept(txn, id, *seen));
-                forgotten.iter().for_each(|id| lifecycle::forget(txn, id));
+                forgotten.iter().for_each(|id| lifecycle::purge(txn, id));
                 Ok::<_, Error>(())
             };
             self.store.write_many(STEP, finish).await?;
@@ -162,7 +162,7 @@ impl Service {
     async fn review_live(&self, filter: GrantFilter) -> Result<(), Error> {
         for state in [GrantState::Pending, GrantState::Approved] {
             let filter = GrantFilter { state: Some(state), ..filter.clone() };
-            self.for_each_grant(filter, |txn, id| _ = lifecycle::review(txn, id)).await?;
+            self.for_each_grant(filter, |txn, id| _ = lifecycle::sweep(txn, id)).await?;
         }
         Ok(())
     }

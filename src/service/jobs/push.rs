@@ -9,10 +9,8 @@ use tokio::task::JoinSet;
 
 use crate::domain::Txn;
 use crate::domain::error::Error;
-use crate::domain::interaction::InteractionOptions;
 use crate::domain::interaction::push::{self, Push, QUEUE};
 use crate::net::outbound::ChosenBy;
-use crate::protocol::InteractRequest;
 use crate::service::Service;
 
 /// How soon a retry that falls due, or another instance's leftover, is noticed.
@@ -20,17 +18,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 64;
 
 impl Service {
-    /// What we take up of a client's `interact`. A push to where we may not call is refused (RFC 9635 §11.34).
-    pub(crate) fn offered(&self, request: &InteractRequest) -> Result<Option<InteractionOptions>, Error> {
-        let offered = InteractionOptions::from_request(request)?;
-        let push = request.finish.as_ref().filter(|finish| finish.is_push());
-        if let Some(uri) = push.and_then(|push| push.uri.parse().ok()) {
-            let refusal = |why| Error::invalid(format!("`interact.finish.uri` cannot be called: {why}"));
-            self.outbound.check(&uri).map_err(refusal)?;
-        }
-        Ok(offered)
-    }
-
     /// Runs until it is dropped.
     pub async fn deliver_pushes(self: Arc<Self>) {
         let mut in_flight = JoinSet::new();

@@ -78,10 +78,10 @@ impl Service {
         let mut refusal = Error::new(Cause::Unauthenticated, "sign the request with an owner's key (RFC 9635 §7.3.1)");
         for owner in self.store.read(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
             let Some(key) = &owner.key else { continue };
-            match self.verify(signed, &BoundKey::httpsig(key.clone()), Cause::Unauthenticated) {
+            match self.verify(signed, &BoundKey::httpsig(key.clone())) {
                 Ok(proof) => {
                     if signed.method.is_safe() {
-                        self.admit_read(&proof, Cause::Unauthenticated)?;
+                        self.admit_read(&proof)?;
                     }
                     return Ok(ActingOwner { owner: owner.reference(), proof: Some(proof) });
                 }
@@ -99,7 +99,7 @@ impl Service {
         let ActingOwner { owner, proof } = acting.clone();
         self.store
             .write(move |txn| {
-                proof.iter().try_for_each(|proof| consume_proof(txn, proof, Cause::Unauthenticated))?;
+                proof.iter().try_for_each(|proof| consume_proof(txn, proof))?;
                 txn.owner(&owner).ok_or_else(no_longer_an_owner)?;
                 decide(txn, &owner)
             })
@@ -258,14 +258,15 @@ fn details(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetai
     let mut view = view::summary(txn, &chain);
     view.usage = Some(view::usage(txn, &chain));
     if view.state == GrantState::Pending {
-        view.challenge = confirmation::posed(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
+        view.challenge =
+            confirmation::required_challenge(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
     }
     let mut always = None;
     if view.kind == GrantKind::Ask && view.state == GrantState::Pending {
         always = Some(rules::rule_for_always(txn, &chain));
         view.wider_access = widening::suggested(&view.access).ok();
     }
-    let plan = chain.grant().undecided().and_then(|pending| Plan::new(&chain, &pending.wanted).ok());
+    let plan = chain.grant().undecided().and_then(|pending| Plan::new(&chain, &pending.tokens).ok());
     let placed = |right: &Right| match plan.iter().flat_map(|plan| &plan.items).find(|(item, _)| item == right) {
         Some((_, place)) => (view::with_inherited(&chain, right, place), matches!(place, Placement::Existing { .. })),
         None => (right.clone(), false),

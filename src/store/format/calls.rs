@@ -49,7 +49,7 @@ stored_objects! {
     Charge { meters: Vec<Meter>, counters: BTreeMap<String, Vec<(u32, usize)>> }
     Meter { key: String, is_amount: bool, per: Option<Window>, window: i64, cost: Decimal }
     OpenCalls { running: u64, unknown: u64, latest: String }
-    Counters { counters: BTreeMap<String, Counter>, tree: Option<TaskStats> }
+    Counters { counters: BTreeMap<String, Counter>, task as "tree": Option<TaskStats> }
     TaskStats {
         entries: u64,
         head: Option<String>,
@@ -78,9 +78,9 @@ stored_names! {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "OneTimeValue", deny_unknown_fields)]
-struct StoredMark {
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    holder: String,
+struct StoredOneTimeValue {
+    #[serde(rename = "holder", default, skip_serializing_if = "String::is_empty")]
+    belongs_to: String,
     until: Timestamp,
 }
 
@@ -92,7 +92,7 @@ struct StoredCounter(#[serde(with = "codec")] i64, #[serde(with = "codec")] Deci
 #[serde(remote = "Catalog")]
 struct StoredCatalog(#[serde(with = "codec")] BTreeMap<String, OperationInfo>);
 
-stored_as!(OneTimeValue => StoredMark, Counter => StoredCounter, Catalog => StoredCatalog);
+stored_as!(OneTimeValue => StoredOneTimeValue, Counter => StoredCounter, Catalog => StoredCatalog);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "AbuseSignals", deny_unknown_fields)]

@@ -72,7 +72,7 @@ macro_rules! stored_objects {
                 #[serde(deny_unknown_fields)]
                 struct Members { $($(#[serde(rename = $name)])? $member: Option<Loaded<$kind>>),* }
                 let Members { $($member),* } = serde::Deserialize::deserialize(deserializer)?;
-                $(let $member = member($member, first!($($name,)? stringify!($member)))?;)*
+                $(let $member: $kind = member($member, first!($($name,)? stringify!($member)))?;)*
                 $build
             }
         }
@@ -212,8 +212,5 @@ stored_container!(
         OneOrMany::One(one) => one.store(out),
         OneOrMany::Many(many) => many.store(out),
     },
-    OneOrMany<Loaded<T>> => |tokens| match tokens {
-        OneOrMany::One(one) => OneOrMany::One(one.0),
-        OneOrMany::Many(many) => OneOrMany::Many(unwrapped(many)),
-    }
+    OneOrMany<Loaded<T>> => |tokens| tokens.map(|one| one.0)
 );

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
+use crate::domain::directory::TokenOptions;
 use crate::domain::directory::changes::ChangeLog;
 use crate::domain::directory::config_file::ConfigIds;
 use crate::domain::directory::index::Index;
@@ -15,7 +16,6 @@ use crate::domain::directory::{
     Directory, Listing, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
     RuleStatus, Upstream,
 };
-use crate::domain::token::kind::TokenOptions;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, Timestamp, TokenFormat};

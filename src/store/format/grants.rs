@@ -1,88 +1,120 @@
 //! The stored forms of a grant, and of what requests leave beside it.
 
+use serde::de::Error;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
+use crate::domain::allowance::node::{DelegatedItem, Node, NodeRef, NodeSource, SharedBudget};
 use crate::domain::directory::OwnerRef;
 use crate::domain::directory::sets::{ResourceSet, SetCount};
-use crate::domain::grant::model::{
-    Approval, AwaitingInteractRef, Callback, Consent, Continuation, DelegatedItem, Grant, Interaction, LastCall, Node,
-    NodeRef, NodeSource, Origin, Pending, RecordedEnd, RequestOutcome, RequestedTokens, RuleRef, SharedBudget,
-    StartModes, Token, TokenSpec, UndeliveredOutcome,
+use crate::domain::grant::model::{Continuation, Grant, LastCall, Origin, RuleRef};
+use crate::domain::grant::state::{
+    Approval, AwaitingInteractRef, Consent, Granted, Lifecycle, PendingRequest, RecordedEnd, RequestOutcome, State,
+    UndeliveredOutcome,
 };
 use crate::domain::grant::undecided::Undecided;
 use crate::domain::ids::GrantId;
-use crate::domain::interaction::identity::{
-    EarlierSubjects, Identity, Pairwise, Profile, ReleasedSubject, SubjectFormats, UserHint,
+use crate::domain::interaction::identity::{EarlierSubjects, Pairwise, Profile};
+use crate::domain::interaction::model::{
+    Callback, Identity, Interaction, ReleasedSubject, StartModes, SubjectFormats, UserHint,
 };
 use crate::domain::interaction::push::Push;
-use crate::domain::token::derivation::DerivedFrom;
-use crate::domain::token::key_rotation::{LastKey, RotatedKey};
-use crate::domain::token::kind::TokenKind;
+use crate::domain::token::management::LastKey;
+use crate::domain::token::model::{Binding, DerivedFrom, RequestedTokens, RotatedKey, Token, TokenKind, TokenSpec};
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{
     ClientDisplay, DelegationMode, DelegationPolicy, Finish, GrantState, HashMethod, OneOrMany, PushedFinish,
     Timestamp, TokenFormat,
 };
 
+stored_objects!(Grant, |grant| {
+    id: GrantId,
+    ancestors: Vec<GrantId>,
+    origin: Origin,
+    derived_from as "source": Option<Box<DerivedFrom>>,
+    key: BoundKey,
+    display: ClientDisplay,
+    runtime_ref: Option<String>,
+    attestor: Option<PublicKey>,
+    stop_epoch_at_start as "after_stop": Option<u64>,
+    owner: Option<OwnerRef>,
+    identity: Option<Box<Identity>>,
+    created_at: Timestamp,
+    revision: u64,
+    continuation: Continuation,
+    approval: Option<Approval> = grant.state.approval(),
+    request as "pending": Option<PendingRequest> = grant.state.request(),
+    counted_undecided: bool,
+    outcome as "notice": Option<UndeliveredOutcome> = grant.state.outcome(),
+    tokens: Vec<Token> = grant.state.granted().map(|granted| &granted.tokens),
+    last_number: u32,
+    end: Option<RecordedEnd> = grant.state.end(),
+    changes_since_sweep as "unreviewed_changes": u32,
+    due_at: Timestamp,
+} => {
+    let state = Lifecycle::from_stored(match (end, approval.map(|approval| Granted { approval, tokens }), request) {
+        (Some(end), granted, request) => State::Finalized(end, granted, request),
+        (None, Some(granted), Some(request)) => State::Modifying(granted, request),
+        (None, Some(granted), None) => State::Approved(granted, outcome),
+        (None, None, Some(request)) => State::Pending(request),
+        (None, None, None) => return Err(Error::custom("the grant has no request, approval or end")),
+    });
+    Ok(Grant {
+        id, ancestors, origin, derived_from, key, display, runtime_ref, attestor, stop_epoch_at_start, owner, identity,
+        created_at, revision, continuation, state, counted_undecided, last_number, changes_since_sweep, due_at,
+    })
+});
+
+stored_objects!(Token, |token| {
+    number: u32,
+    digest: String,
+    management_digest: String,
+    label: Option<String>,
+    kind as "form": TokenKind = Some(&TokenKind { bearer: token.binding.is_bearer(), format: token.format.clone() }),
+    jwt_digests: Vec<String>,
+    nodes: Vec<NodeRef>,
+    rotated as "rebound": Option<RotatedKey> = token.binding.rotated(),
+    issued_at: Timestamp,
+    expires_at: Timestamp,
+} => {
+    let TokenKind { bearer, format } = kind;
+    let binding = match rotated {
+        Some(rotated) => Binding::RotatedKey(rotated),
+        None if bearer => Binding::Bearer,
+        None => Binding::GrantKey,
+    };
+    Ok(Token { number, digest, management_digest, label, binding, format, jwt_digests, nodes, issued_at, expires_at })
+});
+
 stored_objects! {
-    Grant {
-        id: GrantId,
-        ancestors: Vec<GrantId>,
-        origin: Origin,
-        source: Option<Box<DerivedFrom>>,
-        key: BoundKey,
-        display: ClientDisplay,
-        runtime_ref: Option<String>,
-        attestor: Option<PublicKey>,
-        after_stop: Option<u64>,
-        owner: Option<OwnerRef>,
-        identity: Option<Box<Identity>>,
-        created_at: Timestamp,
-        revision: u64,
-        continuation: Continuation,
-        approval: Option<Approval>,
-        pending: Option<Pending>,
-        counted_undecided: bool,
-        notice: Option<UndeliveredOutcome>,
-        tokens: Vec<Token>,
-        last_number: u32,
-        end: Option<RecordedEnd>,
-        unreviewed_changes: u32,
-        due_at: Timestamp,
-    }
     ClientDisplay { name: Option<String>, uri: Option<String> }
     DelegationPolicy { mode: DelegationMode, max_depth: u8 }
     RuleRef { name: String, since: u64 }
-    DelegatedItem { number: u32, right: Right, above: NodeRef }
-    DerivedFrom { server: String, token_digest: String, until: Timestamp, epoch: u64, moves: usize }
-    Approval { nodes: Vec<Node>, tokens: OneOrMany<TokenSpec<u32>> }
-    TokenSpec<u32> { label: Option<String>, items: Vec<u32>, form: TokenKind }
-    TokenSpec<Right> { label: Option<String>, items: Vec<Right>, form: TokenKind }
-    Node { number: u32, version: u32, right: Right, above: NodeSource, shares: Vec<SharedBudget>, epoch: u64, until: Timestamp }
-    SharedBudget { number: u32, ceilings: Ceilings }
-    Token {
+    DelegatedItem { number: u32, right: Right, parent as "above": NodeRef }
+    DerivedFrom { server: String, token_digest: String, until: Timestamp, epoch: u64, key_changes as "moves": usize }
+    Approval { nodes: Vec<Node>, specs as "tokens": OneOrMany<TokenSpec<u32>> }
+    TokenSpec<u32> { label: Option<String>, items: Vec<u32>, kind as "form": TokenKind }
+    TokenSpec<Right> { label: Option<String>, items: Vec<Right>, kind as "form": TokenKind }
+    Node {
         number: u32,
-        digest: String,
-        management_digest: String,
-        label: Option<String>,
-        form: TokenKind,
-        jwt_digests: Vec<String>,
-        nodes: Vec<NodeRef>,
-        rebound: Option<RotatedKey>,
-        issued_at: Timestamp,
-        expires_at: Timestamp,
+        version: u32,
+        right: Right,
+        source as "above": NodeSource,
+        shared_budgets as "shares": Vec<SharedBudget>,
+        epoch: u64,
+        until: Timestamp,
     }
-    RotatedKey { key: BoundKey, moves: usize }
+    SharedBudget { number: u32, ceilings: Ceilings }
+    RotatedKey { key: BoundKey, key_changes as "moves": usize }
     Continuation { digest: Option<String>, last_call: Option<LastCall>, poll_after: Timestamp }
     LastCall { token_digest: String, content_digest: String, salt: String }
-    Pending {
-        wanted: RequestedTokens,
+    PendingRequest {
+        tokens as "wanted": RequestedTokens,
         new_items: Vec<usize>,
         expires_at: Timestamp,
         interaction: Option<Interaction>,
-        unredeemed: Option<AwaitingInteractRef>,
+        decided as "unredeemed": Option<AwaitingInteractRef>,
     }
     Interaction {
         modes: StartModes,
@@ -95,15 +127,21 @@ stored_objects! {
     Finish { method: String, uri: String, nonce: String, hash_method: HashMethod }
     AwaitingInteractRef { interact_ref_digest: String, consent: Option<Consent> }
     Consent {
-        wanted: RequestedTokens,
+        tokens as "wanted": RequestedTokens,
         new_items: Vec<Right>,
         delegation: Option<DelegationPolicy>,
         epoch: u64,
         until: Option<Timestamp>,
     }
-    UndeliveredOutcome { news: RequestOutcome, told: bool }
+    UndeliveredOutcome { outcome as "news": RequestOutcome, sent as "told": bool }
     RecordedEnd { state: GrantState, at: Timestamp }
-    Identity { user: Vec<UserHint>, asked: Option<SubjectFormats>, shown: bool, wrong_user: bool, release: Option<ReleasedSubject> }
+    Identity {
+        user: Vec<UserHint>,
+        asked: Option<SubjectFormats>,
+        shown: bool,
+        wrong_user: bool,
+        released as "release": Option<ReleasedSubject>,
+    }
     SubjectFormats { opaque: bool, iss_sub: bool, email: bool, id_token: bool, about: Vec<UserHint> }
     ReleasedSubject { asked: SubjectFormats, pairwise: String, email: Option<String>, updated_at: Timestamp, at: Timestamp }
     Profile { owner: OwnerRef, email: Option<String>, since: Timestamp }
@@ -139,8 +177,8 @@ enum StoredOrigin {
     },
     Child {
         assertion_jti: Option<String>,
-        #[serde(with = "codec")]
-        offers: Vec<DelegatedItem>,
+        #[serde(with = "codec", rename = "offers")]
+        items: Vec<DelegatedItem>,
     },
     Ask,
 }
@@ -189,10 +227,10 @@ stored_as!(
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "TokenKind", deny_unknown_fields)]
-struct StoredForm {
+struct StoredTokenKind {
     bearer: bool,
     #[serde(with = "codec")]
     format: Option<(String, TokenFormat)>,
 }
 
-stored_as!(TokenKind => StoredForm | default);
+stored_as!(TokenKind => StoredTokenKind | default);

@@ -199,7 +199,7 @@ impl Consent {
         let line = turn.desk.chain(turn.grant)?;
         match (line.state(), line.grant().undecided()) {
             (GrantState::Pending, Some(pending)) if line.grant().revision == self.revision => {
-                Ok(pending.wanted.items().cloned().collect())
+                Ok(pending.tokens.items().cloned().collect())
             }
             (GrantState::Pending, _) => {
                 Err(Error::conflict("the request has changed: cancel this interrupt, and run again"))
@@ -279,7 +279,7 @@ impl Consent {
             let reason = disputed.then_some("The owner refused it.");
             compact(json!({"claim_id": id, "understood": true, "disputed": disputed, "dispute_reason": reason}))
         });
-        let in_force = granted && grant.pending.is_none();
+        let in_force = granted && grant.state.request().is_none();
         let record = json!({
             "record_id": record_id,
             "prev_record_id": turn.thread.consents.last().map(|given| &given.record_id),

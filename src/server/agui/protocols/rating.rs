@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
 
+use crate::domain::allowance::node::NodeSource;
 use crate::domain::error::Error;
 use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::NodeSource;
 use crate::protocol::{GrantKind, Timestamp};
 use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
 use crate::server::agui::snapshot::Situation;
@@ -70,12 +70,12 @@ pub fn state(thread: Option<&Thread>) -> Value {
 
 /// A task is a root grant that was approved.
 fn is_finished(line: &GrantChain) -> bool {
-    line.grant().kind() == GrantKind::Root && line.grant().approval.is_some() && line.ending().is_some()
+    line.grant().kind() == GrantKind::Root && line.grant().was_approved() && line.end_reason().is_some()
 }
 
 /// The rule that issued some of the task's access, while it still issues any.
 fn rule_at_work(line: &GrantChain) -> Option<&str> {
-    let issued = line.grant().nodes().iter().any(|node| matches!(node.above, NodeSource::Rule(_)));
+    let issued = line.grant().nodes().iter().any(|node| matches!(node.source, NodeSource::Rule(_)));
     line.rule().filter(|_| issued && !line.rule_is_suspended()).map(|rule| rule.name.as_str())
 }
 

@@ -108,7 +108,7 @@ pub async fn page(request: &PageRequest, details: &GrantDetails, paging: Paging)
         grant,
         row: Row::new(grant, &labels),
         lineage: widgets::lineage(&details.chain),
-        ending: details.chain.ending().map(|ending| widgets::sentence(ending.reason)),
+        ending: details.chain.end_reason().map(|ending| widgets::sentence(ending.reason)),
         ends: TimeTag(grant.expires_at.clone()),
         bars: bars_of(grant, &labels),
         actions: Actions::new(grant.approved_access.as_ref().unwrap_or(&grant.access), &labels),

@@ -48,7 +48,8 @@ fn describe(grant: &Grant) -> String {
         Some(name) => format!("An agent that calls itself “{}”", inert(name)),
         None => "An agent".to_owned(),
     };
-    let mut names = grant.pending.iter().flat_map(|pending| pending.wanted.items()).flat_map(Right::action_names);
+    let mut names =
+        grant.state.request().into_iter().flat_map(|pending| pending.tokens.items()).flat_map(Right::action_names);
     let listed: Vec<_> = names.by_ref().take(MAX_ACTIONS).map(inert).collect();
     format!("{who} asks for {}{}.", listed.join(", "), if names.next().is_some() { " and more" } else { "" })
 }

@@ -78,7 +78,7 @@ fn request_key(grant: &Grant) -> String {
 /// one with a callback is decided only through the client's link.
 fn needs_notification(chain: &GrantChain) -> bool {
     let grant = chain.grant();
-    let is_of_unknown_client = matches!(grant.origin, Origin::Root { rule: None, .. }) && grant.approval.is_none();
+    let is_of_unknown_client = matches!(grant.origin, Origin::Root { rule: None, .. }) && !grant.was_approved();
     chain.state() == GrantState::Pending
         && !is_of_unknown_client
         && grant.undecided().is_some_and(|pending| pending.callback().is_none())
