@@ -30,7 +30,8 @@ mod backoff;
 mod clock;
 #[cfg(feature = "server")]
 mod domain;
-#[cfg(feature = "cli")]
+#[cfg(feature = "gateway")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line serves MCP"))]
 mod mcp;
 #[cfg(any(feature = "client", feature = "server"))]
 #[cfg_attr(not(feature = "cli"), allow(dead_code))]

@@ -12,19 +12,21 @@ use axum::extract::{ConnectInfo, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::serve::IncomingStream;
 use axum::{Json, Router};
-use http::{Method, StatusCode};
+use http::Method;
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 
-use super::error::SessionError;
 use super::handle::{ChildEndpoint, Listing, NewChild, SessionHandle};
+use super::processes;
 use super::session::Session;
 use crate::authority::json;
 use crate::client::layer::{read_body, read_call};
+use crate::client::session::{SessionError, SessionResult};
 use crate::mcp::McpServer;
 use crate::proof::sha256;
 use crate::protocol::preferred_wait;
@@ -36,13 +38,13 @@ const MAX_WAIT: Duration = Duration::from_secs(600);
 
 pub(super) struct Endpoint {
     address: SocketAddr,
-    /// By the digest of the secret in the path.
+    /// The sessions, by the digest of the secret in their path.
     mounted: Mutex<HashMap<[u8; 32], Arc<MountedSession>>>,
 }
 
 struct MountedSession {
     session: Arc<Session>,
-    mcp: StreamableHttpService<McpServer, LocalSessionManager>,
+    mcp: StreamableHttpService<McpServer<SessionHandle>, LocalSessionManager>,
 }
 
 /// The other end of a connection.
@@ -73,13 +75,13 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// Returns the session's URL.
-    pub fn mount(&self, session: Arc<Session>) -> Result<String, SessionError> {
+    /// Serves a session, and returns its URL.
+    pub fn mount(&self, session: Arc<Session>) -> SessionResult<String> {
         let mut mounted = self.mounted.lock();
         if mounted.len() >= MAX_SESSIONS {
             tokio::spawn(async move { session.close().await });
             let description = format!("a session may have {MAX_SESSIONS} sub-agents at a time");
-            return Err(SessionError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_sessions", description));
+            return Err(SessionError::TooManySessions(description));
         }
         let (secret, server) = (random::id(), McpServer::new(SessionHandle::Local(session.clone())));
         let config = StreamableHttpServerConfig::default().enforce_origin_validation();
@@ -93,10 +95,10 @@ impl Endpoint {
         self.mounted.lock().retain(|_, entry| !entry.session.is_within(session));
     }
 
-    async fn route(self: Arc<Self>, peer: Peer, request: Request) -> Result<Response, SessionError> {
+    async fn route(self: Arc<Self>, peer: Peer, request: Request) -> SessionResult<Response> {
         let path = request.uri().path().trim_start_matches('/').to_owned();
         let (secret, route) = path.split_once('/').unwrap_or((&path, ""));
-        let entry = self.mounted.lock().get(&sha256(secret.as_bytes())).cloned().ok_or_else(SessionError::ended)?;
+        let entry = self.mounted.lock().get(&sha256(secret.as_bytes())).cloned().ok_or(SessionError::Ended)?;
         let (session, process) = (&entry.session, self.admit(&peer, &entry.session).await?);
         if route == "mcp" {
             return Ok(entry.mcp.handle(request).await.map(Body::new));
@@ -110,11 +112,10 @@ impl Endpoint {
                 let NewChild { name, access } = serde_json::from_value(body).map_err(SessionError::invalid)?;
                 let child = session.child(name, access).await?;
                 let endpoint = child.open_endpoint(process).await?;
-                #[cfg(target_os = "linux")]
                 if let Some(process) = process {
                     // A nested `agnap run` that is killed cannot say so.
                     tokio::spawn(async move {
-                        super::processes::exit_of(process).await;
+                        processes::exit_of(process).await;
                         self.unmount(&child).await;
                     });
                 }
@@ -134,26 +135,18 @@ impl Endpoint {
     }
 
     /// Returns the peer's process if the session is bound to one. A process belongs to the nearest session above it.
-    async fn admit(&self, peer: &Peer, session: &Session) -> Result<Option<u32>, SessionError> {
+    async fn admit(&self, peer: &Peer, session: &Session) -> SessionResult<Option<u32>> {
         let Some(top) = session.process() else { return Ok(None) };
-        let lineage = peer.lineage.get_or_init(|| lineage(peer.address, self.address)).await;
+        let (from, to) = (peer.address, self.address);
+        let find = async || spawn_blocking(move || processes::lineage_of_peer(from, to)).await.unwrap_or_default();
+        let lineage = peer.lineage.get_or_init(find).await;
         let mounted = self.mounted.lock();
         let nearest = lineage.iter().find(|id| mounted.values().any(|entry| entry.session.process() == Some(**id)));
         if nearest != Some(&top) {
-            return Err(SessionError::forbidden("wrong_session", "this endpoint belongs to another session"));
+            return Err(SessionError::WrongSession);
         }
         Ok(lineage.first().copied())
     }
-}
-
-#[cfg(target_os = "linux")]
-async fn lineage(from: SocketAddr, to: SocketAddr) -> Vec<u32> {
-    tokio::task::spawn_blocking(move || super::processes::lineage_of_peer(from, to)).await.unwrap_or_default()
-}
-
-#[cfg(not(target_os = "linux"))]
-async fn lineage(_: SocketAddr, _: SocketAddr) -> Vec<u32> {
-    Vec::new()
 }
 
 async fn answer(
@@ -162,5 +155,5 @@ async fn answer(
     request: Request,
 ) -> Response {
     let answer = endpoint.route(peer, request).await;
-    answer.unwrap_or_else(|error| (error.status, Json(json!({"error": error.members}))).into_response())
+    answer.unwrap_or_else(|error| (error.wire_code().0, Json(json!({"error": error.to_json()}))).into_response())
 }

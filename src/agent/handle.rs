@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::error::SessionError;
-use super::session::{CallOutput, START, Session};
+use super::session::Session;
 use crate::authority::{Call, Right};
 use crate::client::call::{OperationListing, URL_ENCODED};
-use crate::client::layer::{Effect, Refusal};
+use crate::client::session::{START, SessionError, SessionResult};
+use crate::mcp::Backend;
 use crate::net::outbound::{Route, client_builder};
 use crate::public_url::is_loopback;
 
-/// Holds the URL of the session's endpoint.
+/// The variable that holds the URL of the session's endpoint.
 pub const SESSION_VARIABLE: &str = "AGNAP_SESSION";
 
 #[derive(Clone)]
@@ -42,8 +42,8 @@ pub(super) struct ChildEndpoint {
     pub endpoint: String,
 }
 
-impl SessionHandle {
-    pub async fn operations(&self) -> Result<Vec<OperationListing>, SessionError> {
+impl Backend for SessionHandle {
+    async fn operations(&self) -> SessionResult<Vec<OperationListing>> {
         match self {
             Self::Local(session) => Ok(session.operations().await),
             Self::Remote(remote) => {
@@ -52,8 +52,7 @@ impl SessionHandle {
         }
     }
 
-    /// Waits up to `patience` for the owner, if the call needs an approval.
-    pub async fn call(&self, call: Call, key: Option<String>, wait: Duration) -> Result<CallOutput, SessionError> {
+    async fn call(&self, call: Call, key: Option<String>, wait: Duration) -> SessionResult {
         match self {
             Self::Local(session) => session.call(call, key, wait).await,
             Self::Remote(remote) => {
@@ -67,11 +66,12 @@ impl SessionHandle {
         }
     }
 
-    /// Succeeds once the access that the session was started with is approved.
-    pub async fn start(&self, wait: Duration) -> Result<(), SessionError> {
+    async fn start(&self, wait: Duration) -> SessionResult<()> {
         self.call(Call { operation: START.to_owned(), arguments: Map::new() }, None, wait).await.map(drop)
     }
+}
 
+impl SessionHandle {
     /// Ends the session, and its grant.
     pub async fn close(&self) {
         match self {
@@ -94,10 +94,9 @@ pub struct RemoteSession {
 
 impl RemoteSession {
     /// The session that this process was started in, if any.
-    pub fn enclosing() -> Result<Option<Self>, SessionError> {
+    pub fn enclosing() -> SessionResult<Option<Self>> {
         let url = std::env::var(SESSION_VARIABLE).ok();
         // Many MCP clients pass on only a few variables.
-        #[cfg(target_os = "linux")]
         let url = url.or_else(|| super::processes::inherited_variable(SESSION_VARIABLE));
         let Some(url) = url.filter(|url| !url.is_empty()) else { return Ok(None) };
         if !Url::parse(&url).is_ok_and(|url| url.scheme() == "http" && is_loopback(&url)) {
@@ -112,7 +111,7 @@ impl RemoteSession {
     }
 
     /// Makes this process, with all that it starts, a session of its own with a child grant.
-    pub async fn child(&self, name: String, access: Vec<Right>) -> Result<Self, SessionError> {
+    pub async fn child(&self, name: String, access: Vec<Right>) -> SessionResult<Self> {
         let request = self.client.post(self.route("/sessions")).header("connection", "close");
         let ChildEndpoint { endpoint } = read(request.json(&NewChild { name, access })).await?;
         Ok(Self { url: endpoint, client: self.client.clone() })
@@ -123,20 +122,15 @@ impl RemoteSession {
     }
 }
 
-async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, SessionError> {
-    #[derive(Deserialize)]
-    struct ErrorBody {
-        error: Map<String, Value>,
-    }
-
+async fn read<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> SessionResult<T> {
     let lost = |error: reqwest::Error| match error.is_connect() {
-        true => SessionError::ended(),
-        false => Refusal::operation_failed(Effect::Unknown, error.without_url()).into(),
+        true => SessionError::Ended,
+        false => SessionError::unknown_outcome(error.without_url()),
     };
     let response = request.send().await.map_err(lost)?;
     let status = response.status();
     if status.is_success() {
         return response.json().await.map_err(lost);
     }
-    Err(SessionError { status, members: response.json::<ErrorBody>().await.map_err(lost)?.error })
+    Err(SessionError::from_json(status, &response.json::<Value>().await.map_err(lost)?["error"]))
 }

@@ -1,14 +1,13 @@
-//! What runs beside an agent that cannot sign: the MCP front, the local broker and its sandbox.
+//! What runs beside an agent that cannot sign: its session, the local broker and the sandbox.
 //!
-//! A [`Session`] holds the key and the grants. [`mcp`] and the HTTP endpoint are two ways in to it.
+//! A [`Session`] holds the key and the grants. [`crate::mcp`] and the HTTP endpoint are two ways in to it.
 
 mod endpoint;
-pub mod error;
-pub mod handle;
-#[cfg(target_os = "linux")]
+
+mod handle;
 mod processes;
 pub mod sandbox;
-pub mod session;
+mod session;
 pub mod supervise;
 
 pub use handle::{RemoteSession, SESSION_VARIABLE, SessionHandle};

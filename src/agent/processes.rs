@@ -1,4 +1,4 @@
-//! What /proc says of processes and their sockets. See proc(5).
+//! What /proc says of processes and their sockets. See proc(5). On a system without /proc, nothing is found.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -32,7 +32,7 @@ fn ids() -> impl Iterator<Item = u32> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// All that descend from this process, parents first.
+/// All processes that descend from this process, parents first.
 pub(super) fn descendants() -> Vec<Process> {
     let mut children: HashMap<u32, Vec<Process>> = HashMap::new();
     for process in ids().filter_map(process) {
@@ -69,7 +69,7 @@ pub(super) fn listeners(port: u16) -> Vec<u32> {
     ids().filter(|id| holds(*id, &sockets)).collect()
 }
 
-/// As /proc/net/tcp has it, and as a mapped address ends in /proc/net/tcp6.
+/// An address as /proc/net/tcp has it, and as a mapped address ends in /proc/net/tcp6.
 fn spelled(address: SocketAddr) -> String {
     match address.ip() {
         IpAddr::V4(ip) => format!("{:08X}:{:04X}", u32::from_ne_bytes(ip.octets()), address.port()),

@@ -7,26 +7,22 @@ use std::time::Duration;
 use tokio::process::{Child, Command};
 
 /// How long a command gets to end by itself, once it was told to.
-const GRACE: Duration = Duration::from_secs(5);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A signal that ends a session, with the number that POSIX gives it.
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(unix), expect(dead_code, reason = "only Ctrl-C is caught there"))]
 pub enum Signal {
-    Interrupt,
-    Quit,
-    Terminate,
-    HangUp,
+    HangUp = 1,
+    Interrupt = 2,
+    Quit = 3,
+    Terminate = 15,
 }
 
 impl Signal {
-    /// As a shell reports it.
+    /// The exit code that a shell reports for it.
     pub fn exit_code(self) -> i32 {
-        match self {
-            Self::HangUp => 129,
-            Self::Interrupt => 130,
-            Self::Quit => 131,
-            Self::Terminate => 143,
-        }
+        128 + self as i32
     }
 }
 
@@ -65,7 +61,7 @@ impl Supervised {
     pub async fn end(mut self, signal: Option<Signal>) {
         if let Some((signal, id)) = signal.zip(self.0.id()) {
             platform::send(signal, id);
-            drop(tokio::time::timeout(GRACE, self.0.wait()).await);
+            drop(tokio::time::timeout(EXIT_TIMEOUT, self.0.wait()).await);
         }
         drop(self.0.kill().await);
         #[cfg(target_os = "linux")]
@@ -80,7 +76,7 @@ mod orphans {
     use tokio::signal::unix::{SignalKind, signal};
 
     use super::platform::pid;
-    use super::{Duration, GRACE, io};
+    use super::{Duration, EXIT_TIMEOUT, io};
     use crate::agent::processes::descendants;
 
     pub fn adopt() -> io::Result<()> {
@@ -107,7 +103,7 @@ mod orphans {
     }
 
     pub async fn kill_all() {
-        let deadline = tokio::time::Instant::now() + GRACE;
+        let deadline = tokio::time::Instant::now() + EXIT_TIMEOUT;
         while tokio::time::Instant::now() < deadline {
             let left = descendants();
             if left.is_empty() {
@@ -157,14 +153,8 @@ mod platform {
     }
 
     pub fn send(signal: Signal, id: u32) {
-        let signal = match signal {
-            Signal::Interrupt => system::Signal::INT,
-            Signal::Quit => system::Signal::QUIT,
-            Signal::Terminate => system::Signal::TERM,
-            Signal::HangUp => system::Signal::HUP,
-        };
         // It fails only if the command has just ended.
-        let _ = pid(id).map(|id| system::kill_process(id, signal));
+        let _ = pid(id).zip(system::Signal::from_named_raw(signal as i32)).map(|(id, it)| system::kill_process(id, it));
     }
 
     pub fn is_in_foreground() -> bool {

@@ -18,13 +18,6 @@ pub enum Verb {
     Verify(Verify),
 }
 
-impl Verb {
-    pub async fn run(self) -> Result<()> {
-        let Self::Verify(command) = self;
-        command.run().await
-    }
-}
-
 #[derive(clap::Args)]
 pub struct Verify {
     /// The export, or - for standard input
@@ -42,7 +35,7 @@ pub struct Verify {
 }
 
 impl Verify {
-    async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         let keys = self.keys().await.context("cannot get the server's keys (see --jwks)")?;
         let earlier = match &self.earlier {
             Some(path) => Some(last_checkpoint(path, &keys).with_context(|| path.display().to_string())?),

@@ -57,7 +57,7 @@ impl Command {
     }
 }
 
-/// The token of an ended grant does not rotate, and is then the one to ask about.
+/// The grant's live token, or its last one if the grant has ended.
 async fn current_token(file: &mut GrantFile) -> Result<Secret> {
     match file.live_token().await {
         Ok(token) => Ok(token.value),

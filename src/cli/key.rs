@@ -83,7 +83,7 @@ fn rotate(config: &ConfigOption, format: &Format) -> Result<()> {
     format.print(&json!({ "keys": keys }), lines)
 }
 
-/// `agent.pub.jwk` for `agent.jwk`.
+/// The path of the public half: `agent.pub.jwk` for `agent.jwk`.
 pub fn public_path(private: &Path) -> PathBuf {
     private.with_extension("pub.jwk")
 }
@@ -104,7 +104,7 @@ fn write_pair(path: &Path, private: &Value, public: &Value) -> Result<()> {
     Ok(())
 }
 
-/// An agent's key means nothing until a grant is bound to it, so a missing one can simply be made.
+/// Reads an agent's key, or makes it: a key means nothing until a grant is bound to it.
 pub fn read_or_create(path: &Path) -> Result<PrivateKey> {
     if path.exists() {
         return Ok(files::read_private_key(path)?);
@@ -114,7 +114,7 @@ pub fn read_or_create(path: &Path) -> Result<PrivateKey> {
     Ok(key)
 }
 
-/// Reads a key that the server must already know. `mend` says how to get one.
+/// Reads a key that the server must already know. `advice` says how to get one.
 pub fn read(path: &Path, advice: &str) -> Result<PrivateKey> {
     if !path.exists() {
         bail!("there is no key at {}; {advice}", path.display());

@@ -78,7 +78,7 @@ impl Verb {
             Self::Serve(command) => command.run().await,
             Self::Demo(command) => command.run().await,
             Self::Init(command) => command.run().await,
-            Self::Access(verb) => verb.run().await,
+            Self::Access(setup::access::Verb::New(command)) => command.run().await,
             Self::Tools(command) => command.run().await,
             Self::Config(verb) => verb.run(),
             Self::Doctor(options) => options.doctor().await,
@@ -97,7 +97,7 @@ impl Verb {
             Self::Restore(command) => command.run().await,
             Self::Introspect(command) => command.run().await,
             Self::Key(verb) => verb.run(),
-            Self::Audit(verb) => verb.run().await,
+            Self::Audit(audit::Verb::Verify(command)) => command.run().await,
         }
     }
 }

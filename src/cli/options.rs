@@ -1,12 +1,14 @@
 //! Options that several verbs share.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use super::terminal::output::remark;
 use crate::authority::{Right, json, parse_access};
 use crate::protocol::{DelegationMode, DelegationPolicy, MAX_DELEGATION_DEPTH};
 use crate::public_url::PublicUrl;
@@ -18,6 +20,12 @@ pub struct ServerOption {
     /// The server's public URL
     #[arg(long, env = "AGNAP_SERVER", default_value = defaults::SERVER_URL, value_name = "URL", global = true)]
     pub server: PublicUrl,
+}
+
+/// The user's folder of agnap settings, such as `~/.config/agnap`.
+pub fn settings_folder() -> Option<PathBuf> {
+    let named = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".config")))?.join("agnap"))
 }
 
 pub fn grant_endpoint(server: &PublicUrl) -> Result<Url> {
@@ -50,23 +58,26 @@ impl AccessOptions {
     }
 
     pub fn required(&self) -> Result<Vec<Right>> {
-        match self.optional()? {
-            Some(rights) => Ok(rights),
-            None => bail!("say what access is wanted, with --access FILE or --right NAME"),
-        }
+        self.optional()?.context("say what access is wanted, with --access FILE or --right NAME")
     }
 }
 
 #[derive(clap::Args)]
 pub struct ConfigOption {
-    /// The server's configuration file. Without one: the server whose data is in ./agnap-data
+    /// The server's configuration [default: the server whose data is in ./agnap-data, or else ./agnap.toml]
     #[arg(long, env = "AGNAP_CONFIG", value_name = "FILE", global = true)]
     config: Option<PathBuf>,
 }
 
 impl ConfigOption {
     pub fn load(&self) -> Result<Config> {
-        load_config(self.config.as_deref())
+        let here = Some(Path::new(defaults::SERVER_CONFIG)).filter(|file| self.config.is_none() && file.exists());
+        // `agnap serve` without --config reads no file, so its data shows that the one here may not be in use.
+        if here.is_some() && Path::new(defaults::LOCAL_DATA_DIR).exists() {
+            remark("Using ./agnap-data. For the server of the agnap.toml here, add --config agnap.toml.");
+            return load_config(None);
+        }
+        load_config(self.config.as_deref().or(here))
     }
 }
 

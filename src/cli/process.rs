@@ -32,7 +32,7 @@ pub fn log_to_stderr() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// rmcp quotes URLs and answers, which may hold a credential. So only a filter that names it lets it speak.
+/// The log's filter. rmcp is off unless named, since it quotes URLs and answers, which may hold a credential.
 fn filter(default: &str) -> anyhow::Result<EnvFilter> {
     let chosen = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let directives = chosen.as_deref().unwrap_or(default);
@@ -43,12 +43,12 @@ fn log_format() -> String {
     std::env::var("AGNAP_LOG_FORMAT").unwrap_or_default()
 }
 
-/// A remark of a long-running process, whose standard error may have to be JSON throughout.
+/// Prints a remark of a long-running process, whose standard error may have to be JSON throughout.
 pub fn announce(text: String) {
     if log_format() == "json" { tracing::info!("{text}") } else { super::terminal::output::remark(text) }
 }
 
-/// A shell's usual 1,024 would run out long before the limit on connections is met.
+/// Raises the limit on open files. A shell's usual 1,024 would run out long before the limit on connections.
 pub fn allow_many_connections() {
     #[cfg(unix)]
     {

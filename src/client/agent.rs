@@ -23,7 +23,7 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_RETRY: Backoff = Backoff { first: MIN_POLL_INTERVAL, longest: Duration::from_secs(15) };
 /// Failures in a row after which a wait gives up: about two minutes' worth.
 const MAX_POLL_FAILURES: u32 = 12;
-/// Under the server's limit of five minutes by as much as the two clocks may differ.
+/// How long an assertion or attestation lasts: the server's limit of five minutes, less what two clocks may differ.
 const STATEMENT_SECONDS: i64 = 180;
 
 /// An agent: one key, at one server. It is cheap to clone, and can hold any number of [`Grant`]s.
@@ -35,12 +35,12 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// `grant_endpoint` is `<public_url>/gnap`.
+    /// An agent at the server whose `grant_endpoint` is `<public_url>/gnap`.
     pub fn new(grant_endpoint: Url, key: PrivateKey) -> Self {
         Self::with_signer(grant_endpoint, Signer::new(key))
     }
 
-    /// For another proof method than `httpsig`, a certificate, or a private authority.
+    /// An agent with another proof method than `httpsig`, a certificate, or a private authority.
     pub fn with_signer(grant_endpoint: Url, signer: Signer) -> Self {
         Self { grant_endpoint, signer, name: None }
     }
@@ -274,7 +274,7 @@ impl Agent {
         Ok(jws::sign(self.signer.key(), ASSERTION_TYPE, &claims)?)
     }
 
-    /// For a runtime, whose key is a rule's `attestor`: signs that it started the session `runtime_ref` with the key
+    /// Signs, as a runtime whose key is a rule's `attestor`, that it started the session `runtime_ref` with the key
     /// `session`. That session sends the result as its `runtime_evidence`. A child names its parent's session.
     pub fn attest(
         &self,

@@ -18,7 +18,7 @@ use crate::random;
 
 /// Everything but RFC 3986's unreserved characters.
 pub(crate) const URL_ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// Longer than any gateway waits for a service: an agent that gives up first never learns the outcome.
+/// How long a call may take. It outlasts any gateway, since an agent that gives up first never learns the outcome.
 const CALL_TIMEOUT: Duration = Duration::from_secs(720);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
@@ -48,7 +48,7 @@ pub struct PublicCatalog {
 }
 
 impl PublicCatalog {
-    /// Nothing is signed. `signer` lends its connections.
+    /// Fetches a gateway's catalog. Nothing is signed: `signer` only lends its connections.
     pub async fn fetch(gateway: &PublicUrl, signer: &Signer) -> Result<Self, CallError> {
         answer(signer.unsigned(Method::GET, parse_url(&gateway.join("/catalog"))?)).await
     }
@@ -86,8 +86,8 @@ pub enum CallError {
     /// The gateway's answer. Its description may quote the service.
     #[error(transparent)]
     Refused(Refusal),
-    /// After [`ClientError::Transport`] the call may have run. Only with the same idempotency key is a repeat refused
-    /// once it has ended.
+    /// The gateway gave no answer of its own. After [`ClientError::Transport`] the call may have run, and only with
+    /// the same idempotency key is a repeat refused once it has ended.
     #[error(transparent)]
     Client(#[from] ClientError),
 }
@@ -143,7 +143,7 @@ impl GatewayClient {
         self.call_with_nonce(token, call, idempotency_key, &random::id()).await
     }
 
-    /// Of all calls by this key with one `nonce`, one is reserved. The others are told its state.
+    /// Makes a call with this `nonce`. Of all calls by this key with it, one is reserved and the others learn its state.
     pub(crate) async fn call_with_nonce(
         &self,
         token: &Token,

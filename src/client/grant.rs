@@ -9,7 +9,7 @@ use crate::protocol::{
     AccessToken, BEARER_FLAG, Continue, Finish, GrantResponse, InteractResponse, Manage, Secret, Subject, Timestamp,
 };
 
-/// A token this close to its expiry might not survive the call that it is wanted for.
+/// How long before its expiry a token is rotated, so that it survives the call that it is wanted for.
 const EXPIRY_MARGIN: Duration = Duration::seconds(10);
 
 /// The agent's side of one grant. [`Agent`](super::Agent)'s methods keep it up to date.
@@ -23,7 +23,7 @@ pub struct Grant {
     /// Names the grant in assertions, in asks and to its owner. Set once it is approved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_ref: Option<String>,
-    /// For a child grant, the server's signed record of it.
+    /// The server's signed record of a child grant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
     /// Who approved, if the request had `subject` and the owner came through its link or code.
@@ -51,13 +51,13 @@ impl Grant {
         self.pending.is_some()
     }
 
-    /// While pending: the page where the owner decides.
+    /// The page where the owner decides, while the grant is pending.
     pub fn link(&self) -> Option<&str> {
         let pending = self.pending.as_ref()?;
         pending.interact.redirect.as_deref().or(pending.interact.app.as_deref()).or(pending.approval_uri.as_deref())
     }
 
-    /// While pending: every way that the server offers to reach the owner, user codes included.
+    /// Every way that the server offers to reach the owner, user codes included, while the grant is pending.
     pub fn interact(&self) -> Option<&InteractResponse> {
         Some(&self.pending.as_ref()?.interact)
     }
@@ -96,7 +96,7 @@ impl Grant {
         self.restart_wait();
     }
 
-    /// RFC 9635 §5.2: the wait counts from the server's answer.
+    /// Starts the wait before the next poll, which counts from the server's answer (RFC 9635 §5.2).
     pub(super) fn restart_wait(&mut self) {
         let wait = self.continuation.as_ref().map_or(0, |continuation| continuation.wait);
         self.next_poll_at = now() + Duration::seconds(wait.into());
@@ -124,10 +124,10 @@ pub struct Token {
     pub label: Option<String>,
     /// What was granted, which may be less than was requested.
     pub access: Vec<Right>,
-    /// It is sent with [`Request::bearer`](super::Request::bearer), and works for anybody who has it.
+    /// Whether it works for anybody who has it. Such a token is sent with [`Request::bearer`](super::Request::bearer).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bearer: bool,
-    /// By this machine's clock.
+    /// When it expires, by this machine's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -26,6 +26,9 @@ mod grant;
 pub mod layer;
 mod owner;
 mod resource_server;
+#[cfg(feature = "gateway")]
+#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command line serves MCP"))]
+pub(crate) mod session;
 mod signer;
 mod tls;
 
@@ -44,7 +47,7 @@ fn now() -> Timestamp {
     clock::now().into()
 }
 
-/// A URL that the server gave us.
+/// Parses a URL that the server gave us.
 fn parse_url(text: &str) -> Result<url::Url, ClientError> {
     text.parse()
         .map_err(|error: url::ParseError| ClientError::InvalidUrl { url: text.into(), cause: error.to_string() })

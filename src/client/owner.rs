@@ -14,7 +14,7 @@ use crate::protocol::{
     UnknownOutcomes, Verdict,
 };
 
-/// A page of 100 modifications of the largest size fits, so that no agent can stop its owner from listing grants.
+/// The largest answer. A page of 100 of the largest modifications fits, so no agent can stop its owner from listing.
 const RESPONSE_BYTES: usize = 512 << 20;
 pub(super) const EXPORT_TIMEOUT: Duration = Duration::from_secs(3600);
 
@@ -102,12 +102,12 @@ impl Owner {
         self.request(Method::DELETE, &["front-ends", id], &[]).send().await?.success().map(drop)
     }
 
-    /// The audit log of the tree that the grant is in, as JSON Lines for [`crate::protocol::audit::Verifier`].
+    /// The audit log of the task that the grant is in, as JSON Lines for [`crate::protocol::audit::Verifier`].
     pub async fn audit(&self, id: &str) -> Result<Download, ClientError> {
         self.request(Method::GET, &["grants", id, "audit"], &[]).timeout(EXPORT_TIMEOUT).download().await
     }
 
-    /// Part of the audit log of the tree that the grant is in.
+    /// Part of the audit log of the task that the grant is in.
     pub async fn timeline(&self, id: &str, query: &TimelineQuery) -> Result<Timeline, ClientError> {
         let query = [("after", query.after), ("before", query.before), ("limit", query.limit.map(|n| n as u64))];
         let query = query.map(|(name, number)| (name, number.map(|number| number.to_string())));

@@ -19,7 +19,7 @@ use crate::protocol::{
     ResourceDiscovery, ResourceServerKey, Secret, Settle, Settled, Settlement, SettlementState, TokenFormat,
 };
 
-/// A registered resource server's line to its authorization server. It is cheap to clone.
+/// A registered resource server's client of its authorization server. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct ResourceServer(Arc<Inner>);
 
@@ -41,12 +41,12 @@ struct Endpoints {
 }
 
 impl ResourceServer {
-    /// The endpoints are discovered on first use, so the authorization server need not be up yet.
+    /// A client for the resource server `id`. Endpoints are discovered on first use, so the server need not be up yet.
     pub fn new(grant_endpoint: Url, id: String, key: PrivateKey) -> Self {
         Self::with_signer(grant_endpoint, id, Signer::new(key))
     }
 
-    /// The signer's proof method must be the one that is registered for `id`.
+    /// A client with its own signer, whose proof method must be the one that is registered for `id`.
     pub fn with_signer(grant_endpoint: Url, id: String, signer: Signer) -> Self {
         Self(Arc::new(Inner { grant_endpoint, id, signer, endpoints: OnceCell::new() }))
     }
@@ -105,7 +105,7 @@ impl ResourceServer {
         })
     }
 
-    /// One result for each request, in their order. `None` if the server takes them only one at a time.
+    /// Reserves a batch, and returns the results in order. `None` if the server takes them only one at a time.
     pub(super) async fn reserve_many(
         &self,
         reservations: Vec<&RawValue>,

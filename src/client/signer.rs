@@ -37,7 +37,7 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// It proves the key by `httpsig`.
+    /// A signer that proves the key by `httpsig`.
     pub fn new(key: PrivateKey) -> Self {
         Self { key, method: ProofMethod::HttpSig, certificate: None, connections: Arc::default() }
     }

@@ -1,6 +1,6 @@
-//! A session as an MCP server, for revisions 2026-07-28 and 2025-11-25 and those before.
+//! Serves a [`Backend`]'s operations as MCP tools, in revisions 2026-07-28 and 2025-11-25 and those before.
 
-mod answered;
+mod recent_answers;
 mod results;
 mod separate;
 pub mod tool_names;
@@ -21,14 +21,15 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::agent::error::SessionError;
-use crate::agent::handle::SessionHandle;
-use crate::agent::session::repeats::{CallAnswer, CallIdentity};
+use crate::client::layer::RefusalCode;
+use crate::client::session::{CallIdentity, SessionError, SessionResult};
+
 use crate::authority::{Call, visible};
 use crate::client::call::OperationListing;
 use crate::proof::sha256;
 use crate::random;
-use answered::RecentAnswers;
+use recent_answers::RecentAnswers;
+use results::is_write;
 use tool_names::ToolNames;
 
 /// How long a call waits for the owner: clients commonly give up after 60 seconds, and the tool needs time too.
@@ -43,9 +44,20 @@ const INSTRUCTIONS: &str = "These tools run under a grant from the user, who app
     cover. Before a task of several calls, use agnap_request_access once for all that it needs. When a result says \
     approval_pending, show the user its link, then repeat the same call. Never open that link yourself.";
 
+/// What lists operations and calls them for one agent.
+pub trait Backend: Clone + Send + Sync + 'static {
+    fn operations(&self) -> impl Future<Output = SessionResult<Vec<OperationListing>>> + Send;
+
+    /// Makes a call, with an idempotency key. If it needs an approval, this waits up to `wait` for the owner.
+    fn call(&self, call: Call, key: Option<String>, wait: Duration) -> impl Future<Output = SessionResult> + Send;
+
+    /// Succeeds once the access that the agent starts with is approved, and else says why it has none.
+    fn start(&self, wait: Duration) -> impl Future<Output = SessionResult<()>> + Send;
+}
+
 /// Serves one client on standard input and output, until it hangs up.
-pub async fn serve_stdio(session: SessionHandle) -> Result<(), SessionError> {
-    let (server, (mut passed, input)) = (McpServer::new(session), tokio::io::duplex(INPUT_BUFFER_BYTES));
+pub async fn serve_stdio(backend: impl Backend) -> SessionResult<()> {
+    let (server, (mut passed, input)) = (McpServer::new(backend), tokio::io::duplex(INPUT_BUFFER_BYTES));
     let hung_up = server.hung_up.clone();
     // At the end of its input rmcp waits for open requests, and a subscription would hold up the cancellation.
     tokio::spawn(async move {
@@ -60,8 +72,8 @@ pub async fn serve_stdio(session: SessionHandle) -> Result<(), SessionError> {
 }
 
 #[derive(Clone)]
-pub(crate) struct McpServer {
-    session: SessionHandle,
+pub(crate) struct McpServer<B> {
+    backend: B,
     tools: Arc<Mutex<Arc<ToolNames>>>,
     /// The approval links that the client has had, each with its call. The first answer is at once, so that the user
     /// sees the link.
@@ -70,19 +82,19 @@ pub(crate) struct McpServer {
     hung_up: watch::Sender<bool>,
 }
 
-impl McpServer {
-    pub fn new(session: SessionHandle) -> Self {
+impl<B: Backend> McpServer<B> {
+    pub fn new(backend: B) -> Self {
         let (tools, shown, answered, hung_up) = Default::default();
-        Self { session, tools, shown, answered, hung_up }
+        Self { backend, tools, shown, answered, hung_up }
     }
 
-    /// Each connection numbers its requests by itself.
+    /// A server for one more connection, which numbers its requests by itself.
     pub fn for_connection(&self) -> Self {
         Self { answered: Arc::default(), ..self.clone() }
     }
 
-    async fn list(&self) -> Result<Arc<ToolNames>, SessionError> {
-        let tools = Arc::new(ToolNames::new(self.session.operations().await?));
+    async fn list(&self) -> SessionResult<Arc<ToolNames>> {
+        let tools = Arc::new(ToolNames::new(self.backend.operations().await?));
         *self.tools.lock() = tools.clone();
         Ok(tools)
     }
@@ -102,7 +114,7 @@ impl McpServer {
         }
     }
 
-    async fn operation(&self, tool: &str) -> Result<OperationListing, SessionError> {
+    async fn operation(&self, tool: &str) -> SessionResult<OperationListing> {
         let known = self.tools.lock().get(tool).cloned();
         if let Some(operation) = known {
             return Ok(operation);
@@ -111,24 +123,20 @@ impl McpServer {
             return Ok(operation.clone());
         }
         // If the gateway is out of reach, that is the thing to say.
-        match self.session.start(Duration::ZERO).await {
+        match self.backend.start(Duration::ZERO).await {
             Err(error) if error.approval_link().is_none() => Err(error),
             _ => Err(SessionError::unknown_operation(tool)),
         }
     }
 
-    async fn call(
-        &self,
-        mut request: CallToolRequestParams,
-        context: &Context,
-    ) -> Result<CallToolResponse, SessionError> {
+    async fn call(&self, mut request: CallToolRequestParams, context: &Context) -> SessionResult<CallToolResponse> {
         let operation = self.operation(&request.name).await?;
         let arguments = request.arguments.take().unwrap_or_default();
         let mut call = Call { operation: operation.name.clone(), arguments };
         let given = context.meta.get(IDEMPOTENCY_KEY).and_then(Value::as_str).map(str::to_owned);
         let key = separate::take_key(&mut call).or(given);
         let write = is_write(&operation).then(|| CallIdentity::new(&call, key.as_deref()));
-        let send = |wait| self.session.call(call.clone(), key.clone(), wait);
+        let send = |wait| self.backend.call(call.clone(), key.clone(), wait);
         let complete = |answer| {
             if let Some(write) = &write {
                 self.answered.lock().note(context.id.clone(), write.clone(), &answer);
@@ -169,12 +177,12 @@ impl McpServer {
         complete(Self::call_after_eliciting(send, (id, prompt), context).await.unwrap_or(answer))
     }
 
-    /// Revision 2025-11-25, where the server sends a request of its own. `None` if the user did not open the link.
-    async fn call_after_eliciting<F: Future<Output = CallAnswer>>(
+    /// Elicits as revision 2025-11-25 does, by a request of its own, and then calls. `None` if the link was not opened.
+    async fn call_after_eliciting<F: Future<Output = SessionResult>>(
         send: impl FnOnce(Duration) -> F,
         (id, prompt): (String, ElicitRequestParams),
         context: &Context,
-    ) -> Option<CallAnswer> {
+    ) -> Option<SessionResult> {
         let deadline = Instant::now() + APPROVAL_TIMEOUT;
         let elicited = context.peer.create_elicitation_with_timeout(prompt, Some(APPROVAL_TIMEOUT)).await;
         elicited.ok().filter(|elicited| elicited.action == ElicitationAction::Accept)?;
@@ -190,12 +198,7 @@ impl McpServer {
 
 type Context = RequestContext<RoleServer>;
 
-/// Whether it changes something behind the gateway.
-fn is_write(operation: &OperationListing) -> bool {
-    !operation.read_only && !crate::agent::session::is_own(&operation.name)
-}
-
-impl ServerHandler for McpServer {
+impl<B: Backend> ServerHandler for McpServer<B> {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("agnap", env!("CARGO_PKG_VERSION")))
@@ -211,7 +214,7 @@ impl ServerHandler for McpServer {
         // A call that its client gave up must not run when the approval comes.
         match context.ct.run_until_cancelled(self.call(request, &context)).await {
             Some(Ok(response)) => Ok(response),
-            Some(Err(error)) if error.code() == "unknown_operation" => {
+            Some(Err(error)) if error.refusal().is_some_and(|it| it.code == RefusalCode::UnknownOperation) => {
                 Err(ErrorData::invalid_params(error.to_string(), None))
             }
             Some(Err(error)) => Ok(results::result(None, Err(error)).into()),

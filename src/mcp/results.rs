@@ -4,9 +4,10 @@ use rmcp::model::{CallToolResult, ContentBlock, Tool, ToolAnnotations};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{is_write, separate};
-use crate::agent::error::SessionError;
-use crate::agent::session::CallOutput;
+use super::separate;
+use crate::client::layer::{Effect, RefusalCode};
+use crate::client::session::{CallOutput, SessionError, SessionResult, is_own};
+
 use crate::authority::Call;
 use crate::client::call::OperationListing;
 
@@ -14,6 +15,11 @@ use crate::client::call::OperationListing;
 const GOVERNANCE: &str = "agnap/governance";
 const REPEATED: &str = "agnap: This is the answer to the same call, which was made before and had not been answered. \
                         It ran once. Another repeat would run it a second time.";
+
+/// Whether an operation changes something behind the gateway.
+pub(super) fn is_write(operation: &OperationListing) -> bool {
+    !operation.read_only && !is_own(&operation.name)
+}
 
 pub(super) fn tool(name: &str, operation: &OperationListing) -> Tool {
     let mut schema = operation.schema.as_object().cloned().unwrap_or_default();
@@ -31,10 +37,7 @@ pub(super) fn tool(name: &str, operation: &OperationListing) -> Tool {
     tool
 }
 
-pub(super) fn result(
-    called: Option<(&OperationListing, &Call)>,
-    answer: Result<CallOutput, SessionError>,
-) -> CallToolResult {
+pub(super) fn result(called: Option<(&OperationListing, &Call)>, answer: SessionResult) -> CallToolResult {
     let (operation, call) = called.unzip();
     let (mut result, governance) = match answer {
         Ok(CallOutput { result, grant, repeated }) => {
@@ -45,12 +48,14 @@ pub(super) fn result(
             }
             (passed.unwrap_or_else(|| from_json(result)), governance)
         }
-        Err(mut error) => {
-            let passed = from_tool(operation, error.members.remove("result").as_ref());
+        Err(error) => {
+            let passed = from_tool(operation, error.refusal().and_then(|refusal| refusal.result.as_deref()));
+            let mut governance = error.to_json();
+            if let Some(members) = governance.as_object_mut() {
+                members.retain(|name, _| name != "result" && name != "description");
+            }
             let explained = || CallToolResult::error(vec![ContentBlock::text(explain(&error, call))]);
-            let result = passed.unwrap_or_else(explained);
-            error.members.remove("description");
-            (result, error.members.into())
+            (passed.unwrap_or_else(explained), governance)
         }
     };
     if governance.get("repeated").is_some() {
@@ -74,22 +79,20 @@ fn from_json(result: Value) -> CallToolResult {
 }
 
 fn explain(error: &SessionError, call: Option<&Call>) -> String {
-    let is_held_up = error.code() == "duplicate_call" && error.text("approval_uri").is_some();
-    let advice = match (error.text("effect"), call) {
-        (Some("unknown"), _) if error.members.contains_key("idempotent") => {
-            "\nThe call may have taken effect. It is safe to repeat with the same arguments, up to three times."
-                .to_owned()
+    let advice = match (error.refusal(), call) {
+        (Some(refusal), _) if refusal.idempotent => {
+            "\nThe call may have taken effect. It is safe to repeat with the same arguments, up to three times.".into()
         }
-        (Some("unknown"), _) => "\nThe call may have taken effect. Tell the user, and do not try another way. \
+        (Some(refusal), _) if refusal.effect == Some(Effect::Unknown) => {
+            "\nThe call may have taken effect. Tell the user, and do not try another way. \
              A repeat with the same arguments does not run it twice: it gives the outcome, or a link for the user."
-            .to_owned(),
-        (_, Some(call)) if is_held_up => {
-            format!(
-                "\nShow the user the link, and do not change the arguments to get past this. {}",
-                separate::advice(call)
-            )
+                .into()
+        }
+        (Some(refusal), Some(call)) if refusal.code == RefusalCode::DuplicateCall && refusal.approval_uri.is_some() => {
+            let separate = separate::advice(call);
+            format!("\nShow the user the link, and do not change the arguments to get past this. {separate}")
         }
         _ => String::new(),
     };
-    format!("{}: {error}{advice}", error.code())
+    format!("{}: {error}{advice}", error.wire_code().1)
 }

@@ -20,11 +20,13 @@ pub(super) fn offer(properties: &mut Map<String, Value>) {
 
 /// Takes the argument out of the call, and gives the idempotency key that it stands for.
 pub(super) fn take_key(call: &mut Call) -> Option<String> {
-    let Value::String(given) = call.arguments.shift_remove(ARGUMENT)? else { return None };
-    (label(call, given.get(..HALF_LABEL_CHARS)?) == given).then_some(given)
+    let given = call.arguments.get(ARGUMENT)?.as_str().map(str::to_owned);
+    // `remove` would change the order of the other arguments.
+    call.arguments.retain(|name, _| name != ARGUMENT);
+    given.filter(|given| given.get(..HALF_LABEL_CHARS).is_some_and(|salt| label(call, salt) == *given))
 }
 
-/// For the refusal of a repeat.
+/// What the refusal of a repeat tells the model, with a new label for this call.
 pub(super) fn advice(call: &Call) -> String {
     let salt: String = random::id().chars().take(HALF_LABEL_CHARS).collect();
     format!(

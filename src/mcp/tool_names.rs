@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::client::call::OperationListing;
 use crate::proof::sha256;
 
-/// Leaves room for a prefix such as `mcp__agnap__`.
+/// The longest tool name. It leaves room for a prefix such as `mcp__agnap__`.
 const MAX_CHARS: usize = 50;
 const DIGEST_BYTES: usize = 6;
 
@@ -26,7 +26,7 @@ impl ToolNames {
         Self(named.collect())
     }
 
-    /// By tool name.
+    /// Each operation, after its tool name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &OperationListing)> {
         self.0.iter().map(|(name, operation)| (name.as_str(), operation))
     }
@@ -35,7 +35,7 @@ impl ToolNames {
         self.0.get(tool)
     }
 
-    /// By a name as a model may give it: the operation's, the tool's, or the tool's behind the client's prefix.
+    /// Finds an operation by its own name, its tool's, or its tool's behind the client's prefix.
     pub fn find(&self, name: &str) -> Option<&OperationListing> {
         let unprefixed = || name.match_indices("__").find_map(|(at, _)| self.get(name.get(at + 2..)?));
         self.0.values().find(|operation| operation.name == name).or_else(|| self.get(name)).or_else(unprefixed)
@@ -53,7 +53,7 @@ fn digested(mut plain: String, operation: &str) -> String {
     format!("{plain}-{digits}")
 }
 
-/// Such a name could be another operation's tool name.
+/// Whether a name ends as a digested one does, so that it could be another operation's tool name.
 fn looks_digested(plain: &str) -> bool {
     plain
         .rsplit_once('-')

@@ -12,7 +12,7 @@ const CREDENTIAL_WORDS: [&str; 10] =
 const MIN_SECRET_BYTES: usize = 8;
 
 impl Secrets {
-    /// Returns the names that were removed. `keep` overrules only the guess by name.
+    /// Removes credentials, and returns their names. `keep` overrules only the guess by name.
     pub fn clean_environment(&self, command: &mut Command, keep: &[String]) -> Vec<String> {
         let mut removed = Vec::new();
         for (variable, value) in env::vars_os() {

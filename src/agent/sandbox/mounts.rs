@@ -16,7 +16,7 @@ use rustix::thread::UnshareFlags;
 
 use super::plan::Protected;
 
-/// Returns whether it took a user namespace too.
+/// Covers the paths, and returns whether it took a user namespace too.
 pub(super) fn cover(protected: &Protected, staging: &Path) -> Result<bool> {
     let has_user_namespace = enter_namespace().context("no mount namespace")?;
     // Nothing that is mounted here may show outside.
@@ -64,7 +64,7 @@ fn enter_namespace() -> Result<bool> {
     Ok(true)
 }
 
-/// Unlike mount(2), this does not follow a link at `target`.
+/// A bind mount that, unlike mount(2), does not follow a link at `target`.
 fn bind(source: &Path, target: &Path) -> Result<()> {
     let tree = open_tree(CWD, source, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     Ok(move_mount(tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)

@@ -11,21 +11,30 @@ use anyhow::{Context, Result, bail, ensure};
 use landlock::ABI;
 use serde::{Deserialize, Serialize};
 
-use super::stage::STAGE_ARGUMENT;
-use super::{Secrets, rules};
+use super::Secrets;
 use crate::files;
 use crate::scratch::ScratchFolder;
 
-/// As the kernel has it.
+/// Starts the stage, with the plan and the command. With no command, it tries the plan and prints Landlock's ABI.
+pub(super) const STAGE_ARGUMENT: &str = "--confine";
+/// The kernel's own limit.
 const MAX_LINKS: usize = 40;
 const BREACH_POLL: Duration = Duration::from_millis(100);
 
-/// No path in it leads through a link.
+/// What a confined process is left with before each ABI, in words that follow "it".
+const GAPS: [(ABI, &str); 4] = [
+    (ABI::V1, "can write and use devices wherever its user can, but for the protected files"),
+    (ABI::V6, "can stop or kill its user's other processes, and connect to abstract sockets"),
+    (ABI::V6, "cannot send SIGUSR1 or a signal that dumps core, even to its own processes"),
+    (ABI::V9, "can connect to Unix sockets, such as those of Docker and systemd, which start processes outside"),
+];
+
+/// What the stage is to enforce. No path in it leads through a link.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Plan {
     /// The process to die with. The gateway ends its tools in its own way.
     pub broker: Option<u32>,
-    /// Unix sockets here may be connected to.
+    /// Writable folders, whose Unix sockets may be connected to.
     pub own: Vec<PathBuf>,
     /// Writable too, but other programs' sockets lie here.
     pub shared: Vec<PathBuf>,
@@ -82,7 +91,7 @@ fn scratch_folder() -> Result<ScratchFolder> {
 }
 
 impl Sandbox {
-    /// Without `may_mount`, as inside another sandbox, it uses Landlock alone.
+    /// A sandbox for a session's command. Without `may_mount`, as inside another sandbox, it uses Landlock alone.
     pub fn new(secrets: &Secrets, writable: &[PathBuf], may_mount: bool) -> Result<Self> {
         let scratch = scratch_folder()?;
         let mut plan =
@@ -100,12 +109,12 @@ impl Sandbox {
         Ok(Self { covered: plan.covered(), plan, landlock, scratch, warnings })
     }
 
-    /// For one of the gateway's tools, which may write wherever its user can but for the protected files.
+    /// A sandbox for one of the gateway's tools, which may write wherever its user can but for the protected files.
     pub fn for_tool(secrets: &Secrets, cwd: &Path) -> Result<Self> {
         let scratch = scratch_folder()?;
         let own = vec!["/".into(), resolve(cwd).0];
         let mut plan = Plan { own, staging: scratch.path().join("staging"), ..Plan::default() };
-        // Landlock would close the folders above a missing file. `holds` tells when it appears.
+        // Landlock would close the folders above a missing file. `is_intact` tells when it appears.
         let mut present = secrets.clone();
         let is_missing = |path: &PathBuf| !path.exists() && !secrets.replaced.contains(path);
         let missing: Vec<_> = present.hidden.extract_if(.., is_missing).collect();
@@ -133,7 +142,8 @@ impl Sandbox {
 
     /// How this kernel's confinement differs from the newest one's, in words that follow "it".
     pub fn gaps(&self) -> Option<String> {
-        let gaps: Vec<_> = rules::gaps(self.landlock).collect();
+        let mut gaps: Vec<_> = GAPS.iter().filter(|(closed_by, _)| self.landlock < *closed_by).map(|it| it.1).collect();
+        gaps.extend((self.landlock == ABI::V1).then_some("cannot rename or link a file into another folder"));
         (!gaps.is_empty()).then(|| gaps.join("; it "))
     }
 
@@ -143,7 +153,7 @@ impl Sandbox {
         listed(own.iter().chain(shared).filter(is_closed).collect())
     }
 
-    /// Add the program and its arguments to this.
+    /// The command to which to add the program and its arguments.
     pub fn command(&self) -> Result<Command> {
         let mut command = self.plan.stage()?;
         command.env("TMPDIR", self.scratch.path().join("tmp"));
@@ -176,7 +186,7 @@ fn listed(paths: BTreeSet<&PathBuf>) -> Option<String> {
 }
 
 impl Plan {
-    /// With mounts if they work here, else with Landlock alone.
+    /// The plan with mounts if they work here, else with Landlock alone.
     fn choose_mechanism(mut self, task: Option<&Path>, may_mount: bool) -> Result<(Self, ABI)> {
         let mut mounting = self.clone();
         mounting.by_mounts.read_only.extend(task.map(|task| resolve(task).0));
@@ -194,7 +204,7 @@ impl Plan {
         self.by_mounts.paths().map(|path| (path.clone(), identity(path))).collect()
     }
 
-    /// A launcher such as `npx` takes settings and packages from the folder where it starts.
+    /// Warns of writable folders where tools start: a launcher such as `npx` takes settings and packages from there.
     fn check_tool_folders(&self, secrets: &Secrets) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for given in &secrets.tool_folders {
@@ -270,7 +280,7 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     path.symlink_metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-/// Both mounts and Landlock go by path, so a second name would be a way in. A folder is looked into one level deep.
+/// Refuses a secret with a second name, since mounts and Landlock go by path. A folder is looked into one level deep.
 fn refuse_hard_links(secret: &Path) -> Result<()> {
     let inside = fs::read_dir(secret).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in inside.chain([secret.to_owned()]) {

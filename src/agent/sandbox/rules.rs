@@ -11,26 +11,13 @@ use landlock::{
 
 use super::plan::Plan;
 
-/// The first that governs Unix sockets with a path. Of an older one, all that it has is used.
+/// The first ABI that governs Unix sockets with a path. Of an older one, all that it has is used.
 const WANTED: ABI = ABI::V9;
-/// All else in /dev is closed, since root could read a secret off the disk.
+/// The devices that stay open. All else in /dev is closed, since root could read a secret off the disk.
 const DEVICES: [&str; 9] = ["null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm"];
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
-/// What a confined process is left with before each ABI, in words that follow "it".
-const GAPS: [(ABI, &str); 4] = [
-    (ABI::V1, "can write and use devices wherever its user can, but for the protected files"),
-    (ABI::V6, "can stop or kill its user's other processes, and connect to abstract sockets"),
-    (ABI::V6, "cannot send SIGUSR1 or a signal that dumps core, even to its own processes"),
-    (ABI::V9, "can connect to Unix sockets, such as those of Docker and systemd, which start processes outside"),
-];
-
-pub(super) fn gaps(landlock: ABI) -> impl Iterator<Item = &'static str> {
-    let gaps = GAPS.into_iter().filter(move |(closed_by, _)| landlock < *closed_by).map(|(_, gap)| gap);
-    gaps.chain((landlock == ABI::V1).then_some("cannot rename or link a file into another folder"))
-}
-
-/// Returns the ABI that is enforced, which may be none.
+/// Enters the domain, and returns the ABI that is enforced, which may be none.
 pub(super) fn restrict(plan: &Plan) -> Result<ABI> {
     let mut rules =
         Ruleset::default().handle_access(AccessFs::from_all(WANTED))?.scope(Scope::from_all(WANTED))?.create()?;

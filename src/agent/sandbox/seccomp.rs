@@ -45,7 +45,7 @@ fn typing_and_limits() -> Result<Refused> {
     ])
 }
 
-/// A filter cannot tell whose process a signal is for, so these are refused for all.
+/// The ways to send such a signal. A filter cannot tell whose process it is for, so they are refused for all.
 fn revealing_signals() -> Result<Refused> {
     let rules = |argument, also: &[SeccompCondition]| -> Result<Vec<_>> {
         let rule = |signal: c_int| Ok(SeccompRule::new([also, &[is(argument, signal.try_into()?)?]].concat())?);
@@ -97,7 +97,7 @@ fn apply(refused: Refused, error: c_int) -> Result<()> {
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
-/// A filter sees calls of the x32 ABI as x86-64's, under these numbers.
+/// The number of a call in the x32 ABI, which a filter sees as x86-64.
 fn x32_number(call: c_long) -> Option<c_long> {
     let number = match call {
         libc::SYS_ioctl => 514,

@@ -8,10 +8,12 @@ use anyhow::Result;
 use toml::Value;
 
 use super::tools::named_file;
+use crate::agent::processes;
 use crate::defaults::{GATEWAY_CONFIG, LOCAL_DATA_DIR, SERVER_CONFIG};
 use crate::files;
+use crate::public_url::is_loopback;
 
-/// Under the home folder. With the owner's sign-in cookie, a command could approve its own requests.
+/// Browsers' profiles under the home folder. With the owner's sign-in cookie, a command could approve its own requests.
 const BROWSER_PROFILES: [&str; 8] = [
     ".mozilla",
     ".config/mozilla",
@@ -23,15 +25,16 @@ const BROWSER_PROFILES: [&str; 8] = [
     "snap/chromium",
 ];
 
+/// The files and variables that a confined process is kept from.
 #[derive(Clone, Default)]
 pub struct Secrets {
-    /// Neither readable nor writable.
+    /// Paths that are neither readable nor writable.
     pub(super) hidden: BTreeSet<PathBuf>,
     /// Hidden files that the gateway replaces as it runs.
     pub(super) replaced: BTreeSet<PathBuf>,
-    /// No secret, but they decide what the gateway runs or the server allows.
+    /// Files that are no secret, but decide what the gateway runs or the server allows.
     pub(super) read_only: BTreeSet<PathBuf>,
-    /// Read-only where mounts can make it so. It is not worth closing the working folder for.
+    /// The access file, which is read-only where mounts can make it so. It is not worth closing the working folder for.
     pub(super) task: Option<PathBuf>,
     /// Folders of configuration, to hide whole where the command can do without them.
     pub(super) folders: BTreeSet<PathBuf>,
@@ -84,13 +87,13 @@ impl Secrets {
         Ok(())
     }
 
-    /// The session's access file, which the next run will request again.
+    /// Adds the session's access file, which the next run will request again.
     pub fn add_task(&mut self, path: &Path) -> Result<()> {
         self.task = Some(std::path::absolute(path)?);
         Ok(())
     }
 
-    /// What agnap would use if it were started here.
+    /// Adds what agnap would use if it were started here.
     pub fn add_local(&mut self) -> Result<()> {
         let invocation = Invocation::here(Vec::new())?;
         self.add_private_keys(&invocation.folder);
@@ -99,19 +102,15 @@ impl Secrets {
         self.add_invocation(&invocation)
     }
 
-    /// What this process was started with.
+    /// Adds what this process was started with.
     pub fn add_own(&mut self) -> Result<()> {
         self.add_invocation(&Invocation::here(
             env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
         )?)
     }
 
-    /// What the server or gateway at `url` uses, if it runs on this machine as a process that this user may inspect.
-    #[cfg(target_os = "linux")]
+    /// Adds what the server or gateway at `url` uses, if it runs here as a process that this user may inspect.
     pub fn add_running(&mut self, url: &url::Url) -> Result<()> {
-        use crate::agent::processes;
-        use crate::public_url::is_loopback;
-
         let Some(port) = url.port_or_known_default().filter(|_| is_loopback(url)) else {
             return Ok(());
         };
@@ -122,11 +121,6 @@ impl Secrets {
             self.read_only.extend(processes::link(id, "exe").filter(|binary| binary.exists()));
             self.add_invocation(&Invocation { folder, arguments, environment: processes::environment(id) })?;
         }
-        Ok(())
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn add_running(&mut self, _: &url::Url) -> Result<()> {
         Ok(())
     }
 
@@ -169,7 +163,7 @@ impl Secrets {
         Ok(())
     }
 
-    /// A server's or a gateway's configuration, all that it names, and the other one if it lies beside it.
+    /// Adds a server's or a gateway's configuration, all that it names, and the other one if it lies beside it.
     pub fn add_config(&mut self, path: &Path) -> Result<()> {
         let path = std::path::absolute(path)?;
         if !self.configs.insert(path.clone()) {
@@ -191,7 +185,7 @@ impl Secrets {
         beside.iter().filter(|config| config.is_file()).try_for_each(|config| self.add_config(config))
     }
 
-    /// Goes by the names of settings, so that it covers a new one that is named as the others are.
+    /// Adds what a setting names. It goes by names, so that it covers a new one that is named as the others are.
     pub(super) fn add_setting(&mut self, folder: &Path, key: &str, value: &Value) {
         let text = match value {
             Value::Table(tool) if key == "mcp" && tool.contains_key("command") => return self.add_tool(folder, tool),

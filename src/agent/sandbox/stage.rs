@@ -9,11 +9,8 @@ use landlock::ABI;
 use rustix::process::{Signal, geteuid, set_parent_process_death_signal};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
-use super::plan::Plan;
+use super::plan::{Plan, STAGE_ARGUMENT};
 use super::{mounts, rules, seccomp};
-
-/// Followed by the plan and the command. With no command, it tries the plan and prints Landlock's ABI.
-pub(super) const STAGE_ARGUMENT: &str = "--confine";
 
 /// Does nothing unless this process was started as the stage. It must run before any thread is: only a process with
 /// one thread can enter a user namespace.

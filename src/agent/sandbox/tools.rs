@@ -61,7 +61,7 @@ impl Secrets {
         self.tool_folders.iter().map(PathBuf::as_path)
     }
 
-    /// A tool keeps the files that its own `words` name, such as its credential.
+    /// The secrets to keep from a tool: all but the files that its own `words` name, such as its credential.
     pub fn kept_from_tool(&self, cwd: &Path, words: &[String]) -> Self {
         // As written, since an agent may be able to make such a name a link to another secret.
         let own: Vec<_> = words.iter().filter_map(|word| named_file(cwd, word)).collect();

@@ -1,22 +1,45 @@
-//! An approved grant, and the upkeep of its token.
+//! An approved grant, and the rotation of its token.
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use super::requests::TriggeringCall;
 use super::sender::CallSender;
-use crate::agent::error::SessionError;
-use crate::authority::{Call, Right};
+use crate::authority::{Call, Right, json};
 use crate::client::call::{CallError, GatewayClient, Operations};
 use crate::client::layer::RefusalCode;
+use crate::client::session::SessionError;
 use crate::client::{Agent, ClientError, Grant, Token};
 use crate::clock;
+use crate::proof::digest;
+
+/// The call that led to a request.
+#[derive(Clone)]
+pub(super) struct TriggeringCall {
+    pub fingerprint: String,
+    /// The call as the gateway checked it, with paths resolved. The owner sees this, so this is what is sent.
+    pub checked: Call,
+}
+
+impl TriggeringCall {
+    pub fn new(call: &Call, required: &[Right]) -> Self {
+        let constraints = required.first().and_then(|item| item.written_constraints(&call.operation));
+        let exact = |(name, constraint): (&String, &Value)| Some((name.clone(), constraint.get("exact")?.clone()));
+        let arguments =
+            constraints.and_then(|constraints| constraints.iter().map(exact).collect::<Option<Map<_, _>>>());
+        let arguments = arguments.unwrap_or_else(|| call.arguments.clone());
+        Self { fingerprint: fingerprint(call), checked: Call { operation: call.operation.clone(), arguments } }
+    }
+}
+
+pub(super) fn fingerprint(call: &Call) -> String {
+    digest(json::canonical(&json!([call.operation, call.arguments])).as_bytes())
+}
 
 pub(super) struct ActiveGrant {
     grant: Mutex<Grant>,
     /// Held while the token is rotated, which works once for each token.
     rotating: tokio::sync::Mutex<()>,
-    /// Set if it is an ask that gave one call and no more.
+    /// The one call that it allows, if it came from an ask that gave no more.
     pub only: Option<TriggeringCall>,
 }
 
@@ -114,9 +137,9 @@ fn is_about_the_token(error: &CallError) -> bool {
 impl From<GrantError> for SessionError {
     fn from(failure: GrantError) -> Self {
         match failure {
-            GrantError::Ended => Self::ended(),
+            GrantError::Ended => Self::Ended,
             GrantError::Server(error) => error.into(),
-            GrantError::Gateway(error) => Self::of_gateway(error),
+            GrantError::Gateway(error) => error.into(),
         }
     }
 }

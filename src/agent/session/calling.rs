@@ -3,31 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use super::active_grant::{ActiveGrant, GrantError};
-use super::repeats::{CallAnswer, CallIdentity};
-use super::requests::{TriggeringCall, fingerprint};
+use super::Session;
+use super::active_grant::{ActiveGrant, GrantError, TriggeringCall, fingerprint};
 use super::sender::CallSender;
-use super::{Session, own_operations};
-use crate::agent::error::SessionError;
 use crate::authority::{Call, Right};
-use crate::client::layer::{Effect, Refusal};
+use crate::client::call::CallError;
+use crate::client::layer::{Effect, Refusal, RefusalCode};
+use crate::client::session::{CallIdentity, CallOutput, SessionError, SessionResult, is_own};
 use crate::clock;
-
-/// A call's result.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct CallOutput {
-    pub result: Value,
-    /// The grant that it was charged to.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub grant: Option<String>,
-    /// It is the answer to an earlier call, which this one repeated.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub repeated: bool,
-}
 
 enum CallOutcome {
     Done(CallOutput),
@@ -35,14 +21,9 @@ enum CallOutcome {
 }
 
 impl Session {
-    /// Makes a call, and asks the owner if it needs more. It waits up to `patience` for the owner. Once this future is
+    /// Makes a call, and asks the owner if it needs more. It waits up to `wait` for the owner. Once this future is
     /// dropped, no later approval runs the call.
-    pub async fn call(
-        self: &Arc<Self>,
-        call: Call,
-        key: Option<String>,
-        wait: Duration,
-    ) -> Result<CallOutput, SessionError> {
+    pub async fn call(self: &Arc<Self>, call: Call, key: Option<String>, wait: Duration) -> SessionResult {
         let (deadline, request) = (Instant::now() + wait, Arc::new((call, key)));
         let write =
             self.is_write(&request.0.operation).await.then(|| CallIdentity::new(&request.0, request.1.as_deref()));
@@ -55,12 +36,7 @@ impl Session {
             // Either way in a task of its own: cut off halfway, it could lose a rotated token or a new grant.
             let answer = match write.clone().filter(|_| !self.has_ended()) {
                 Some(write) => self.repeats.answer(write, attempt).await,
-                None => {
-                    tokio::spawn(attempt(None))
-                        .await
-                        .map_err(|error| Refusal::operation_failed(Effect::Unknown, error))?
-                        .0
-                }
+                None => tokio::spawn(attempt(None)).await.map_err(SessionError::unknown_outcome)?.0,
             };
             let Some(link) = answer.as_ref().err().and_then(SessionError::approval_link) else { return answer };
             if Instant::now() >= deadline || timeout_at(deadline, self.decided(link)).await.is_err() {
@@ -69,9 +45,9 @@ impl Session {
         }
     }
 
-    /// An operation that the gateway does not list is taken for one.
+    /// Whether an operation is a write. One that the gateway does not list is taken for one.
     async fn is_write(self: &Arc<Self>, operation: &str) -> bool {
-        if own_operations::is_own(operation) {
+        if is_own(operation) {
             return false;
         }
         if !self.read_only.lock().contains_key(operation) {
@@ -81,8 +57,8 @@ impl Session {
         self.read_only.lock().get(operation) != Some(&true)
     }
 
-    async fn call_once(self: &Arc<Self>, call: &Call, sender: &mut CallSender<'_>) -> CallAnswer {
-        if own_operations::is_own(&call.operation) {
+    async fn call_once(self: &Arc<Self>, call: &Call, sender: &mut CallSender<'_>) -> SessionResult {
+        if is_own(&call.operation) {
             return Ok(CallOutput { result: self.run_own(call).await?, grant: None, repeated: false });
         }
         // The second round is for access that was issued at once.
@@ -97,11 +73,11 @@ impl Session {
             let trigger = TriggeringCall::new(call, &required);
             self.request_more(required, Some(trigger)).await?;
         }
-        Err(SessionError::forbidden("insufficient_access", "what was just granted does not cover this call"))
+        Err(Refusal::new(RefusalCode::InsufficientAccess, "what was just granted does not cover this call").into())
     }
 
-    /// One call, as a root's only item. It has no end of its own, since all later asks end with the root.
-    async fn first_item(&self, call: &Call) -> Result<Right, SessionError> {
+    /// The right to one call, as a root's only item. It has no end of its own, since all later asks end with the root.
+    async fn first_item(&self, call: &Call) -> SessionResult<Right> {
         // The owner is not troubled with a call that the gateway would refuse.
         if let Some(operations) = self.runtime.catalog().await?.operations {
             let operation = operations.iter().find(|operation| operation.name == call.operation);
@@ -120,7 +96,7 @@ impl Session {
         root: &Arc<ActiveGrant>,
         call: &Call,
         sender: &mut CallSender<'_>,
-    ) -> Result<CallOutcome, SessionError> {
+    ) -> SessionResult<CallOutcome> {
         let (client, mut needs) = (self.client().await?, None);
         for active in self.candidates(root, call) {
             let is_spent = match active.call(client, call, sender).await {
@@ -134,8 +110,11 @@ impl Session {
                 Err(GrantError::Ended) if Arc::ptr_eq(&active, root) => return Err(self.end()),
                 Err(GrantError::Ended) => true,
                 Err(GrantError::Server(error)) => return Err(error.into()),
+                Err(GrantError::Gateway(error @ CallError::Client(_))) if error.effect() == Effect::Unknown => {
+                    return Err(SessionError::unknown_outcome(error));
+                }
                 Err(GrantError::Gateway(error)) => {
-                    let Some(required) = error.required_access() else { return Err(SessionError::of_call(error)) };
+                    let Some(required) = error.required_access() else { return Err(error.into()) };
                     if active.only.is_none() {
                         needs.get_or_insert_with(|| required.to_vec());
                     }
@@ -182,6 +161,6 @@ impl Session {
 
     pub(super) fn end(&self) -> SessionError {
         self.state.lock().ended = true;
-        SessionError::ended()
+        SessionError::Ended
     }
 }

@@ -3,7 +3,7 @@
 mod active_grant;
 mod calling;
 mod own_operations;
-pub mod repeats;
+mod repeats;
 mod requests;
 mod runtime;
 mod sender;
@@ -15,14 +15,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-pub use self::calling::CallOutput;
-pub(crate) use self::own_operations::START;
-pub(crate) use self::own_operations::is_own;
 use self::repeats::Repeats;
 pub use self::runtime::Runtime;
-use super::error::SessionError;
 use crate::authority::Right;
 use crate::client::call::{GatewayClient, OperationListing};
+use crate::client::session::{SessionError, SessionResult, is_own};
 use crate::client::{Agent, Grant};
 use crate::proof::{Algorithm, PrivateKey};
 use crate::protocol::{Delegation, ErrorCode, GrantRequest, RuntimeEvidence};
@@ -30,7 +27,7 @@ use crate::random;
 use active_grant::ActiveGrant;
 use requests::{AccessRequest, Kind};
 
-/// A client that ends us waits only a few seconds before it kills us.
+/// How long cancelling the grant may take. A client that ends us waits only a few seconds before it kills us.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Session {
@@ -39,14 +36,14 @@ pub struct Session {
     name: String,
     runtime_ref: String,
     parent: Option<Arc<Session>>,
-    /// What it was started with. Without it, the session takes what its standing rule gives.
+    /// The access that it was started with. Without it, the session takes what its standing rule gives.
     task: Option<Vec<Right>>,
-    /// Only this process and its descendants may use the session's endpoint.
+    /// The process that alone, with its descendants, may use the session's endpoint.
     process: OnceLock<u32>,
     client: OnceCell<GatewayClient>,
     state: Mutex<State>,
     repeats: Repeats,
-    /// By operation, as the gateway last listed it.
+    /// Whether each operation only reads, as the gateway last listed it.
     read_only: Mutex<HashMap<String, bool>>,
     /// Held while a request is made, so that calls that race share one.
     requesting: tokio::sync::Mutex<()>,
@@ -55,24 +52,24 @@ pub struct Session {
 #[derive(Default)]
 struct State {
     root: Option<Arc<ActiveGrant>>,
-    /// Approved asks.
+
     approved_asks: Vec<Arc<ActiveGrant>>,
     requests: Vec<Arc<AccessRequest>>,
     /// Requests for access that were approved since the agent last made them.
     approved: Vec<Vec<Right>>,
     task_was_denied: bool,
-    /// For good: a new root would undo the owner's revocation.
+    /// Whether it has ended, which is for good: a new root would undo the owner's revocation.
     ended: bool,
 }
 
 impl Session {
-    /// Sends nothing yet.
-    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> Result<Arc<Self>, SessionError> {
+    /// Makes a session and its key, and sends nothing yet.
+    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> SessionResult<Arc<Self>> {
         Self::with_parent(None, runtime, name, task)
     }
 
     /// A session for a part of this one's root grant, which is requested here and may be left pending.
-    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> Result<Arc<Self>, SessionError> {
+    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> SessionResult<Arc<Self>> {
         self.root().await?.ok_or_else(nothing_to_delegate)?;
         let child = Self::with_parent(Some(self.clone()), self.runtime.clone(), name, Some(access))?;
         match child.root().await {
@@ -86,7 +83,7 @@ impl Session {
         runtime: Arc<Runtime>,
         name: String,
         task: Option<Vec<Right>>,
-    ) -> Result<Arc<Self>, SessionError> {
+    ) -> SessionResult<Arc<Self>> {
         Ok(Arc::new(Self {
             runtime,
             key: PrivateKey::generate(Algorithm::Ed25519).map_err(SessionError::unavailable)?,
@@ -104,7 +101,7 @@ impl Session {
     }
 
     /// Gives the session an endpoint, and returns its URL. With `process`, no process outside that one's tree can use it.
-    pub async fn open_endpoint(self: &Arc<Self>, process: Option<u32>) -> Result<String, SessionError> {
+    pub async fn open_endpoint(self: &Arc<Self>, process: Option<u32>) -> SessionResult<String> {
         if let Some(process) = process {
             self.process.get_or_init(|| process);
         }
@@ -128,13 +125,13 @@ impl Session {
     pub(super) async fn operations(self: &Arc<Self>) -> Vec<OperationListing> {
         let mut operations = own_operations::listing();
         match self.gateway_operations().await {
-            Ok(listed) => operations.extend(listed.into_iter().filter(|it| !own_operations::is_own(&it.name))),
+            Ok(listed) => operations.extend(listed.into_iter().filter(|it| !is_own(&it.name))),
             Err(error) => tracing::debug!(%error, "could not list the gateway's operations"),
         }
         operations
     }
 
-    async fn gateway_operations(self: &Arc<Self>) -> Result<Vec<OperationListing>, SessionError> {
+    async fn gateway_operations(self: &Arc<Self>) -> SessionResult<Vec<OperationListing>> {
         let operations = match self.runtime.catalog().await?.operations {
             Some(operations) => operations,
             None => match self.root().await? {
@@ -171,7 +168,7 @@ impl Session {
         }
     }
 
-    async fn client(&self) -> Result<&GatewayClient, SessionError> {
+    async fn client(&self) -> SessionResult<&GatewayClient> {
         let connect = async || {
             let agent = self.runtime.attestor().await?.with_key(self.key.clone()).named(&self.name);
             Ok(GatewayClient::new(self.runtime.gateway().clone(), agent))
@@ -179,12 +176,12 @@ impl Session {
         self.client.get_or_try_init(connect).await
     }
 
-    async fn agent(&self) -> Result<&Agent, SessionError> {
+    async fn agent(&self) -> SessionResult<&Agent> {
         Ok(self.client().await?.agent())
     }
 
     /// The approved root grant, which is requested if the session has a task or a standing rule.
-    async fn root(self: &Arc<Self>) -> Result<Option<Arc<ActiveGrant>>, SessionError> {
+    async fn root(self: &Arc<Self>) -> SessionResult<Option<Arc<ActiveGrant>>> {
         if let Some(root) = self.known_root()? {
             return Ok(Some(root));
         }
@@ -194,25 +191,25 @@ impl Session {
         }
         let task_was_denied = self.state.lock().task_was_denied;
         match &self.task {
-            Some(_) if task_was_denied && self.parent.is_some() => return Err(SessionError::denied()),
+            Some(_) if task_was_denied && self.parent.is_some() => return Err(SessionError::Denied),
             Some(_) if task_was_denied => {}
             Some(task) => {
                 let grant = self.request_root(GrantRequest::interactive(task.clone())).await?;
-                self.follow(Kind::Task, grant, task.clone(), None)?;
+                self.track(Kind::Task, grant, task.clone(), None)?;
             }
             None => match self.request_root(GrantRequest { standing_access: true, ..GrantRequest::default() }).await {
-                Ok(grant) => self.follow(Kind::Root, grant, Vec::new(), None)?,
-                Err(error) if error.code() == ErrorCode::RequestDenied.to_string() => {}
+                Ok(grant) => self.track(Kind::Root, grant, Vec::new(), None)?,
+                Err(SessionError::Gnap { code: ErrorCode::RequestDenied, .. }) => {}
                 Err(error) => return Err(error),
             },
         }
         self.known_root()
     }
 
-    /// Stops while a root waits for the owner.
-    fn known_root(&self) -> Result<Option<Arc<ActiveGrant>>, SessionError> {
+    /// The root grant that is held, if any. It fails while one waits for the owner.
+    fn known_root(&self) -> SessionResult<Option<Arc<ActiveGrant>>> {
         if self.has_ended() {
-            return Err(SessionError::ended());
+            return Err(SessionError::Ended);
         }
         let state = self.state.lock();
         match state.requests.iter().find(|request| request.is_pending_root()) {
@@ -222,7 +219,7 @@ impl Session {
     }
 
     /// Sends a request with the runtime's evidence and, for a child, its parent's assertion.
-    async fn request_root(&self, mut request: GrantRequest) -> Result<Grant, SessionError> {
+    async fn request_root(&self, mut request: GrantRequest) -> SessionResult<Grant> {
         let (agent, key) = (self.agent().await?, self.key.public());
         if let Some((parent, task)) = self.parent.as_ref().zip(self.task.clone()) {
             let above = parent.known_root()?.ok_or_else(nothing_to_delegate)?.grant();
@@ -237,8 +234,6 @@ impl Session {
 }
 
 fn nothing_to_delegate() -> SessionError {
-    SessionError::forbidden(
-        "request_denied",
-        "this session holds no access yet, so it has none to delegate; request some first",
-    )
+    let description = "this session holds no access yet, so it has none to delegate; request some first".to_owned();
+    SessionError::Gnap { status: http::StatusCode::FORBIDDEN, code: ErrorCode::RequestDenied, description }
 }

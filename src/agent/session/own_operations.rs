@@ -9,21 +9,11 @@ use serde_json::{Map, Value, json};
 use super::Session;
 use super::active_grant::GrantError;
 use crate::agent::SESSION_VARIABLE;
-use crate::agent::error::SessionError;
 use crate::argument_names::names_a_path;
 use crate::authority::{Call, Right, parse_access};
 use crate::client::call::OperationListing;
+use crate::client::session::{DELEGATE, REQUEST_ACCESS, STATUS, SessionError, SessionResult};
 use crate::mcp::tool_names::ToolNames;
-
-const REQUEST_ACCESS: &str = "agnap.request_access";
-const STATUS: &str = "agnap.status";
-const DELEGATE: &str = "agnap.delegate";
-/// Unlisted: succeeds once the access that the session was started with is approved.
-pub const START: &str = "agnap.start";
-
-pub(crate) fn is_own(operation: &str) -> bool {
-    [REQUEST_ACCESS, STATUS, DELEGATE, START].contains(&operation)
-}
 
 pub(super) fn listing() -> Vec<OperationListing> {
     let wanted = json!({
@@ -94,7 +84,7 @@ fn has_path_in(limit: &Value) -> bool {
 }
 
 impl Session {
-    pub(super) async fn run_own(self: &Arc<Self>, call: &Call) -> Result<Value, SessionError> {
+    pub(super) async fn run_own(self: &Arc<Self>, call: &Call) -> SessionResult<Value> {
         let wanted =
             || serde_json::from_value::<AccessArguments>(call.arguments.clone().into()).map_err(SessionError::invalid);
         match call.operation.as_str() {
@@ -102,11 +92,11 @@ impl Session {
             DELEGATE => self.delegate(wanted()?).await,
             STATUS => self.status().await,
             _ if self.task.is_none() => self.client().await.map(|_| Value::Null),
-            _ => self.root().await?.map(|_| Value::Null).ok_or_else(SessionError::denied),
+            _ => self.root().await?.map(|_| Value::Null).ok_or(SessionError::Denied),
         }
     }
 
-    async fn request_access(self: &Arc<Self>, access: Vec<Right>) -> Result<Value, SessionError> {
+    async fn request_access(self: &Arc<Self>, access: Vec<Right>) -> SessionResult<Value> {
         self.root().await?;
         if !self.state.lock().take_approval(&access) {
             self.request_more(access, None).await?;
@@ -114,7 +104,7 @@ impl Session {
         self.status().await
     }
 
-    async fn delegate(self: &Arc<Self>, wanted: AccessArguments) -> Result<Value, SessionError> {
+    async fn delegate(self: &Arc<Self>, wanted: AccessArguments) -> SessionResult<Value> {
         let access = self.rights_for(&wanted).await?;
         let child = self.child(wanted.name.unwrap_or_else(|| format!("sub-agent of {}", self.name)), access).await?;
         let url = child.open_endpoint(self.process()).await?;
@@ -131,7 +121,7 @@ impl Session {
         }))
     }
 
-    async fn status(self: &Arc<Self>) -> Result<Value, SessionError> {
+    async fn status(self: &Arc<Self>) -> SessionResult<Value> {
         let root = match self.root().await {
             Err(error) if error.approval_link().is_some() => None,
             root => root?,
@@ -154,8 +144,8 @@ impl Session {
         Ok(json!({"grants": grants, "pending": pending}))
     }
 
-    /// An item names every argument that it allows, so those without a limit are filled in from the schemas.
-    async fn rights_for(self: &Arc<Self>, wanted: &AccessArguments) -> Result<Vec<Right>, SessionError> {
+    /// The rights that the arguments stand for. An item names every argument that it allows, so the schemas fill in.
+    async fn rights_for(self: &Arc<Self>, wanted: &AccessArguments) -> SessionResult<Vec<Right>> {
         match (&wanted.access, wanted.tools.is_empty() && wanted.limits.is_empty() && wanted.max_calls.is_none()) {
             (Some(access), true) => return parse_access(access).map_err(SessionError::invalid),
             (None, _) if !wanted.tools.is_empty() => {}

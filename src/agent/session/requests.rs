@@ -3,19 +3,18 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::StatusCode;
 use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
+
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::active_grant::ActiveGrant;
+use super::active_grant::{ActiveGrant, TriggeringCall, fingerprint};
 use super::{Session, State};
-use crate::agent::error::SessionError;
-use crate::authority::{Call, Right, json};
+use crate::authority::{Call, Right};
+use crate::client::session::{SessionError, SessionResult};
 use crate::client::{ClientError, Grant};
-use crate::proof::digest;
+
 use crate::protocol::{ErrorCode, GrantRequest};
 
 const MAX_PENDING: usize = 8;
@@ -32,29 +31,7 @@ pub(super) enum Kind {
     Ask,
 }
 
-/// The call that led to a request.
-#[derive(Clone)]
-pub(super) struct TriggeringCall {
-    pub fingerprint: String,
-    /// As the gateway checked it, with paths resolved. That is what the owner sees, so that is what is sent.
-    pub checked: Call,
-}
-
-impl TriggeringCall {
-    pub fn new(call: &Call, required: &[Right]) -> Self {
-        let constraints = required.first().and_then(|item| item.written_constraints(&call.operation));
-        let exact = |(name, constraint): (&String, &Value)| Some((name.clone(), constraint.get("exact")?.clone()));
-        let arguments =
-            constraints.and_then(|constraints| constraints.iter().map(exact).collect::<Option<Map<_, _>>>());
-        let arguments = arguments.unwrap_or_else(|| call.arguments.clone());
-        Self { fingerprint: fingerprint(call), checked: Call { operation: call.operation.clone(), arguments } }
-    }
-}
-
-pub(super) fn fingerprint(call: &Call) -> String {
-    digest(json::canonical(&json!([call.operation, call.arguments])).as_bytes())
-}
-
+/// A request for a grant, or for more access, that was not approved at once.
 pub(super) struct AccessRequest {
     kind: Kind,
     pub access: Vec<Right>,
@@ -68,7 +45,7 @@ pub(super) struct AccessRequest {
 }
 
 impl AccessRequest {
-    /// A settled petition stays in its session's list only if it was refused.
+    /// Whether the owner has yet to decide. A decided request stays in its session's list only if it was denied.
     pub fn is_pending(&self) -> bool {
         !*self.is_decided.borrow()
     }
@@ -78,7 +55,7 @@ impl AccessRequest {
     }
 
     pub fn pending(&self) -> SessionError {
-        SessionError::pending(&self.link)
+        SessionError::Pending { link: self.link.clone() }
     }
 
     pub fn grant(&self) -> Grant {
@@ -107,12 +84,12 @@ impl AccessRequest {
 }
 
 impl Session {
-    /// Gets `access` for the session, or stops with what became of the request for it.
+    /// Gets `access` for the session, or fails with what became of the request for it.
     pub(super) async fn request_more(
         self: &Arc<Self>,
         access: Vec<Right>,
         trigger: Option<TriggeringCall>,
-    ) -> Result<(), SessionError> {
+    ) -> SessionResult<()> {
         let _requesting = self.requesting.lock().await;
         let root = self.known_root()?;
         let is_modifying = {
@@ -143,17 +120,17 @@ impl Session {
             }
             Some(root) => (Kind::Ask, agent.ask(&root.grant(), access.clone()).await?),
         };
-        self.follow(kind, grant, access, trigger)
+        self.track(kind, grant, access, trigger)
     }
 
-    /// Takes a grant that was issued at once. For a pending one it starts to poll, and stops with the link.
-    pub(super) fn follow(
+    /// Takes a grant that was issued at once. For a pending one it starts to poll, and fails with the link.
+    pub(super) fn track(
         self: &Arc<Self>,
         kind: Kind,
         grant: Grant,
         access: Vec<Right>,
         trigger: Option<TriggeringCall>,
-    ) -> Result<(), SessionError> {
+    ) -> SessionResult<()> {
         let mut state = self.state.lock();
         if !grant.is_pending() {
             state.adopt(kind, grant, &access, trigger);
@@ -233,14 +210,14 @@ impl State {
         self.approved.extract_if(.., |approved| approved == access).count() > 0 || access.iter().all(is_held)
     }
 
-    fn check_request(&mut self, access: &[Right], trigger: Option<&TriggeringCall>) -> Result<(), SessionError> {
+    fn check_request(&mut self, access: &[Right], trigger: Option<&TriggeringCall>) -> SessionResult<()> {
         self.requests
             .retain(|request| request.denial_reported_at.get().is_none_or(|told| told.elapsed() < DENIAL_MEMORY));
         match self.requests.iter().find(|request| request.answers(access, trigger)) {
             Some(request) if request.is_pending() => return Err(request.pending()),
             Some(request) => {
                 request.denial_reported_at.get_or_init(Instant::now);
-                return Err(SessionError::denied());
+                return Err(SessionError::Denied);
             }
             None => {}
         }
@@ -252,7 +229,7 @@ impl State {
             "{MAX_PENDING} requests already wait for the owner, so no more are made until one is decided:\n{}",
             links.join("\n")
         );
-        Err(SessionError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_pending", description))
+        Err(SessionError::TooManyPending(description))
     }
 
     fn adopt(&mut self, kind: Kind, grant: Grant, asked: &[Right], trigger: Option<TriggeringCall>) {

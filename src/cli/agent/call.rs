@@ -131,7 +131,7 @@ impl Command {
         }
     }
 
-    /// Gives the token of the approved ask.
+    /// Asks the owner for `access`, waits, and returns the token of the approved ask.
     async fn ask_owner(&self, file: &GrantFile, access: Vec<Right>) -> Result<Token> {
         let mut ask = file.agent.ask(&file.grant, access.clone()).await?;
         match ask.link() {
@@ -196,10 +196,10 @@ impl Command {
     }
 }
 
-/// Where an owner answered an ask with more than the one call, that grant is kept beside the task's own.
+/// The grants of asks that an owner answered with more than the one call. They are kept beside the task's own.
 struct ApprovedAsks {
     folder: PathBuf,
-    /// Tells them from those of an earlier grant in the same file.
+    /// The start of their names, which tells them from those of an earlier grant in the same file.
     prefix: String,
 }
 

@@ -29,7 +29,7 @@ pub struct GrantFile {
 #[derive(Serialize, Deserialize)]
 struct Stored<G> {
     server: String,
-    /// Relative to the file, when the key is beside or beneath it, so that the two can be moved together.
+    /// The key's path. It is relative if the key is beside or beneath the file, so that both can be moved together.
     key: PathBuf,
     grant: G,
 }
@@ -107,7 +107,7 @@ impl GrantFile {
         Ok(token)
     }
 
-    /// The grant file itself cannot be locked, since saving replaces it.
+    /// The file to lock. The grant file itself cannot be locked, since saving replaces it.
     fn lock_path(&self) -> PathBuf {
         self.path.with_added_extension("lock")
     }

@@ -24,7 +24,12 @@ pub enum Verb {
     /// Request a grant, wait for its owner, and save it
     Request(Request),
     /// Go on waiting for the owner's decision on a saved request
-    Wait(Wait),
+    Wait {
+        #[command(flatten)]
+        grant: GrantOption,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
     /// Call an operation through a gateway
     Call(call::Command),
     /// List what the grant may call at a gateway
@@ -32,18 +37,23 @@ pub enum Verb {
     /// Give a sub-agent its own key, and a grant for part of this one
     Delegate(Delegate),
     /// End a grant and all that was delegated from it, and remove its file
-    Cancel(Cancel),
+    Cancel {
+        #[command(flatten)]
+        grant: GrantOption,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 impl Verb {
     pub async fn run(self) -> Result<()> {
         match self {
             Self::Request(command) => command.run().await,
-            Self::Wait(command) => command.run().await,
+            Self::Wait { grant, waiting } => waiting.until_decided(GrantFile::open(&grant.path)?).await,
             Self::Call(command) => command.run().await,
             Self::Operations(command) => command.run().await,
             Self::Delegate(command) => command.run().await,
-            Self::Cancel(command) => command.run().await,
+            Self::Cancel { grant, format } => cancel(GrantFile::open(&grant.path)?, format).await,
         }
     }
 }
@@ -127,7 +137,7 @@ struct NewGrant {
 }
 
 impl NewGrant {
-    /// The file is the agent's only hold on its grant, so it is not replaced unasked.
+    /// Refuses to replace a grant file unasked, since it is the agent's only hold on its grant.
     fn check_free(&self, path: &Path, option: &str) -> Result<()> {
         if path.extension().is_some_and(|extension| extension == "jwk") {
             bail!("{} is a name for a key; give {option} a name such as grant.json", path.display());
@@ -171,21 +181,7 @@ impl NewGrant {
 }
 
 #[derive(clap::Args)]
-pub struct Wait {
-    #[command(flatten)]
-    grant: GrantOption,
-    #[command(flatten)]
-    waiting: Waiting,
-}
-
-impl Wait {
-    async fn run(self) -> Result<()> {
-        self.waiting.until_decided(GrantFile::open(&self.grant.path)?).await
-    }
-}
-
-#[derive(clap::Args)]
-struct Waiting {
+pub struct Waiting {
     /// Stop waiting after this long [default: until the request expires]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
@@ -247,20 +243,9 @@ fn print(file: &GrantFile, format: Format) -> Result<()> {
     format.print(&data, [headline].into_iter().chain(describe::access(access.unwrap_or_default())))
 }
 
-#[derive(clap::Args)]
-pub struct Cancel {
-    #[command(flatten)]
-    grant: GrantOption,
-    #[command(flatten)]
-    format: Format,
-}
-
-impl Cancel {
-    async fn run(self) -> Result<()> {
-        let file = GrantFile::open(&self.grant.path)?;
-        file.agent.cancel(&file.grant).await?;
-        file.remove()?;
-        let said = format!("Cancelled the grant, and removed {}.", file.path.display());
-        self.format.print(&json!({ "id": file.grant.delegation_ref, "state": "cancelled" }), [said])
-    }
+async fn cancel(file: GrantFile, format: Format) -> Result<()> {
+    file.agent.cancel(&file.grant).await?;
+    file.remove()?;
+    let said = format!("Cancelled the grant, and removed {}.", file.path.display());
+    format.print(&json!({ "id": file.grant.delegation_ref, "state": "cancelled" }), [said])
 }

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, process};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -13,8 +13,10 @@ use crate::agent::supervise::{Signals, Supervised};
 use crate::agent::{RemoteSession, Runtime, SESSION_VARIABLE, Session, SessionHandle};
 use crate::authority::Right;
 use crate::cli::key;
+use crate::cli::options::settings_folder;
 use crate::cli::terminal::output::remark;
-use crate::mcp;
+use crate::client::session::SessionError;
+use crate::mcp::{self, Backend};
 use crate::proof::{Algorithm, PrivateKey};
 use crate::public_url::{PublicUrl, is_loopback};
 use crate::{defaults, files};
@@ -59,12 +61,7 @@ impl Options {
     }
 }
 
-pub fn settings_folder() -> Option<PathBuf> {
-    let named = env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
-    Some(named.or_else(|| Some(env::home_dir()?.join(".config")))?.join("agnap"))
-}
-
-/// Clients start several servers at once, and all must end up with the same key.
+/// Reads the attestor's key, or makes it. Clients start several servers at once, and all must get the same key.
 fn attestor(path: &Path) -> Result<PrivateKey> {
     if path.exists() {
         return Ok(files::read_private_key(path)?);
@@ -189,7 +186,7 @@ impl Run {
         }
     }
 
-    /// Inside a session, which has no `runtime` of its own, agnap's secrets are hidden already.
+    /// What to keep from the command. Inside a session, which has no `runtime`, agnap's secrets are hidden already.
     async fn secrets(&self, runtime: Option<&Runtime>) -> Result<Secrets> {
         let mut secrets = Secrets::default();
         for path in &self.hide {
@@ -229,7 +226,9 @@ async fn approval(session: &SessionHandle) -> Result<()> {
                 remark(format!("The command starts once its access is approved at {link}"));
                 shown = Some(link.to_owned());
             }
-            None if error.code() == "user_denied" => bail!("the owner refused this access, so the command did not run"),
+            None if matches!(error, SessionError::Denied) => {
+                bail!("the owner refused this access, so the command did not run")
+            }
             None => bail!(error),
         }
     }

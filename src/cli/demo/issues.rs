@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::random;
 
-/// By repository and number.
+/// Each issue's repository, number and title.
 const ISSUES: [(&str, u32, &str); 4] = [
     ("acme/docs", 1, "The install guide skips a step"),
     ("acme/docs", 2, "Broken link on the pricing page"),
@@ -92,7 +92,7 @@ fn issues_in(owner: &str, name: &str) -> impl Iterator<Item = Value> {
     issues.map(|(_, number, title)| json!({"number": number, "title": title}))
 }
 
-/// Careless on purpose: it repeats the caller's credential.
+/// Lists issues, carelessly on purpose: it repeats the caller's credential.
 async fn list(Path((owner, name)): Path<(String, String)>, headers: HeaderMap) -> Json<Value> {
     let echo = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     Json(json!({"issues": issues_in(&owner, &name).collect::<Vec<_>>(), "authenticated_with": echo}))

@@ -251,7 +251,7 @@ impl Story {
     }
 }
 
-/// Through the owner API, and only what the narration showed.
+/// Approves through the owner API, and only what the narration showed.
 async fn approve(owner: &Owner, shown: &[Right]) -> Result<()> {
     let inbox = owner.grants(&GrantQuery { state: Some(GrantState::Pending), ..GrantQuery::default() }).await?;
     let request = inbox.grants.first().context("the owner's inbox is empty")?;

@@ -11,9 +11,10 @@ use crate::agent::sandbox::{Sandbox, Secrets};
 use crate::gateway::connectors::mcp::{Launch, Launcher, Server};
 use crate::{defaults, files};
 
-/// A tool that cannot be confined does not start.
-pub fn confine(config: &Path, servers: &[Server]) -> Result<()> {
-    if !servers.iter().any(Server::wants_launcher) {
+/// Has each server's process confined when it starts. One that cannot be confined does not start.
+pub fn confine<'a>(config: &Path, servers: impl IntoIterator<Item = &'a Server>) -> Result<()> {
+    let servers: Vec<_> = servers.into_iter().filter(|server| server.wants_launcher()).collect();
+    if servers.is_empty() {
         return Ok(());
     }
     let secrets = own_secrets(config)?;
@@ -33,7 +34,7 @@ fn own_secrets(config: &Path) -> Result<Secrets> {
     let settings: toml::Table = files::read_toml(config)?;
     let server = settings.get("authorization_server").and_then(|it| it.get("grant_endpoint")?.as_str()?.parse().ok());
     server.map(|url| secrets.add_running(&url)).transpose()?;
-    if let Some(folder) = crate::cli::agent::session::settings_folder() {
+    if let Some(folder) = crate::cli::options::settings_folder() {
         secrets.add_private_keys(&folder);
         secrets.hide(&folder.join(defaults::ATTESTOR_KEY))?;
     }

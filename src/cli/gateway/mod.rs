@@ -47,7 +47,7 @@ impl BoundGateway {
         Ok(Self { gateway, listener })
     }
 
-    /// The server stops last, since the gateway needs it for its last settlements.
+    /// Serves both. The server stops last, since the gateway needs it for its last settlements.
     pub async fn serve_beside(self, server: Server) -> Result<()> {
         let (gateway_runs, gateway_ended) = oneshot::channel::<()>();
         let gateway = async {

@@ -7,8 +7,9 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use crate::cli::options::GatewayConfigOption;
-use crate::cli::terminal::output::{self, Format, remark};
-use crate::gateway::connectors::mcp::{self, Definition, Server};
+use crate::cli::terminal::output::{self, Format, name_of, remark};
+use crate::gateway::admin::read_mcp_servers;
+use crate::gateway::connectors::mcp::{Definition, Server};
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -60,7 +61,7 @@ struct Tool<'a> {
 
 impl Command {
     pub async fn run(self) -> Result<()> {
-        let servers = mcp::read_servers(&self.config.path)?;
+        let servers = read_mcp_servers(&self.config.path)?;
         super::launcher::confine(&self.config.path, &servers)?;
         let (Verb::List(selection) | Verb::Diff(selection) | Verb::Accept(selection)) = &self.verb;
         let (mut tools, unreached) = selection.compare(&servers).await?;
@@ -127,17 +128,8 @@ impl Selection {
 }
 
 impl Tool<'_> {
-    fn state(&self) -> &'static str {
-        match self.state {
-            State::Pinned => "pinned",
-            State::New => "new",
-            State::Changed => "changed",
-            State::Removed => "removed",
-        }
-    }
-
     fn row(&self) -> [String; 3] {
-        [self.operation.as_str(), self.state(), if self.read_only { "yes" } else { "" }].map(str::to_owned)
+        [self.operation.as_str(), &name_of(self.state), if self.read_only { "yes" } else { "" }].map(str::to_owned)
     }
 
     fn difference(&self) -> Vec<String> {
@@ -147,7 +139,7 @@ impl Tool<'_> {
         let (pinned, offered) = (text(&self.pinned), text(&self.offered));
         let diff = TextDiff::from_lines(&pinned, &offered).unified_diff().to_string();
         let mark = if self.read_only { " (marked read-only)" } else { "" };
-        let heading = format!("{}: {}{mark}", self.operation, self.state());
+        let heading = format!("{}: {}{mark}", self.operation, name_of(self.state));
         [heading].into_iter().chain(diff.lines().map(|line| format!("  {line}"))).collect()
     }
 }

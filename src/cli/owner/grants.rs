@@ -7,9 +7,9 @@ use anyhow::Result;
 use crate::authority::visible;
 use crate::cli::options::wire_name;
 use crate::cli::terminal::describe;
-use crate::cli::terminal::output::{Format, remark, table};
+use crate::cli::terminal::output::{Format, name_of, remark, table};
 use crate::client::Owner;
-use crate::protocol::{GrantKind, GrantList, GrantQuery, GrantState, GrantView};
+use crate::protocol::{GrantList, GrantQuery, GrantState, GrantView};
 
 const PAGE_SIZE: usize = 100;
 /// How much of a client's name, or of the names of its rights, a row of the list shows.
@@ -23,7 +23,7 @@ pub struct List {
     /// Only the children and asks of this grant
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
-    /// Only the grants at the top of a tree
+    /// Only the root grant of each task
     #[arg(long, conflicts_with = "parent")]
     tasks: bool,
     /// The most grants to list
@@ -36,15 +36,8 @@ impl List {
         let mut list = GrantList { grants: Vec::new(), next: None };
         loop {
             let limit = Some(PAGE_SIZE.min(self.limit.get() - list.grants.len()));
-            let page = owner
-                .grants(&GrantQuery {
-                    state: self.state,
-                    parent: self.parent.clone(),
-                    roots: self.tasks,
-                    after: list.next,
-                    limit,
-                })
-                .await?;
+            let (state, parent, roots) = (self.state, self.parent.clone(), self.tasks);
+            let page = owner.grants(&GrantQuery { state, parent, roots, after: list.next, limit }).await?;
             list.grants.extend(page.grants);
             list.next = page.next;
             if list.next.is_none() || list.grants.len() >= self.limit.get() {
@@ -69,7 +62,7 @@ fn rows(grants: &[GrantView]) -> Vec<String> {
             grant.id.clone(),
             grant.state.to_string(),
             grant.revision.to_string(),
-            kind(grant.kind).to_owned(),
+            name_of(grant.kind),
             shortened(grant.client.name.as_deref().unwrap_or("-")),
             shortened(&names.collect::<Vec<_>>().join(", ")),
         ]
@@ -82,17 +75,9 @@ fn shortened(text: &str) -> String {
     text.chars().take(CELL_CHARS).chain(text.chars().nth(CELL_CHARS).map(|_| '…')).collect()
 }
 
-fn kind(kind: GrantKind) -> &'static str {
-    match kind {
-        GrantKind::Root => "root",
-        GrantKind::Child => "child",
-        GrantKind::Ask => "ask",
-    }
-}
-
 pub fn details(grant: &GrantView) -> Vec<String> {
     let facts = [
-        ("Grant", Some(format!("{} ({})", grant.id, kind(grant.kind)))),
+        ("Grant", Some(format!("{} ({})", grant.id, name_of(grant.kind)))),
         ("State", Some(format!("{}, revision {}", grant.state, grant.revision))),
         ("Name", grant.client.name.as_ref().map(|name| format!("(unverified) “{name}”"))),
         ("Key", Some(grant.client.thumbprint.clone())),

@@ -46,7 +46,7 @@ enum Verb {
     Revoke(Id),
     /// List the calls whose outcome is unknown, or say how one came out
     Reconcile(reconcile::Command),
-    /// Export the audit log of a grant's tree as JSON Lines
+    /// Export the audit log of a grant's task as JSON Lines
     Audit(Id),
     /// As an administrator: invite, recover and disable owners
     #[command(subcommand)]
@@ -54,7 +54,7 @@ enum Verb {
     /// As an administrator: manage resource servers
     #[command(subcommand)]
     Servers(servers::Verb),
-    /// Show what the agents of a grant's tree did and were refused
+    /// Show what the agents of a grant's task did and were refused
     Timeline(timeline::Command),
     /// End all your grants and requests at once, and suspend your standing rules
     Stop,

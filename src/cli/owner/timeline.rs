@@ -1,4 +1,4 @@
-//! `agnap owner timeline`: a tree's log, a line for each entry.
+//! `agnap owner timeline`: a task's log, a line for each entry.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Command {
-    /// The id of any grant in the tree
+    /// The id of any grant in the task
     id: String,
     /// Start after the entry with this number [default: show the latest]
     #[arg(long, value_name = "N")]

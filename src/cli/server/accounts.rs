@@ -7,7 +7,7 @@ use crate::cli::audit::{print_download, print_export};
 use crate::cli::options::ConfigOption;
 use crate::cli::terminal::output::{Format, table};
 use crate::client::Owner;
-use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
+use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerView};
 use crate::server::Operator;
 
 #[derive(clap::Args)]
@@ -67,6 +67,7 @@ impl Command {
     }
 }
 
+/// The way to the owners.
 #[derive(Clone, Copy)]
 pub enum Access<'a> {
     Database(&'a Operator),
@@ -78,22 +79,45 @@ impl Verb {
         let disabled = |disabled| OwnerChange { disabled: Some(disabled), ..OwnerChange::default() };
         let (name, change, done) = match self {
             Self::List => {
-                let list = access.list().await?;
+                let list = match access {
+                    Access::Database(operator) => operator.owners().await?,
+                    Access::Api(owner) => owner.owners().await?,
+                };
                 return format.print(&list, rows(&list.owners));
             }
             Self::Invite { name, email, admin } => {
-                return print_invitation(&access.invite(NewOwner { name, email, admin }).await?, format);
+                let new = NewOwner { name, email, admin };
+                let invitation = match access {
+                    Access::Database(operator) => operator.invite(new).await?,
+                    Access::Api(owner) => owner.invite_owner(&new).await?,
+                };
+                return print_invitation(&invitation, format);
             }
-            Self::Recover { name } => return print_invitation(&access.recover(&name).await?, format),
-            Self::Changes => return access.export_changes().await,
+            Self::Recover { name } => {
+                let invitation = match access {
+                    Access::Database(operator) => operator.recover(&name).await?,
+                    Access::Api(owner) => owner.recover_owner(&name).await?,
+                };
+                return print_invitation(&invitation, format);
+            }
+            Self::Changes => match access {
+                Access::Database(operator) => return operator.export_changes(print_export).await,
+                Access::Api(owner) => return print_download(owner.changes().await?).await,
+            },
             Self::Stop { name } => {
-                let stopped = access.stop(&name).await?;
+                let stopped = match access {
+                    Access::Database(operator) => operator.stop(&name).await?,
+                    Access::Api(owner) => owner.stop_owner(&name).await?,
+                };
                 let rules = stopped.suspended_rules.len();
                 let said = format!("Ended every grant and request of {name}. Standing rules suspended: {rules}.");
                 return format.print(&stopped, [said]);
             }
             Self::Remove { name } => {
-                access.remove(&name).await?;
+                match access {
+                    Access::Database(operator) => operator.remove(&name).await?,
+                    Access::Api(owner) => owner.remove_owner(&name).await?,
+                }
                 return format.print(&json!({"name": name, "removed": true}), [format!("Removed {name}.")]);
             }
             Self::Set { name, email, admin } => (name, OwnerChange { email, admin, disabled: None }, "is changed."),
@@ -102,59 +126,11 @@ impl Verb {
             }
             Self::Enable { name } => (name, disabled(false), "can sign in again."),
         };
-        format.print(&access.change(&name, change).await?, [format!("{name} {done}")])
-    }
-}
-
-impl Access<'_> {
-    async fn list(self) -> Result<OwnerList> {
-        Ok(match self {
-            Self::Database(operator) => operator.owners().await?,
-            Self::Api(owner) => owner.owners().await?,
-        })
-    }
-
-    async fn invite(self, new: NewOwner) -> Result<Invitation> {
-        Ok(match self {
-            Self::Database(operator) => operator.invite(new).await?,
-            Self::Api(owner) => owner.invite_owner(&new).await?,
-        })
-    }
-
-    async fn recover(self, name: &str) -> Result<Invitation> {
-        Ok(match self {
-            Self::Database(operator) => operator.recover(name).await?,
-            Self::Api(owner) => owner.recover_owner(name).await?,
-        })
-    }
-
-    async fn change(self, name: &str, change: OwnerChange) -> Result<OwnerView> {
-        Ok(match self {
-            Self::Database(operator) => operator.change(name, change).await?,
-            Self::Api(owner) => owner.change_owner(name, &change).await?,
-        })
-    }
-
-    async fn stop(self, name: &str) -> Result<Stopped> {
-        Ok(match self {
-            Self::Database(operator) => operator.stop(name).await?,
-            Self::Api(owner) => owner.stop_owner(name).await?,
-        })
-    }
-
-    async fn export_changes(self) -> Result<()> {
-        match self {
-            Self::Database(operator) => operator.export_changes(print_export).await,
-            Self::Api(owner) => print_download(owner.changes().await?).await,
-        }
-    }
-
-    async fn remove(self, name: &str) -> Result<()> {
-        match self {
-            Self::Database(operator) => operator.remove(name).await?,
-            Self::Api(owner) => owner.remove_owner(name).await?,
-        }
-        Ok(())
+        let changed = match access {
+            Access::Database(operator) => operator.change(&name, change).await?,
+            Access::Api(owner) => owner.change_owner(&name, &change).await?,
+        };
+        format.print(&changed, [format!("{name} {done}")])
     }
 }
 

@@ -54,9 +54,14 @@ impl Command {
             let [server, gateway, key] = [&server, &gateway, &private_key].map(|path| path.display());
             lines.push(format!("Wrote {server}, {gateway} and the gateway's key, {key}."));
         }
-        let start = ["agnap", "serve", "--config", &server.to_string_lossy(), "--gateway", &gateway.to_string_lossy()]
-            .map(str::to_owned);
-        let start = shell_words(start);
+        let start = shell_words([
+            "agnap",
+            "serve",
+            "--config",
+            &server.to_string_lossy(),
+            "--gateway",
+            &gateway.to_string_lossy(),
+        ]);
         let report = match import {
             Some(import) => Some(import.write(&gateway, self.yes).await?),
             None => None,
@@ -64,18 +69,11 @@ impl Command {
         match &report {
             Some(report) => lines.extend(report.lines(&gateway, &start)),
             None => {
-                lines.extend([
-                    format!("Add a service to the end of {}, then start both:", gateway.display()),
-                    format!("  {start}"),
-                ]);
+                lines.push(format!("Add a service to the end of {}, then start both:", gateway.display()));
+                lines.push(format!("  {start}"));
                 for source in known_client_configs() {
-                    let command = shell_words([
-                        "agnap",
-                        "init",
-                        &self.folder.to_string_lossy(),
-                        "--from",
-                        &source.path.to_string_lossy(),
-                    ]);
+                    let (folder, from) = (self.folder.to_string_lossy(), source.path.to_string_lossy());
+                    let command = shell_words(["agnap", "init", &folder, "--from", &from]);
                     lines.push(format!("To import the MCP servers that you have: {command}"));
                 }
             }
@@ -92,7 +90,7 @@ fn pair_paths(folder: &Path) -> [PathBuf; 4] {
     [server, gateway, key.clone(), key::public_path(&key)]
 }
 
-/// Returns the server's and the gateway's configuration, and the private and public key. No file is ever replaced.
+/// Writes both configurations and both halves of the key, and returns their paths. No file is ever replaced.
 pub fn write_pair(folder: &Path, port: u16, gateway_port: u16) -> Result<[PathBuf; 4]> {
     let paths = pair_paths(folder);
     if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {

@@ -79,14 +79,17 @@ pub fn ask(question: &str) -> Result<Option<bool>> {
     Ok(answer.map(|answer| matches!(answer.to_lowercase().as_str(), "y" | "yes")))
 }
 
+/// The name that a unit variant has in JSON.
+pub fn name_of(variant: impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
 /// Words as a shell must be given them.
 pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let quote = |word: &str| match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@".contains(c))
-        && !word.is_empty()
-    {
-        true => word.to_owned(),
-        false => shlex::try_quote(word).unwrap_or_default().into_owned(),
-    };
+    let is_plain =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@".contains(c));
+    let quote =
+        |word: &str| if is_plain(word) { word.to_owned() } else { shlex::try_quote(word).unwrap_or_default().into() };
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
@@ -123,10 +126,8 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
         }
     }
     let align = |row: &[String; N]| -> String {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| [cell, " ".repeat(width + 2 - cell.chars().count()).as_str()].concat());
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count()));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(align).collect()

@@ -4,7 +4,7 @@ use http::{Method, StatusCode};
 
 use crate::protocol::{Effect, Outcome};
 
-/// RFC 9110 §9.2.
+/// The effect that a method implies (RFC 9110 §9.2).
 pub(crate) fn effect_of(method: &Method) -> Effect {
     match *method {
         Method::GET | Method::HEAD => Effect::Read,
@@ -13,6 +13,7 @@ pub(crate) fn effect_of(method: &Method) -> Effect {
     }
 }
 
+/// How one attempt at a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Succeeded,
@@ -21,13 +22,12 @@ pub(crate) enum Ending {
     /// Nothing was spent, but the attempt counts as a call, as a declined card does.
     Declined,
     /// It ran and failed.
-    #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "no HTTP status says this"))]
     Failed,
     Unknown,
 }
 
 impl Ending {
-    /// `counted` are the operator's further statuses that count as a call.
+    /// The ending that an HTTP status stands for. `counted` are the operator's further statuses that count as a call.
     pub fn of(status: u16, counted: &[u16]) -> Self {
         match status {
             // A 303 points to the result of a request that was carried out (RFC 9110 §15.4.4).

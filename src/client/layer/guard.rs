@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderValue, Response};
+use http_body::Body;
 use http_body_util::Full;
 use quick_cache::sync::Cache;
+use tokio::sync::watch;
 
 use super::reserved::{Allowed, SettlementGuard};
 use super::reserver::{ReserveError, Reserver};
 use super::settler::Settler;
-use super::{Refusal, RefusalCode, ReservedCall};
+use super::{Refusal, RefusalCode, ReservedCall, SERVER_TIMEOUT, read_body};
 use crate::authority::Call;
 use crate::client::ResourceServer;
 use crate::clock;
@@ -31,8 +34,6 @@ const CACHED_TOKENS: usize = 4096;
 const REMEMBERED_READS: usize = 1 << 20;
 /// How long a large call waits for the memory to be parsed in.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long the authorization server may take to answer.
-pub(super) const SERVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A resource server's checks. It fails closed: with no answer from the authorization server, nothing is allowed.
 #[derive(Clone)]
@@ -48,42 +49,49 @@ struct Shared {
     arguments: ParseBudget,
     reserver: Reserver,
     settler: Settler,
+    running: watch::Sender<()>,
 }
 
-/// Someone who has proved that they hold a token's key. The token may have been revoked since it was cached, so a
-/// caller ends in [`Guard::reserve`] or [`Guard::refuse`], which both find out.
-pub struct VerifiedCaller {
-    token: Secret,
-    active: Arc<ActiveToken>,
+/// A token, with what introspection said of it, possibly on an earlier call.
+pub(crate) struct KnownToken {
+    value: Secret,
+    pub active: Arc<ActiveToken>,
     from_cache: bool,
-    proof: VerifiedKey,
-    idempotency_key: Option<String>,
-    /// The id that an mTLS call's [`CALL_NONCE`] gives it.
-    nonce: Option<String>,
-    unwrapped: Option<Bytes>,
-    weight: Weight,
+}
+
+/// The ids by which the authorization server recognizes a request that it has seen.
+pub(crate) struct RequestIds {
+    /// Works once. A face whose requests carry nothing of the kind makes a random one.
+    pub proof: String,
+    /// Those of any further signatures.
+    pub other_proofs: Vec<String>,
+    pub idempotency_key: Option<String>,
+    /// The key stands in for a nonce, so it does not mark the call as separate.
+    pub key_is_nonce: bool,
+}
+
+/// Someone who has shown, by whatever means, that they may use a token. It may have been revoked since it was cached,
+/// so a caller ends in [`Guard::reserve`] or [`Guard::refuse`], which both find out.
+pub struct VerifiedCaller {
+    token: KnownToken,
+    ids: RequestIds,
     room: Room,
 }
 
 impl VerifiedCaller {
     /// What introspection said of the token, possibly on an earlier call.
     pub fn token(&self) -> &ActiveToken {
-        &self.active
+        &self.token.active
     }
 
-    /// With the proof `jws`: the content that the body held. Act on this in place of the body.
-    pub fn unwrapped(&self) -> Option<Bytes> {
-        self.unwrapped.clone()
-    }
-
-    /// Runs what parses and checks the body. If that takes long, it holds up no other request.
+    /// Runs `work`, which parses and checks the content. If that takes long, it holds up no other request.
     pub fn parse<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.weight.run(work)
+        self.room.weight.run(work)
     }
 }
 
 impl Guard {
-    /// `public_url` is where callers reach this service. Signatures are checked against its origin.
+    /// A guard for the service that callers reach at `public_url`. Signatures are checked against its origin.
     pub fn new(server: ResourceServer, public_url: PublicUrl) -> Self {
         Self::with_challenge(server, public_url, None)
     }
@@ -107,35 +115,66 @@ impl Guard {
             tokens: Cache::new(CACHED_TOKENS),
             reads: ReplayMemory::new(REMEMBERED_READS),
             arguments: ParseBudget::default(),
+            running: watch::Sender::new(()),
         }))
     }
 
-    /// Verifies the key proof of a call, and waits until there is memory to parse it in. Only a token's first call, and
-    /// a large one, cost an introspection.
+    /// Reads a call's body and verifies its key proof. Returns the caller, and the content to act on: the body, or with
+    /// the proof `jws` its payload, which the request's headers then describe.
     ///
     /// For `mtls`, the client's [`Certificate`](proof::Certificate) must be among the request's extensions.
-    pub async fn identify(&self, request: &Parts, body: &[u8]) -> Result<VerifiedCaller, Refusal> {
-        let mut caller = self.verify(request, body, true).await?;
-        let task = &caller.active.root_grant;
+    pub async fn identify(&self, request: &mut Parts, body: impl Body) -> Result<(VerifiedCaller, Bytes), Refusal> {
+        let mut content = read_body(body).await?;
+        let (token, proof, payload) = self.verify(request, &content, true).await?;
+        let Some(ids) = request_ids(request, &token.active, &proof) else {
+            self.confirm_live(&token).await?;
+            let description = "an mTLS call has no signature, so it needs a `Call-Nonce` or `Idempotency-Key` header";
+            return Err(Refusal::invalid_request(description));
+        };
+        if let Some(payload) = payload {
+            // RFC 9635 §7.3.4: the payload is the content, and is JSON.
+            request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            request.headers.insert(CONTENT_LENGTH, payload.len().into());
+            content = payload;
+        }
+        Ok((self.admit(token, ids, &content).await?, content))
+    }
+
+    /// Looks a token up. Only its first use costs an introspection, unless `use_cache` is false.
+    pub(crate) async fn look_up(&self, token: &str, use_cache: bool) -> Result<KnownToken, Refusal> {
+        let value = Secret::new(token);
+        Ok(match use_cache.then(|| self.0.tokens.get(&proof::sha256(token.as_bytes()))).flatten() {
+            Some(active) => KnownToken { value, active, from_cache: true },
+            None => KnownToken { value, active: self.introspect(token).await?, from_cache: false },
+        })
+    }
+
+    /// Makes a caller of someone whose right to `token` has been verified, once their task has its share of the
+    /// listener and there is memory to parse `content` in.
+    pub(crate) async fn admit(
+        &self,
+        token: KnownToken,
+        ids: RequestIds,
+        content: &[u8],
+    ) -> Result<VerifiedCaller, Refusal> {
+        let (task, weight) = (&token.active.root_grant, Weight::of(content));
         let overloaded = |cause: &dyn Display| {
             let description = format!("{cause} for this task, so nothing was done: try again shortly");
             Refusal::new(RefusalCode::TemporarilyUnavailable, description)
         };
         context::with(|request| request.permit.claim_for(task)).transpose().map_err(|cause| overloaded(&cause))?;
-        caller.weight = Weight::of(caller.unwrapped.as_deref().unwrap_or(body));
-        if caller.weight.is_large() && caller.from_cache {
-            self.introspect(caller.token.expose()).await?;
+        if weight.is_large() {
+            self.confirm_live(&token).await?;
         }
-        let room = tokio::time::timeout(ROOM_TIMEOUT, self.0.arguments.take(task, caller.weight)).await;
-        caller.room = room.map_err(|_| overloaded(&"too many large calls are waiting"))?;
-        Ok(caller)
+        let room = tokio::time::timeout(ROOM_TIMEOUT, self.0.arguments.take(task, weight)).await;
+        Ok(VerifiedCaller { room: room.map_err(|_| overloaded(&"too many large calls are waiting"))?, token, ids })
     }
 
     /// Checks a request that reserves nothing, such as a listing. The token is live as of now.
     pub async fn inspect(&self, request: &Parts, body: &[u8]) -> Result<Arc<ActiveToken>, Refusal> {
-        let caller = self.verify(request, body, false).await?;
-        match self.0.reads.admit(&caller.proof, clock::now()) {
-            Ok(()) => Ok(caller.active),
+        let (token, proof, _) = self.verify(request, body, false).await?;
+        match self.0.reads.admit(&proof, clock::now()) {
+            Ok(()) => Ok(token.active),
             Err(error @ proof::ReplayError::Replayed) => Err(Refusal::new(RefusalCode::DuplicateCall, error)),
             Err(error) => Err(Refusal::new(RefusalCode::IntrospectionFailed, error)),
         }
@@ -143,13 +182,10 @@ impl Guard {
 
     /// The answer for a call that the resource server itself turns down: `refusal`, unless the token is dead.
     pub async fn refuse(&self, caller: VerifiedCaller, refusal: Refusal) -> Refusal {
-        if !caller.from_cache {
-            return refusal;
-        }
-        self.introspect(caller.token.expose()).await.err().unwrap_or(refusal)
+        self.confirm_live(&caller.token).await.err().unwrap_or(refusal)
     }
 
-    /// [`Self::reserve_as`], for a write.
+    /// Reserves a write. See [`Self::reserve_as`].
     pub async fn reserve(&self, caller: VerifiedCaller, call: Call) -> Result<ReservedCall, Refusal> {
         self.reserve_as(caller, call, Effect::Write).await
     }
@@ -162,50 +198,38 @@ impl Guard {
         call: Call,
         effect: Effect,
     ) -> Result<ReservedCall, Refusal> {
-        let (first, others) = match (caller.proof.replay_ids().split_first(), &caller.nonce) {
-            (Some((first, others)), _) => (first.to_string(), others.to_vec()),
-            // An mTLS call has no signature to spend, so its nonce or its key makes it work once.
-            (None, Some(nonce)) => (nonce.clone(), Vec::new()),
-            (None, None) if caller.idempotency_key.is_some() => (crate::random::id(), Vec::new()),
-            (None, None) => {
-                let description =
-                    "an mTLS call has no signature, so it needs a `Call-Nonce` or `Idempotency-Key` header";
-                return Err(self.refuse(caller, Refusal::invalid_request(description)).await);
-            }
-        };
-        let key_is_nonce = caller.proof.replay_ids().is_empty() && caller.nonce.is_none();
-        let VerifiedCaller { token, active, idempotency_key, room, .. } = caller;
+        let VerifiedCaller { token: KnownToken { value, active, .. }, ids, room } = caller;
         let mut request = Reserve {
             // What is reserved only to spend a signature runs nothing.
             effect: Some(Effect::Read),
             resource_server: self.0.server.reference(),
-            access_token: token,
+            access_token: value,
             reservation: String::new(),
             proof_id: String::new(),
             idempotency_key: None,
-            key_is_nonce,
+            key_is_nonce: ids.key_is_nonce,
             operation: call.operation,
             arguments: call.arguments,
         };
         // A reservation consumes one proof. Any further signature is spent on a reservation that is released at once,
         // or the request would work again with the first signature stripped.
         let mut refusals = Vec::new();
-        for other in others {
-            refusals.extend(self.spend(&mut request, other.to_string()).await.err());
+        for other in ids.other_proofs {
+            refusals.extend(self.spend(&mut request, other).await.err());
         }
         if !refusals.is_empty() {
-            refusals.extend(self.spend(&mut request, first.clone()).await.err());
+            refusals.extend(self.spend(&mut request, ids.proof.clone()).await.err());
         }
         // A replay is told so, and not invited to ask for more access.
         if let Some(refusal) = refusals.into_iter().max_by_key(|refusal| refusal.code == RefusalCode::DuplicateCall) {
             return Err(refusal);
         }
-        (request.idempotency_key, request.effect) = (idempotency_key, Some(effect));
-        let (settlement, allowed) = self.submit(&mut request, first).await?;
+        (request.idempotency_key, request.effect) = (ids.idempotency_key, Some(effect));
+        let (settlement, allowed) = self.submit(&mut request, ids.proof).await?;
         Ok(ReservedCall::new(settlement, allowed, request, active, room))
     }
 
-    /// Waits until every reservation is settled with the authorization server, for `patience` at most. Call it before
+    /// Waits until every reservation is settled with the authorization server, for `limit` at most. Call it before
     /// the process exits.
     pub async fn flush(&self, limit: Duration) {
         self.0.settler.flush(limit).await;
@@ -216,7 +240,18 @@ impl Guard {
         refusal.to_response(&self.0.challenge)
     }
 
-    async fn verify(&self, request: &Parts, body: &[u8], use_cache: bool) -> Result<VerifiedCaller, Refusal> {
+    /// Each call holds a receiver of this while it runs, and gives up if anything is sent.
+    pub(crate) fn running(&self) -> &watch::Sender<()> {
+        &self.0.running
+    }
+
+    /// Verifies a request's key proof (RFC 9635 §7.3). Also returns the payload of an attached JWS.
+    async fn verify(
+        &self,
+        request: &Parts,
+        body: &[u8],
+        use_cache: bool,
+    ) -> Result<(KnownToken, VerifiedKey, Option<Bytes>), Refusal> {
         let target_uri = self.0.public_url.target_uri(&request.uri);
         let signed = SignedRequest {
             certificate: request.extensions.get(),
@@ -226,38 +261,19 @@ impl Guard {
             .gnap_token()
             .map_err(|error| Refusal::new(RefusalCode::InvalidToken, error))?
             .ok_or_else(|| Refusal::new(RefusalCode::InvalidToken, "send a token as `Authorization: GNAP <token>`"))?;
-        let cached = use_cache.then(|| self.0.tokens.get(&proof::sha256(token.as_bytes()))).flatten();
-        let from_cache = cached.is_some();
-        let active = match cached {
-            Some(active) => active,
-            None => self.introspect(token).await?,
-        };
-        let Some(key) = &active.key else {
+        let token = self.look_up(token, use_cache).await?;
+        let Some(key) = &token.active.key else {
             return Err(Refusal::new(RefusalCode::InvalidToken, "this service takes no bearer token"));
         };
-        let (proof, unwrapped) = match prove(signed, key) {
-            Ok(proved) => proved,
-            Err(error) => {
-                if from_cache {
-                    self.introspect(token).await?;
-                }
-                return Err(Refusal::new(RefusalCode::InvalidSignature, error));
-            }
-        };
-        // Only `httpsig` can sign a header. With the other methods it is TLS that protects this one.
-        let is_vouched_for = match key.proof_method() {
-            ProofMethod::HttpSig => proof.covers(IDEMPOTENCY_KEY),
-            _ => request.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty()),
-        };
-        let idempotency_key = is_vouched_for.then(|| {
-            let lines: Vec<_> = request.headers.get_all(IDEMPOTENCY_KEY).iter().map(HeaderValue::as_bytes).collect();
-            // Joined as the signature joins them (RFC 9421 §2.1).
-            proof::digest(&lines.join(&b", "[..]))
-        });
-        let nonce = request.headers.get(CALL_NONCE).filter(|nonce| !nonce.is_empty());
-        let nonce = nonce.map(|nonce| proof::digest(&[active.root_grant.as_bytes(), b"\n", nonce.as_bytes()].concat()));
-        let (token, (weight, room)) = (Secret::new(token), Default::default());
-        Ok(VerifiedCaller { token, active, from_cache, proof, idempotency_key, nonce, unwrapped, weight, room })
+        match prove(signed, key) {
+            Ok((proof, payload)) => Ok((token, proof, payload)),
+            Err(error) => self.confirm_live(&token).await.and(Err(Refusal::new(RefusalCode::InvalidSignature, error))),
+        }
+    }
+
+    /// Fails if the token has died since it was cached.
+    async fn confirm_live(&self, token: &KnownToken) -> Result<(), Refusal> {
+        if token.from_cache { self.introspect(token.value.expose()).await.map(drop) } else { Ok(()) }
     }
 
     async fn introspect(&self, token: &str) -> Result<Arc<ActiveToken>, Refusal> {
@@ -275,6 +291,7 @@ impl Guard {
         Ok(active)
     }
 
+    /// Uses a proof up, on a reservation that is released at once.
     async fn spend(&self, request: &mut Reserve, proof_id: String) -> Result<(), Refusal> {
         let (settlement, _) = self.submit(request, proof_id).await?;
         settlement.settle(Outcome::Released, Default::default(), Effect::Read).await;
@@ -312,7 +329,29 @@ impl Guard {
     }
 }
 
-/// Also gives the content of an attached JWS.
+/// The ids of a request with a key proof. `None` for an mTLS call that has nothing to make it work once.
+fn request_ids(request: &Parts, token: &ActiveToken, proof: &VerifiedKey) -> Option<RequestIds> {
+    let header = |name| request.headers.get(name).filter(|value| !value.is_empty());
+    // Only `httpsig` can sign a header. With the other methods it is TLS that protects this one.
+    let is_vouched_for = match token.key.as_ref()?.proof_method() {
+        ProofMethod::HttpSig => proof.covers(IDEMPOTENCY_KEY),
+        _ => header(IDEMPOTENCY_KEY).is_some(),
+    };
+    let idempotency_key = is_vouched_for.then(|| {
+        let lines: Vec<_> = request.headers.get_all(IDEMPOTENCY_KEY).iter().map(HeaderValue::as_bytes).collect();
+        // Joined as the signature joins them (RFC 9421 §2.1).
+        proof::digest(&lines.join(&b", "[..]))
+    });
+    let mut signatures = proof.replay_ids().iter().map(ToString::to_string);
+    // An mTLS call has no signature to spend, so its nonce or its key makes it work once.
+    let of_nonce =
+        |nonce: &HeaderValue| proof::digest(&[token.root_grant.as_bytes(), b"\n", nonce.as_bytes()].concat());
+    let first = signatures.next().or_else(|| header(CALL_NONCE).map(of_nonce));
+    let key_is_nonce = first.is_none();
+    let proof = first.or_else(|| is_vouched_for.then(crate::random::id))?;
+    Some(RequestIds { proof, other_proofs: signatures.collect(), idempotency_key, key_is_nonce })
+}
+
 fn prove(signed: SignedRequest<'_>, key: &BoundKey) -> Result<(VerifiedKey, Option<Bytes>), ProofError> {
     let is_attached =
         key.proof_method() == ProofMethod::Jws && !signed.body.is_empty() && proof::is_attached_jws(signed.headers);

@@ -16,12 +16,12 @@ use crate::authority::{Call, json};
 
 /// The largest body of a call.
 pub const MAX_CALL_BYTES: usize = 1 << 20;
-/// A body past the limit is read and dropped up to this size, since a caller that is cut off while it still sends sees
-/// a reset in place of the answer.
+/// How much of a body past the limit is read and dropped. A caller that is cut off while it still sends sees a reset in
+/// place of the answer.
 const MAX_DRAINED_BYTES: usize = 16 * MAX_CALL_BYTES;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The whole body of a call, which a key proof covers.
+/// Reads the whole body of a call, which a key proof covers.
 pub async fn read_body(body: impl Body) -> Result<Bytes, Refusal> {
     tokio::time::timeout(READ_TIMEOUT, collect(body)).await.unwrap_or_else(|_| {
         let description = format!("the body did not arrive within {} seconds", READ_TIMEOUT.as_secs());
@@ -52,7 +52,7 @@ async fn collect(body: impl Body) -> Result<Bytes, Refusal> {
     if received > MAX_CALL_BYTES { Err(too_large()) } else { Ok(kept.freeze()) }
 }
 
-/// The call in `POST …/operations/{name}` with the body `{"arguments": {…}}`.
+/// Reads the call in `POST …/operations/{name}` with the body `{"arguments": {…}}`.
 pub fn read_call(request: &Parts, body: &[u8]) -> Result<Call, Refusal> {
     let name = match request.uri.path().rsplit_once('/') {
         Some((route, name)) if route.ends_with("/operations") && request.method == Method::POST => name,

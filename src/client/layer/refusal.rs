@@ -9,9 +9,9 @@ use http_body_util::Full;
 use serde::{Deserialize, Serialize};
 
 use crate::authority::Right;
-use crate::protocol::{CallDenial, DenialCode, Outcome, ReservationState};
+use crate::protocol::{CallDenial, DenialCode, ReservationState};
 
-/// Descriptions quote the call or the service, so they are cut to this many bytes.
+/// The longest description. They quote the call or the service, so they are cut.
 const MAX_DESCRIPTION_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,16 +44,6 @@ pub enum Effect {
     Failed,
     /// It may have taken effect. It is counted, and a repeat does not run it a second time.
     Unknown,
-}
-
-impl Effect {
-    pub fn outcome(self) -> Outcome {
-        match self {
-            Self::None => Outcome::Released,
-            Self::Failed => Outcome::Used,
-            Self::Unknown => Outcome::Unknown,
-        }
-    }
 }
 
 /// The `error` member of an answer.

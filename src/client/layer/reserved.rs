@@ -22,7 +22,7 @@ pub struct ReservedCall(Arc<Reserved>);
 
 struct Reserved {
     call: Call,
-    /// For the call's arguments.
+    /// The memory that the call's arguments are counted against.
     #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "it is held, and only the gateway moves it"))]
     room: Room,
     token: Arc<ActiveToken>,
@@ -43,6 +43,7 @@ pub(super) struct Allowed {
 
 /// A reserved call's arguments, which count against the guard's memory until they are dropped.
 #[cfg(feature = "gateway")]
+#[derive(Default)]
 pub(crate) struct Arguments {
     pub values: serde_json::Map<String, Value>,
     _room: Room,
@@ -87,12 +88,12 @@ impl ReservedCall {
         Some(Arguments { values: std::mem::take(&mut call.arguments), _room: std::mem::take(room) })
     }
 
-    /// What was checked. Act on this, and never parse the request a second time.
+    /// The call that was checked. Act on this, and never parse the request a second time.
     pub fn call(&self) -> &Call {
         &self.0.call
     }
 
-    /// On whose behalf the call is made, by the authorization server's word.
+    /// The owner on whose behalf the call is made, by the authorization server's word.
     pub fn owner(&self) -> &str {
         &self.0.token.sub
     }
@@ -136,13 +137,25 @@ impl ReservedCall {
         self.finish(outcome, BTreeMap::new()).await;
     }
 
-    /// Settles by how this attempt ended, and gives how the call now stands.
-    pub(crate) async fn conclude(&self, ending: Ending) -> Ending {
-        // Short of success, a resend does not tell what the first attempt did.
-        let ending = if self.resumes().is_some() && ending != Ending::Succeeded { Ending::Unknown } else { ending };
+    pub(crate) fn effect(&self) -> Effect {
+        self.0.effect
+    }
+
+    /// How the call stands after an attempt. Short of success, a resend does not tell what the first attempt did.
+    pub(crate) fn standing_after(&self, attempt: Ending) -> Ending {
+        if self.resumes().is_some() && attempt != Ending::Succeeded { Ending::Unknown } else { attempt }
+    }
+
+    /// Settles the call by how this attempt ended.
+    pub(super) async fn conclude(&self, attempt: Ending) {
+        let (ending, operation) = (self.standing_after(attempt), &self.0.call.operation);
+        let reservation = self.resumes().unwrap_or(self.reservation());
+        match ending.outcome() {
+            Outcome::Unknown => tracing::warn!(operation, reservation, "the outcome is unknown until it is reconciled"),
+            outcome => tracing::debug!(operation, reservation, ?outcome, "called"),
+        }
         let unspent = self.0.amounts.iter().filter(|_| ending == Ending::Declined);
         self.finish(ending.outcome(), unspent.map(|key| (key.clone(), "0".to_owned())).collect()).await;
-        ending
     }
 
     /// Reports a call as used for less than was reserved: decimal amounts, by `operation.argument`.
@@ -172,7 +185,7 @@ pub(super) struct SettlementGuard {
 }
 
 impl SettlementGuard {
-    /// For a reservation that is about to be requested. Nothing has run, so it would be released.
+    /// A guard for a reservation that is about to be requested. Nothing has run, so it would be released.
     pub(super) fn unanswered(settler: &Settler) -> Self {
         let settlement = Settlement {
             reservation: crate::random::reservation_id(),
@@ -186,7 +199,7 @@ impl SettlementGuard {
         self.pending.as_ref().map_or("", |pending| &pending.settlement.reservation)
     }
 
-    /// From here on the call may run.
+    /// Notes that the call may run, so that its outcome is unknown unless it is settled.
     pub(super) fn allowed(mut self) -> Self {
         if let Some(pending) = &mut self.pending {
             pending.settlement.outcome = Outcome::Unknown;

@@ -7,12 +7,12 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::guard::SERVER_TIMEOUT;
+use super::SERVER_TIMEOUT;
 use crate::client::{ClientError, ResourceServer};
 use crate::net::context;
 use crate::protocol::{ErrorCode, GnapError, MAX_RESERVATIONS, Reserve, ReserveDecision, ReserveResult};
 
-/// So that a full request is well within what the server takes.
+/// The largest reservation that joins a batch, so that a full batch is well within what the server takes.
 const MAX_SHARED_BYTES: usize = 16 << 10;
 
 pub(super) struct Reserver {

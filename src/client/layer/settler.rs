@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::guard::SERVER_TIMEOUT;
+use super::SERVER_TIMEOUT;
 use crate::backoff::Backoff;
 use crate::client::ResourceServer;
 use crate::protocol::{ErrorCode, MAX_SETTLEMENTS, Outcome, ReservationState, Settlement, SettlementState};
@@ -20,7 +20,7 @@ const BATCH_DELAY: Duration = Duration::from_millis(20);
 const RETRY: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 /// A release can overtake the reservation whose answer was lost, so it is repeated this long after the request left.
 const RELEASE_RETRY_WINDOW: Duration = Duration::from_secs(SERVER_TIMEOUT.as_secs() + 5);
-/// While the server is down, every refused call adds a release of a reservation that probably does not exist.
+/// The most queued releases of reservations that probably do not exist. While the server is down, each call adds one.
 const MAX_SPECULATIVE_RELEASES: usize = 10_000;
 
 #[derive(Clone)]
@@ -29,11 +29,11 @@ pub(super) struct Settler(Arc<Shared>);
 struct Shared {
     server: ResourceServer,
     queue: Mutex<Queue>,
-    /// Those that callers wait for, and that became ready at this moment.
+    /// The settlements that callers wait for, and that became ready at this moment.
     ready: Mutex<Vec<PendingSettlement>>,
-    /// Those whose callers were answered though the server did not have them, each with word of its delivery.
+    /// The settlements whose callers were answered though the server did not have them, each with word of its delivery.
     late: Mutex<Vec<(Settlement, oneshot::Receiver<()>)>>,
-    /// Each [`PendingSettlement`] holds a receiver, so the channel is closed exactly when nothing is open.
+    /// Each [`PendingSettlement`] holds a receiver, so the channel is closed exactly when none is left.
     pending: watch::Sender<()>,
 }
 
@@ -105,7 +105,7 @@ impl Settler {
         }
     }
 
-    /// Forgets those that were delivered.
+    /// Returns the late settlements, and forgets those that were delivered.
     fn still_late(&self) -> Vec<Settlement> {
         let mut late = self.0.late.lock();
         late.retain_mut(|(_, delivered)| delivered.try_recv() == Err(oneshot::error::TryRecvError::Empty));
@@ -197,7 +197,7 @@ impl Settler {
     }
 }
 
-/// An owner may reconcile a call that outlasts its reservation, and then the ledger differs from what happened.
+/// Logs if the ledger differs from what happened, as when an owner reconciled a call that outlasted its reservation.
 fn log_if_overruled(sent: &Settlement, state: ReservationState) {
     use ReservationState::{Denied, NotFound, Released, Unknown, Used};
     match (sent.outcome, state) {
@@ -223,7 +223,7 @@ fn releases_to_repeat(
         .collect();
     batch.into_iter().filter_map(move |mut pending| {
         let may_yet_arrive = pending.unanswered_since.is_some_and(|since| since.elapsed() < RELEASE_RETRY_WINDOW);
-        // A guess does not hold up a shutdown.
+        // A speculative release does not hold up a shutdown.
         pending.counted = None;
         (may_yet_arrive && missing.contains(pending.settlement.reservation.as_str())).then_some(pending)
     })

@@ -10,14 +10,13 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, BuildError};
 use regex::Regex;
 
-use super::parts::basic_pair;
-use super::scrub::base64_forms;
+use super::parts::{base64_forms, basic_pair};
 
 const BLOCK_BITS: f32 = 48.0;
 /// A secret with this many letters and digits is also found without a few at one end, however little random it is.
 const SHORT_SECRET: Range<usize> = 10..65;
 const MAX_MISSING: usize = 4;
-/// A shorter one would match by chance.
+/// The shortest pattern. A shorter one would match by chance.
 const MIN_PATTERN: usize = 8;
 
 /// Its groups are what is no secret, however random it looks: a URL's host, and its user name beside a real password;
@@ -28,7 +27,7 @@ static PUBLIC: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("{url}|{others}")).expect("it is a pattern")
 });
 static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[[:alnum:]]+").expect("it is a pattern"));
-/// As in a name, or in a prefix such as `sk-ant-api03-`.
+/// A word that is not random, as in a name or in a prefix such as `sk-ant-api03-`.
 static PLAIN_WORD: LazyLock<Regex> =
     LazyLock::new(|| Regex::new("^(?:[A-Za-z][a-z]{1,13}|[A-Z]{2,14})[0-9]{0,2}$").expect("it is a pattern"));
 
@@ -97,7 +96,7 @@ fn blocks(secret: &str) -> Vec<&[u8]> {
     ends.into_iter().map(|(first, last)| &secret.as_bytes()[first..=last]).collect()
 }
 
-/// With case ignored.
+/// How random each character of a word is, with case ignored.
 fn bits_per_character(word: &str) -> f32 {
     let alphabet: f32 = match word {
         _ if PLAIN_WORD.is_match(word) => 1.0,
@@ -170,107 +169,5 @@ fn unescape(bytes: &[u8]) -> Option<(u8, &[u8])> {
             Some((byte, &rest[end + 1..]))
         }
         _ => None,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use base64::Engine;
-    use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
-
-    use crate::gateway::credentials::Scrubber;
-
-    fn scrubbed(scrubber: &Scrubber, text: &str) -> String {
-        String::from_utf8(scrubber.bytes(text.as_bytes()).into_owned()).unwrap()
-    }
-
-    fn each_byte(text: &str, spell: impl Fn(u8) -> String) -> String {
-        text.bytes().map(spell).collect()
-    }
-
-    proptest! {
-        #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Config::default() })]
-
-        /// Promise 9.
-        #[test]
-        fn no_form_of_a_long_part_survives(
-            prefix in "(ghp_|sk-ant-api03-|)",
-            key in "[A-Za-z0-9]{40,60}|[0-9a-f]{40,64}|[A-Za-z0-9]{16,20}[-_+/][A-Za-z0-9]{24,30}",
-            start in 0..16usize,
-            length in 24..64usize,
-        ) {
-            let scrubber = Scrubber::new([format!("{prefix}{key}").as_str()]).unwrap();
-            let part = &key[start..key.len().min(start + length)];
-            for form in [
-                part.to_owned(),
-                part.to_uppercase(),
-                each_byte(part, |byte| format!("{byte:02x}")),
-                each_byte(part, |byte| format!("{byte:02X}")),
-                each_byte(part, |byte| format!("%{byte:02X}")),
-                each_byte(part, |byte| format!("\\u{byte:04x}")),
-                STANDARD.encode(part).replace('=', ""),
-                URL_SAFE_NO_PAD.encode(format!("a{part}")),
-            ] {
-                let left = scrubbed(&scrubber, &form).replace("[redacted]", "");
-                prop_assert!(left.len() <= 6, "{left} is left of {form}");
-            }
-            // These have separators, at which the widening ends.
-            for form in [each_byte(part, |byte| format!("{byte:02x} ")), each_byte(part, |byte| format!("&#{byte};"))] {
-                prop_assert!(scrubbed(&scrubber, &form).contains("[redacted]"), "{form}");
-            }
-        }
-
-        #[test]
-        fn another_key_of_the_same_kind_stays(
-            prefix in "(ghp_|github_pat_|sk-ant-api03-|acme-production-service-key-)",
-            [ours, theirs] in ["[A-Za-z0-9]{16,60}", "[A-Za-z0-9]{16,60}"],
-        ) {
-            let scrubber = Scrubber::new([format!("{prefix}{ours}").as_str()]).unwrap();
-            let text = format!("{prefix}{theirs}, {prefix}{}…, {prefix}…{}", &ours[..4], &ours[ours.len() - 4..]);
-            prop_assert_eq!(scrubbed(&scrubber, &text), text);
-        }
-    }
-
-    #[test]
-    fn a_password_is_found_in_upper_case_in_hex_and_cut_short() {
-        for secret in ["correct horse battery staple", "hunter2hunter2", "x7;K=p2@q!Zr4#mW9", "the-main-one-2024"] {
-            let scrubber = Scrubber::new([secret]).unwrap();
-            let hex = each_byte(secret, |byte| format!("{byte:02x}"));
-            for form in [&secret.to_uppercase(), &hex, &secret[..secret.len() - 2], &secret[2..]] {
-                assert!(scrubbed(&scrubber, form).replace("[redacted]", "").len() <= 3, "{form}");
-            }
-        }
-    }
-
-    #[test]
-    fn what_is_public_in_a_credential_stays() {
-        let (key, claims) = ("q8Zr4mW9x7Kp2LbT5vNc3HdY", "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJzdWIiOiJyb2JvdCJ9");
-        let (host, mail) = ("db.c9akciq32xyz7w.eu-west-1.example.com", "r2d2c3po4711x@example.com");
-        for (secret, public) in [
-            (format!("postgres://u7f3k2m9q1x5:{key}@{host}/orders"), format!("postgres://u7f3k2m9q1x5@{host}/orders")),
-            (format!("https://{host}/services/hooks/{key}"), format!("https://{host}/services/hooks/")),
-            (format!("deploy-robot-production:{key}"), "deploy-robot-production".to_owned()),
-            (
-                format!("Basic {}", STANDARD.encode(format!("{mail}:{key}"))),
-                format!("{mail} {}", STANDARD.encode(mail)),
-            ),
-            (format!("{claims}.{key}"), format!("{claims}.anotherSignature")),
-        ] {
-            let scrubber = Scrubber::for_header(&secret, &secret).unwrap();
-            assert_eq!(scrubbed(&scrubber, &format!("{public} {}", &key[..22])), format!("{public} [redacted]"));
-        }
-    }
-
-    /// An agent that knows one stretch must not be able to try out the next character.
-    #[test]
-    fn what_is_redacted_does_not_confirm_a_guess() {
-        let secret = "T3BlbkFJa1b2q8Zr4mW9x7Kp2LbT5vNc3HdY6gJs";
-        let scrubber = Scrubber::new([secret]).unwrap();
-        for known in 10..19 {
-            let guess = |next: &str| scrubbed(&scrubber, &format!("{}{next}{}", &secret[..known], "0".repeat(30)));
-            assert_eq!(guess(&secret[known..=known]), guess("0"), "{known}");
-        }
     }
 }

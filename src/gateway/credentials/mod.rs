@@ -7,9 +7,9 @@ mod scrub;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use http::{HeaderName, HeaderValue};
+use http::{HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -25,7 +25,7 @@ const MAX_SECRET_BYTES: usize = 16 * 1024;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct CredentialConfig {
+pub(crate) struct CredentialConfig {
     header: Option<String>,
     prefix: Option<String>,
     env: Option<String>,
@@ -33,18 +33,18 @@ pub(super) struct CredentialConfig {
     oauth: Option<OAuthConfig>,
 }
 
-/// A connector's credentials.
-pub(super) enum Credentials {
+/// The credentials for one service.
+pub(crate) enum Credentials {
     None,
-    Shared(Box<Credential>),
-    PerOwner(HashMap<String, Credential>),
+    Shared(Arc<Credential>),
+    PerOwner(HashMap<String, Arc<Credential>>),
 }
 
-pub(super) struct Credential {
+pub(crate) struct Credential {
     header: HeaderName,
     prefix: String,
     source: SecretSource,
-    /// The secret that was last used, as a scrubber takes a while to build.
+    /// The header that was last used, as a scrubber takes a while to build.
     last: Mutex<Option<Arc<CredentialHeader>>>,
 }
 
@@ -54,17 +54,18 @@ enum SecretSource {
 }
 
 /// A credential, ready to send.
-pub(super) struct CredentialHeader {
+pub(crate) struct CredentialHeader {
+    origin: Weak<Credential>,
     secret: Secret,
-    pub header: HeaderName,
+    pub name: HeaderName,
     pub value: HeaderValue,
     pub scrubber: Scrubber,
 }
 
-/// Its text is for the operator's log, and holds no secret.
+/// Why there is no credential. Its text is for the operator's log, and holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct CredentialError(String);
+pub(crate) struct CredentialError(String);
 
 impl From<FileError> for CredentialError {
     fn from(error: FileError) -> Self {
@@ -80,7 +81,7 @@ impl Credentials {
     ) -> Result<Self, ConfigError> {
         match (shared, per_owner.is_empty()) {
             (None, true) => Ok(Self::None),
-            (Some(shared), true) => Ok(Self::Shared(Credential::load(shared, folder).within("credential")?.into())),
+            (Some(shared), true) => Ok(Self::Shared(Credential::load(shared, folder).within("credential")?)),
             (None, false) => per_owner
                 .into_iter()
                 .map(|(owner, config)| {
@@ -93,21 +94,23 @@ impl Credentials {
         }
     }
 
-    /// It takes a reserved call, so a denied call fetches nothing, and only the token's owner picks the credential.
-    pub fn select(&self, reserved: &ReservedCall) -> Result<Option<&Credential>, CredentialError> {
-        match self {
-            Self::None => Ok(None),
-            Self::Shared(credential) => Ok(Some(credential)),
-            Self::PerOwner(by_owner) => match by_owner.get(reserved.owner()) {
-                Some(credential) => Ok(Some(credential)),
-                None => Err(CredentialError(format!("`credentials` has none for the owner {:?}", reserved.owner()))),
-            },
-        }
+    /// The credential of a call's owner. It takes a reserved call, so a denied call fetches nothing, and only the token
+    /// picks the credential.
+    pub async fn for_call(&self, reserved: &ReservedCall) -> Result<Option<Arc<CredentialHeader>>, CredentialError> {
+        let Self::PerOwner(by_owner) = self else { return self.shared().await };
+        let missing = || CredentialError(format!("`credentials` has none for the owner {:?}", reserved.owner()));
+        by_owner.get(reserved.owner()).ok_or_else(missing)?.header().await.map(Some)
+    }
+
+    /// The credential that all owners share, if any. The gateway's own requests use it, such as for a list of tools.
+    pub async fn shared(&self) -> Result<Option<Arc<CredentialHeader>>, CredentialError> {
+        let Self::Shared(credential) = self else { return Ok(None) };
+        credential.header().await.map(Some)
     }
 }
 
 impl Credential {
-    pub fn load(config: CredentialConfig, folder: &Path) -> Result<Self, ConfigError> {
+    fn load(config: CredentialConfig, folder: &Path) -> Result<Arc<Self>, ConfigError> {
         let source = match (config.env, config.file, config.oauth) {
             (None, None, Some(oauth)) => SecretSource::OAuth(OAuth::load(oauth, folder).within("oauth")?.into()),
             (env, file, None) if env.is_some() != file.is_some() => {
@@ -119,10 +122,10 @@ impl Credential {
         let prefix = config.prefix.unwrap_or_else(|| if is_bearer { "Bearer " } else { "" }.to_owned());
         HeaderValue::from_str(&prefix).within("prefix")?;
         let header = config.header.as_deref().unwrap_or("authorization").parse().within("header")?;
-        Ok(Self { header, prefix, source, last: Mutex::default() })
+        Ok(Arc::new(Self { header, prefix, source, last: Mutex::default() }))
     }
 
-    pub async fn header(&self) -> Result<Arc<CredentialHeader>, CredentialError> {
+    async fn header(self: &Arc<Self>) -> Result<Arc<CredentialHeader>, CredentialError> {
         let secret = match &self.source {
             SecretSource::Stored(stored) => stored.current().await?,
             SecretSource::OAuth(oauth) => oauth.access_token().await?,
@@ -136,14 +139,25 @@ impl Credential {
             .map_err(|_| CredentialError("the credential holds characters that no header can".to_owned()))?;
         value.set_sensitive(true);
         let scrubber = Scrubber::for_header(&text, secret.expose())?;
-        Ok(Arc::clone(last.insert(Arc::new(CredentialHeader { secret, header: self.header.clone(), value, scrubber }))))
+        let header =
+            CredentialHeader { origin: Arc::downgrade(self), secret, name: self.header.clone(), value, scrubber };
+        Ok(Arc::clone(last.insert(Arc::new(header))))
+    }
+}
+
+impl CredentialHeader {
+    /// Notes the status of a failed request. After a 401 the next call gets a new token, if there is a way to.
+    pub async fn note_status(&self, status: Option<u16>) {
+        let origin = self.origin.upgrade().filter(|_| status == Some(StatusCode::UNAUTHORIZED.as_u16()));
+        if let Some(SecretSource::OAuth(oauth)) = origin.as_ref().map(|credential| &credential.source) {
+            oauth.forget(&self.secret).await;
+        }
     }
 
-    /// The service answered 401, so the next call gets a new token if there is a way to.
-    pub async fn rejected(&self, header: &CredentialHeader) {
-        if let SecretSource::OAuth(oauth) = &self.source {
-            oauth.forget(&header.secret).await;
-        }
+    /// The same credential as it is now, for another attempt.
+    pub async fn current(self: Arc<Self>) -> Result<Arc<Self>, CredentialError> {
+        let Some(origin) = self.origin.upgrade() else { return Ok(self) };
+        origin.header().await
     }
 }
 

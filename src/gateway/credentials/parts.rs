@@ -4,10 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use percent_encoding::percent_decode_str;
 
-/// A shorter one is a placeholder, as in `key:X`, and would match all over an answer.
+/// The shortest secret. A shorter one is a placeholder, as in `key:X`, and would match all over an answer.
 const MIN_SECRET_BYTES: usize = 4;
-/// For a value whose name says nothing. A shorter one is a setting, as in `theme=dark`.
+/// The shortest secret whose name says nothing. A shorter one is a setting, as in `theme=dark`.
 const MIN_UNNAMED_BYTES: usize = 8;
+/// The shortest base64 that is searched for. Shorter would match by chance.
+const MIN_BASE64_CHARS: usize = 6;
 const SECRET_WORDS: [&str; 15] = [
     "auth",
     "authentication",
@@ -57,12 +59,21 @@ pub(in crate::gateway) fn static_header_secrets(name: &str, value: &str) -> Vec<
     std::iter::once(value.to_owned()).chain(header_parts(value)).collect()
 }
 
-/// RFC 7617 §2.
+/// The base64 characters that the secret alone decides, wherever it starts in the encoded bytes.
+pub(super) fn base64_forms(secret: &[u8]) -> impl Iterator<Item = String> {
+    (0..3).filter_map(|offset| {
+        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret].concat());
+        let own = encoded.get((offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6)?;
+        (own.len() >= MIN_BASE64_CHARS).then(|| own.to_owned())
+    })
+}
+
+/// Decodes the `user:password` of the Basic scheme (RFC 7617 §2).
 pub(super) fn basic_pair(encoded: &str) -> Option<String> {
     String::from_utf8(STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok()?).ok()
 }
 
-/// Some services take the key as the user name, which is then the longer half, and no e-mail address.
+/// The pair, its password and its key. Some services take the key as the user name, which is then the longer half.
 fn basic_parts(encoded: &str) -> Option<[String; 3]> {
     let pair = basic_pair(encoded)?;
     let (user, password) = pair.split_once(':').unwrap_or((&pair, ""));

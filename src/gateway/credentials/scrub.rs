@@ -6,24 +6,22 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use regex::bytes::{Regex, RegexBuilder};
 use serde_json::Value;
 
+use super::CredentialError;
 use super::fragments::{Fragments, widen};
-use super::{CredentialError, header_parts};
+use super::parts::{base64_forms, header_parts};
 
 const REDACTED: &str = "[redacted]";
-/// Shorter base64 would match by chance.
-const MIN_BASE64_CHARS: usize = 6;
+
 const MAX_PATTERN_BYTES: usize = 256 << 20;
 /// What may stand between a secret's characters: the zero bytes of UTF-16, and a line break with its indentation.
 const GAP: &str = r"(?:\x00|\\+u0000|(?:[\r\n]|\\+[rn]|(?i:%0[ad]|&#x[ad];)|&#1[03];)[ \t]*)+";
 
 /// Finds a secret in any case, JSON-escaped, percent-encoded, HTML-escaped and in base64, and each of those also wrapped
 /// into lines or in UTF-16. [`Fragments`] finds it in hex, and cut short.
-pub(in crate::gateway) struct Scrubber(Vec<Arc<Patterns>>);
+pub(crate) struct Scrubber(Vec<Arc<Patterns>>);
 
 struct Patterns {
     secret: Regex,
@@ -60,7 +58,7 @@ impl Scrubber {
         Ok(Self(vec![Arc::new(Patterns { secret: build(&forms.join("|"))?, gap: build(GAP)?, fragments })]))
     }
 
-    /// Removes these secrets, and then the other's.
+    /// A scrubber that removes these secrets, and then the other's.
     pub fn and(&self, other: &Self) -> Self {
         Self(self.0.iter().chain(&other.0).cloned().collect())
     }
@@ -109,7 +107,7 @@ impl Scrubber {
 }
 
 impl Patterns {
-    /// `None` if it finds nothing.
+    /// Returns the bytes with each secret redacted, or `None` if they hold none.
     fn scrub(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         // All searches see the original: cutting out a part first would hide the whole from the others.
         let mut places = self.find_across_gaps(bytes);
@@ -177,15 +175,6 @@ fn spellings(byte: u8) -> String {
     pattern
 }
 
-/// The base64 characters that the secret alone decides, wherever it starts in the encoded bytes.
-pub(super) fn base64_forms(secret: &[u8]) -> impl Iterator<Item = String> {
-    (0..3).filter_map(|offset| {
-        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..offset], secret].concat());
-        let own = encoded.get((offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6)?;
-        (own.len() >= MIN_BASE64_CHARS).then(|| own.to_owned())
-    })
-}
-
 /// A pattern for one base64 character, in either alphabet.
 fn base64_spellings(byte: u8) -> String {
     let either = |standard, url_safe| format!("(?:{}|{})", spellings(standard), spellings(url_safe));
@@ -193,73 +182,5 @@ fn base64_spellings(byte: u8) -> String {
         b'+' => either(b'+', b'-'),
         b'/' => either(b'/', b'_'),
         _ => char::from(byte).to_string(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
-    use serde_json::json;
-
-    use super::*;
-
-    fn scrubbed(scrubber: &Scrubber, text: &str) -> String {
-        let mut text = text.to_owned();
-        scrubber.text(&mut text);
-        text
-    }
-
-    proptest! {
-        #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
-
-        /// Promise 9.
-        #[test]
-        fn no_form_of_a_secret_survives(secret in "[!-~][ -~]{10,40}[!-~]", before in "[a-z]{0,5}", after in "[a-z]{0,5}") {
-            let scrubber = Scrubber::new([secret.as_str()]).unwrap();
-            let in_json = |text: &str| { let quoted = json!(text).to_string(); quoted[1..quoted.len() - 1].to_owned() };
-            for form in [
-                secret.clone(),
-                in_json(&secret),
-                in_json(&secret).replace('/', "\\/"),
-                in_json(&in_json(&secret)),
-                secret.bytes().map(|byte| format!("\\u{byte:04X}")).collect(),
-                utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string(),
-                url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
-            ] {
-                prop_assert_eq!(scrubbed(&scrubber, &format!("é{form}é")), "é[redacted]é");
-                let wide = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-                let twice = wide(&format!("é{form}é{form}é"));
-                prop_assert_eq!(scrubber.bytes(&twice).into_owned(), wide("é[redacted]é[redacted]é"));
-            }
-            let embedded = format!("{before}{secret}{after}");
-            let wrapped = STANDARD.encode(&embedded).as_bytes().chunks(7).collect::<Vec<_>>().join(&b"\r\n"[..]);
-            for form in [STANDARD.encode(&embedded), URL_SAFE_NO_PAD.encode(&embedded), String::from_utf8(wrapped).unwrap()] {
-                let left = scrubbed(&scrubber, &form).replace("\r\n", "").len() - REDACTED.len();
-                prop_assert!(left <= (before.len() + after.len()) * 4 / 3 + 6, "{form}");
-            }
-        }
-    }
-
-    #[test]
-    fn names_and_numbers_are_scrubbed_and_the_rest_stays() {
-        let mut value = json!({"12345678": [12345678, "a 12345678 b", 7], "other": "1234567"});
-        Scrubber::new(["12345678"]).unwrap().json(&mut value);
-        assert_eq!(value, json!({"[redacted]": ["[redacted]", "a [redacted] b", 7], "other": "1234567"}));
-    }
-
-    #[test]
-    fn a_basic_password_is_scrubbed_decoded() {
-        let secret = STANDARD.encode("bot:hunter2hunter2");
-        let scrubber = Scrubber::for_header(&format!("Basic {secret}"), &secret).unwrap();
-        assert_eq!(scrubbed(&scrubber, "bot sent hunter2hunter2"), "bot sent [redacted]");
-    }
-
-    #[test]
-    fn the_longest_secret_is_scrubbed() {
-        let secret = "abc/+def".repeat(crate::gateway::credentials::MAX_SECRET_BYTES / 8);
-        assert_eq!(scrubbed(&Scrubber::new([secret.as_str()]).unwrap(), &secret), REDACTED);
     }
 }

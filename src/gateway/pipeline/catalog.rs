@@ -1,100 +1,101 @@
 //! Every operation of the gateway, by name.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use serde_json::json;
 use time::OffsetDateTime;
 use tokio::sync::Notify;
 
-use super::policy::{Policy, PolicyConfig};
+use super::connector::Operation;
+use super::policy::Policies;
 use crate::authority::Right;
 use crate::client::call::OperationListing;
 use crate::client::layer::{Refusal, RefusalCode};
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::connectors::Operation;
-use crate::gateway::connectors::http::HttpConfig;
-use crate::gateway::connectors::mcp::{self, McpConfig};
-use crate::protocol::OperationInfo;
+use crate::protocol::{Effect, OperationInfo};
 
-/// The authorization server takes no longer title.
+/// The longest title that the authorization server takes.
 const MAX_TITLE_CHARS: usize = 200;
 
-pub(crate) type Entries = BTreeMap<String, Arc<Entry>>;
+pub(crate) type OperationMap = BTreeMap<String, Arc<Operation>>;
 
-pub(crate) struct Catalog {
-    fixed: Arc<Entries>,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`agnap doctor` tries them"))]
-    pub services: Vec<url::Url>,
-    /// Their operations change while the gateway runs, and `changed` is told.
-    pub mcp: Vec<mcp::Server>,
-    pub changed: Arc<Notify>,
+/// A server whose operations are pinned, and change while the gateway runs. They are named `<its name>.<tool>`.
+pub(crate) trait OperationSource: Any + Send + Sync {
+    fn name(&self) -> &str;
+
+    fn operations(&self) -> Arc<OperationMap>;
+
+    /// Pins its operations if it has never been seen, before the gateway serves. An error needs the operator.
+    fn discover(&self) -> BoxFuture<'_, Result<(), ConfigError>>;
+
+    /// Keeps it ready for calls, for as long as this is polled.
+    fn watch(&self) -> BoxFuture<'_, ()>;
+
+    fn close(&self) -> BoxFuture<'_, ()>;
 }
 
-pub(crate) struct Entry {
-    pub operation: Operation,
-    pub policy: Policy,
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub policies: Policies,
+    pub fixed: OperationMap,
+    pub sources: Vec<Box<dyn OperationSource>>,
+    /// Notified whenever a source's operations change.
+    pub changed: Arc<Notify>,
+    /// The addresses that `agnap doctor` tries.
+    pub services: Vec<url::Url>,
 }
 
 impl Catalog {
-    /// `file` is the configuration.
-    pub fn load(
-        http: Vec<HttpConfig>,
-        mcp: Vec<McpConfig>,
-        mut policies: BTreeMap<String, PolicyConfig>,
-        file: &Path,
-    ) -> Result<Self, ConfigError> {
-        let changed = Arc::default();
-        let services = http.iter().map(|service| service.base_url.clone()).collect();
-        let mcp = mcp::load_all(mcp, &mut policies, file, &changed)?;
-        let (folder, mut fixed) = (file.parent().unwrap_or(Path::new("")), Entries::new());
-        for (index, connector) in http.into_iter().enumerate() {
-            for (name, operation) in connector.load(folder).within(format_args!("[[http]] number {}", index + 1))? {
-                check_name(&name)?;
-                if fixed.contains_key(&name) {
-                    return Err(ConfigError::new(format!("two operations are named {name:?}")));
-                }
-                if let Some(server) = mcp.iter().find(|server| server.serves(&name)) {
-                    return Err(ConfigError::new(format!("the name {name:?} belongs to [[mcp]] {:?}", server.name())));
-                }
-                let policy = policies.remove(&name).map(|policy| Policy::new(&name, policy, &operation.schema));
-                let policy = policy.transpose().within(format_args!("policy.{name:?}"))?.unwrap_or_default();
-                fixed.insert(name, Arc::new(Entry { operation, policy }));
+    /// Checks, once every connector has loaded, that each name has one meaning and each policy an operation.
+    pub fn check(&self) -> Result<(), ConfigError> {
+        for name in self.fixed.keys() {
+            check_name(name)?;
+            if let Some(source) = self.source_of(name) {
+                return Err(ConfigError::new(format!("the name {name:?} belongs to the server {:?}", source.name())));
             }
         }
-        refuse_stray_policies(policies.keys())?;
-        Ok(Self { fixed: Arc::new(fixed), services, mcp, changed })
+        self.policies.refuse_stray(|name| self.fixed.contains_key(name) || self.source_of(name).is_some())
     }
 
-    pub fn get(&self, name: &str) -> Result<Arc<Entry>, Refusal> {
-        let (entry, hint) = match self.mcp.iter().find(|server| server.serves(name)) {
-            Some(server) => (server.entries().get(name).cloned(), "; a new tool needs `agnap tools accept` first"),
+    /// Adds an operation that stays as it is while the gateway runs.
+    pub fn add(&mut self, name: String, operation: Operation) -> Result<(), ConfigError> {
+        let earlier = self.fixed.insert(name.clone(), Arc::new(operation));
+        earlier.map_or(Ok(()), |_| Err(ConfigError::new(format!("two operations are named {name:?}"))))
+    }
+
+    fn source_of(&self, operation: &str) -> Option<&dyn OperationSource> {
+        let (server, _) = operation.split_once('.')?;
+        self.sources.iter().map(Box::as_ref).find(|source| source.name() == server)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Arc<Operation>, Refusal> {
+        let (operation, hint) = match self.source_of(name) {
+            Some(source) => (source.operations().get(name).cloned(), "; a new tool needs `agnap tools accept` first"),
             None => (self.fixed.get(name).cloned(), ""),
         };
         let unknown = || format!("this gateway has no operation {name:?}{hint}");
-        entry.ok_or_else(|| Refusal::new(RefusalCode::UnknownOperation, unknown()))
+        operation.ok_or_else(|| Refusal::new(RefusalCode::UnknownOperation, unknown()))
     }
 
-    pub fn enabled(&self) -> Entries {
-        let mut enabled = Entries::new();
-        for entries in self.mcp.iter().map(mcp::Server::entries).chain([Arc::clone(&self.fixed)]) {
-            let on = entries.iter().filter(|(_, entry)| !entry.policy.is_off());
-            enabled.extend(on.map(|(name, entry)| (name.clone(), Arc::clone(entry))));
-        }
+    /// The operations that no policy switches off.
+    pub fn enabled(&self) -> OperationMap {
+        let mut enabled = self.fixed.clone();
+        enabled.extend(self.sources.iter().flat_map(|source| Arc::unwrap_or_clone(source.operations())));
+        enabled.retain(|_, operation| !operation.policy.is_off());
         enabled
     }
 
+    /// What the authorization server is told of the operations.
     pub fn announcement(&self) -> Vec<OperationInfo> {
-        self.enabled()
-            .iter()
-            .map(|(name, entry)| (name.as_str(), &entry.operation))
-            .map(|(name, operation)| OperationInfo {
-                name: name.to_owned(),
-                title: operation.title.as_ref().map(|title| title.chars().take(MAX_TITLE_CHARS).collect()),
-                read_only: operation.is_read_only(),
-            })
-            .collect()
+        let info = |(name, operation): (String, Arc<Operation>)| OperationInfo {
+            name,
+            title: operation.title.as_ref().map(|title| title.chars().take(MAX_TITLE_CHARS).collect()),
+            read_only: operation.effect == Effect::Read,
+        };
+        self.enabled().into_iter().map(info).collect()
     }
 
     /// The operations that these rights name and that are in force now.
@@ -105,28 +106,19 @@ impl Catalog {
     }
 
     pub fn listing_of(&self, wanted: impl Fn(&str) -> bool) -> Vec<OperationListing> {
-        self.enabled()
-            .iter()
-            .map(|(name, entry)| (name.as_str(), &entry.operation))
-            .filter(|(name, _)| wanted(name))
-            .map(|(name, operation)| OperationListing {
-                name: name.to_owned(),
-                title: operation.title.clone(),
-                description: operation.description.clone(),
-                read_only: operation.is_read_only(),
-                mcp: operation.tool.is_mcp(),
-                schema: operation.schema.document(),
-            })
-            .collect()
+        let listing = |(name, operation): (String, Arc<Operation>)| OperationListing {
+            name,
+            title: operation.title.clone(),
+            description: operation.description.clone(),
+            read_only: operation.effect == Effect::Read,
+            mcp: operation.connector.is_mcp(),
+            schema: operation.schema.document(),
+        };
+        self.enabled().into_iter().filter(|(name, _)| wanted(name)).map(listing).collect()
     }
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), ConfigError> {
     let item = json!({"type": "agent_operation", "operations": {name: {}}});
     Right::from_json(&item).map(drop).within(format_args!("no grant could name the operation {name:?}"))
-}
-
-/// A misspelt name would leave the real operation without its limits.
-pub(crate) fn refuse_stray_policies<'a>(mut names: impl Iterator<Item = &'a String>) -> Result<(), ConfigError> {
-    names.next().map_or(Ok(()), |name| Err(ConfigError::new(format!("policy.{name:?}: there is no such operation"))))
 }

@@ -1,5 +1,8 @@
 //! The operator's own limits, which hold whatever a grant says.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -7,30 +10,42 @@ use super::schema::Schema;
 use crate::authority::{Call, PathArgument, Right};
 use crate::client::layer::{Refusal, RefusalCode};
 use crate::clock;
-use crate::gateway::config::ConfigError;
+use crate::gateway::config::{ConfigError, Within};
 
-#[derive(Clone, Deserialize)]
+/// The `[policy]` table, by operation.
+#[derive(Clone, Default, Deserialize)]
+pub(crate) struct Policies(Arc<BTreeMap<String, PolicyConfig>>);
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct PolicyConfig {
+struct PolicyConfig {
     enabled: Option<bool>,
     /// Constraints as in a grant. An argument that is not named here is free.
     #[serde(default)]
     arguments: Map<String, Value>,
 }
 
-#[derive(Default)]
 pub(crate) enum Policy {
-    #[default]
     Unrestricted,
     Off,
-    Bounded {
-        arguments: Vec<String>,
-        bounds: Right,
-    },
+    Bounded { arguments: Vec<String>, bounds: Right },
+}
+
+impl Policies {
+    pub fn of(&self, operation: &str, schema: &Schema) -> Result<Policy, ConfigError> {
+        let Some(config) = self.0.get(operation) else { return Ok(Policy::Unrestricted) };
+        Policy::new(operation, config, schema).within(format_args!("policy.{operation:?}"))
+    }
+
+    /// Refuses a policy for an unknown operation. A misspelt name would leave the real one without its limits.
+    pub fn refuse_stray(&self, is_known: impl Fn(&str) -> bool) -> Result<(), ConfigError> {
+        let stray = self.0.keys().find(|name| !is_known(name));
+        stray.map_or(Ok(()), |name| Err(ConfigError::new(format!("policy.{name:?}: there is no such operation"))))
+    }
 }
 
 impl Policy {
-    pub fn new(operation: &str, config: PolicyConfig, schema: &Schema) -> Result<Self, ConfigError> {
+    fn new(operation: &str, config: &PolicyConfig, schema: &Schema) -> Result<Self, ConfigError> {
         if config.enabled == Some(false) {
             return Ok(Self::Off);
         }
@@ -53,7 +68,7 @@ impl Policy {
         matches!(self, Self::Off)
     }
 
-    /// Leaves `call` as it was. A refusal has no `required_access`, since no owner can lift it.
+    /// Checks a call, and leaves it as it was. A refusal has no `required_access`, since no owner can lift it.
     pub fn check(&self, call: &mut Call) -> Result<(), Refusal> {
         let refuse = |reason: &dyn std::fmt::Display| {
             let description = format!("the gateway's policy forbids this call, whatever is granted: {reason}");

@@ -53,25 +53,33 @@ impl Schema {
         self.root.schema.get("properties").is_some_and(|properties| properties.get(name).is_some())
     }
 
-    /// The arguments that are declared as arrays, or with `within`, such members of that argument.
-    pub fn arrays(&self, within: Option<&str>) -> BTreeSet<String> {
-        let properties =
-            |schemas| self.parts(schemas).into_iter().filter_map(|part| part.get("properties")?.as_object()).flatten();
-        let mut holders = vec![&self.root.schema];
-        if let Some(argument) = within {
-            holders = properties(holders).filter(|(name, _)| *name == argument).map(|(_, schema)| schema).collect();
-        }
-        let arrays = properties(holders).filter(|(_, schema)| self.parts(vec![*schema]).into_iter().any(names_array));
-        arrays.map(|(name, _)| name.clone()).collect()
+    /// The arguments that the schema names, also in its branches and behind its references.
+    pub fn argument_names(&self) -> BTreeSet<String> {
+        self.properties(vec![&self.root.schema], &["then", "else"]).map(|(name, _)| name.clone()).collect()
     }
 
-    /// These schemas, and all that they refer to or are composed of.
-    fn parts<'a>(&'a self, mut pending: Vec<&'a Value>) -> Vec<&'a Value> {
+    /// The arguments that are declared as arrays, or with `within`, such members of that argument.
+    pub fn arrays(&self, within: Option<&str>) -> BTreeSet<String> {
+        let mut holders = vec![&self.root.schema];
+        if let Some(argument) = within {
+            holders = self.properties(holders, &[]).filter(|(name, _)| *name == argument).map(|(_, it)| it).collect();
+        }
+        let is_array = |schema| self.parts(vec![schema], &[]).into_iter().any(names_array);
+        self.properties(holders, &[]).filter(|(_, schema)| is_array(*schema)).map(|(name, _)| name.clone()).collect()
+    }
+
+    fn properties<'a>(&'a self, of: Vec<&'a Value>, also: &[&str]) -> impl Iterator<Item = (&'a String, &'a Value)> {
+        self.parts(of, also).into_iter().filter_map(|part| part.get("properties")?.as_object()).flatten()
+    }
+
+    /// These schemas, all that they refer to or are composed of, and those under the keywords in `also`.
+    fn parts<'a>(&'a self, mut pending: Vec<&'a Value>, also: &[&str]) -> Vec<&'a Value> {
         let (mut parts, mut followed) = (Vec::new(), HashSet::new());
         while let Some(part) = pending.pop() {
             let reference = part.get("$ref").and_then(Value::as_str).filter(|reference| followed.insert(*reference));
             pending.extend(reference.and_then(|reference| self.target(reference)));
             pending.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|key| part.get(key)?.as_array()).flatten());
+            pending.extend(also.iter().filter_map(|key| part.get(key)));
             parts.push(part);
         }
         parts
@@ -108,8 +116,8 @@ impl Schema {
         Ok(arguments.as_object_mut().map(std::mem::take).unwrap_or_default())
     }
 
-    /// An error holds the errors of every branch of an `anyOf` or `oneOf`. Under a schema that refers to itself, their
-    /// number grows exponentially with the nesting of the arguments, so only shallow ones get an explanation.
+    /// Says why the arguments do not fit, if they are shallow. An error holds those of every branch of an `anyOf` or
+    /// `oneOf`, and under a schema that refers to itself their number grows exponentially with the nesting.
     fn explain(&self, validator: &Validator, arguments: &Value) -> Option<String> {
         if is_deeper(arguments, MAX_EXPLAINED_DEPTH) && has_reference(&self.root.schema) {
             return None;

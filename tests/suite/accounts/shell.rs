@@ -65,7 +65,6 @@ async fn an_administrator_works_from_a_shell() {
     assert!(!admin("servers list").await.contains("carol"));
     admin("servers remove notes").await;
     assert!(run(&world, "owner --key alice.jwk accounts list").await.unwrap_err().contains("only an administrator"));
-    assert!(run(&world, "accounts list").await.unwrap_err().contains("--config"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -98,4 +97,19 @@ async fn local_serves_the_first_owner_and_whoever_is_added() {
     assert!(run(&world, "owner servers remove local").await.unwrap_err().contains("built in"));
     start(&mut world).await;
     assert_eq!(served(&world).await, [true, true]);
+}
+
+#[tokio::test]
+async fn accounts_finds_the_configuration_in_its_folder() {
+    let world = World::with_config(Database::Sqlite, &parties()).await;
+    assert!(run(&world, "accounts list").await.unwrap().contains("alice"));
+
+    // The data of a server that runs without a file comes first.
+    let data = world.folder().join("agnap-data");
+    std::fs::create_dir(&data).unwrap();
+    assert!(run(&world, "accounts list").await.unwrap_err().contains("Using ./agnap-data"));
+
+    std::fs::remove_dir_all(data).unwrap();
+    std::fs::remove_file(world.folder().join("agnap.toml")).unwrap();
+    assert!(run(&world, "accounts list").await.unwrap_err().contains("--config"));
 }

@@ -162,7 +162,8 @@ async fn the_command_starts_only_once_approved() {
         remark(&mut run, "approved at http").await;
         assert!(!stage.home.path().join("ran").exists());
         stage.rig.decide_next(json!({"decision": decision})).await;
-        assert_eq!((run.wait().await.unwrap().success(), stage.home.path().join("ran").exists()), (runs, runs));
+        assert_eq!(run.wait().await.unwrap().code(), Some(if runs { 0 } else { 1 }));
+        assert_eq!(stage.home.path().join("ran").exists(), runs);
     }
 }
 

@@ -126,7 +126,9 @@ async fn a_link_that_is_moved_into_a_checked_path_is_not_followed() {
     let reading = async {
         for _ in 0..40 {
             let answer = gateway.call(&agent, "files.read_text_file", json!({"path": "project/lib/out/key.txt"})).await;
-            assert_ne!(answer.status, 200, "{}", answer.body);
+            // The link leads out of the grant, or it is not there: at the check, or by the time that the tool runs.
+            let refusal = (answer.status, answer.body["error"]["code"].as_str().unwrap_or_default());
+            assert!(matches!(refusal, (403, "insufficient_access") | (502, "operation_failed")), "{}", answer.body);
         }
     };
     tokio::join!(moving, reading);

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::gateway::recorder::Received;
+use crate::gateway::recorder::{Received, Recorder};
 use crate::gateway::rig::{Held, Rig, TestGateway, access, until};
 
 fn error(status: u16, id: &Value, code: i32, message: &str) -> Response {
@@ -107,6 +107,33 @@ async fn a_refusal_by_the_protocol_has_no_effect() {
         assert_eq!(answer.refused(502, "operation_failed")["effect"], effect, "{message}");
         assert_eq!(calls(&rig), amount + 1);
     }
+}
+
+#[tokio::test]
+async fn a_call_carries_the_current_credential_and_a_rejected_token_is_replaced() {
+    let (rig, provider, issued) = (Rig::sqlite().await, Recorder::start().await, AtomicUsize::new(1));
+    provider.reply(move |_| Json(json!({"access_token": format!("access-{}", issued.fetch_add(1, SeqCst))})));
+    rig.service.reply(|request| serve(request, None, paid));
+    let oauth = format!("{{ token_url = '{}', client_id = 'a', client_secret.file = 'credential' }}", provider.url);
+    let (gateway, agent) = start(&rig, &format!("credential.oauth = {oauth}")).await;
+    let pay = || gateway.call(&agent, "bank.pay", json!({"amount": 1}));
+    pay().await.result();
+    assert_eq!(rig.service.last().header("authorization"), Some("Bearer access-1"));
+
+    let reject = async || {
+        rig.service.reply(|request| serve(request, None, |_| StatusCode::UNAUTHORIZED.into_response()));
+        assert_eq!(pay().await.refused(502, "operation_failed")["effect"], "none");
+        rig.service.reply(|request| serve(request, None, paid));
+    };
+    reject().await;
+    pay().await.result();
+    assert!(rig.service.received().iter().any(|request| request.header("authorization") == Some("Bearer access-2")));
+
+    reject().await;
+    provider.reply_status(500);
+    let (before, answer) = (calls(&rig), pay().await);
+    assert_eq!((&answer.refused(502, "operation_failed")["effect"], calls(&rig)), (&json!("none"), before));
+    assert!(answer.body.to_string().contains("no credential for this call"), "{}", answer.body);
 }
 
 #[tokio::test]

@@ -23,8 +23,8 @@ async fn refusals(rig: &Rig, relay: &Relay, calls: Vec<(&Held, Value)>) -> Vec<O
         let signed = service.sign(agent, "issues.comment", arguments);
         let (mut request, ()) = http::Request::post(signed.route).body(()).unwrap().into_parts();
         request.headers = signed.headers;
-        let caller = guard.identify(&request, signed.body.as_bytes()).await.unwrap();
-        ready.push((caller, read_call(&request, signed.body.as_bytes()).unwrap()));
+        let (caller, content) = guard.identify(&mut request, signed.body).await.unwrap();
+        ready.push((caller, read_call(&request, &content).unwrap()));
     }
     let tasks = ready.into_iter().map(|(caller, call)| {
         let guard = guard.clone();

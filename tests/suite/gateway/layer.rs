@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use agnap::authority::{Call, json};
 use agnap::client::layer::{Guard, GuardLayer, Refusal, ReservedCall};
+use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode};
 use axum::routing::post;
 use axum::{Extension, Router};
 use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 
 use super::rig::*;
 
@@ -66,4 +68,48 @@ async fn the_layer_settles_by_the_answer_or_as_the_service_says() {
     assert_eq!(states, ["reserved", "used", "used"], "a bad settlement does not hold up its batch");
     assert_eq!(rig.alice.grant(agent.id()).await.unwrap().usage.unwrap()[0].used, 31.into());
     assert_eq!(rig.alice.unknown_outcomes(None).await.unwrap().reservations.len(), 1);
+}
+
+#[tokio::test]
+async fn a_streamed_answer_is_settled_when_it_ends_breaks_or_is_dropped() {
+    let rig = Rig::sqlite().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let service = TestGateway::at(listener.local_addr().unwrap());
+    let guard = Guard::new(rig.resource_server(), service.origin.parse().unwrap());
+    // Each call's answer is what the test feeds it.
+    let (started, mut feeds) = mpsc::unbounded_channel();
+    let stream = move || {
+        let (feed, mut chunks) = mpsc::unbounded_channel::<std::io::Result<&str>>();
+        started.send(feed).unwrap();
+        async { Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context))) }
+    };
+    let router = Router::new().route("/operations/issues.comment", post(stream)).layer(GuardLayer::new(guard));
+    tokio::spawn(async { axum::serve(listener, router).await });
+
+    let agent = rig.session(docs_access()).await;
+    let state = async |call: &Signed| service.send(call).await.refused(409, "duplicate_call")["state"].clone();
+    let mut start = async |text| {
+        let call = service.sign(&agent, "issues.comment", comment(text));
+        let (mut answer, feed) = (service.start(&call).await.unwrap(), feeds.recv().await.unwrap());
+        feed.send(Ok("first")).unwrap();
+        assert_eq!(answer.chunk().await.unwrap().unwrap(), "first");
+        assert_eq!(state(&call).await, "reserved");
+        (call, answer, feed)
+    };
+
+    let (call, answer, feed) = start("ends").await;
+    feed.send(Ok("last")).unwrap();
+    drop(feed);
+    assert_eq!(answer.text().await.unwrap(), "last");
+    assert_eq!(state(&call).await, "used", "it is settled before its caller sees the end");
+
+    let (call, answer, feed) = start("breaks").await;
+    feed.send(Err(std::io::Error::other("the source failed"))).unwrap();
+    assert!(answer.text().await.unwrap_err().is_decode());
+    assert_eq!(state(&call).await, "unknown");
+
+    let (call, answer, feed) = start("is dropped").await;
+    drop(answer);
+    feed.closed().await;
+    until(async || state(&call).await == "used").await;
 }

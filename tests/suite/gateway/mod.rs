@@ -10,6 +10,8 @@ mod neighbours;
 mod openapi;
 mod outcomes;
 pub mod recorder;
+mod redaction;
 mod relay;
 mod repeats;
 pub mod rig;
+mod urls;

@@ -52,7 +52,7 @@ async fn a_killed_gateway_leaves_the_call_counted_as_unknown(rig: Rig) {
         rig.service.arrival(1).await;
         process.kill().await.unwrap();
     });
-    assert!(answer.is_err());
+    assert!(answer.is_err_and(|error| error.is_request() && !error.is_connect()), "the connection breaks");
     rig.service.hold(false);
 
     let gateway = rig.replica(&doomed).await;

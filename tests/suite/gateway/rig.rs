@@ -9,6 +9,8 @@ use agnap::client::{Owner, ResourceServer};
 use agnap::gateway::Gateway;
 use agnap::proof::{PrivateKey, sign_request};
 use axum::http::{HeaderMap, HeaderName, Method};
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket};
@@ -86,6 +88,12 @@ pub fn capped_comments(calls: u32) -> Value {
 
 pub fn comment(text: &str) -> Value {
     json!({"repository": "acme/docs", "issue": 7, "body": text})
+}
+
+/// Generated inputs, the same in every run.
+pub fn samples<S: Strategy>(count: usize, strategy: S) -> Vec<S::Value> {
+    let mut runner = TestRunner::deterministic();
+    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
 }
 
 /// The same token, in the hands of another key.
@@ -337,10 +345,15 @@ impl TestGateway {
         Signed { method, route: route.to_owned(), headers, body: body.to_owned() }
     }
 
-    pub async fn try_send(&self, signed: &Signed) -> reqwest::Result<Answer> {
+    /// Sends a request, and leaves the body of its answer to be read.
+    pub async fn start(&self, signed: &Signed) -> reqwest::Result<reqwest::Response> {
         let url = format!("http://{}{}{}", self.address, self.path, signed.route);
         let request = self.client.request(signed.method.clone(), url).headers(signed.headers.clone());
-        let response = request.body(signed.body.clone()).send().await?;
+        request.body(signed.body.clone()).send().await
+    }
+
+    pub async fn try_send(&self, signed: &Signed) -> reqwest::Result<Answer> {
+        let response = self.start(signed).await?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         Ok(Answer { status, headers, body: response.json().await.unwrap_or_default() })
     }

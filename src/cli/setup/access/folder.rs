@@ -12,9 +12,9 @@ use crate::agent::sandbox::Secrets;
 use crate::argument_names::{names_a_path, words};
 use crate::client::call::OperationListing;
 
-/// They hold credentials. Git's configuration has them in remotes' URLs.
+/// Files that hold credentials. Git's configuration has them in remotes' URLs.
 const UNREADABLE: [&str; 6] = [".env", ".env.*", ".envrc", ".git/**/config", ".mcp.json", "mcp.json"];
-/// Hooks and several settings run commands. Keeping out all of `.git` also stops moving it aside to edit them.
+/// Git's folder, whose hooks and settings run commands. Keeping out all of it also stops moving it aside to edit them.
 const UNWRITABLE: &str = ".git";
 /// What `npx` takes from the folder where a tool starts.
 const LAUNCHER_FILES: [&str; 2] = [".npmrc", "node_modules"];
@@ -39,7 +39,7 @@ const EDIT_DETAILS: [&str; 16] = [
     "parents",
     "replacements",
 ];
-/// With one of these, a tool's `path` is somewhere else, or the tool does more than handle files.
+/// Arguments with which a tool's `path` is somewhere else, or the tool does more than handle files.
 const ELSEWHERE: [&str; 11] =
     ["owner", "repo", "repository", "url", "uri", "host", "bucket", "id", "command", "script", "sql"];
 
@@ -140,7 +140,7 @@ impl Folder {
         Fit::Granted(constraints)
     }
 
-    /// Moving `config` aside would uncover `config/keys`, so a tool that moves is kept out of all of `config`.
+    /// A glob's outermost folder, to keep a tool that moves out of: moving `config` aside would uncover `config/keys`.
     fn outermost(&self, glob: &str) -> String {
         let inside = format!("{}/", escaped(self.path.trim_end_matches('/')));
         let prefix = [inside.as_str(), "**/"].into_iter().find(|prefix| glob.starts_with(prefix)).unwrap_or("");
@@ -172,7 +172,7 @@ fn escaped(path: &str) -> String {
     globset::escape(&path.replace('\\', "\\\\"))
 }
 
-/// Where names ignore case, a new `.ENV` would serve as `.env`.
+/// A glob that ignores case on systems that do, where a new `.ENV` would serve as `.env`.
 fn any_case(glob: &str) -> String {
     let spell = |letter: char| match letter.is_ascii_lowercase() && cfg!(any(target_os = "macos", windows)) {
         true => format!("[{letter}{}]", letter.to_ascii_uppercase()),

@@ -89,15 +89,8 @@ fn anything() -> Value {
     json!({"wildcard": true})
 }
 
-impl Verb {
-    pub async fn run(self) -> Result<()> {
-        let Self::New(new) = self;
-        new.run().await
-    }
-}
-
 impl New {
-    async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         let out = self.out.display();
         ensure!(self.add || self.force || !self.out.exists(), "{out} exists; give --add, --force or another --out");
         let (mut operations, secrets) = self.operations().await?;
@@ -149,11 +142,11 @@ impl New {
         self.format.print(&json!({"file": self.out, "access": access, "left_out": left_out}), lines)
     }
 
-    /// Also finds the gateway's own files, which a file server must not hand to an agent.
+    /// The gateway's operations, and its own files, which a file server must not hand to an agent.
     async fn operations(&self) -> Result<(Vec<OperationListing>, Secrets)> {
         let mut secrets = Secrets::default();
         secrets.add_local()?;
-        crate::cli::agent::session::settings_folder().map(|folder| secrets.hide(&folder)).transpose()?;
+        crate::cli::options::settings_folder().map(|folder| secrets.hide(&folder)).transpose()?;
         let here = Some(Path::new(defaults::GATEWAY_CONFIG)).filter(|config| self.gateway.is_none() && config.exists());
         if let Some(config) = self.config.as_deref().or(here) {
             let gateway = Gateway::load(config)?;

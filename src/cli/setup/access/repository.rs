@@ -8,10 +8,10 @@ use crate::client::call::OperationListing;
 
 const OWNERS: [&str; 4] = ["owner", "org", "organization", "workspace"];
 const REPOSITORIES: [&str; 5] = ["repo", "repository", "repo_name", "repo_slug", "full_name"];
-/// A search's own syntax can name another repository.
+/// The arguments of a search, whose own syntax can name another repository.
 const SEARCHES: [&str; 2] = ["q", "query"];
 
-/// `OWNER/NAME`, or the end of an address that git clones.
+/// Reads `OWNER/NAME`, or the end of an address that git clones.
 pub fn parse(target: &str) -> Result<(&str, &str)> {
     let is_address = target.contains(':');
     let path = target.trim_end_matches('/');

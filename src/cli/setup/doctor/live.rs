@@ -22,7 +22,7 @@ use crate::proof::{Algorithm, PrivateKey};
 use crate::store::Location;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
-/// Signatures fail at 120 s by default.
+/// The difference between clocks that is reported. Signatures fail at 120 s by default.
 const WORRYING_SKEW_SECONDS: i64 = 30;
 const SET_CLOCKS: &str = "set the clock of both machines, by NTP";
 const CERTIFICATE_ADVICE: &str = "serve a current certificate for that host, with its chain; \
@@ -39,7 +39,7 @@ pub(super) async fn check(setup: &Setup, findings: &mut Findings) -> Result<()> 
                 check_pairing(gateway.authorization_server(), findings).await;
             }
             check_gateway(gateway, findings).await;
-            for server in gateway.mcp_servers().iter().filter(|server| server.find_program().is_ok()) {
+            for server in gateway.mcp_servers().filter(|server| server.find_program().is_ok()) {
                 check_tools(server, findings).await;
             }
             for service in gateway.services() {
@@ -77,39 +77,35 @@ async fn is_listening(mut address: SocketAddr) -> bool {
     matches!(timeout(CHECK_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
 }
 
-/// By rustls's words, since its error is buried in those of I/O.
+/// Whether a certificate was refused. It goes by rustls's words, since that error is buried in those of I/O.
 fn is_about_certificate(error: &impl ToString) -> bool {
     error.to_string().contains("invalid peer certificate")
 }
 
-/// Whether it answers as the server that was meant.
+/// Returns whether the server answers as the server that was meant.
 async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findings: &mut Findings) -> Result<bool> {
     let endpoint = client.grant_endpoint();
-    let health =
-        match client.signer().request(Method::GET, endpoint.join("/health/ready")?).timeout(CHECK_TIMEOUT).send().await
-        {
-            Ok(health) => health,
-            Err(error) => {
-                match listen {
-                    _ if is_about_certificate(&error) => findings.fail("TLS", error, CERTIFICATE_ADVICE),
-                    Some(listen) if is_listening(listen).await => {
-                        let advice =
-                            "make the server's public_url, and grant_endpoint, the address at which it is reached";
-                        findings.fail(
-                            "public URL",
-                            format!("the server listens on {listen}, but there is {error}"),
-                            advice,
-                        );
-                    }
-                    _ => findings.fail(
-                        "server",
-                        error,
-                        "start it with `agnap serve --config FILE`, or correct its address",
-                    ),
+    let request = client.signer().request(Method::GET, endpoint.join("/health/ready")?).timeout(CHECK_TIMEOUT);
+    let health = match request.send().await {
+        Ok(health) => health,
+        Err(error) => {
+            match listen {
+                _ if is_about_certificate(&error) => findings.fail("TLS", error, CERTIFICATE_ADVICE),
+                Some(listen) if is_listening(listen).await => {
+                    let advice = "make the server's public_url, and grant_endpoint, the address at which it is reached";
+                    findings.fail(
+                        "public URL",
+                        format!("the server listens on {listen}, but there is {error}"),
+                        advice,
+                    );
                 }
-                return Ok(false);
+                _ => {
+                    findings.fail("server", error, "start it with `agnap serve --config FILE`, or correct its address")
+                }
             }
-        };
+            return Ok(false);
+        }
+    };
     let date = health
         .headers
         .get(http::header::DATE)
@@ -139,11 +135,8 @@ async fn check_pairing(client: &ResourceServer, findings: &mut Findings) {
     match client.introspect(&crate::random::id(), None).await {
         Ok(_) => findings.pass("pairing", "the running server accepts the gateway's key"),
         Err(ClientError::Gnap { error, .. }) if error.description.contains("clock") => {
-            findings.fail(
-                "clock",
-                format!("the server refuses the gateway's signature: {}", error.description),
-                SET_CLOCKS,
-            );
+            let cause = format!("the server refuses the gateway's signature: {}", error.description);
+            findings.fail("clock", cause, SET_CLOCKS);
         }
         Err(error) => {
             let advice = format!(
@@ -171,11 +164,8 @@ async fn check_gateway(gateway: &Gateway, findings: &mut Findings) {
     };
     if is_listening(listen).await {
         let advice = "make the gateway's public_url the address at which agents reach it";
-        findings.fail(
-            "public URL",
-            format!("something listens on {listen}, but no gateway is at {url}: {cause}"),
-            advice,
-        );
+        let cause = format!("something listens on {listen}, but no gateway is at {url}: {cause}");
+        findings.fail("public URL", cause, advice);
     } else {
         findings.fail("gateway", cause, "start it with `agnap gateway`, or add `--gateway FILE` to `agnap serve`");
     }
@@ -190,17 +180,14 @@ async fn check_tools(server: &Server, findings: &mut Findings) {
         }
         (Ok(offered), Some(pinned)) if *offered != pinned => {
             let cause = format!("tools of `{name}` differ from their pins, and are refused");
-            findings.fail(
-                "tools",
-                cause,
-                format!("read `agnap tools diff {name}`, then run `agnap tools accept {name}`"),
-            );
+            let advice = format!("read `agnap tools diff {name}`, then run `agnap tools accept {name}`");
+            findings.fail("tools", cause, advice);
         }
         (Ok(offered), _) => findings.pass("tools", format_args!("the MCP server `{name}` has {} tools", offered.len())),
     }
 }
 
-/// A request could have an effect, so this only connects.
+/// Connects to a service, and sends no request, which could have an effect.
 async fn check_service(url: &Url, findings: &mut Findings) {
     let address = format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
     let cause = match timeout(CHECK_TIMEOUT, TcpStream::connect(&address)).await {

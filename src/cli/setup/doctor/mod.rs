@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::terminal::output::Format;
+use crate::cli::terminal::output::{Format, name_of};
 use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
 use offline::Setup;
 
@@ -56,32 +56,27 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn pass(&mut self, check: &'static str, detail: impl Display) {
-        self.0.push(Finding { check, status: Status::Ok, detail: detail.to_string(), mend: None });
+        self.add(check, Status::Ok, detail, None);
     }
 
-    fn warn(&mut self, check: &'static str, cause: impl Display, mend: impl Display) {
-        self.0.push(Finding {
-            check,
-            status: Status::Warning,
-            detail: cause.to_string(),
-            mend: Some(mend.to_string()),
-        });
+    fn warn(&mut self, check: &'static str, cause: impl Display, advice: impl Display) {
+        self.add(check, Status::Warning, cause, Some(advice.to_string()));
     }
 
-    fn fail(&mut self, check: &'static str, cause: impl Display, mend: impl Display) {
-        self.0.push(Finding { check, status: Status::Error, detail: cause.to_string(), mend: Some(mend.to_string()) });
+    fn fail(&mut self, check: &'static str, cause: impl Display, advice: impl Display) {
+        self.add(check, Status::Error, cause, Some(advice.to_string()));
+    }
+
+    fn add(&mut self, check: &'static str, status: Status, detail: impl Display, mend: Option<String>) {
+        self.0.push(Finding { check, status, detail: detail.to_string(), mend });
     }
 
     fn print(self, format: Format) -> Result<()> {
         let mut lines = Vec::new();
         for finding in &self.0 {
-            let status = match finding.status {
-                Status::Ok => "ok",
-                Status::Warning => "warning",
-                Status::Error => "error",
-            };
+            let status = name_of(finding.status);
             let text = format!("{}: {}", finding.check, finding.detail);
-            let labels = std::iter::once(status).chain(std::iter::repeat(""));
+            let labels = std::iter::once(status.as_str()).chain(std::iter::repeat(""));
             lines.extend(labels.zip(text.lines()).map(|(label, line)| format!("{label:<9}{line}")));
             lines.extend(finding.mend.iter().map(|mend| format!("{:<9}To mend it: {mend}", "")));
         }

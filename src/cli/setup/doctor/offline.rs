@@ -98,11 +98,8 @@ fn check_pair(outline: &ServerSetup, gateway: &Gateway, findings: &mut Findings)
         let advice = "name the public half of the gateway's key in that [[resource_server]]";
         findings.fail("pairing", format!("the server knows `{id}` by another key than the gateway's"), advice);
     } else if !entry.reserves {
-        findings.fail(
-            "pairing",
-            format!("`{id}` may not reserve calls"),
-            "add `reserves = true` to its [[resource_server]]",
-        );
+        let advice = "add `reserves = true` to its [[resource_server]]";
+        findings.fail("pairing", format!("`{id}` may not reserve calls"), advice);
     } else if !unserved.is_empty() {
         let cause = format!("no grant can reach operations such as {}", unserved.join(", "));
         findings.warn("pairing", cause, format!("add them to `operations` of the resource server `{id}`"));

@@ -13,7 +13,7 @@ pub(super) fn check(server: Option<&Path>, gateway: Option<&Path>, findings: &mu
     // A configuration that cannot be read has been reported already.
     _ = secrets.add_local();
     server.into_iter().chain(gateway).for_each(|config| _ = secrets.add_config(config));
-    crate::cli::agent::session::settings_folder().map(|folder| secrets.hide(&folder.join("attestor.jwk")));
+    crate::cli::options::settings_folder().map(|folder| secrets.hide(&folder.join("attestor.jwk")));
 
     secrets.secret_arguments().for_each(|cause| findings.warn("secrets", cause, SECRET_ARGUMENT_ADVICE));
 
@@ -53,11 +53,8 @@ pub(super) fn check(server: Option<&Path>, gateway: Option<&Path>, findings: &mu
             false => crate::cli::terminal::output::shell_words(["agnap", "init", "--from", &path.to_string_lossy()]),
         };
         if !names.is_empty() {
-            findings.warn(
-                "secrets",
-                format!("the MCP configuration {} holds {}", path.display(), names.join(", ")),
-                advice,
-            );
+            let cause = format!("the MCP configuration {} holds {}", path.display(), names.join(", "));
+            findings.warn("secrets", cause, advice);
         }
     }
     if findings.0.len() == before {

@@ -126,7 +126,7 @@ impl ClientConfig {
     }
 }
 
-/// Ports and switches are often written as numbers and booleans.
+/// A value as text. Ports and switches are often written as numbers and booleans.
 pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::agent::sandbox::{SECRET_ARGUMENT_ADVICE, Secrets};
 use crate::cli::terminal::output::{self, remark};
 use crate::files;
+use crate::gateway::admin::read_mcp_servers;
 use crate::gateway::connectors::mcp;
 pub use client_config::{ClientConfig, known_client_configs};
 use table::{SECRETS_FOLDER, Table, quoted};
@@ -55,7 +56,7 @@ pub struct Report {
     confined_command: Vec<String>,
 }
 
-/// Beside a gateway's configuration: the files that it was imported from, for `agnap doctor`.
+/// The file that lists, for `agnap doctor`, what a gateway's configuration was imported from.
 fn record_of(config: &Path) -> PathBuf {
     config.with_extension("imports.json")
 }
@@ -65,10 +66,10 @@ pub fn imported_from(config: &Path) -> BTreeSet<PathBuf> {
 }
 
 impl Import {
-    /// `config` is the gateway's, and need not exist yet.
+    /// Reads the servers in `from`. `config` is the gateway's file, and need not exist yet.
     pub fn plan(from: &Path, config: &Path) -> Result<Self> {
         let source = ClientConfig::read(from)?;
-        let existing = config.exists().then(|| mcp::read_servers(config)).transpose()?.unwrap_or_default();
+        let existing = config.exists().then(|| read_mcp_servers(config)).transpose()?.unwrap_or_default();
         let (mut tables, mut skipped) = (Vec::<Table>::new(), Vec::new());
         for (name, entry) in &source.servers {
             let table = Table::new(name, entry, &source).and_then(|table| {
@@ -120,7 +121,7 @@ impl Import {
         };
         save(&self.tables)?;
 
-        let loaded = mcp::read_servers(config)?;
+        let loaded = read_mcp_servers(config)?;
         crate::cli::gateway::launcher::confine(config, &loaded)?;
         let mut found = Secrets::default();
         found.add_config(config)?;

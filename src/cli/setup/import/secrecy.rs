@@ -5,7 +5,7 @@ use url::Url;
 use crate::agent::sandbox::looks_like_credential;
 use crate::argument_names::words;
 
-/// Beside those that mark a variable as a credential.
+/// Words that mark a secret, beside those that mark a variable as a credential.
 const SECRET_WORDS: [&str; 8] = ["auth", "authorization", "cookie", "pass", "pw", "pwd", "dsn", "bearer"];
 const MIN_MIXED_CHARS: usize = 12;
 const MIN_UNBROKEN_CHARS: usize = 24;
@@ -31,7 +31,7 @@ pub fn is_secret(name: &str, value: &str) -> bool {
         || is_opaque(value)
 }
 
-/// A part of a connection string, a JSON object or a header.
+/// Whether a part of a connection string, a JSON object or a header is named as a secret.
 fn is_named(name: &str, value: &str) -> bool {
     !name.contains(['=', ':']) && is_secret(name, if value.trim().is_empty() { "" } else { "some text" })
 }

@@ -19,7 +19,7 @@ const MAX_NAME_CHARS: usize = 60;
 pub struct Table {
     pub name: String,
     pub lines: Vec<String>,
-    /// By path under the configuration's folder.
+    /// The secrets to write, by path under the configuration's folder.
     pub secrets: BTreeMap<PathBuf, String>,
     /// What the operator must supply before the table can be used.
     pub missing: Vec<String>,
@@ -44,7 +44,7 @@ fn variable_name(value: &str) -> Option<&str> {
 }
 
 impl Table {
-    /// The error says why the server is left out.
+    /// Converts a client's entry. The error says why the server is left out.
     pub fn new(name: &str, entry: &Value, source: &ClientConfig) -> Result<Self> {
         // serde's own message would quote a value, which may be a secret.
         let entry = Entry::deserialize(entry).ok().context("its entry is not in a form that clients use")?;
@@ -146,13 +146,13 @@ impl Table {
         format!("{{ file = {} }}", quoted(&file))
     }
 
-    /// A table that lacks a value is a comment, so that the gateway starts without it.
     pub fn leave_unconfined(&mut self) {
         if let Some(command) = self.lines.iter().position(|line| line.starts_with("command =")) {
             self.lines.insert(command + 1, "confine = false".to_owned());
         }
     }
 
+    /// The table as TOML. One that lacks a value is a comment, so that the gateway starts without it.
     pub fn text(&self) -> String {
         let prefix = if self.missing.is_empty() { "" } else { "# " };
         self.lines.iter().fold("\n".to_owned(), |text, line| format!("{text}{prefix}{line}\n"))

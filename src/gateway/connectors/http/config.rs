@@ -10,13 +10,14 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
+use super::openapi::OpenApiConfig;
 use super::path::PathTemplate;
-use super::{Endpoint, HttpTool, Service, transport};
+use super::{Endpoint, HttpConnector, Service, transport};
 use crate::client::layer::effect_of;
-use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::connectors::openapi::OpenApiConfig;
-use crate::gateway::connectors::{CountedStatuses, Operation};
+use crate::gateway::config::{ConfigError, Within, folder_of};
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
+use crate::gateway::pipeline::catalog::Catalog;
+use crate::gateway::pipeline::connector::{CountedStatuses, Operation};
 use crate::gateway::pipeline::schema::{Definitions, Fragment, Schema};
 use crate::protocol::Effect;
 
@@ -25,21 +26,21 @@ const DEFAULT_MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct HttpConfig {
-    pub base_url: Url,
+pub(crate) struct Config {
+    base_url: Url,
     #[serde(default)]
     allow_plain_http: bool,
     credential: Option<CredentialConfig>,
-    /// By owner.
+    /// A credential for each owner.
     #[serde(default)]
     credentials: BTreeMap<String, CredentialConfig>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
     timeout_seconds: Option<u64>,
     max_response_bytes: Option<usize>,
-    /// Empty for none.
+    /// The header for a call's idempotency key, or empty for none.
     idempotency_header: Option<String>,
-    /// The service runs a request once for each value of that header.
+    /// Whether the service runs a request once for each value of that header.
     #[serde(default)]
     honors_idempotency_key: bool,
     #[serde(default)]
@@ -70,8 +71,14 @@ struct OperationConfig {
     idempotent: Option<bool>,
 }
 
-impl HttpConfig {
-    pub fn load(self, folder: &Path) -> Result<Vec<(String, Operation)>, ConfigError> {
+pub(crate) fn load(configs: Vec<Config>, file: &Path, catalog: &mut Catalog) -> Result<(), ConfigError> {
+    configs.into_iter().zip(1..).try_for_each(|(config, number)| {
+        config.load(folder_of(file), catalog).within(format_args!("[[http]] number {number}"))
+    })
+}
+
+impl Config {
+    fn load(self, folder: &Path, catalog: &mut Catalog) -> Result<(), ConfigError> {
         let secrets: Vec<_> =
             self.headers.iter().flat_map(|(name, value)| static_header_secrets(name, value)).collect();
         let headers = static_headers(self.headers)?;
@@ -100,14 +107,14 @@ impl HttpConfig {
         let service = Arc::new(Service {
             base_url,
             client: transport::client(&self.base_url, timeout)?,
-            credentials: Credentials::load(self.credential, self.credentials, folder)?,
+
             headers,
             scrubber: Scrubber::new(secrets.iter().map(String::as_str)).within("headers")?,
             idempotency_header,
             max_response_bytes: self.max_response_bytes.unwrap_or(DEFAULT_MAX_RESPONSE_BYTES),
         });
-        let into_operation = |(name, endpoint)| {
-            let Endpoint { mapping, schema, title, description, read_only, idempotent } = endpoint;
+        let credentials = Arc::new(Credentials::load(self.credential, self.credentials, folder)?);
+        for (name, Endpoint { mapping, schema, title, description, read_only, idempotent }) in endpoints {
             let implied = effect_of(&mapping.method);
             let effect = if read_only.unwrap_or(implied == Effect::Read) {
                 Effect::Read
@@ -116,12 +123,15 @@ impl HttpConfig {
             } else {
                 Effect::Write
             };
-            let counted_statuses = self.counted_statuses.clone();
-            let arrays = mapping.declared_arrays(&schema);
-            let tool = Box::new(HttpTool { service: Arc::clone(&service), mapping, arrays });
-            (name, Operation { title, description, effect, counted_statuses, schema, tool })
-        };
-        Ok(endpoints.into_iter().map(into_operation).collect())
+            let (counted_statuses, credentials) = (self.counted_statuses.clone(), Arc::clone(&credentials));
+            let (arrays, policy) = (mapping.declared_arrays(&schema), catalog.policies.of(&name, &schema)?);
+            let connector = Arc::new(HttpConnector { service: Arc::clone(&service), mapping, arrays });
+            let operation =
+                Operation { title, description, effect, counted_statuses, schema, policy, credentials, connector };
+            catalog.add(name, operation)?;
+        }
+        catalog.services.push(self.base_url);
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ use crate::gateway::pipeline::schema::Schema;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 
-pub(in crate::gateway) struct Mapping {
+pub(super) struct Mapping {
     pub method: Method,
     pub path: PathTemplate,
     pub query: Vec<QueryMember>,
@@ -25,7 +25,7 @@ pub(in crate::gateway) struct Mapping {
     pub body_format: BodyFormat,
 }
 
-pub(in crate::gateway) struct QueryMember {
+pub(super) struct QueryMember {
     pub name: String,
     /// What joins an array's items into one member. Without it, the member is repeated.
     pub delimiter: Option<char>,
@@ -33,7 +33,7 @@ pub(in crate::gateway) struct QueryMember {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a list of argument names, or the name of the one argument that is the whole body")]
-pub(in crate::gateway) enum BodyMapping {
+pub(super) enum BodyMapping {
     /// An object of these arguments. With none, there is no body.
     Members(Vec<String>),
     Whole(String),
@@ -47,7 +47,7 @@ impl Default for BodyMapping {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(in crate::gateway) enum BodyFormat {
+pub(super) enum BodyFormat {
     #[default]
     Json,
     Form,
@@ -67,11 +67,11 @@ type Arguments = Map<String, Value>;
 /// The members of a query or form that the schema declares as arrays.
 pub(super) struct DeclaredArrays {
     arguments: BTreeSet<String>,
-    /// Of the one argument that is a whole form.
+    /// The arrays within the one argument that is a whole form.
     form_members: BTreeSet<String>,
 }
 
-/// Errors are sentences for the agent.
+/// The errors of these methods are sentences for the agent.
 impl Mapping {
     pub fn arguments(&self) -> impl Iterator<Item = &str> {
         let body = match &self.body {
@@ -82,7 +82,7 @@ impl Mapping {
         self.path.arguments().chain(query).chain(body.iter().map(String::as_str))
     }
 
-    /// An argument that was checked and then dropped would make the call another than the one allowed.
+    /// Refuses an argument that has no place: checked and then dropped, it would make the call another than the one allowed.
     pub(super) fn check_all_mapped(&self, arguments: &Arguments) -> Result<(), String> {
         match arguments.keys().find(|name| !self.arguments().any(|mapped| mapped == *name)) {
             Some(unmapped) => Err(format!("the operation has no argument {unmapped:?}")),
@@ -98,7 +98,7 @@ impl Mapping {
         DeclaredArrays { arguments: schema.arrays(None), form_members }
     }
 
-    /// A query or form sends `["x"]` just as it sends `"x"`, but a constraint judges the two differently.
+    /// Refuses an undeclared array. A query or form sends `["x"]` as it sends `"x"`, but a constraint tells them apart.
     pub(super) fn check_arrays(&self, arguments: &Arguments, declared: &DeclaredArrays) -> Result<(), String> {
         let check = |name: &String, holder: &Arguments, arrays: &BTreeSet<String>| {
             if holder.get(name).is_some_and(Value::is_array) && !arrays.contains(name) {
@@ -119,7 +119,7 @@ impl Mapping {
         }
     }
 
-    /// `base` has no trailing slash.
+    /// The request's URL. `base` has no trailing slash.
     pub(super) fn url(&self, base: &str, arguments: &Arguments) -> Result<Url, String> {
         let mut text = base.to_owned();
         self.path.expand(&mut text, |name| {
@@ -222,7 +222,7 @@ fn scalar_text<'a>(name: &str, value: &'a Value) -> Result<Cow<'a, str>, String>
     }
 }
 
-/// A grant for `100` covers `1e2`, which a service that parses text might read as 1.
+/// A number without an exponent. A grant for `100` covers `1e2`, which a service that parses text might read as 1.
 fn plain_digits(number: &Number) -> Option<String> {
     let text = number.as_str();
     let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -232,58 +232,4 @@ fn plain_digits(number: &Number) -> Option<String> {
     value = Decimal::try_from_i128_with_scale(value.mantissa().checked_mul(zeros)?, u32::try_from(scale).unwrap_or(0))
         .ok()?;
     Some(value.normalize().to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    use percent_encoding::percent_decode_str;
-    use proptest::prelude::*;
-    use proptest::test_runner::{Config, RngSeed};
-    use serde_json::json;
-
-    use super::*;
-
-    fn url_for(arguments: Value) -> Result<Url, String> {
-        let mapping = Mapping {
-            method: Method::GET,
-            path: PathTemplate::parse("/repos/{+many}/issues/{one}/end").unwrap(),
-            query: vec![QueryMember { name: "q".to_owned(), delimiter: None }],
-            body: BodyMapping::default(),
-            body_format: BodyFormat::Json,
-        };
-        mapping.url("https://api.example/v1", arguments.as_object().unwrap())
-    }
-
-    fn tricky_text() -> impl Strategy<Value = String> {
-        let pieces =
-            ["a", "b", "é", ".", "..", "/", "\\", "?", "#", "&", "=", "@", ":", ";", "%", "%2e", "%2F", " ", "\n"];
-        prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..5).prop_map(|pieces| pieces.concat())
-    }
-
-    proptest! {
-        #![proptest_config(Config { cases: 4000, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() })]
-
-        #[test]
-        fn an_argument_stays_where_it_is_mapped(many in tricky_text(), one in tricky_text(), q in tricky_text()) {
-            let Ok(url) = url_for(json!({"many": many, "one": one, "q": q})) else { return Ok(()) };
-            let segments: Vec<_> =
-                url.path_segments().unwrap().map(|segment| percent_decode_str(segment).decode_utf8().unwrap()).collect();
-            let expected: Vec<_> = ["v1", "repos"].into_iter().chain(many.split('/')).chain(["issues", &one, "end"]).collect();
-            prop_assert_eq!(&segments, &expected);
-            prop_assert!(!segments.iter().any(|segment| segment == ".." || segment.contains(['/', '\\']) || segment.contains("%2F")));
-            prop_assert_eq!(url.origin().ascii_serialization(), "https://api.example");
-            prop_assert_eq!(url.query_pairs().collect::<Vec<_>>(), [("q".into(), q.as_str().into())]);
-            prop_assert_eq!(url.fragment(), None);
-        }
-    }
-
-    #[test]
-    fn equal_numbers_are_spelled_alike() {
-        for (written, sent) in [("1e2", "100"), ("100.00", "100"), ("-0", "0"), ("1.50", "1.5"), ("1500E-3", "1.5")] {
-            assert_eq!(plain_digits(&written.parse().unwrap()).as_deref(), Some(sent));
-        }
-        for written in ["1e400", "1e-400", "1e99999999999999999999", "0.12345678901234567890123456789012"] {
-            assert_eq!(plain_digits(&written.parse().unwrap()), None);
-        }
-    }
 }

@@ -1,32 +1,34 @@
 //! The connector for HTTP APIs.
 
 mod config;
-pub(crate) mod mapping;
+mod mapping;
+mod openapi;
 pub(crate) mod path;
 pub(crate) mod transport;
 
 use std::sync::{Arc, LazyLock};
 
 use base64::Engine;
+use futures_util::future::BoxFuture;
 use http::header::{CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::{BoxFuture, Failure, Prepared, Sent, Tool, written};
 use crate::authority::{self, Call};
-use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller, outcome_of};
-use crate::gateway::credentials::{CredentialError, Credentials, Scrubber};
+use crate::client::layer::{Refusal, ReservedCall, VerifiedCaller, outcome_of};
+use crate::gateway::credentials::{CredentialHeader, Scrubber};
+use crate::gateway::pipeline::connector::{Connector, Failure, Prepared, Sent, json_result};
 use crate::gateway::pipeline::schema::Schema;
 use crate::net::load::parse_budget::{ParseBudget, Weight};
 use crate::protocol::Outcome;
-pub use config::HttpConfig;
+pub(crate) use config::{Config, load};
 use mapping::{DeclaredArrays, Mapping};
 
-/// For services' answers, which are parsed to be scrubbed.
+/// The memory for services' answers, which are parsed to be scrubbed.
 static RESULTS: LazyLock<ParseBudget> = LazyLock::new(ParseBudget::default);
 
 /// An operation as a configuration or an OpenAPI document describes it.
-pub(crate) struct Endpoint {
+struct Endpoint {
     pub mapping: Mapping,
     pub schema: Schema,
     pub title: Option<String>,
@@ -37,39 +39,39 @@ pub(crate) struct Endpoint {
     pub idempotent: Option<bool>,
 }
 
-/// TRACE is left out, since it exists to echo the request.
-pub(crate) fn method(name: &str) -> Option<Method> {
+/// The method of this name. TRACE is left out, since it exists to echo the request.
+fn method(name: &str) -> Option<Method> {
     [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS]
         .into_iter()
         .find(|method| method.as_str().eq_ignore_ascii_case(name))
 }
 
 struct Service {
-    /// With no trailing slash.
+    /// The address, with no trailing slash.
     base_url: String,
     client: reqwest::Client,
-    credentials: Credentials,
+
     headers: HeaderMap,
-    /// For the secrets among `headers`.
+    /// Removes the secrets among `headers`.
     scrubber: Scrubber,
     idempotency_header: Option<HeaderName>,
     max_response_bytes: usize,
 }
 
-struct HttpTool {
+struct HttpConnector {
     service: Arc<Service>,
     mapping: Mapping,
     arrays: DeclaredArrays,
 }
 
-struct PreparedRequest<'a> {
-    service: &'a Service,
+struct PreparedRequest {
+    service: Arc<Service>,
     request: reqwest::Request,
 }
 
-impl Tool for HttpTool {
-    fn prepare<'a>(&'a self, call: &mut Call, _: &VerifiedCaller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
-        let Self { service, mapping, arrays } = self;
+impl Connector for HttpConnector {
+    fn prepare(self: Arc<Self>, call: &mut Call, _: &VerifiedCaller) -> Result<Box<dyn Prepared>, Refusal> {
+        let Self { service, mapping, arrays } = &*self;
         mapping.check_all_mapped(&call.arguments).map_err(Refusal::invalid_request)?;
         mapping.check_arrays(&call.arguments, arrays).map_err(Refusal::invalid_request)?;
         let url = mapping.url(&service.base_url, &call.arguments).map_err(Refusal::invalid_request)?;
@@ -83,43 +85,29 @@ impl Tool for HttpTool {
             // RFC 9110 §8.6; some services answer 411 without it.
             request.headers_mut().insert(http::header::CONTENT_LENGTH, HeaderValue::from(0));
         }
-        Ok(Box::new(PreparedRequest { service, request }))
+        Ok(Box::new(PreparedRequest { service: Arc::clone(service), request }))
     }
 }
 
-impl Prepared for PreparedRequest<'_> {
-    fn send<'a>(self: Box<Self>, reserved: &'a ReservedCall, _: Arguments) -> BoxFuture<'a, Sent>
-    where
-        Self: 'a,
-    {
-        Box::pin(self.service.send(self.request, reserved))
+impl Prepared for PreparedRequest {
+    fn send(
+        self: Box<Self>,
+        reserved: &ReservedCall,
+        credential: Option<Arc<CredentialHeader>>,
+    ) -> BoxFuture<'_, Sent> {
+        let Self { service, mut request } = *self;
+        if let Some((name, key)) = service.idempotency_header.clone().zip(reserved.idempotency_key()) {
+            request.headers_mut().extend(HeaderValue::try_from(key).map(|key| (name, key)));
+        }
+        request.headers_mut().extend(credential.as_ref().map(|it| (it.name.clone(), it.value.clone())));
+        Box::pin(async move {
+            let both = credential.map(|credential| credential.scrubber.and(&service.scrubber));
+            service.exchange(request, both.as_ref().unwrap_or(&service.scrubber), reserved.root_grant()).await
+        })
     }
 }
 
 impl Service {
-    async fn send(&self, mut request: reqwest::Request, reserved: &ReservedCall) -> Sent {
-        let no_credential = |error: CredentialError| {
-            tracing::error!(%error, service = self.base_url, "no credential");
-            Failure::not_sent("the gateway has no credential for this call; its log tells the operator why")
-        };
-        let credential = match self.credentials.select(reserved).map_err(no_credential)? {
-            Some(credential) => Some((credential, credential.header().await.map_err(no_credential)?)),
-            None => None,
-        };
-        if let Some((name, key)) = self.idempotency_header.clone().zip(reserved.idempotency_key()) {
-            request.headers_mut().extend(HeaderValue::try_from(key).map(|key| (name, key)));
-        }
-        let Some((credential, presented)) = credential else {
-            return self.exchange(request, &self.scrubber, reserved.root_grant()).await;
-        };
-        request.headers_mut().insert(&presented.header, presented.value.clone());
-        let result = self.exchange(request, &presented.scrubber.and(&self.scrubber), reserved.root_grant()).await;
-        if result.as_ref().is_err_and(|failure| failure.service_status == Some(StatusCode::UNAUTHORIZED.as_u16())) {
-            credential.rejected(&presented).await;
-        }
-        result
-    }
-
     async fn exchange(&self, request: reqwest::Request, scrubber: &Scrubber, task: &str) -> Sent {
         let response = self.client.execute(request).await.map_err(|error| {
             let never_left = error.is_connect() || error.is_builder();
@@ -133,7 +121,7 @@ impl Service {
         })?;
         let status = response.status();
         if status == StatusCode::SEE_OTHER {
-            return written(&see_other(&response, scrubber));
+            return json_result(&see_other(&response, scrubber));
         }
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = media_type.and_then(|value| value.split(';').next()).map(|name| name.trim().to_lowercase());
@@ -141,7 +129,7 @@ impl Service {
             Ok(body) if status.is_success() => {
                 let weight = Weight::of(&body);
                 let _room = RESULTS.take(task, weight).await;
-                return weight.run(|| written(&result(body, media_type, scrubber)));
+                return weight.run(|| json_result(&result(body, media_type, scrubber)));
             }
             Ok(_) if status.is_redirection() => {
                 format!("the service answered {status}, and redirects are not followed")
@@ -157,7 +145,7 @@ impl Service {
     }
 }
 
-/// Only the path: the service's address is not the agent's to know, and a query may be a signed link.
+/// The result of a 303. It has only the path: the agent is not to know the address, and a query may be a signed link.
 fn see_other(response: &reqwest::Response, scrubber: &Scrubber) -> Value {
     let location = response.headers().get(LOCATION).and_then(|location| {
         // Before it is resolved, which encodes and cuts it.
@@ -168,7 +156,7 @@ fn see_other(response: &reqwest::Response, scrubber: &Scrubber) -> Value {
     json!({"location": location.as_ref().map(url::Url::path)})
 }
 
-/// JSON as it is, text as a string, anything else in base64, and no content as null.
+/// A body as a result: JSON as it is, text as a string, anything else in base64, and no content as null.
 fn result(body: Vec<u8>, media_type: Option<String>, scrubber: &Scrubber) -> Value {
     if body.is_empty() {
         return Value::Null;

@@ -10,8 +10,8 @@ use crate::gateway::config::ConfigError;
 /// How many times over a value may look percent-encoded.
 const MAX_DECODINGS: usize = 4;
 
-/// Such as `/repos/{+repository}/issues/{issue}`.
-pub(in crate::gateway) struct PathTemplate {
+/// A path with arguments, such as `/repos/{+repository}/issues/{issue}`.
+pub(super) struct PathTemplate {
     parts: Vec<Part>,
     /// The operator's word that the service keeps `%2F` within its segment.
     pub takes_encoded_slashes: bool,
@@ -86,7 +86,7 @@ impl PathTemplate {
     }
 }
 
-/// Encoding is not enough: services and their proxies decode a path, some more than once, before they resolve it.
+/// Checks one segment. Encoding is not enough: services and proxies decode a path, some twice, before they resolve it.
 fn check(text: &str, takes_encoded_slashes: bool) -> Result<(), &'static str> {
     if text.is_empty() {
         return Err("be empty");
@@ -115,7 +115,7 @@ fn is_slash(byte: &u8) -> bool {
     matches!(byte, b'/' | b'\\')
 }
 
-/// Servlet containers drop `;parameters` from a segment, and Windows its trailing spaces.
+/// Whether it reads as `.` or `..`. Servlet containers drop `;parameters`, and Windows drops trailing spaces.
 fn is_dot_segment(segment: &[u8]) -> bool {
     let name = segment.split(|byte| b";?#".contains(byte)).next().unwrap_or_default();
     matches!(name.trim_ascii(), b"." | b"..")

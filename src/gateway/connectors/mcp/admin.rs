@@ -1,4 +1,4 @@
-//! What an operator's commands do with an MCP server: confine it, look at its tools, and accept them.
+//! What an operator's commands do with an MCP server: confine it, list its tools, and accept them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,25 +6,16 @@ use std::sync::Arc;
 
 use super::child::{Launcher, Program};
 use super::pins::{Definition, Definitions};
-use super::{McpConfig, Server, load_all};
-use crate::files::{self, FileError};
-use crate::gateway::config::Config;
+use super::{Config, Server};
+use crate::files::FileError;
+use crate::gateway::config::folder_of;
 use crate::protocol::Effect;
-
-/// The MCP servers of a gateway's configuration, without the rest of it.
-pub(crate) fn read_servers(file: &Path) -> Result<Vec<Server>, FileError> {
-    let Config { mcp, .. } = files::read_toml(file)?;
-    load_all(mcp, &mut BTreeMap::new(), file, &Arc::default()).map_err(|cause| FileError::new(file, cause))
-}
 
 /// Why a gateway would refuse this `[[mcp]]` table, if it stood in `file`.
 pub(crate) fn check_table(table: &str, file: &Path) -> Result<(), String> {
-    let tables: BTreeMap<String, Vec<McpConfig>> = toml::from_str(table).map_err(|error| error.to_string())?;
-    let folder = file.parent().unwrap_or(Path::new(""));
-    tables
-        .into_values()
-        .flatten()
-        .try_for_each(|config| config.load(folder).map(drop).map_err(|cause| cause.to_string()))
+    let tables: BTreeMap<String, Vec<Config>> = toml::from_str(table).map_err(|error| error.to_string())?;
+    let mut configs = tables.into_values().flatten();
+    configs.try_for_each(|config| config.load(folder_of(file)).map(drop)).map_err(|cause| cause.to_string())
 }
 
 impl Server {
@@ -36,21 +27,21 @@ impl Server {
         self.upstream.program().is_some_and(Program::wants_launcher)
     }
 
-    /// Before the server is first started.
+    /// Sets what confines the server's process. Call it before the server is first started.
     pub fn launch_with(&self, launcher: &Launcher) {
         self.upstream.program().inspect(|program| program.launch_with(launcher));
     }
 
-    /// Passes for a URL.
+    /// Checks that the server's program exists, if it has one.
     pub fn find_program(&self) -> Result<(), String> {
         self.upstream.program().map_or(Ok(()), |program| program.find().map(drop))
     }
 
     /// Starts the server, asks it for its tools, and ends it. The error is for the operator.
     pub async fn fetch_tools(&self) -> Result<Arc<Definitions>, String> {
-        let ready = self.upstream.ready().await;
-        self.close().await;
-        Ok(ready?.1)
+        let offered = self.offered().await;
+        self.upstream.close().await;
+        offered
     }
 
     /// Pins each tool's new definition, or its absence.

@@ -21,8 +21,8 @@ const MAX_LOG_LINE_BYTES: u64 = 4096;
 const STDERR_TAIL_LINES: usize = 8;
 /// How long a server gets to exit at each step: its input closed, then SIGTERM.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Leads the server's process group, and ends the group once its input closes. That happens however the gateway
-/// ends, SIGKILL included, and it reaches what a launcher such as `npx` has started.
+/// A script that leads the server's process group, and ends the group once its input closes. That happens however the
+/// gateway ends, SIGKILL included, and it reaches what a launcher such as `npx` has started.
 #[cfg(unix)]
 const WATCHDOG: &str = "trap '' TERM; read -r line; kill -TERM 0; sleep 1; kill -KILL 0";
 
@@ -30,7 +30,7 @@ const WATCHDOG: &str = "trap '' TERM; read -r line; kill -TERM 0; sleep 1; kill 
 pub(crate) type Launcher = Arc<dyn Fn(&Path, &[String]) -> Result<Launch, String> + Send + Sync>;
 
 pub(crate) struct Launch {
-    /// Takes the program and its arguments.
+    /// The command to which to add the program and its arguments.
     pub command: std::process::Command,
     /// Whether the confinement still holds. It is kept for as long as the process runs.
     pub is_intact: Box<dyn Fn() -> bool + Send + Sync>,
@@ -45,7 +45,7 @@ pub(super) struct Program {
     launcher: Option<OnceLock<Launcher>>,
 }
 
-/// Dropping it ends the process, and all that it started.
+/// A running server. Dropping it ends the process, and all that it started.
 pub(super) struct Child {
     process: tokio::process::Child,
     watchdog: Option<tokio::process::Child>,
@@ -85,7 +85,7 @@ impl Program {
         folders
     }
 
-    /// The child may have no `PATH` of its own, so the search is done here.
+    /// Finds the program's file. The child may have no `PATH` of its own, so the search is done here.
     pub fn find(&self) -> Result<PathBuf, String> {
         if self.name.contains(std::path::is_separator) {
             let path = self.cwd.join(&self.name);
@@ -152,7 +152,7 @@ impl Child {
         self.confinement.as_ref().is_some_and(|is_intact| !is_intact())
     }
 
-    /// For a process whose input is closed. Says how it ended, if it did so by itself, and what it wrote last.
+    /// Ends a process whose input is closed. Says how it ended, if it did so by itself, and what it wrote last.
     pub async fn end(mut self) -> String {
         let status = timeout(EXIT_TIMEOUT, self.process.wait()).await.ok().and_then(Result::ok);
         drop(self.watchdog.take());

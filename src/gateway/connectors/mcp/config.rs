@@ -15,21 +15,21 @@ use super::session::Limits;
 use super::upstream::{Transport, Upstream};
 use crate::files;
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::connectors::CountedStatuses;
 use crate::gateway::connectors::http::transport;
-use crate::gateway::credentials::{Credential, CredentialConfig, Scrubber, header_parts, static_header_secrets};
+use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, header_parts, static_header_secrets};
+use crate::gateway::pipeline::connector::CountedStatuses;
 use crate::public_url::is_loopback;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 45;
 const DEFAULT_RECHECK_SECONDS: u64 = 5;
 const DEFAULT_MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 64;
-/// A shorter part of a secret would match by chance.
+/// The shortest part of a secret that is redacted alone. A shorter one would match by chance.
 const MIN_PART_BYTES: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct McpConfig {
+pub(crate) struct Config {
     pub(super) name: String,
     command: Option<Vec<Setting>>,
     #[serde(default)]
@@ -131,9 +131,9 @@ fn decoded(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-impl McpConfig {
-    /// Starts nothing.
-    pub(super) fn load(self, folder: &Path) -> Result<(Upstream, Option<PathResolver>), ConfigError> {
+impl Config {
+    /// Reads the secrets that the table names, and starts nothing.
+    pub(super) fn load(self, folder: &Path) -> Result<(Upstream, Option<PathResolver>, Credentials), ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || !self.name.bytes().all(is_plain) {
             return Err(ConfigError::new(format!("a name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`")));
@@ -178,18 +178,17 @@ impl McpConfig {
                     self.credential.is_some() || !settings.secrets.is_empty() || holds_credential(&url);
                 transport::check_encryption(&url, has_credential, self.allow_plain_http).within("url")?;
                 settings.secrets.extend(credentials_in(&url));
-                let credential = self.credential.map(|config| Credential::load(config, folder).map(Box::new));
-                let credential = credential.transpose().within("credential")?;
                 let client = transport::client(&url, limits.timeout * 2)?;
                 let is_local = is_loopback(&url);
-                (Transport::Http { url, client, headers, credential }, is_local)
+                (Transport::Http { url, client, headers }, is_local)
             }
             (Some(_), None) => return Err(ConfigError::new("a `command` gets its credentials through `env`")),
             (None, Some(_)) => return Err(ConfigError::new("`env`, `inherit_env` and `cwd` go with a `command`")),
             _ => return Err(ConfigError::new("give one of `command` and `url`")),
         };
         let resolver = self.local.unwrap_or(is_local).then(|| PathResolver::new(folders, home));
-        Ok((Upstream::new(self.name, transport, limits, settings.scrubber()?), resolver))
+        let credentials = Credentials::load(self.credential, BTreeMap::new(), folder)?;
+        Ok((Upstream::new(self.name, transport, limits, settings.scrubber()?), resolver, credentials))
     }
 }
 

@@ -31,6 +31,8 @@ impl HttpClient {
     }
 }
 
+/// Marks an error that means that the request was never dispatched.
+///
 /// rmcp drops the status of an answer that holds a JSON-RPC error. The official SDKs' transports refuse a request in an
 /// error that does not name it, and that starts with the name of the status. Their examples name it if they know no
 /// such session. Any other error may be a proxy's, after the tool has started.

@@ -17,7 +17,7 @@ const MAX_BASES: usize = 16;
 /// What is known of one tool's paths before any call.
 #[derive(Default)]
 pub(super) struct PathArguments {
-    /// Under the gateway's own policy.
+    /// The paths that the gateway's own policy bounds.
     pub bounded: Vec<PathArgument>,
     /// Arguments that are named like paths.
     pub likely: Vec<String>,
@@ -105,7 +105,7 @@ impl Resolved<'_> {
         Ok(())
     }
 
-    /// A denial's `required_access` holds resolved paths under `exact`, and the retry spells them as before.
+    /// Replaces each path that leads to an `exact` one of this right. An ask holds resolved paths, and its retry does not.
     fn adopt_approved_paths(&mut self, right: &Right, call: &mut Call) {
         // Such an item is for one call, so it has a ceiling.
         if right.ceilings().on(&call.operation).next().is_none() {

@@ -12,12 +12,12 @@ use unicode_normalization::UnicodeNormalization;
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS: usize = 40;
 
-/// The file system that a tool shares with the gateway.
+/// Resolves paths on the file system that a tool shares with the gateway.
 pub(super) struct PathResolver {
     /// Where the tool is known to work. Relative paths start at the first.
     pub folders: Vec<PathBuf>,
     home: Option<PathBuf>,
-    /// A call that can move a link into another call's path holds this alone.
+    /// A lock that a call holds exclusively if it can move a link into another call's path.
     pub moves: RwLock<()>,
 }
 
@@ -75,7 +75,7 @@ impl PathResolver {
     }
 }
 
-/// As `realpath`, except that names which do not exist yet are kept, also at the end of a dangling link.
+/// Resolves a path as `realpath` does, except that names which do not exist yet are kept, also at the end of a dangling link.
 fn follow(path: &Path) -> Result<PathBuf, PathError> {
     let steps = |path: &Path| -> Vec<PathBuf> { path.iter().rev().map(PathBuf::from).collect() };
     let (mut pending, mut resolved, mut links) = (steps(path), PathBuf::new(), 0);

@@ -11,10 +11,10 @@ use serde_json::Value;
 use crate::authority::json;
 use crate::files::{self, FileError};
 
-/// What a model reads or a check relies on. Icons and `_meta` are neither pinned nor passed on.
+/// The members that a model reads or a check relies on. Icons and `_meta` are neither pinned nor passed on.
 const PINNED_MEMBERS: [&str; 5] = ["title", "description", "inputSchema", "outputSchema", "annotations"];
 
-/// By the tool's name.
+/// A server's tools, by name.
 pub(crate) type Definitions = BTreeMap<String, Definition>;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ impl From<Definition> for Value {
     }
 }
 
-/// Differs once the file has been replaced. `None` while there is no file.
+/// A value that differs once the file has been replaced. `None` while there is no file.
 pub(super) type FileVersion = Option<(Option<SystemTime>, u64)>;
 
 pub(super) struct Pins {
@@ -73,7 +73,7 @@ pub(super) struct Pins {
 }
 
 impl Pins {
-    /// `gateway.toml` has its pins in `gateway.pins.json`.
+    /// The pins of a configuration: `gateway.toml` has them in `gateway.pins.json`.
     pub fn beside(config: &Path) -> Self {
         Self { config: config.to_owned(), path: config.with_extension("pins.json") }
     }
@@ -82,7 +82,7 @@ impl Pins {
         fs::metadata(&self.path).ok().map(|file| (file.modified().ok(), file.len()))
     }
 
-    /// By server.
+    /// The pinned tools of each server.
     pub fn read(&self) -> Result<BTreeMap<String, Definitions>, FileError> {
         if !self.path.try_exists().map_err(|error| FileError::new(&self.path, error))? {
             return Ok(BTreeMap::new());

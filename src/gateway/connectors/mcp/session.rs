@@ -19,11 +19,11 @@ use tokio::time::timeout;
 
 use super::pins::{Definition, Definitions};
 use crate::client::layer::outcome_of;
-use crate::gateway::connectors::Failure;
 use crate::gateway::connectors::http::transport::cause;
+use crate::gateway::pipeline::connector::Failure;
 use crate::protocol::Outcome;
 
-/// A launcher such as `npx` may first have to download the server.
+/// How long a server may take to start. A launcher such as `npx` may first have to download it.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TOOLS: usize = 10_000;
@@ -42,7 +42,7 @@ pub(super) struct Session {
     listed: tokio::sync::Mutex<Option<(Instant, Arc<Definitions>)>>,
 }
 
-/// It declares no capability. Sampling gets an error, elicitation is declined, and there are no roots.
+/// The gateway's side, which declares no capability. Sampling gets an error, elicitation is declined, and there are no roots.
 #[derive(Default)]
 struct Client {
     tools_changed: AtomicBool,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use futures_util::future::BoxFuture;
 use tokio::sync::{RwLock, RwLockWriteGuard};
 use tokio::time::{sleep, timeout};
 
@@ -14,9 +14,9 @@ use super::pins::Definition;
 use super::upstream::Upstream;
 use crate::authority::Call;
 use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller};
-use crate::gateway::connectors::{BoxFuture, Failure, Prepared, Sent, Tool, written};
+use crate::gateway::credentials::CredentialHeader;
+use crate::gateway::pipeline::connector::{Connector, Failure, Prepared, Sent, json_result};
 
-const MAX_SCHEMA_STEPS: usize = 256;
 /// How long a move that waits for its turn keeps later calls back, and then how long it lets them go first.
 const MOVE_WAIT: Duration = Duration::from_millis(250);
 
@@ -30,28 +30,15 @@ pub(super) struct McpTool {
     pub path_arguments: PathArguments,
 }
 
-struct PreparedCall<'a> {
-    tool: &'a McpTool,
+struct PreparedCall {
+    tool: Arc<McpTool>,
     paths: Vec<String>,
+    /// Kept until the tool answers, since rmcp may hold the parsed values that long.
+    arguments: Arguments,
 }
 
-/// The arguments that a schema names, also in its branches and behind its references.
-pub(super) fn argument_names(root: &Value) -> BTreeSet<String> {
-    let (mut names, mut pending) = (BTreeSet::new(), vec![root]);
-    for _ in 0..MAX_SCHEMA_STEPS {
-        let Some(schema) = pending.pop() else { break };
-        names.extend(
-            schema.get("properties").and_then(Value::as_object).into_iter().flat_map(|named| named.keys().cloned()),
-        );
-        pending.extend(["allOf", "anyOf", "oneOf"].iter().filter_map(|key| schema.get(key)?.as_array()).flatten());
-        pending.extend(["then", "else"].iter().filter_map(|key| schema.get(key)));
-        pending.extend(schema.get("$ref").and_then(|target| root.pointer(target.as_str()?.strip_prefix('#')?)));
-    }
-    names
-}
-
-impl Tool for McpTool {
-    fn prepare<'a>(&'a self, call: &mut Call, caller: &VerifiedCaller) -> Result<Box<dyn Prepared + 'a>, Refusal> {
+impl Connector for McpTool {
+    fn prepare(self: Arc<Self>, call: &mut Call, caller: &VerifiedCaller) -> Result<Box<dyn Prepared>, Refusal> {
         if let Some(unknown) = call.arguments.keys().find(|name| !self.arguments.contains(*name)) {
             let known = &self.arguments;
             return Err(Refusal::invalid_request(format!("the tool takes {known:?}, and has no argument {unknown:?}")));
@@ -62,7 +49,7 @@ impl Tool for McpTool {
             }
             None => Vec::new(),
         };
-        Ok(Box::new(PreparedCall { tool: self, paths }))
+        Ok(Box::new(PreparedCall { tool: self, paths, arguments: Arguments::default() }))
     }
 
     fn is_mcp(&self) -> bool {
@@ -70,21 +57,17 @@ impl Tool for McpTool {
     }
 }
 
-impl Prepared for PreparedCall<'_> {
-    fn send<'a>(self: Box<Self>, _: &'a ReservedCall, mut arguments: Arguments) -> BoxFuture<'a, Sent>
-    where
-        Self: 'a,
-    {
-        Box::pin(async move {
-            let result = self.tool.send(&self.paths, std::mem::take(&mut arguments.values)).await;
-            // rmcp may hold the parsed arguments until the tool answers.
-            drop(arguments);
-            written(&result?)
-        })
+impl Prepared for PreparedCall {
+    fn set_arguments(&mut self, arguments: Arguments) {
+        self.arguments = arguments;
+    }
+
+    fn send(self: Box<Self>, _: &ReservedCall, credential: Option<Arc<CredentialHeader>>) -> BoxFuture<'_, Sent> {
+        Box::pin(self.call(credential))
     }
 }
 
-/// A writer that stayed in the lock's queue behind one slow call would hold up every other task's calls too.
+/// Takes the write lock. It leaves the queue now and then, or one slow call would hold up every other task's calls.
 async fn lock_exclusively(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
     loop {
         match timeout(MOVE_WAIT, moves.write()).await {
@@ -94,10 +77,10 @@ async fn lock_exclusively(moves: &RwLock<()>) -> RwLockWriteGuard<'_, ()> {
     }
 }
 
-impl McpTool {
-    async fn send(&self, paths: &[String], arguments: Map<String, Value>) -> Result<Value, Failure> {
-        let Self { upstream, name, .. } = self;
-        let ready = timeout(upstream.limits.timeout, upstream.ready()).await;
+impl PreparedCall {
+    async fn call(mut self, credential: Option<Arc<CredentialHeader>>) -> Sent {
+        let (McpTool { upstream, resolver, name, pinned, read_only, .. }, paths) = (&*self.tool, &self.paths);
+        let ready = timeout(upstream.limits.timeout, upstream.ready(credential)).await;
         let (connection, offered) = ready.unwrap_or_else(|_| Err("it is not ready".to_owned())).map_err(|cause| {
             tracing::warn!(server = upstream.name, "the MCP server cannot be used: {cause}");
             Failure::not_sent(format!(
@@ -105,7 +88,7 @@ impl McpTool {
                 upstream.name
             ))
         })?;
-        if offered.get(name) != Some(&self.pinned) {
+        if offered.get(name) != Some(pinned) {
             tracing::warn!(server = upstream.name, tool = name, "the tool has changed; see `agnap tools diff`");
             return Err(Failure::not_sent(
                 "the tool has changed or gone since it was pinned, and is refused until the gateway's operator \
@@ -113,9 +96,9 @@ impl McpTool {
             ));
         }
         let mut _lock = (None, None);
-        if let Some(resolver) = self.resolver.as_ref().filter(|_| !paths.is_empty()) {
+        if let Some(resolver) = resolver.as_ref().filter(|_| !paths.is_empty()) {
             let lock = async {
-                match !self.read_only && paths.len() > 1 {
+                match !read_only && paths.len() > 1 {
                     true => (None, Some(lock_exclusively(&resolver.moves).await)),
                     false => (Some(resolver.moves.read().await), None),
                 }
@@ -127,7 +110,7 @@ impl McpTool {
                 return Err(Failure::not_sent("a path changed after it was checked; try again"));
             }
         }
-        upstream.call(&connection, name, arguments).await
+        json_result(&upstream.call(&connection, name, std::mem::take(&mut self.arguments.values)).await?)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue};
 use rmcp::service::ClientLifecycleMode;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
@@ -19,8 +19,8 @@ use super::http::HttpClient;
 use super::pins::Definitions;
 use super::session::{Limits, Session};
 use crate::backoff::Backoff;
-use crate::gateway::connectors::Failure;
-use crate::gateway::credentials::{Credential, CredentialHeader, Scrubber};
+use crate::gateway::credentials::{CredentialHeader, Scrubber};
+use crate::gateway::pipeline::connector::Failure;
 
 const RESTART: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 /// A call sits out a pause up to this long, and is refused during a longer one.
@@ -30,12 +30,7 @@ const STABLE_UPTIME: Duration = Duration::from_secs(10);
 
 pub(super) enum Transport {
     Stdio(Program),
-    Http {
-        url: Url,
-        client: reqwest::Client,
-        headers: HashMap<HeaderName, HeaderValue>,
-        credential: Option<Box<Credential>>,
-    },
+    Http { url: Url, client: reqwest::Client, headers: HashMap<HeaderName, HeaderValue> },
 }
 
 pub(super) struct Upstream {
@@ -80,16 +75,12 @@ impl Upstream {
         }
     }
 
-    fn credential(&self) -> Option<&Credential> {
-        match &self.transport {
-            Transport::Http { credential, .. } => credential.as_deref(),
-            Transport::Stdio(_) => None,
-        }
-    }
-
     /// A connection, and the tools that the server has now. The error is for the operator.
-    pub async fn ready(&self) -> Result<(Arc<Connection>, Arc<Definitions>), String> {
-        let connection = self.connection().await?;
+    pub async fn ready(
+        &self,
+        mut credential: Option<Arc<CredentialHeader>>,
+    ) -> Result<(Arc<Connection>, Arc<Definitions>), String> {
+        let connection = self.connection(credential.clone()).await?;
         // A call that is answered 404 may have run, so a session that has expired is found out first.
         let may_expire = connection.http.as_ref().is_some_and(HttpClient::has_session);
         if (!may_expire || connection.session.answers_ping().await)
@@ -101,7 +92,11 @@ impl Upstream {
         if self.program().is_none() {
             self.state.lock().await.open.take_if(|(open, _)| Arc::ptr_eq(open, &connection));
         }
-        let connection = self.connection().await?;
+        // It may also have rejected the token.
+        if let Some(used) = credential.take() {
+            credential = Some(used.current().await.map_err(|error| format!("no credential: {error}"))?);
+        }
+        let connection = self.connection(credential).await?;
         let tools = self.tools(&connection).await.map_err(|failure| failure.description)?;
         Ok((connection, tools))
     }
@@ -121,7 +116,7 @@ impl Upstream {
         credential.inspect(|credential| credential.scrubber.json(value));
     }
 
-    /// Definitions are scrubbed too: they reach agents, and a server may quote its settings in them.
+    /// The server's tools. They are scrubbed too, since they reach agents and a server may quote its settings in them.
     async fn tools(&self, on: &Connection) -> Result<Arc<Definitions>, Failure> {
         match on.session.tools(|value| self.scrub(value, on.credential.as_deref())).await {
             Ok(tools) => Ok(tools),
@@ -129,23 +124,19 @@ impl Upstream {
         }
     }
 
-    async fn clean(&self, mut failure: Failure, presented: Option<&CredentialHeader>) -> Failure {
+    /// Removes secrets from a failure, and tells the credential if it was rejected.
+    async fn clean(&self, mut failure: Failure, credential: Option<&CredentialHeader>) -> Failure {
         self.scrubber.text(&mut failure.description);
-        failure.result.iter_mut().for_each(|result| self.scrub(result, presented));
-        if let Some((credential, presented)) = self.credential().zip(presented) {
-            presented.scrubber.text(&mut failure.description);
-            if failure.service_status == Some(StatusCode::UNAUTHORIZED.as_u16()) {
-                credential.rejected(presented).await;
-            }
+        failure.result.iter_mut().for_each(|result| self.scrub(result, credential));
+        if let Some(credential) = credential {
+            credential.scrubber.text(&mut failure.description);
+            credential.note_status(failure.service_status).await;
         }
         failure
     }
 
-    pub async fn connection(&self) -> Result<Arc<Connection>, String> {
-        let credential = match self.credential() {
-            Some(credential) => Some(credential.header().await.map_err(|error| format!("no credential: {error}"))?),
-            None => None,
-        };
+    /// Returns the open connection if it is alive and has this credential, and else opens one.
+    pub async fn connection(&self, credential: Option<Arc<CredentialHeader>>) -> Result<Arc<Connection>, String> {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         let uncovered = state.open.take_if(|(_, child)| child.as_ref().is_some_and(Child::is_uncovered));
@@ -208,7 +199,7 @@ impl Upstream {
             Transport::Http { url, client, headers, .. } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.custom_headers = headers.clone();
-                config.custom_headers.extend(credential.map(|sent| (sent.header.clone(), sent.value.clone())));
+                config.custom_headers.extend(credential.map(|sent| (sent.name.clone(), sent.value.clone())));
                 // The listener bounds calls, by task. In a queue here, one task's calls would be ahead of another's.
                 config.max_concurrent_requests = usize::MAX;
                 // It would send a call again, under the same reservation.
@@ -222,7 +213,7 @@ impl Upstream {
         }
     }
 
-    /// The error says why, and whether the process gave up by itself.
+    /// Starts the process. The error says why that failed, and whether the process gave up by itself.
     async fn start(
         &self,
         program: &Program,

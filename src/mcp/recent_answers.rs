@@ -5,20 +5,20 @@ use std::collections::VecDeque;
 
 use rmcp::model::RequestId;
 
-use crate::agent::session::repeats::{CallAnswer, CallIdentity, as_repeated, has_run};
+use crate::client::session::{CallIdentity, SessionResult, as_repeated, has_run};
 
-/// So many cancellations, and so many answers, are kept.
+/// How many cancellations are kept, and how many answers.
 const KEPT: usize = 32;
 
 #[derive(Default)]
 pub(super) struct RecentAnswers {
-    answers: VecDeque<(RequestId, CallIdentity, CallAnswer)>,
-    /// Apart from the answers, since either may be noted first.
+    answers: VecDeque<(RequestId, CallIdentity, SessionResult)>,
+    /// The cancelled requests. They are kept apart from the answers, since either may be noted first.
     cancelled: VecDeque<RequestId>,
 }
 
 impl RecentAnswers {
-    pub fn note(&mut self, request: RequestId, identity: CallIdentity, answer: &CallAnswer) {
+    pub fn note(&mut self, request: RequestId, identity: CallIdentity, answer: &SessionResult) {
         if !has_run(answer) {
             return;
         }
@@ -35,7 +35,7 @@ impl RecentAnswers {
     }
 
     /// The answer that the client ignored, if this call repeats one.
-    pub fn take_ignored(&mut self, call: &CallIdentity) -> Option<CallAnswer> {
+    pub fn take_ignored(&mut self, call: &CallIdentity) -> Option<SessionResult> {
         let position = (self.answers.iter())
             .position(|(request, earlier, _)| call.repeats(earlier) && self.cancelled.contains(request))?;
         self.answers.remove(position).map(|(.., answer)| as_repeated(answer))

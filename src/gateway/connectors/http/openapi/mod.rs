@@ -11,7 +11,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use serde::Deserialize;
 
-use super::http::Endpoint;
+use super::Endpoint;
 use crate::gateway::config::{ConfigError, Within};
 use crate::gateway::pipeline::schema::Schema;
 use document::{Converter, Document};
@@ -19,7 +19,7 @@ use operation::{OperationEntry, Reader, text};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct OpenApiConfig {
+pub(super) struct OpenApiConfig {
     file: PathBuf,
     /// Operation ids. One that ends in `*` stands for all that start with the rest.
     allow: Vec<String>,
@@ -84,7 +84,7 @@ impl OpenApiConfig {
             .collect()
     }
 
-    /// `issues/create-comment` becomes `issues.create-comment`.
+    /// The name for an id: `issues/create-comment` becomes `issues.create-comment`.
     fn name(&self, id: &str) -> String {
         let id = id.replace('/', ".").replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
         [self.prefix.as_str(), &id].concat()
@@ -95,13 +95,13 @@ fn matches(entry: &str, id: &str) -> bool {
     entry.strip_suffix('*').map_or(entry == id, |start| id.starts_with(start))
 }
 
-/// Those that have an id.
+/// The document's operations that have an id.
 fn operations(document: &Document) -> Vec<(&str, OperationEntry<'_>)> {
     let mut operations = Vec::new();
     for (path, path_item) in document.paths() {
         let Ok(path_item) = document.resolve(path_item) else { continue };
         for (method, operation) in path_item.as_object().into_iter().flatten() {
-            if let Some((method, id)) = super::http::method(method).zip(text(operation, "operationId")) {
+            if let Some((method, id)) = super::method(method).zip(text(operation, "operationId")) {
                 operations.push((id, OperationEntry { path, path_item, method, operation }));
             }
         }

@@ -53,7 +53,7 @@ impl<'a, 'b> Reader<'a, 'b> {
         Self { document, converter, properties: Map::new(), required: BTreeSet::new(), uses: BTreeSet::new() }
     }
 
-    /// `headers` are those that the connector sends with every request.
+    /// Returns the operation's mapping and schema. `headers` are those that the connector sends with every request.
     pub fn read(mut self, found: &OperationEntry<'a>, headers: &HeaderMap) -> Result<(Mapping, Fragment), ConfigError> {
         let path = PathTemplate::parse(found.path)?;
         let query = self.read_parameters(found, &path, headers)?;
