@@ -21,11 +21,11 @@ impl Record for PublishedKeys {
 pub struct RollbackMarker {
     /// Names one history of the database. A restore starts another.
     pub history: String,
-    /// Only rises within one history.
-    pub beats: u64,
+    /// Counts the checks, and so only rises within one history.
+    pub counter: u64,
     /// The histories that this one has taken account of, the latest last.
     pub ancestors: Vec<String>,
-    /// Set by a restore, or once a roll-back is noticed, until it has been made safe.
+    /// Set by a restore, or once a rollback is noticed, until it has been made safe.
     pub rolled_back: bool,
 }
 
@@ -36,16 +36,16 @@ impl Record for RollbackMarker {
 
 impl RollbackMarker {
     pub fn new(history: String, rolled_back: bool) -> Self {
-        Self { history, beats: 0, ancestors: Vec::new(), rolled_back }
+        Self { history, counter: 0, ancestors: Vec::new(), rolled_back }
     }
 
     /// Whether the database may lack something that was stored when an instance saw `seen`.
     pub fn is_behind(&self, seen: &Self) -> bool {
         if self.history == seen.history {
-            return self.beats < seen.beats;
+            return self.counter < seen.counter;
         }
-        // With no beat yet it is fresh from a restore, whose operator has said whether anything was lost.
-        let is_just_restored = self.beats == 0 && !seen.ancestors.contains(&self.history);
+        // With no check yet it is fresh from a restore, whose operator has said whether anything was lost.
+        let is_just_restored = self.counter == 0 && !seen.ancestors.contains(&self.history);
         !is_just_restored && !self.ancestors.contains(&seen.history)
     }
 

@@ -6,17 +6,17 @@ use super::{Clock, Config, StartError, setup};
 use crate::domain::instance::RollbackMarker;
 use crate::domain::txn::{AnyRecord, Record};
 use crate::random;
-use crate::store::{BackupError, BackupSummary};
+use crate::store::BackupSummary;
 
-fn failed(error: BackupError) -> StartError {
+fn failed(error: impl ToString) -> StartError {
     StartError::Database(error.to_string())
 }
 
 /// Writes one consistent copy, beside any number of running servers.
 pub async fn back_up(config: &Config, out: &mut (impl Write + Send)) -> Result<BackupSummary, StartError> {
     setup::require_database(config)?;
-    let (clock, store) = (Clock::system(), setup::open_store(config, config.listen, Clock::system(), false).await?);
-    let summary = store.back_up(out, clock.now()).await;
+    let store = setup::open_store(config, config.listen, Clock::system(), false).await?;
+    let summary = store.back_up(out).await;
     store.close().await;
     summary.map_err(failed)
 }
@@ -29,10 +29,8 @@ pub async fn restore(
     nothing_lost: bool,
 ) -> Result<BackupSummary, StartError> {
     let store = setup::open_store(config, config.listen, Clock::system(), false).await?;
-    let pulse = RollbackMarker::new(random::id(), !nothing_lost)
-        .encode()
-        .map_err(|error| StartError::Database(error.to_string()))?;
-    let summary = store.restore(backup, (RollbackMarker::PREFIX, &pulse)).await;
+    let marker = RollbackMarker::new(random::id(), !nothing_lost).encode().map_err(failed)?;
+    let summary = store.restore(backup, (RollbackMarker::PREFIX, &marker)).await;
     store.close().await;
     summary.map_err(failed)
 }

@@ -7,22 +7,14 @@ use std::io::{self, BufRead, Write};
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use super::sql::{Connection, Insert, Statement, Value};
-use super::{Store, StoreError, format};
+use super::engine::backend::Backend;
+use super::error::StoreError;
+use super::layout::{AUDIT, Cells, FORMAT, Layout, TABLES};
+use super::sql::{Connection, Insert, Statement};
+use super::{Store, format};
 use crate::proof::base64url;
-use crate::protocol::Timestamp;
 
 const PAGE: usize = 500;
-
-/// Each table with its columns in the order of a [`Row`]'s members. A table has no column where the name is empty.
-const TABLES: [(&str, [&str; 7]); 6] = [
-    ("registry", ["id", "stamp", "doc", "owner", "", "", "cleanup_at"]),
-    ("grants", ["id", "stamp", "doc", "owner", "parent", "state", "cleanup_at"]),
-    ("tallies", ["id", "stamp", "doc", "", "", "", ""]),
-    ("reservations", ["id", "stamp", "doc", "owner", "", "", "cleanup_at"]),
-    ("marks", ["id", "stamp", "doc", "", "", "", "cleanup_at"]),
-    ("audit", ["root", "seq", "line", "", "", "", ""]),
-];
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackupError {
@@ -44,8 +36,7 @@ struct Header {
     taken_at: String,
 }
 
-type Cells = (String, i64, String, Option<String>, Option<String>, Option<String>, Option<i64>);
-
+/// A table's name, and one of its rows.
 #[derive(Serialize, Deserialize)]
 struct Row(String, Cells);
 
@@ -57,10 +48,11 @@ struct Trailer {
 
 pub struct BackupSummary {
     pub rows: u64,
-    /// RFC 3339.
+    /// When the backup was taken, in the form of RFC 3339.
     pub taken_at: String,
 }
 
+/// The number of rows so far, and their hash.
 struct Checksum(u64, Context);
 
 impl Checksum {
@@ -79,26 +71,62 @@ fn line_of(value: &impl Serialize) -> io::Result<String> {
 }
 
 impl Store {
-    /// Reads one snapshot, and holds up no writer.
-    pub async fn back_up(&self, out: &mut (impl Write + Send), now: Timestamp) -> Result<BackupSummary, BackupError> {
-        let mut connection = self.shared.database.connect_for_bulk().await?;
-        let taken_at = now.to_string();
-        writeln!(out, "{}", line_of(&Header { agnap_backup: format::CURRENT, taken_at: taken_at.clone() })?)?;
+    /// Writes a backup of one snapshot, and holds up no writer.
+    pub async fn back_up(&self, out: &mut (impl Write + Send)) -> Result<BackupSummary, BackupError> {
+        let mut connection = self.shared.database.connect(true).await?;
+        let taken_at = self.shared.clock.now().to_string();
+        writeln!(out, "{}", line_of(&Header { agnap_backup: FORMAT, taken_at: taken_at.clone() })?)?;
         let trailer = copy_out(&mut connection, out).await?;
         writeln!(out, "{}", line_of(&trailer)?)?;
         Ok(BackupSummary { rows: trailer.rows, taken_at })
     }
 
-    /// Fills an empty database from a backup of any released format, in one transaction.
-    /// `replacement` is the id of a registry record and the JSON that it
-    /// gets in place of the backup's.
+    /// Fills an empty database from a backup of any released format, in one transaction. `replacement` is the id of a
+    /// registry record, and the JSON that it gets in place of the backup's.
     pub async fn restore(
         &self,
         backup: impl BufRead + Send,
         replacement: (&str, &str),
     ) -> Result<BackupSummary, BackupError> {
-        let mut connection = self.shared.database.connect_for_bulk().await?;
-        copy_in(&mut connection, backup, replacement, self.shared.clock.now()).await
+        let connection = &mut self.shared.database.connect(true).await?;
+        let damaged = |why: &str| BackupError::Damaged(why.to_owned());
+        let mut lines = backup.lines();
+        let header: Header = (lines.next().transpose()?.and_then(|line| serde_json::from_str(&line).ok()))
+            .ok_or_else(|| damaged("its first line is not a backup's"))?;
+        if header.agnap_backup > FORMAT {
+            return Err(BackupError::NewerFormat(header.agnap_backup));
+        }
+        connection.script("BEGIN".into()).await?;
+        if !connection.fetch::<(String,)>(Statement::new("SELECT id FROM registry LIMIT 1", [])).await?.is_empty() {
+            return Err(BackupError::NotEmpty);
+        }
+
+        let (mut checksum, mut page) = (Checksum(0, Context::new(&SHA256)), Vec::new());
+        let trailer: Trailer = loop {
+            let line = lines.next().transpose()?.ok_or_else(|| damaged("it is cut off"))?;
+            let Ok(row) = serde_json::from_str::<Row>(&line) else {
+                break serde_json::from_str(&line)
+                    .map_err(|_| damaged(&format!("line {} is unreadable", checksum.0 + 2)))?;
+            };
+            checksum.add(&line);
+            if TABLES.iter().all(|table| table.name != row.0) {
+                return Err(damaged(&format!("line {} is of no known table", checksum.0 + 1)));
+            }
+            if (row.0.as_str(), row.1.0.as_str()) != ("registry", replacement.0) {
+                page.push(row);
+            }
+            if page.len() == PAGE {
+                insert(connection, std::mem::take(&mut page)).await?;
+            }
+        };
+        if checksum.trailer() != trailer {
+            return Err(damaged("its rows do not match its checksum"));
+        }
+        page.push(Row("registry".into(), (replacement.0.into(), 1, replacement.1.into(), None, None, None, None)));
+        insert(connection, page).await?;
+        format::upgrade(connection, header.agnap_backup, self.shared.clock.now()).await?;
+        connection.script("COMMIT".into()).await?;
+        Ok(BackupSummary { rows: trailer.rows, taken_at: header.taken_at })
     }
 }
 
@@ -106,15 +134,13 @@ async fn copy_out(connection: &mut Connection, out: &mut (impl Write + Send)) ->
     let begin = if connection.is_sqlite() { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
     connection.script(begin.into()).await?;
     let mut checksum = Checksum(0, Context::new(&SHA256));
-    for (table, columns) in TABLES {
-        let absent = ["", "", "", "TEXT", "TEXT", "TEXT", "BIGINT"].map(|kind| format!("CAST(NULL AS {kind})"));
-        let selected: Vec<_> = columns
-            .iter()
-            .zip(&absent)
-            .map(|(name, null)| if name.is_empty() { null.as_str() } else { name })
-            .collect();
+    for Layout { name: table, columns } in TABLES {
+        let kinds = ["TEXT", "BIGINT", "TEXT", "TEXT", "TEXT", "TEXT", "BIGINT"];
+        let select =
+            |(name, kind): (&str, _)| if name.is_empty() { format!("CAST(NULL AS {kind})") } else { name.into() };
+        let selected = Vec::from_iter(columns.into_iter().zip(kinds).map(select));
         let (order, after) =
-            if table == "audit" { ("root, seq", "(root, seq) > ($1, $2)") } else { ("id", "id > $1 AND $2 = $2") };
+            if table == AUDIT.name { ("root, seq", "(root, seq) > ($1, $2)") } else { ("id", "id > $1 AND $2 = $2") };
         let sql = format!("SELECT {} FROM {table} WHERE {after} ORDER BY {order} LIMIT {PAGE}", selected.join(", "));
         let mut last = Some((String::new(), 0));
         while let Some((id, number)) = last {
@@ -130,65 +156,10 @@ async fn copy_out(connection: &mut Connection, out: &mut (impl Write + Send)) ->
     Ok(checksum.trailer())
 }
 
-async fn copy_in(
-    connection: &mut Connection,
-    backup: impl BufRead + Send,
-    replacement: (&str, &str),
-    now: Timestamp,
-) -> Result<BackupSummary, BackupError> {
-    let damaged = |why: &str| BackupError::Damaged(why.to_owned());
-    let mut lines = backup.lines();
-    let header: Header = (lines.next().transpose()?.and_then(|line| serde_json::from_str(&line).ok()))
-        .ok_or_else(|| damaged("its first line is not a backup's"))?;
-    if header.agnap_backup > format::CURRENT {
-        return Err(BackupError::NewerFormat(header.agnap_backup));
-    }
-    connection.script("BEGIN".into()).await?;
-    if !connection.fetch::<(String,)>(Statement::new("SELECT id FROM registry LIMIT 1", [])).await?.is_empty() {
-        return Err(BackupError::NotEmpty);
-    }
-
-    let (mut checksum, mut page) = (Checksum(0, Context::new(&SHA256)), Vec::new());
-    let trailer: Trailer = loop {
-        let line = lines.next().transpose()?.ok_or_else(|| damaged("it is cut off"))?;
-        let Ok(row) = serde_json::from_str::<Row>(&line) else {
-            break serde_json::from_str(&line)
-                .map_err(|_| damaged(&format!("line {} is unreadable", checksum.0 + 2)))?;
-        };
-        checksum.add(&line);
-        if TABLES.iter().all(|(table, _)| *table != row.0) {
-            return Err(damaged(&format!("line {} is of no known table", checksum.0 + 1)));
-        }
-        if (row.0.as_str(), row.1.0.as_str()) != ("registry", replacement.0) {
-            page.push(row);
-        }
-        if page.len() == PAGE {
-            insert(connection, std::mem::take(&mut page)).await?;
-        }
-    };
-    if checksum.trailer() != trailer {
-        return Err(damaged("its rows do not match its checksum"));
-    }
-    page.push(Row("registry".into(), (replacement.0.into(), 1, replacement.1.into(), None, None, None, None)));
-    insert(connection, page).await?;
-    format::upgrade(connection, header.agnap_backup, now).await?;
-    connection.script("COMMIT".into()).await?;
-    Ok(BackupSummary { rows: trailer.rows, taken_at: header.taken_at })
-}
-
 async fn insert(connection: &mut Connection, mut rows: Vec<Row>) -> Result<(), StoreError> {
-    for (table, columns) in TABLES {
-        let mut cells = Vec::new();
-        for Row(_, (id, number, doc, owner, parent, state, due_at)) in rows.extract_if(.., |row| row.0 == table) {
-            let (texts, due_at) = ([owner, parent, state].map(Value::Text), Value::Integer(due_at));
-            let values = [id.into(), number.into(), doc.into()].into_iter().chain(texts).chain([due_at]);
-            cells.extend(values.zip(columns).filter(|(_, name)| !name.is_empty()).map(|(value, _)| value));
-        }
-        let names: Vec<_> = columns.into_iter().filter(|name| !name.is_empty()).collect();
-        if !cells.is_empty() {
-            let before = format!("INSERT INTO {table} ({})", names.join(", "));
-            connection.insert(vec![Insert { before, width: names.len(), cells, after: String::new() }]).await?;
-        }
+    for table in &TABLES {
+        let cells = rows.extract_if(.., |row| row.0 == table.name).map(|row| row.1);
+        connection.insert(Vec::from_iter(Insert::new(table, cells))).await?;
     }
     Ok(())
 }

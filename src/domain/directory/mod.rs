@@ -20,7 +20,9 @@ mod server;
 pub mod sets;
 pub mod sweep;
 
-use super::txn::{Lock, Record, Table};
+use std::sync::Arc;
+
+use super::txn::{Lock, Record, Table, Txn};
 use crate::proof::BoundKey;
 use crate::protocol::ClientDisplay;
 pub use crate::protocol::Otherwise;
@@ -36,6 +38,22 @@ pub type Epoch = u64;
 /// Orders all changes to the directory. Grants and calls read it without a lock.
 fn lock() -> Lock {
     Lock::new(Table::Misc, "directory")
+}
+
+impl Txn<'_> {
+    pub fn directory(&mut self) -> Arc<Directory> {
+        self.get("").unwrap_or_default()
+    }
+
+    /// The owner of this name, disabled or not.
+    pub fn owner_named(&mut self, name: &str) -> Option<Arc<Owner>> {
+        self.get(Some(name).filter(|name| !name.contains(char::is_control))?)
+    }
+
+    /// This very owner, unless they were removed or disabled since.
+    pub fn owner(&mut self, owner: &OwnerRef) -> Option<Arc<Owner>> {
+        self.get::<Owner>(&owner.name).filter(|found| found.since == owner.since)
+    }
 }
 
 /// A client instance that the operator registered (RFC 9635 §2.3), by its id. The id stands for it as `client`, and for

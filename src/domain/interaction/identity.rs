@@ -162,7 +162,9 @@ pub fn release(txn: &mut Txn, chain: &mut GrantChain) -> Result<(), Error> {
     txn.put(&owner.name, Profile { owner: owner.clone(), email: email.clone(), since: updated_at });
     let pairwise = pairwise(&*MasterSecret::load(txn)?, grant.key.thumbprint(), owner);
     if asked.has_pairwise() {
-        txn.put(&one_time_id("pairwise", grant.key.thumbprint(), &pairwise), Pairwise(owner.clone()));
+        let id = one_time_id("pairwise", grant.key.thumbprint(), &pairwise);
+        txn.lock::<Pairwise>(&id);
+        txn.put(&id, Pairwise(owner.clone()));
     }
     let release = ReleasedSubject { pairwise, email: email.filter(|_| asked.email), asked, updated_at, at: txn.now };
     chain.grant_mut().identity.get_or_insert_default().released = Some(release);

@@ -48,7 +48,7 @@ pub fn is_due(id: &str, now: Timestamp) -> bool {
 
 fn schedule(txn: &mut Txn, push: Push, at: Timestamp) -> String {
     let id = format!("{}/{}", time_in_id(at), txn.seed.text("push"));
-    txn.put(&id, push);
+    txn.put_new(&id, push);
     id
 }
 

@@ -75,7 +75,7 @@ impl BudgetOwner<'_> {
 pub fn adopt_format_1_counters(txn: &mut Txn, rule: &Rule) {
     let earlier = format!("rule:{}", rule.name);
     if let Some(stored) = txn.get_for_update::<Counters>(&earlier) {
-        txn.put::<Counters>(&BudgetOwner::Rule(rule).counters_id(), stored);
+        txn.update(&BudgetOwner::Rule(rule).counters_id(), |own: &mut Counters| own.clone_from(&stored));
         txn.delete::<Counters>(&earlier);
     }
 }

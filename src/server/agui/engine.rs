@@ -288,7 +288,7 @@ impl<'d, 'a, 't> Turn<'d, 'a, 't> {
             forget_at: expires_at + self.desk.txn.settings.retention,
             answered: None,
         });
-        self.desk.txn.put::<Interrupt>(&interrupt.id, interrupt.clone());
+        self.desk.txn.put_new::<Interrupt>(&interrupt.id, interrupt.clone());
         self.thread.open.push(interrupt.id.clone());
         interrupt
     }

@@ -22,7 +22,7 @@ impl Account {
     /// A link for this owner, in place of any earlier one.
     pub(crate) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
         let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
-        txn.put(&one_time_id("invitation", "", &link), OneTimeValue { belongs_to: name.to_owned(), until });
+        txn.put_new(&one_time_id("invitation", "", &link), OneTimeValue { belongs_to: name.to_owned(), until });
         self.invitation = Some(digest(link.as_bytes()));
         Invitation {
             name: name.to_owned(),
@@ -63,7 +63,7 @@ impl Service {
             .write(|txn| {
                 Ok(ChangeLog::get(txn).awaits_first_owner().then(|| {
                     let link = txn.seed.text("setup");
-                    txn.put(
+                    txn.put_new(
                         &one_time_id("setup", "", &link),
                         OneTimeValue { belongs_to: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
                     );
@@ -99,8 +99,8 @@ impl Service {
                     }
                     edit.add_owner(Owner { name: name.clone(), ..Owner::default() })
                 })?;
-                txn.delete::<OneTimeValue>(&one_time_id("setup", "", &link));
-                txn.put(&owner.account_id(), Account { password: Some(password.clone()), ..Account::default() });
+                txn.erase::<OneTimeValue>(&one_time_id("setup", "", &link));
+                txn.put_new(&owner.account_id(), Account { password: Some(password.clone()), ..Account::default() });
                 open_session(txn, &name, Method::Password, &browser)
             })
             .await

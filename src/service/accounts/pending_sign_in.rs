@@ -39,7 +39,7 @@ impl Service {
         let (handle, state) = (random::id(), serde_json::json!(state).to_string());
         let id = ceremony_id(kind, browser, &handle);
         let keep = move |txn: &mut Txn| {
-            txn.put(&id, PendingSignIn { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
+            txn.put_new(&id, PendingSignIn { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
             Ok::<_, Error>(())
         };
         self.store.write(keep).await.map(|()| handle)

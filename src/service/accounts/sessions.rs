@@ -126,7 +126,7 @@ pub(crate) fn open_session(txn: &mut Txn, name: &str, method: Method, browser: &
         user_agent: browser.user_agent.chars().take(MAX_USER_AGENT_CHARS).collect(),
     };
     let cookie = txn.seed.text("session");
-    txn.put(&digest(cookie.as_bytes()), session);
+    txn.put_new(&digest(cookie.as_bytes()), session);
     Ok(Cookies { session: Secret::new(cookie), known_as: known_browsers::new_cookie(txn, name, browser)? })
 }
 

@@ -1,4 +1,4 @@
-//! Writing down what time has brought, and deleting what is past retention. No promise waits on this.
+//! Cleanup: writing down what time has brought, and deleting what is past retention. No promise waits on this.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ use crate::service::Service;
 use crate::store::GrantFilter;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// Small enough that a request queued behind one step hardly notices.
+/// How many records one step takes: so few that a request queued behind it hardly notices.
 const STEP: usize = 128;
 const DELETE_STEP: usize = 1000;
 /// When a record that could not be read is tried again.
@@ -33,11 +33,11 @@ pub(crate) struct Erasure {
 }
 
 impl Service {
-    /// Runs until it is dropped.
+    /// Cleans up every second, and when woken, until it is dropped.
     pub async fn run_cleanup(&self) {
         loop {
-            if let Err(error) = self.do_chores(ERASE_INTERVAL).await {
-                tracing::warn!(%error, "housekeeping failed, and will try again");
+            if let Err(error) = self.clean_up(ERASE_INTERVAL).await {
+                tracing::warn!(%error, "cleanup failed, and will try again");
             }
             let _ = tokio::time::timeout(INTERVAL, self.cleanup_wakeup.notified()).await;
         }
@@ -45,19 +45,19 @@ impl Service {
 
     /// Does all that is due now.
     pub async fn cleanup_once(&self) -> Result<(), Error> {
-        self.do_chores(Duration::ZERO).await
+        self.clean_up(Duration::ZERO).await
     }
 
-    /// A kind of chore that fails does not keep the others from their turn.
-    async fn do_chores(&self, erase_interval: Duration) -> Result<(), Error> {
+    /// Takes steps until nothing is due. A step that fails does not keep the others from their turn.
+    async fn clean_up(&self, erase_interval: Duration) -> Result<(), Error> {
         self.throttles.forget_full(self.clock.now());
         let mut outcome = self.reload_signing_key().await;
         loop {
             let now = self.clock.now();
             let steps = [
-                self.review_due_owners().await,
+                self.sweep_due_owners().await,
                 self.sweep_due_reservations().await,
-                self.review_due_grants().await,
+                self.sweep_due_grants().await,
                 self.store.delete_due(Table::OneTime, now, DELETE_STEP).await.map_err(Error::from),
                 self.store.delete_due(Table::Misc, now, DELETE_STEP).await.map_err(Error::from),
             ];
@@ -83,12 +83,12 @@ impl Service {
         Ok(erased.map(drop)?)
     }
 
-    /// Decides each of the records that are due in a table. One that cannot be decided is put off, so that the others
-    /// behind it get their turn.
-    async fn review_due<T: Send + 'static>(
+    /// Sweeps the records that are due in a table, and gives `None` if none is. One that fails is put off, so that
+    /// those behind it get their turn.
+    async fn sweep_due<T: Send + 'static>(
         &self,
         table: Table,
-        review: fn(&mut Txn, &String) -> Option<T>,
+        sweep: fn(&mut Txn, &String) -> Option<T>,
     ) -> Result<Option<Vec<T>>, Error> {
         let now = self.clock.now();
         let ids = self.store.due(table, now, STEP).await?;
@@ -96,46 +96,46 @@ impl Service {
             return Ok(None);
         }
         let due = ids.clone();
-        let outcomes = self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&due, review))).await?;
-        let mut reviewed = Vec::new();
+        let outcomes = self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&due, sweep))).await?;
+        let mut swept = Vec::new();
         for (id, outcome) in ids.iter().zip(outcomes) {
             match outcome.flatten() {
-                Some(outcome) => reviewed.push(outcome),
+                Some(outcome) => swept.push(outcome),
                 None => self.store.postpone(table, id, now + RETRY_UNREADABLE).await?,
             }
         }
-        Ok(Some(reviewed))
+        Ok(Some(swept))
     }
 
-    /// Says whether any was due.
+    /// Sweeps one step of reservations, and says whether any was due.
     pub(crate) async fn sweep_due_reservations(&self) -> Result<bool, Error> {
-        let any = self.review_due(Table::Reservations, |txn, id| settlement::sweep(txn, id).ok()).await?.is_some();
+        let any = self.sweep_due(Table::Reservations, |txn, id| settlement::sweep(txn, id).ok()).await?.is_some();
         self.erasure.lock().is_due |= any;
         Ok(any)
     }
 
-    async fn review_due_grants(&self) -> Result<bool, Error> {
-        let review = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::sweep(txn, &id), id));
-        let Some(cleanup_wakeup) = self.review_due(Table::Grants, review).await? else { return Ok(false) };
-        let (mut reviewed, mut forgotten) = (Vec::new(), Vec::new());
-        for (chore, id) in cleanup_wakeup {
-            match chore {
+    async fn sweep_due_grants(&self) -> Result<bool, Error> {
+        let sweep = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::sweep(txn, &id), id));
+        let Some(actions) = self.sweep_due(Table::Grants, sweep).await? else { return Ok(false) };
+        let (mut swept, mut purged) = (Vec::new(), Vec::new());
+        for (action, id) in actions {
+            match action {
                 CleanupAction::None => {}
                 CleanupAction::SweepChildren(seen) => {
-                    self.review_live(GrantFilter { parent: Some(id.clone()), ..GrantFilter::default() }).await?;
-                    reviewed.push((id, seen));
+                    self.sweep_live(GrantFilter { parent: Some(id.clone()), ..GrantFilter::default() }).await?;
+                    swept.push((id, seen));
                 }
                 CleanupAction::Purge => {
                     while *id == *id.root() && self.store.delete_audit(&id, DELETE_STEP).await? {}
-                    forgotten.push(id);
+                    purged.push(id);
                 }
             }
         }
-        if !(reviewed.is_empty() && forgotten.is_empty()) {
-            let has_deleted = !forgotten.is_empty();
+        if !(swept.is_empty() && purged.is_empty()) {
+            let has_deleted = !purged.is_empty();
             let finish = move |txn: &mut Txn| {
-                reviewed.iter().for_each(|(id, seen)| lifecycle::children_swept(txn, id, *seen));
-                forgotten.iter().for_each(|id| lifecycle::purge(txn, id));
+                swept.iter().for_each(|(id, seen)| lifecycle::children_swept(txn, id, *seen));
+                purged.iter().for_each(|id| lifecycle::purge(txn, id));
                 Ok::<_, Error>(())
             };
             self.store.write_many(STEP, finish).await?;
@@ -144,13 +144,13 @@ impl Service {
         Ok(true)
     }
 
-    /// Decides each of the grants that a filter matches, a step at a time.
-    async fn for_each_grant(&self, mut filter: GrantFilter, decide: fn(&mut Txn, &GrantId)) -> Result<(), Error> {
+    /// Runs `change` on each of the grants that a filter matches, a step at a time.
+    async fn for_each_grant(&self, mut filter: GrantFilter, change: fn(&mut Txn, &GrantId)) -> Result<(), Error> {
         loop {
             let ids = self.store.grant_ids(&filter, STEP).await?;
             filter.before = ids.last().filter(|_| ids.len() == STEP).cloned();
             if !ids.is_empty() {
-                self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&ids, decide))).await?;
+                self.store.write_many(ids.len(), move |txn| Ok::<_, Error>(txn.each(&ids, change))).await?;
             }
             if filter.before.is_none() {
                 return Ok(());
@@ -158,8 +158,8 @@ impl Service {
         }
     }
 
-    /// Reviews the grants that are stored as live. One that turns out to have ended falls due for its own children.
-    async fn review_live(&self, filter: GrantFilter) -> Result<(), Error> {
+    /// Sweeps the grants that are stored as live. One that turns out to have ended falls due for its own children.
+    async fn sweep_live(&self, filter: GrantFilter) -> Result<(), Error> {
         for state in [GrantState::Pending, GrantState::Approved] {
             let filter = GrantFilter { state: Some(state), ..filter.clone() };
             self.for_each_grant(filter, |txn, id| _ = lifecycle::sweep(txn, id)).await?;
@@ -167,8 +167,8 @@ impl Service {
         Ok(())
     }
 
-    /// Says whether any was due.
-    async fn review_due_owners(&self) -> Result<bool, Error> {
+    /// Sweeps one step of owners, and says whether any was due.
+    async fn sweep_due_owners(&self) -> Result<bool, Error> {
         let now = self.clock.now();
         let mut ids = self.store.ids::<OwnerSweep>("", "", STEP).await?;
         let owners: Vec<_> = ids.iter().map_while(|id| OwnerSweep::due_owner(id, now)).collect();
@@ -178,7 +178,7 @@ impl Service {
         }
         let mut seen = BTreeSet::new();
         for owner in owners.iter().filter(|owner| seen.insert(owner.storage_key())) {
-            self.review_owner(owner).await?;
+            self.sweep_owner(owner).await?;
         }
         let finish = move |txn: &mut Txn| {
             ids.iter().for_each(|id| txn.erase::<OwnerSweep>(id));
@@ -187,13 +187,13 @@ impl Service {
         self.store.write(finish).await
     }
 
-    async fn review_owner(&self, owner: &OwnerRef) -> Result<(), Error> {
+    async fn sweep_owner(&self, owner: &OwnerRef) -> Result<(), Error> {
         let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Owner>(&owner.name)));
         let Some(entry) = self.store.read(read).await? else { return Ok(()) };
         if let Some(entry) = &entry {
             self.drop_lapsed_groups(entry).await?;
         }
-        self.review_live(GrantFilter { owner: Some(owner.storage_key()), ..GrantFilter::default() }).await?;
+        self.sweep_live(GrantFilter { owner: Some(owner.storage_key()), ..GrantFilter::default() }).await?;
         if entry.is_none_or(|entry| entry.created > owner.since) {
             self.anonymize_grants(owner).await?;
         }

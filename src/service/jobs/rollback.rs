@@ -1,7 +1,7 @@
 //! Noticing that the database has gone back in time, and making that safe.
 //!
-//! The database holds a count that only rises, and each instance keeps the latest value that it saw in a file. A lower
-//! count, or another history, means a restore or a fail-over that lost writes. What was revoked or spent since cannot
+//! The database holds a counter that only rises, and each instance keeps the latest value that it saw in a file. A lower
+//! value, or another history, means a restore or a fail-over that lost writes. What was revoked or spent since cannot
 //! be known, so all of it is taken to be.
 
 use std::path::{Path, PathBuf};
@@ -20,8 +20,8 @@ use crate::domain::txn::{AnyRecord, Record, decode};
 use crate::files;
 use crate::service::Service;
 
-const WITNESS_FILE: &str = "pulse.json";
-/// How often the count rises while this instance writes, and while it does not.
+const MARKER_FILE: &str = "pulse.json";
+/// How often the counter rises while this instance writes, and while it does not.
 const BUSY_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a check of readiness waits for the database.
@@ -37,7 +37,7 @@ pub(crate) struct MarkerFile {
 
 impl MarkerFile {
     pub fn in_folder(data_dir: &Path) -> Self {
-        Self { path: data_dir.join(WITNESS_FILE), latest: None }
+        Self { path: data_dir.join(MARKER_FILE), latest: None }
     }
 }
 
@@ -69,68 +69,69 @@ fn revoke_after_rollback(txn: &mut Txn, name: &str) -> Result<(), Error> {
 }
 
 impl Service {
-    /// Compares the database with what this instance last saw of it, and raises the count.
+    /// Compares the database with what this instance last saw of it, and raises the counter.
     pub async fn check_for_rollback(&self) -> Result<(), Error> {
-        self.take_pulse_unless(|_, _| false).await
+        self.check_unless(|_, _| false).await
     }
 
     /// Whether this instance can store what it acknowledges: it has written to the database and to its own folder within
     /// the last second.
     pub async fn check_ready(self: Arc<Self>) -> Result<(), Error> {
         // In a task of its own, so that a caller who gives up does not cut it short.
-        let check = tokio::spawn(async move { self.take_pulse_unless(|age, _| age < BUSY_INTERVAL).await });
+        let check = tokio::spawn(async move { self.check_unless(|age, _| age < BUSY_INTERVAL).await });
         let outcome = tokio::time::timeout(READY_TIMEOUT, check).await;
         outcome.map_err(|_| unavailable("the database does not answer"))?.map_err(unavailable)?
     }
 
-    /// Runs until it is dropped.
+    /// Checks for a rollback now and then, until it is dropped.
     pub async fn run_rollback_checks(&self) {
         loop {
             tokio::time::sleep(BUSY_INTERVAL).await;
-            if let Err(error) = self.take_pulse_unless(|age, has_written| age < IDLE_INTERVAL && !has_written).await {
-                tracing::warn!(%error, "the check for a roll-back of the database failed");
+            if let Err(error) = self.check_unless(|age, has_written| age < IDLE_INTERVAL && !has_written).await {
+                tracing::warn!(%error, "the check for a database rollback failed");
             }
         }
     }
 
-    /// `is_recent` gets the age of the latest check, and whether this instance has written since.
-    async fn take_pulse_unless(&self, is_recent: impl Fn(Duration, bool) -> bool) -> Result<(), Error> {
-        let mut witness = self.witness.lock().await;
-        if let Some((at, commits, outcome)) = &witness.latest
+    /// Checks, unless the latest check `is_recent`, given its age and whether this instance has written since.
+    async fn check_unless(&self, is_recent: impl Fn(Duration, bool) -> bool) -> Result<(), Error> {
+        let mut file = self.marker_file.lock().await;
+        if let Some((at, commits, outcome)) = &file.latest
             && is_recent(at.elapsed(), self.store.commits() > *commits)
         {
             return outcome.clone();
         }
         // The check's own commit is no reason for another.
         let commits = self.store.commits() + 1;
-        let outcome = self.beat(witness.path.clone()).await;
-        witness.latest = Some((Instant::now(), commits, outcome.clone()));
+        let outcome = self.advance_marker(file.path.clone()).await;
+        file.latest = Some((Instant::now(), commits, outcome.clone()));
         outcome
     }
 
-    async fn beat(&self, path: PathBuf) -> Result<(), Error> {
+    /// Raises the counter in the database and then in the file, and makes safe a rollback that this shows.
+    async fn advance_marker(&self, path: PathBuf) -> Result<(), Error> {
         let seen = match std::fs::read(&path) {
             Ok(text) => decode::<RollbackMarker>(&text).ok(),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             Err(error) => return Err(unavailable(files::FileError::new(&path, error))),
         };
-        let beat = move |txn: &mut Txn| {
+        let advance = move |txn: &mut Txn| {
             let fresh = RollbackMarker::new(txn.seed.text("history"), false);
-            let mut pulse = txn.get_for_update::<RollbackMarker>("").map_or(fresh.clone(), Arc::unwrap_or_clone);
-            if seen.as_ref().is_some_and(|seen| pulse.is_behind(seen)) {
-                let earlier = std::mem::replace(&mut pulse, RollbackMarker { rolled_back: true, ..fresh });
-                pulse.descend_from(&earlier);
+            let mut marker = txn.get_for_update::<RollbackMarker>("").map_or(fresh.clone(), Arc::unwrap_or_clone);
+            if seen.as_ref().is_some_and(|seen| marker.is_behind(seen)) {
+                let earlier = std::mem::replace(&mut marker, RollbackMarker { rolled_back: true, ..fresh });
+                marker.descend_from(&earlier);
             }
-            seen.iter().for_each(|seen| pulse.descend_from(seen));
-            pulse.beats += 1;
-            txn.put("", pulse.clone());
-            Ok::<_, Error>(pulse)
+            seen.iter().for_each(|seen| marker.descend_from(seen));
+            marker.counter += 1;
+            txn.put("", marker.clone());
+            Ok::<_, Error>(marker)
         };
-        let pulse = self.store.write(beat).await?;
-        if pulse.rolled_back {
-            self.make_roll_back_safe().await?;
+        let marker = self.store.write(advance).await?;
+        if marker.rolled_back {
+            self.make_rollback_safe().await?;
         }
-        let text = pulse.encode().map_err(unavailable)?;
+        let text = marker.encode().map_err(unavailable)?;
         let write = move || files::write_private(&path, text.as_bytes()).inspect(|()| give_to_folders_owner(&path));
         let written = tokio::task::spawn_blocking(write).await;
         written.map_err(unavailable)?.map_err(|error| {
@@ -139,8 +140,9 @@ impl Service {
         })
     }
 
-    /// The mark of the roll-back goes last, so an instance that is stopped midway leaves the rest to the next.
-    async fn make_roll_back_safe(&self) -> Result<(), Error> {
+    /// Ends all that may have been revoked or spent. `rolled_back` is cleared last, so an instance that is stopped
+    /// midway leaves the rest to the next.
+    async fn make_rollback_safe(&self) -> Result<(), Error> {
         tracing::warn!(
             "the database has gone back in time, so every grant and session is ended, every rule is suspended, \
              and the ceilings of rules and resource servers count as reached"
@@ -161,8 +163,8 @@ impl Service {
             txn.each(&Vec::from_iter(directory.resource_servers.values()), |txn, server| {
                 ledger::exhaust(txn, BudgetOwner::ResourceServer(&server.id), &server.ceilings);
             });
-            if let Some(pulse) = txn.get_for_update::<RollbackMarker>("") {
-                txn.put("", RollbackMarker { rolled_back: false, ..RollbackMarker::clone(&pulse) });
+            if let Some(marker) = txn.get_for_update::<RollbackMarker>("") {
+                txn.put("", RollbackMarker { rolled_back: false, ..RollbackMarker::clone(&marker) });
             }
             Ok(())
         };

@@ -1,5 +1,5 @@
-//! One transaction for a batch of decisions, by optimistic concurrency control: run on cached records, lock, check
-//! what was read, and run again if any of it was stale.
+//! One database transaction for a batch of transactions: run on cached records, lock, validate the read set, and run
+//! again if any of it was stale.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -9,204 +9,172 @@ use std::time::Instant;
 use foldhash::HashMap;
 use tokio::sync::oneshot;
 
-use super::cache::Cache;
-use super::cpu_quota::Debts;
+use super::Shared;
+use super::backend::{Backend, BackendConnection, Step, Writes};
+use super::cache::{Cache, CachedRead, ReadSet, Versioned};
+use super::cpu_quota::CpuQuota;
 use crate::authority::limits::sharing_work;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
-use crate::domain::settings::Settings;
 use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, RecordReader};
-use crate::protocol::Timestamp;
-use crate::store::sql::Connection;
-use crate::store::sql::postgres;
-use crate::store::sql::rows::{self, Guess};
-use crate::store::{Shared, StoreError};
+use crate::store::error::StoreError;
 
-/// A decision that waits for the writer.
+/// A transaction that waits for the writer.
 pub struct Job {
-    decision: Box<dyn AnyDecision>,
-    /// How many ordinary decisions it counts as.
+    pub transaction: Box<dyn AnyTransaction>,
+    pub seed: Seed,
+    /// How many ordinary transactions it counts as.
     pub weight: usize,
     pub queued_at: Instant,
-    /// Those that its latest run asked for.
+    /// The locks that its latest run asked for.
     pub locks: Vec<Lock>,
 }
 
-impl Job {
-    pub fn new<T: Send + 'static, E: Send + 'static>(
-        weight: usize,
-        seed: Seed,
-        decide: impl Fn(&mut Txn) -> Result<T, E> + Send + 'static,
-        reply: oneshot::Sender<Result<Result<T, E>, StoreError>>,
-    ) -> Self {
-        let decision = Box::new(Decision { decide, seed, outcome: Err(StoreError::Stopped), reply });
-        Self { decision, weight, queued_at: Instant::now(), locks: Vec::new() }
-    }
-
-    /// Answers the caller, given what became of the transaction.
-    pub fn finish(self, stored: Result<(), StoreError>) {
-        self.decision.finish(stored);
-    }
+/// A [`Transaction`] of any type.
+pub trait AnyTransaction: Send {
+    /// Runs afresh, and gives the changes to keep.
+    fn run(&mut self, txn: Txn) -> Option<Changes>;
+    /// Answers the caller, given what became of the batch.
+    fn finish(self: Box<Self>, committed: Result<(), StoreError>);
 }
 
-trait AnyDecision: Send {
-    /// Decides afresh, and gives the changes to keep.
-    fn run(&mut self, source: &mut dyn RecordReader, settings: &Settings, now: Timestamp) -> Option<Changes>;
-    fn finish(self: Box<Self>, stored: Result<(), StoreError>);
+/// A caller's function, with the outcome of its latest run.
+pub struct Transaction<F, T> {
+    pub body: F,
+    pub outcome: Result<T, StoreError>,
+    pub reply: oneshot::Sender<Result<T, StoreError>>,
 }
 
-struct Decision<F, T, E> {
-    decide: F,
-    seed: Seed,
-    outcome: Result<Result<T, E>, StoreError>,
-    reply: oneshot::Sender<Result<Result<T, E>, StoreError>>,
-}
-
-impl<F: Fn(&mut Txn) -> Result<T, E> + Send, T: Send, E: Send> AnyDecision for Decision<F, T, E> {
-    fn run(&mut self, source: &mut dyn RecordReader, settings: &Settings, now: Timestamp) -> Option<Changes> {
-        let mut txn = Txn::new(source, settings, now, self.seed);
-        self.outcome =
-            catch_unwind(AssertUnwindSafe(|| sharing_work(|| (self.decide)(&mut txn)))).map_err(|_| StoreError::Panic);
-        if let Some(record) = txn.unreadable() {
-            self.outcome = Err(record.into());
-        }
+impl<F: Fn(&mut Txn) -> Result<T, E> + Send, T: Send, E: Send> AnyTransaction for Transaction<F, Result<T, E>> {
+    fn run(&mut self, mut txn: Txn) -> Option<Changes> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| sharing_work(|| (self.body)(&mut txn))));
+        self.outcome = txn.unreadable().map_or(outcome.map_err(|_| StoreError::Panic), |record| Err(record.into()));
         matches!(self.outcome, Ok(Ok(_))).then(|| txn.into_changes())
     }
 
-    fn finish(self: Box<Self>, stored: Result<(), StoreError>) {
-        let Self { decide, outcome, reply, .. } = *self;
-        // First, so that the caller finds the memory of what it lent to the decision free.
-        drop(decide);
-        let _ = reply.send(stored.and(outcome));
+    fn finish(self: Box<Self>, committed: Result<(), StoreError>) {
+        let Self { body, outcome, reply } = *self;
+        // First, so that the caller finds the memory of what it lent to the transaction free.
+        drop(body);
+        let _ = reply.send(committed.and(outcome));
     }
 }
 
-/// Runs the decisions until all that they read is locked and known to be current, then writes what they changed.
-/// A `brief` transaction is one that the database may end if it stalls.
-pub async fn prepare(
-    shared: &Shared,
-    debts: &mut Debts,
-    connection: &mut Connection,
+/// Runs the jobs until all that they read is locked and known to be current, then writes what they changed.
+pub async fn prepare<B: Backend>(
+    Shared { database, cache, settings, clock, .. }: &Shared<B>,
+    quota: &mut CpuQuota,
+    connection: &mut B::Connection,
     jobs: &mut [Job],
     brief: bool,
 ) -> Result<(), StoreError> {
-    let now = shared.clock.now();
-    let mut sheet = Sheet::new(&shared.cache, debts, connection.is_sqlite());
+    let (now, mut batch) = (clock.now(), BatchState::default());
     loop {
-        sheet.changes.records.clear();
-        sheet.changes.audit.clear();
         for job in jobs.iter_mut() {
-            let start = Instant::now();
-            if let Some(changes) = job.decision.run(&mut sheet, &shared.settings, now) {
-                sheet.changes.records.extend(changes.records);
-                sheet.changes.audit.extend(changes.audit);
+            job.locks.clear();
+            let (batch, started) = (&mut batch, database.now());
+            let locks = (!database.is_sqlite()).then_some(&mut job.locks);
+            let mut run = Run { batch, cache, quota, started, locks };
+            if let Some(changes) = job.transaction.run(Txn::new(&mut run, settings, now, job.seed)) {
+                batch.changes.records.extend(changes.records);
+                batch.changes.audit.extend(changes.audit);
             }
-            sheet.debts.charge(&sheet.payers, start.elapsed(), start);
-            sheet.payers.clear();
-            std::mem::swap(&mut job.locks, &mut sheet.asked_for);
-            sheet.asked_for.clear();
+            quota.charge(&batch.quota_keys, database.now() - started, started);
+            batch.quota_keys.clear();
         }
-        sheet.lock(connection, brief).await?;
-        let any_wrong = rows::correct(connection, &shared.cache, &mut sheet.unchecked).await?;
-        let round = sheet.round;
-        sheet.checked.extend(sheet.unchecked.drain().map(|(key, guess)| (key, (guess, round))));
-        if !any_wrong {
-            return rows::write(connection, &shared.cache, sheet.changes).await;
+        let (step, locks) = batch.next_round();
+        connection.lock(step, brief, &locks).await?;
+        let stale = connection.stale_rows(&batch.unvalidated).await?;
+        if stale.is_empty() {
+            break;
+        }
+        cache.refresh(&mut batch.unvalidated, stale);
+        batch.validated.extend(batch.unvalidated.drain().map(|(key, read)| (key, (read, batch.round))));
+        batch.changes.records.clear();
+        batch.changes.audit.clear();
+    }
+    let writes = Writes::encode(batch.changes)?;
+    // They go into the cache at once: should the commit fail, their new version will match no row.
+    for (key, row) in &writes.rows {
+        match row {
+            Some((record, doc)) => cache.written(key, Versioned::new(writes.version, record.clone(), doc.len())),
+            None => cache.forget(key),
         }
     }
+    connection.write(writes).await
 }
 
 /// What a batch has read, locked and changed.
-struct Sheet<'a> {
-    cache: &'a Cache,
-    debts: &'a mut Debts,
-    /// Of the decision that is running.
-    payers: Vec<Lock>,
-    asked_for: Vec<Lock>,
-    /// SQLite locks the whole database, so there the locks of records are left out.
-    one_lock: bool,
+#[derive(Default)]
+struct BatchState {
     round: u32,
-    /// With the round in which each was checked, or taken.
-    checked: HashMap<Key, (Guess, u32)>,
+    /// Each read with the round in which it was validated, and each lock with that in which it was taken.
+    validated: HashMap<Key, (CachedRead, u32)>,
     held: BTreeMap<Lock, u32>,
-    unchecked: HashMap<Key, Guess>,
+    unvalidated: ReadSet,
     wanted: BTreeSet<Lock>,
     changes: Changes,
+    /// The CPU quotas that the running job counts against.
+    quota_keys: Vec<Lock>,
 }
 
-impl<'a> Sheet<'a> {
-    fn new(cache: &'a Cache, debts: &'a mut Debts, one_lock: bool) -> Self {
-        let (checked, held, unchecked, wanted, changes) = Default::default();
-        Self {
-            cache,
-            debts,
-            payers: Vec::new(),
-            asked_for: Vec::new(),
-            one_lock,
-            round: 0,
-            checked,
-            held,
-            unchecked,
-            wanted,
-            changes,
-        }
-    }
-
-    /// Begins the transaction if need be, and takes the wanted locks. Every instance takes locks in rising order, so
-    /// none can deadlock. To take a lower one, the transaction starts over.
-    async fn lock(&mut self, connection: &mut Connection, brief: bool) -> Result<(), StoreError> {
-        let begin = postgres::begin(brief);
+impl BatchState {
+    /// Gives the locks to take next, and counts them as held. Every instance takes locks in rising order, so none can
+    /// deadlock. To take a lower one, the database's transaction starts over.
+    fn next_round(&mut self) -> (Step, BTreeSet<Lock>) {
         self.round += 1;
-        let out_of_order =
-            self.wanted.first().zip(self.held.last_key_value()).is_some_and(|(low, (high, _))| low < high);
-        let mut script = match self.round {
-            1 if self.one_lock => "BEGIN IMMEDIATE".to_owned(),
-            1 => begin.to_owned(),
-            _ if out_of_order => {
+        let step = match self.wanted.first().zip(self.held.last_key_value()) {
+            _ if self.round == 1 => Step::Begin,
+            Some((lowest, (highest, _))) if lowest < highest => {
                 self.wanted.extend(std::mem::take(&mut self.held).into_keys());
-                self.unchecked.extend(self.checked.drain().map(|(key, (guess, _))| (key, guess)));
-                format!("ROLLBACK; {begin}")
+                self.unvalidated.extend(self.validated.drain().map(|(key, (read, _))| (key, read)));
+                Step::Restart
             }
-            _ => String::new(),
+            _ => Step::Continue,
         };
-        if !self.wanted.is_empty() {
-            script += &postgres::take_locks(&self.wanted);
-        }
-        self.held.extend(std::mem::take(&mut self.wanted).into_iter().map(|lock| (lock, self.round)));
-        if script.is_empty() { Ok(()) } else { connection.script(script).await }
+        self.held.extend(self.wanted.iter().map(|lock| (*lock, self.round)));
+        (step, std::mem::take(&mut self.wanted))
     }
 }
 
-impl RecordReader for Sheet<'_> {
-    fn bill(&mut self, payer: Lock) -> bool {
-        if !self.payers.contains(&payer) {
-            self.payers.push(payer);
+/// One run of one job.
+struct Run<'a> {
+    batch: &'a mut BatchState,
+    cache: &'a Cache,
+    quota: &'a CpuQuota,
+    started: Instant,
+    /// The job's locks. SQLite locks the whole database, so there those of records are left out.
+    locks: Option<&'a mut Vec<Lock>>,
+}
+
+impl RecordReader for Run<'_> {
+    fn charge_cpu(&mut self, key: Lock) -> bool {
+        if !self.batch.quota_keys.contains(&key) {
+            self.batch.quota_keys.push(key);
         }
-        self.debts.may_go_on(payer, Instant::now())
+        self.quota.has_room(key, self.started)
     }
 
     fn read(&mut self, key: Key, lock: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>> {
-        let lock = lock.filter(|_| !self.one_lock);
-        self.asked_for.extend(lock);
-        // A check made before the record's lock was taken proves nothing.
-        let good_from = match lock {
-            None => 0,
-            Some(lock) => self.held.get(&lock).copied().unwrap_or_else(|| {
-                self.wanted.insert(lock);
+        let BatchState { validated, held, unvalidated, wanted, changes, .. } = self.batch;
+        // A validation made before the record's lock was taken proves nothing.
+        let valid_from = lock.zip(self.locks.as_mut()).map_or(0, |(lock, locks)| {
+            locks.push(lock);
+            held.get(&lock).copied().unwrap_or_else(|| {
+                wanted.insert(lock);
                 u32::MAX
-            }),
-        };
-        if let Some(changed) = self.changes.records.get(&key) {
+            })
+        });
+        if let Some(changed) = changes.records.get(&key) {
             return changed.clone();
         }
-        let stored = match self.checked.get(&key) {
-            Some((guess, round)) if *round >= good_from => &guess.stored,
+        match validated.get(&key) {
+            Some((read, round)) if *round >= valid_from => read.record(),
             _ => {
-                let earlier = self.checked.remove(&key).map(|(guess, _)| guess);
-                let guess = |key: &Key| earlier.unwrap_or_else(|| Guess { stored: self.cache.get(key), decode });
-                &self.unchecked.entry(key).or_insert_with_key(guess).stored
+                let earlier = validated.remove(&key).map(|(read, _)| read);
+                let read = |key: &Key| earlier.unwrap_or_else(|| self.cache.read(key, decode));
+                unvalidated.entry(key).or_insert_with_key(read).record()
             }
-        };
-        Some(stored.as_ref()?.record.clone())
+        }
     }
 }

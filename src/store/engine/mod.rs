@@ -1,8 +1,30 @@
-//! Running transactions against the database: the cache, shared look-ups and group commit.
+//! Running transactions against any [`backend`]: the cache, shared look-ups and group commit.
 
-pub mod batch;
+pub mod backend;
+mod batch;
 pub mod cache;
-pub mod cpu_quota;
-pub mod queue;
+mod cpu_quota;
+mod queue;
 pub mod reader;
 pub mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use crate::clock::Clock;
+use crate::domain::settings::Settings;
+
+/// What one instance's reader, its writer and their callers share.
+pub struct Shared<B> {
+    pub database: B,
+    pub cache: cache::Cache,
+    pub settings: Arc<Settings>,
+    pub clock: Clock,
+    pub commits: AtomicU64,
+}
+
+impl<B> Shared<B> {
+    pub fn new(database: B, settings: Arc<Settings>, clock: Clock) -> Arc<Self> {
+        Arc::new(Self { database, cache: cache::Cache::new(), settings, clock, commits: AtomicU64::new(0) })
+    }
+}

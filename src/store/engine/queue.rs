@@ -1,30 +1,42 @@
 //! The bounded queue in front of the reader, and that in front of the writer.
 
 use tokio::sync::mpsc::{self, error::TrySendError};
+use tokio::sync::oneshot;
 
 use crate::net::context;
 use crate::net::load::Priority;
-use crate::store::StoreError;
+use crate::store::error::StoreError;
 
 const CAPACITY: usize = 10_240;
 /// The last places go only to urgent requests and to the server's own work.
 const KEPT_PLACES: usize = 2048;
 
-pub struct Queue<M>(mpsc::Sender<M>);
+/// The sending end. `None` tells the other end to stop.
+pub struct Queue<M>(mpsc::Sender<Option<M>>);
 
 impl<M> Queue<M> {
-    pub fn new() -> (Self, mpsc::Receiver<M>) {
+    pub fn new() -> (Self, mpsc::Receiver<Option<M>>) {
         let (sender, receiver) = mpsc::channel(CAPACITY);
         (Self(sender), receiver)
     }
 
-    pub fn push(&self, message: M) -> Result<(), StoreError> {
+    /// Sends a message that holds the way to reply, and waits for the reply.
+    pub async fn ask<T>(
+        &self,
+        message: impl FnOnce(oneshot::Sender<Result<T, StoreError>>) -> M,
+    ) -> Result<T, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.push(message(reply))?;
+        answer.await.map_err(|_| StoreError::Stopped)?
+    }
+
+    fn push(&self, message: M) -> Result<(), StoreError> {
         if self.0.capacity() <= KEPT_PLACES
             && context::with(|context| context.permit.priority) == Some(Priority::Ordinary)
         {
             return Err(StoreError::Overloaded);
         }
-        self.0.try_send(message).map_err(|error| match error {
+        self.0.try_send(Some(message)).map_err(|error| match error {
             TrySendError::Full(_) => StoreError::Overloaded,
             TrySendError::Closed(_) => StoreError::Stopped,
         })
@@ -34,9 +46,9 @@ impl<M> Queue<M> {
         CAPACITY - self.0.capacity()
     }
 
-    /// Sends the message at which the other end stops, and waits until it has.
-    pub async fn finish_with(&self, last: M) {
-        if self.0.send(last).await.is_ok() {
+    /// Has the other end stop once it gets this far, and waits until it has.
+    pub async fn stop(&self) {
+        if self.0.send(None).await.is_ok() {
             self.0.closed().await;
         }
     }

@@ -2,136 +2,116 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMapExt;
 use tokio::sync::{mpsc, oneshot};
 
-use super::cache::{Cache, stamp_of};
+use super::Shared;
+use super::backend::{Backend, BackendConnection};
+use super::cache::{Cache, CachedRead, ReadSet};
 use super::queue::Queue;
 use crate::authority::limits::sharing_work;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
 use crate::domain::txn::{AnyRecord, Decode, Key, Lock, RecordReader};
-use crate::store::sql::Connection;
-use crate::store::sql::rows::{self, Guess};
-use crate::store::{Shared, StoreError};
+use crate::store::error::StoreError;
 
 const MAX_BATCH: usize = 256;
 
-type Guesses = HashMap<Key, Guess>;
-
-enum Message {
-    Check(Check),
-    Stop,
+/// A request to validate the reads of one look-up.
+pub struct Validation {
+    reads: Vec<(Key, CachedRead)>,
+    /// Gets the current records of the whole batch.
+    reply: oneshot::Sender<Result<Arc<ReadSet>, StoreError>>,
 }
 
-struct Check {
-    guesses: Vec<(Key, Guess)>,
-    /// The truth about the whole batch.
-    reply: oneshot::Sender<Result<Arc<Guesses>, StoreError>>,
-}
-
-pub struct Reader(Queue<Message>);
-
-/// What one question has read.
-struct Notes<'a> {
+/// What one look-up has read.
+struct Reads<'a> {
     cache: &'a Cache,
-    checked: Vec<Arc<Guesses>>,
-    unchecked: Vec<(Key, Guess)>,
+    validated: Vec<Arc<ReadSet>>,
+    unvalidated: Vec<(Key, CachedRead)>,
 }
 
-impl RecordReader for Notes<'_> {
+impl RecordReader for Reads<'_> {
     fn read(&mut self, key: Key, _: Option<Lock>, decode: Decode) -> Option<Arc<dyn AnyRecord>> {
-        let stored = match self.checked.iter().find_map(|truth| truth.get(&key)) {
-            Some(truth) => truth.stored.clone(),
-            None => {
-                let stored = self.cache.get(&key);
-                self.unchecked.push((key, Guess { stored: stored.clone(), decode }));
-                stored
-            }
-        };
-        Some(stored?.record)
+        if let Some(current) = self.validated.iter().find_map(|current| current.get(&key)) {
+            return current.record();
+        }
+        let read = self.cache.read(&key, decode);
+        self.unvalidated.push_mut((key, read)).1.record()
     }
+}
+
+pub struct Reader {
+    pub queue: Queue<Validation>,
 }
 
 impl Reader {
-    pub fn spawn(shared: Arc<Shared>) -> Self {
-        let (sender, receiver) = Queue::new();
-        tokio::spawn(serve(shared, receiver));
-        Self(sender)
+    /// Gives the reader, and the future that does its work.
+    pub fn new<B: Backend>(shared: Arc<Shared<B>>) -> (Self, impl Future<Output = ()> + Send) {
+        let (queue, receiver) = Queue::new();
+        (Self { queue }, serve(shared, receiver))
     }
 
-    pub async fn read<T>(&self, shared: &Shared, question: impl Fn(&mut Txn) -> T) -> Result<T, StoreError> {
-        let mut notes = Notes { cache: &shared.cache, checked: Vec::new(), unchecked: Vec::new() };
+    /// Runs a look-up until all that it read is known to have been current since this call.
+    pub async fn read<B, T>(&self, shared: &Shared<B>, look_up: impl Fn(&mut Txn) -> T) -> Result<T, StoreError> {
+        let mut reads = Reads { cache: &shared.cache, validated: Vec::new(), unvalidated: Vec::new() };
         let now = shared.clock.now();
         loop {
             let answer = {
-                let mut txn = Txn::new(&mut notes, &shared.settings, now, Seed::new([0; 32]));
-                let answer = sharing_work(|| question(&mut txn));
+                let mut txn = Txn::new(&mut reads, &shared.settings, now, Seed::new([0; 32]));
+                let answer = sharing_work(|| look_up(&mut txn));
                 txn.unreadable().map_or(Ok(answer), |record| Err(record.into()))
             };
-            if notes.unchecked.is_empty() {
+            if reads.unvalidated.is_empty() {
                 return answer;
             }
-            let (reply, truth) = oneshot::channel();
-            self.0.push(Message::Check(Check { guesses: notes.unchecked.clone(), reply }))?;
-            let truth = truth.await.map_err(|_| StoreError::Stopped)??;
-            let holds = |(key, guess): (Key, Guess)| {
-                truth.get(&key).is_some_and(|truth| stamp_of(truth.stored.as_ref()) == stamp_of(guess.stored.as_ref()))
-            };
-            if notes.unchecked.drain(..).all(holds) {
+            let current = self.queue.ask(|reply| Validation { reads: reads.unvalidated.clone(), reply }).await?;
+            let holds =
+                |(key, read): (Key, CachedRead)| current.get(&key).is_some_and(|it| it.version() == read.version());
+            if reads.unvalidated.drain(..).all(holds) {
                 return answer;
             }
-            notes.checked.push(truth);
+            reads.validated.push(current);
         }
-    }
-
-    pub async fn stop(&self) {
-        self.0.finish_with(Message::Stop).await;
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.0.waiting()
     }
 }
 
-async fn serve(shared: Arc<Shared>, mut queue: mpsc::Receiver<Message>) {
+async fn serve<B: Backend>(shared: Arc<Shared<B>>, mut queue: mpsc::Receiver<Option<Validation>>) {
     let (mut connection, mut messages) = (None, Vec::new());
     while queue.recv_many(&mut messages, MAX_BATCH).await > 0 {
         // Nothing queues behind a SQLite statement, so the requests that are ready to run get their turn first.
-        if connection.as_ref().is_some_and(Connection::is_sqlite) {
+        if shared.database.is_sqlite() {
             tokio::task::yield_now().await;
             messages.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(MAX_BATCH - messages.len()));
         }
-        let mut batch = Vec::with_capacity(messages.len());
-        for message in messages.drain(..) {
-            match message {
-                Message::Check(check) => batch.push(check),
-                Message::Stop => return,
-            }
-        }
-        let truth = check(&shared, &mut connection, &batch).await;
-        for one in batch {
-            let _ = one.reply.send(truth.clone());
-        }
+        let Some(batch) = messages.drain(..).collect::<Option<Vec<_>>>() else { return };
+        let current = validate(&shared, &mut connection, &batch).await;
+        batch.into_iter().for_each(|one| drop(one.reply.send(current.clone())));
     }
 }
 
-async fn check(shared: &Shared, kept: &mut Option<Connection>, batch: &[Check]) -> Result<Arc<Guesses>, StoreError> {
-    let mut guesses = Guesses::with_capacity(batch.len() * 2);
-    for (key, guess) in batch.iter().flat_map(|check| &check.guesses) {
-        if !guesses.contains_key(key) {
-            guesses.insert(key.clone(), guess.clone());
+/// Gives the current record for each read of the batch.
+async fn validate<B: Backend>(
+    shared: &Shared<B>,
+    kept: &mut Option<B::Connection>,
+    batch: &[Validation],
+) -> Result<Arc<ReadSet>, StoreError> {
+    let mut reads = ReadSet::with_capacity(batch.len() * 2);
+    for (key, read) in batch.iter().flat_map(|one| &one.reads) {
+        if !reads.contains_key(key) {
+            reads.insert(key.clone(), read.clone());
         }
     }
     // A kept connection may have died while idle, so its failure earns one more try.
-    if let Some(mut connection) = kept.take().filter(Connection::is_trusted)
-        && rows::correct(&mut connection, &shared.cache, &mut guesses).await.is_ok()
+    let (stale, connection) = if let Some(mut connection) = kept.take().filter(|kept| kept.is_trusted())
+        && let Ok(stale) = connection.stale_rows(&reads).await
     {
-        *kept = Some(connection);
-        return Ok(Arc::new(guesses));
-    }
-    let mut connection = shared.database.connect().await?;
-    rows::correct(&mut connection, &shared.cache, &mut guesses).await?;
+        (stale, connection)
+    } else {
+        let mut connection = shared.database.connect(false).await?;
+        (connection.stale_rows(&reads).await?, connection)
+    };
     *kept = Some(connection);
-    Ok(Arc::new(guesses))
+    shared.cache.refresh(&mut reads, stale);
+    Ok(Arc::new(reads))
 }

@@ -1,140 +1,111 @@
-//! Group commit. The decisions that arrive while one transaction commits share the next. Nothing waits on a timer.
+//! Group commit. The transactions that arrive while one batch commits share the next. Nothing waits on a timer.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 
-use super::batch::{self, Job};
-use super::cpu_quota::Debts;
+use super::Shared;
+use super::backend::{Backend, BackendConnection};
+use super::batch::{self, Job, Transaction};
+use super::cache::ReadSet;
+use super::cpu_quota::CpuQuota;
 use super::queue::Queue;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
-use crate::store::sql::{Connection, Statement};
-use crate::store::sql::{postgres, rows};
-use crate::store::{Shared, StoreError};
+use crate::store::error::StoreError;
 
 /// Keeps a batch's locks well within what PostgreSQL has room for by default.
 const MAX_BATCH_WEIGHT: usize = 256;
-/// A decision of this weight, such as applying a large configuration, may take long.
+/// A transaction of this weight, such as applying a large configuration, may take long.
 const BULK_WEIGHT: usize = 2000;
-/// How long a decision waits for a lock that another instance holds.
+/// How long a transaction waits for a lock that another instance holds.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Clean-up that is no decision. It takes the same queue, so that it never fights the writer for SQLite's one lock.
-pub enum Maintenance {
-    /// Gives the number of rows changed.
-    Execute(Statement),
-    /// Gives 1 if a SQLite file can shrink further.
-    Shrink,
-    /// Gives 1 once SQLite's write-ahead log is empty.
-    EmptyLog,
+pub enum Message<B: Backend> {
+    Write(Job),
+    Maintain(B::Maintenance, oneshot::Sender<Result<u64, StoreError>>),
 }
 
-enum Message {
-    Decide(Job),
-    Maintain(Maintenance, oneshot::Sender<Result<u64, StoreError>>),
-    Stop,
+pub struct Writer<B: Backend> {
+    pub queue: Queue<Message<B>>,
+    shared: Arc<Shared<B>>,
 }
 
-pub struct Writer(Queue<Message>);
-
-impl Writer {
-    pub fn spawn(shared: Arc<Shared>) -> Result<Self, StoreError> {
-        let (sender, mut receiver) = Queue::new();
-        let blocks = shared.database.is_sqlite();
-        let committer = Committer { shared, connection: None, debts: Debts::default(), blocked: VecDeque::new() };
-        // The queue outlives the connection, since its end is what `stop` waits for.
-        let serve = async move { committer.serve(&mut receiver).await };
-        if blocks {
-            let (runtime, thread) = (Handle::current(), std::thread::Builder::new().name("writer".into()));
-            thread.spawn(move || runtime.block_on(serve)).map_err(sqlx::Error::Io)?;
-        } else {
-            tokio::spawn(serve);
-        }
-        Ok(Self(sender))
+impl<B: Backend> Writer<B> {
+    /// Gives the writer, and the future that does its work.
+    pub fn new(shared: Arc<Shared<B>>) -> (Self, impl Future<Output = ()> + Send) {
+        let ((queue, mut receiver), quota) = (Queue::new(), CpuQuota::default());
+        let committer = Committer { shared: shared.clone(), connection: None, quota, blocked: VecDeque::new() };
+        // The queue outlives the connection, since its end is what `Queue::stop` waits for.
+        (Self { queue, shared }, async move { committer.serve(&mut receiver).await })
     }
 
-    pub async fn decide<T: Send + 'static, E: Send + 'static>(
+    /// Runs a transaction in the next batch, and gives its outcome once that is committed.
+    pub async fn write<T: Send + 'static, E: Send + 'static>(
         &self,
         weight: usize,
         seed: Seed,
-        decide: impl Fn(&mut Txn) -> Result<T, E> + Send + 'static,
+        body: impl Fn(&mut Txn) -> Result<T, E> + Send + 'static,
     ) -> Result<Result<T, E>, StoreError> {
-        self.ask(|reply| Message::Decide(Job::new(weight, seed, decide, reply))).await
+        let job = |reply| {
+            let transaction = Box::new(Transaction { body, outcome: Err(StoreError::Stopped), reply });
+            Message::Write(Job { transaction, seed, weight, queued_at: self.shared.database.now(), locks: Vec::new() })
+        };
+        self.queue.ask(job).await
     }
 
-    pub async fn maintain(&self, work: Maintenance) -> Result<u64, StoreError> {
-        self.ask(|reply| Message::Maintain(work, reply)).await
-    }
-
-    async fn ask<T>(
-        &self,
-        message: impl FnOnce(oneshot::Sender<Result<T, StoreError>>) -> Message,
-    ) -> Result<T, StoreError> {
-        let (reply, answer) = oneshot::channel();
-        self.0.push(message(reply))?;
-        answer.await.map_err(|_| StoreError::Stopped)?
-    }
-
-    pub async fn stop(&self) {
-        self.0.finish_with(Message::Stop).await;
-    }
-
-    pub fn waiting(&self) -> usize {
-        self.0.waiting()
+    /// Runs clean-up between two batches, so that it never fights the writer for SQLite's one lock.
+    pub async fn maintain(&self, work: B::Maintenance) -> Result<u64, StoreError> {
+        self.queue.ask(|reply| Message::Maintain(work, reply)).await
     }
 }
 
-struct Committer {
-    shared: Arc<Shared>,
-    connection: Option<Connection>,
-    debts: Debts,
-    /// Decisions that need a lock which another instance holds, oldest first. They join the next batch.
+struct Committer<B: Backend> {
+    shared: Arc<Shared<B>>,
+    connection: Option<B::Connection>,
+    quota: CpuQuota,
+    /// The jobs that need a lock which another instance holds, oldest first. They join the next batch.
     blocked: VecDeque<Job>,
 }
 
-enum Failure {
-    /// Nothing was stored, so the decisions may be made again.
-    BeforeCommit(StoreError),
+enum CommitError {
+    /// Nothing was stored, so the jobs may run again.
+    Retryable(StoreError),
     /// The database is out of reach, or the commit may or may not have happened.
     Final(StoreError),
 }
 
-impl Committer {
-    async fn serve(mut self, queue: &mut mpsc::Receiver<Message>) {
+impl<B: Backend> Committer<B> {
+    async fn serve(mut self, queue: &mut mpsc::Receiver<Option<Message<B>>>) {
         loop {
             let mut jobs = self.take_blocked();
-            let mut next = match jobs.is_empty() {
-                true => queue.recv().await.or(Some(Message::Stop)),
-                false => queue.try_recv().ok(),
-            };
+            let mut next = if jobs.is_empty() { Some(queue.recv().await.flatten()) } else { queue.try_recv().ok() };
             let mut weight = 0;
-            while let Some(Message::Decide(job)) = next {
+            while let Some(Some(Message::Write(job))) = next {
                 weight += job.weight;
                 jobs.push(job);
                 next = if weight < MAX_BATCH_WEIGHT { queue.try_recv().ok() } else { None };
             }
             self.commit_batch(jobs).await;
             match next {
-                Some(Message::Maintain(work, reply)) => drop(reply.send(self.maintain(work).await)),
-                Some(Message::Stop) => return,
+                Some(Some(Message::Maintain(work, reply))) => drop(reply.send(self.maintain(work).await)),
+                Some(None) => return,
                 _ => {}
             }
         }
     }
 
-    /// Up to a batch of the blocked decisions. Those that have waited too long fail.
+    /// Takes up to a batch of the blocked jobs. Those that have waited too long fail.
     fn take_blocked(&mut self) -> Vec<Job> {
         let (mut jobs, mut weight) = (Vec::new(), 0);
         while weight < MAX_BATCH_WEIGHT
             && let Some(job) = self.blocked.pop_front()
         {
-            if job.queued_at.elapsed() > LOCK_TIMEOUT && job.weight < BULK_WEIGHT {
-                job.finish(Err(StoreError::Locked));
+            if self.shared.database.now() - job.queued_at > LOCK_TIMEOUT && job.weight < BULK_WEIGHT {
+                job.transaction.finish(Err(StoreError::Locked));
             } else {
                 weight += job.weight;
                 jobs.push(job);
@@ -143,92 +114,73 @@ impl Committer {
         jobs
     }
 
-    async fn take_connection(&mut self) -> Result<Connection, StoreError> {
-        match self.connection.take().filter(Connection::is_trusted) {
+    async fn take_connection(&mut self, bulk: bool) -> Result<B::Connection, StoreError> {
+        match self.connection.take_if(|_| !bulk).filter(|kept| kept.is_trusted()) {
             Some(connection) => Ok(connection),
-            None => self.shared.database.connect().await,
+            None => self.shared.database.connect(bulk).await,
         }
     }
 
-    async fn maintain(&mut self, work: Maintenance) -> Result<u64, StoreError> {
-        let mut connection = self.take_connection().await?;
-        rows::correct(&mut connection, &self.shared.cache, &mut Default::default()).await?;
-        let outcome = match (work, &mut connection) {
-            (Maintenance::Execute(statement), connection) => connection.execute(statement).await?,
-            (Maintenance::Shrink, Connection::Sqlite(file)) => file.shrink()?.into(),
-            (Maintenance::EmptyLog, Connection::Sqlite(file)) => file.empty_log()?.into(),
-            // PostgreSQL's own vacuum does both.
-            (Maintenance::Shrink, _) => 0,
-            (Maintenance::EmptyLog, _) => 1,
-        };
+    async fn maintain(&mut self, work: B::Maintenance) -> Result<u64, StoreError> {
+        let mut connection = self.take_connection(false).await?;
+        // This checks the database's format and clock.
+        connection.stale_rows(&ReadSet::default()).await?;
+        let outcome = connection.maintain(work).await?;
         self.connection = Some(connection);
         Ok(outcome)
     }
 
-    /// If the batch fails, each decision is tried alone, so that one request's failure does not fail its neighbours.
+    /// Commits the jobs and answers them. If the batch fails, each is tried alone, so that none fails its neighbours.
     async fn commit_batch(&mut self, mut jobs: Vec<Job>) {
-        let mut shared_outcome = match self.commit(&mut jobs, true).await {
+        let mut outcome_of_all = match self.commit(&mut jobs, true).await {
             Ok(()) => Some(Ok(())),
-            Err(Failure::Final(error)) => Some(Err(error)),
-            Err(Failure::BeforeCommit(_)) => None,
+            Err(CommitError::Final(error)) => Some(Err(error)),
+            Err(CommitError::Retryable(_)) => None,
         };
         for job in jobs {
             let mut alone = vec![job];
-            let outcome = match &shared_outcome {
+            let outcome = match &outcome_of_all {
                 Some(outcome) => outcome.clone(),
                 None => match self.commit(&mut alone, false).await {
                     Ok(()) => Ok(()),
-                    Err(Failure::BeforeCommit(error)) => Err(error),
-                    Err(Failure::Final(error)) => shared_outcome.insert(Err(error)).clone(),
+                    Err(CommitError::Retryable(error)) => Err(error),
+                    Err(CommitError::Final(error)) => outcome_of_all.insert(Err(error)).clone(),
                 },
             };
             if let Some(job) = alone.pop() {
-                job.finish(outcome);
+                job.transaction.finish(outcome);
             }
         }
     }
 
-    /// Commits the decisions that can get their locks, and moves the others from `jobs` to the blocked ones.
-    async fn commit(&mut self, jobs: &mut Vec<Job>, is_first_try: bool) -> Result<(), Failure> {
-        while !jobs.is_empty() {
+    /// Commits the jobs that can get their locks, and moves the others from `jobs` to the blocked ones.
+    async fn commit(&mut self, jobs: &mut Vec<Job>, is_first_try: bool) -> Result<(), CommitError> {
+        use CommitError::{Final, Retryable};
+        let mut is_committed = false;
+        while !is_committed && !jobs.is_empty() {
             let is_bulk = jobs.iter().any(|job| job.weight >= BULK_WEIGHT);
-            let connection = match is_bulk {
-                true => self.shared.database.connect_for_bulk().await,
-                false => self.take_connection().await,
-            };
-            let mut connection = connection.map_err(Failure::Final)?;
-            let prepared =
-                batch::prepare(&self.shared, &mut self.debts, &mut connection, jobs, is_first_try && !is_bulk).await;
-            let is_committed = match (prepared, &mut connection) {
-                (Ok(()), connection) => {
-                    connection.script("COMMIT".into()).await.map_err(|error| {
-                        match postgres::was_rolled_back(&error) {
-                            true => Failure::BeforeCommit(error),
-                            false => Failure::Final(error),
-                        }
+            let mut connection = self.take_connection(is_bulk).await.map_err(Final)?;
+            match batch::prepare(&self.shared, &mut self.quota, &mut connection, jobs, is_first_try && !is_bulk).await {
+                Ok(()) => {
+                    connection.commit().await.map_err(|error| match error {
+                        StoreError::RolledBack => Retryable(error),
+                        _ => Final(error),
                     })?;
-                    true
+                    self.shared.commits.fetch_add(1, Ordering::Relaxed);
+                    is_committed = true;
                 }
-                (Err(error), Connection::Postgres(session)) if postgres::is_lock_timeout(&error) => {
+                Err(StoreError::LockTimeout) => {
                     let wanted = jobs.iter().flat_map(|job| job.locks.iter().copied()).collect();
-                    let held = session.roll_back_and_find_held(&wanted).await.map_err(Failure::BeforeCommit)?;
+                    let held = connection.roll_back_and_find_held(&wanted).await.map_err(Retryable)?;
                     // If no lock is held any more, all start over with the next batch.
-                    let is_blocked =
-                        |job: &mut Job| held.is_empty() || job.locks.iter().any(|lock| held.contains(lock));
+                    let is_blocked = |job: &mut Job| held.is_empty() || job.locks.iter().any(|it| held.contains(it));
                     self.blocked.extend(jobs.extract_if(.., is_blocked));
-                    false
                 }
-                (Err(error @ (StoreError::NewerRelease | StoreError::Clock { .. })), _) => {
-                    return Err(Failure::Final(error));
-                }
-                (Err(error), _) => return Err(Failure::BeforeCommit(error)),
-            };
+                Err(error @ (StoreError::NewerRelease | StoreError::Clock { .. })) => return Err(Final(error)),
+                Err(error) => return Err(Retryable(error)),
+            }
             if !is_bulk {
                 self.connection = Some(connection);
-            }
-            if is_committed {
-                self.shared.commits.fetch_add(1, Ordering::Relaxed);
-                break;
             }
         }
         Ok(())

@@ -34,7 +34,7 @@ stored_objects! {
     FrontEndToken { id: String, name: String, token_digest: String, created_at: Timestamp, expires_at: Timestamp }
     Threshold { operations: Vec<String>, amounts: BTreeMap<String, String> }
     DeliveryState { requests: BTreeSet<String>, not_before: Timestamp, failures: u32, bucket_full_at as "rested_at": Timestamp }
-    RollbackMarker { history: String, beats: u64, ancestors: Vec<String>, rolled_back: bool }
+    RollbackMarker { history: String, counter as "beats": u64, ancestors: Vec<String>, rolled_back: bool }
 }
 
 #[derive(Serialize, Deserialize)]

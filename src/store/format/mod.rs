@@ -1,4 +1,4 @@
-//! The stored form of every record, declared apart from the types that decisions use.
+//! The stored form of every record, declared apart from the types that transactions use.
 //!
 //! A member that a form does not list makes its record unreadable, so no release drops what it does not know. Lists,
 //! maps, options and flags are left out when they are empty. Any change to a form makes a new format: it needs a
@@ -12,12 +12,9 @@ mod grants;
 mod v1;
 
 pub(crate) use self::codec::stored_as_serialized;
-use super::StoreError;
+use super::error::StoreError;
 use super::sql::Connection;
 use crate::protocol::Timestamp;
-
-/// The format that this release writes.
-pub const CURRENT: i64 = 2;
 
 /// Rewrites the rows of an earlier format, once the tables have this format's columns.
 pub(super) async fn upgrade(connection: &mut Connection, from: i64, now: Timestamp) -> Result<(), StoreError> {

@@ -26,9 +26,9 @@ use crate::domain::ledger::reservation::{ChargedCall, Reservation};
 use crate::domain::txn::{Changes, Key, Record, Table, decode};
 use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::{DelegationPolicy, ReservationState, Timestamp};
-use crate::store::StoreError;
-use crate::store::engine::cache::Cache;
-use crate::store::sql::rows;
+use crate::store::engine::backend::{BackendConnection, Writes};
+use crate::store::error::StoreError;
+use crate::store::layout::Layout;
 use crate::store::sql::{Connection, Statement};
 
 /// Declares structs that exist only as stored forms.
@@ -93,7 +93,7 @@ forms! {
 struct Rows {
     changes: Changes,
     owners: BTreeMap<String, current::Owner>,
-    /// By name, which format 1 kept unique among all owners: each rule's `since`, and the id of its tally.
+    /// By name, which format 1 kept unique among all owners: each rule's `since`, and the id of its counters.
     rules: BTreeMap<String, (u64, String)>,
     keys: BTreeMap<String, KeyUse>,
     indexes: BTreeMap<String, Index>,
@@ -126,14 +126,14 @@ pub async fn upgrade(connection: &mut Connection, now: Timestamp) -> Result<(), 
         let reviews = Vec::from_iter(rows.owners.values().map(|owner| OwnerSweep::after_change(&owner.reference(), 0)));
         reviews.iter().for_each(|id| rows.put(id, OwnerSweep {}));
     }
-    for (name, (_, tally)) in &rows.rules {
+    for (name, (_, counters)) in &rows.rules {
         let rename = "UPDATE tallies SET id = $2 WHERE id = $1";
-        connection.execute(Statement::new(rename, [format!("rule:{name}").into(), tally.clone().into()])).await?;
+        connection.execute(Statement::new(rename, [format!("rule:{name}").into(), counters.clone().into()])).await?;
     }
     rows.count_open_calls(connection, now).await?;
     // The counters of a rule that is away from the configuration file stay under its name, until it returns.
     connection.script("DELETE FROM marks WHERE id >= 'unknown/' AND id < 'unknown0'".into()).await?;
-    rows::write(connection, &Cache::new(), rows.into_changes()).await
+    connection.write(Writes::encode(rows.into_changes())?).await
 }
 
 /// The ids and documents of the rows for which `condition` holds, with `value` in the place of `$1`.
@@ -143,7 +143,7 @@ async fn select(
     condition: &str,
     value: Option<&str>,
 ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-    let sql = format!("SELECT id, {} FROM {} WHERE {condition}", connection.as_bytes("doc"), rows::table_name(table));
+    let sql = format!("SELECT id, {} FROM {} WHERE {condition}", connection.as_bytes("doc"), Layout::of(table).name);
     connection.fetch(Statement::new(sql, Vec::from_iter(value.map(|value| value.to_owned().into())))).await
 }
 
@@ -180,39 +180,26 @@ impl Rows {
     fn split(&mut self, Directory { epoch, entries, mut narrowings }: Directory) {
         let mut declared = ConfigIds { clients: entries.clients.keys().cloned().collect(), ..ConfigIds::default() };
         for (name, old) in entries.owners {
-            let Owner {
-                email,
-                key,
-                key_declared,
-                declared: in_file,
-                admin,
-                disabled,
-                upstream,
-                ended_rules,
-                created,
-                since,
-                stopped_in,
-            } = old;
             let seats =
                 (entries.resource_servers.iter()).filter_map(|(id, it)| Some((id.clone(), *it.seats.get(&name)?)));
             let owner = current::Owner {
                 name: name.clone(),
-                email,
-                key,
-                key_declared,
-                declared: in_file,
-                admin,
-                disabled,
-                upstream,
-                ended_rules,
-                created,
-                since,
-                stopped_in,
+                email: old.email,
+                key: old.key,
+                key_declared: old.key_declared,
+                declared: old.declared,
+                admin: old.admin,
+                disabled: old.disabled,
+                upstream: old.upstream,
+                ended_rules: old.ended_rules,
+                created: old.created,
+                since: old.since,
+                stopped_in: old.stopped_in,
                 epoch,
                 seats: seats.collect(),
                 rules: BTreeMap::new(),
             };
-            declared.owners.extend(in_file.then(|| name.clone()));
+            declared.owners.extend(old.declared.then(|| name.clone()));
             declared.rules.extend(owner.ended_rules.iter().map(|rule| current::Rule::id(&name, rule)));
             owner.key.iter().for_each(|key| _ = self.add_role(key, Role::Owner(name.clone())));
             OwnerSweep::of_groups(&owner).iter().for_each(|id| self.put(id, OwnerSweep {}));
@@ -220,42 +207,29 @@ impl Rows {
             self.owners.insert(name, owner);
         }
         for (name, old) in entries.rules {
-            let Rule {
-                owner,
-                key,
-                attestor,
-                items,
-                otherwise,
-                delegation,
-                finish_uris,
-                requests_per_minute,
-                suspended,
-                declared: in_file,
-                since,
-            } = old;
-            let (id, narrowings) = (current::Rule::id(&owner, &name), narrowings.remove(&name).unwrap_or_default());
-            let status = RuleStatus { thumbprint: key.thumbprint().to_owned(), suspended };
-            self.owners.get_mut(&owner).and_then(|owner| owner.rules.insert(name.clone(), status));
+            let (id, narrowings) = (current::Rule::id(&old.owner, &name), narrowings.remove(&name).unwrap_or_default());
+            let status = RuleStatus { thumbprint: old.key.thumbprint().to_owned(), suspended: old.suspended };
+            self.owners.get_mut(&old.owner).and_then(|owner| owner.rules.insert(name.clone(), status));
             let rule = current::Rule {
-                owner,
+                owner: old.owner,
                 name: name.clone(),
-                key,
-                attestor,
-                items,
-                otherwise,
-                delegation,
-                finish_uris,
-                requests_per_minute,
-                declared: in_file,
-                since,
-                budget: if in_file { 0 } else { since },
+                key: old.key,
+                attestor: old.attestor,
+                items: old.items,
+                otherwise: old.otherwise,
+                delegation: old.delegation,
+                finish_uris: old.finish_uris,
+                requests_per_minute: old.requests_per_minute,
+                declared: old.declared,
+                since: old.since,
+                budget: if old.declared { 0 } else { old.since },
                 narrowings,
             };
-            declared.rules.extend(in_file.then(|| id.clone()));
+            declared.rules.extend(old.declared.then(|| id.clone()));
             // It was in force, and stays so.
             self.add_role(&rule.key, rule.role()).first_used = Some(rule.owner.clone());
             self.index(&id, rule.indexes());
-            self.rules.insert(name, (since, BudgetOwner::Rule(&rule).counters_id()));
+            self.rules.insert(name, (old.since, BudgetOwner::Rule(&rule).counters_id()));
             self.put(&id, rule);
         }
         for (id, client) in entries.clients {
@@ -265,33 +239,20 @@ impl Rows {
         }
         let mut resource_servers = BTreeMap::new();
         for (id, old) in entries.resource_servers {
-            let ResourceServer {
-                key,
-                proved_as,
-                owners,
-                reserves,
-                ceilings,
-                operations,
-                rights,
-                tokens,
-                declared,
-                built_in,
-                ..
-            } = old;
-            let listings = owners.iter().map(|entry| (entry.clone(), vec![Listing(0, None)])).collect();
-            self.add_role(&key, Role::ResourceServer(id.clone()));
+            let listings = old.owners.iter().map(|entry| (entry.clone(), vec![Listing(0, None)])).collect();
+            self.add_role(&old.key, Role::ResourceServer(id.clone()));
             let server = current::ResourceServer {
                 id: id.clone(),
-                key,
-                proved_as,
-                owners,
-                reserves,
-                ceilings,
-                operations,
-                rights,
-                tokens,
-                declared,
-                built_in,
+                key: old.key,
+                proved_as: old.proved_as,
+                owners: old.owners,
+                reserves: old.reserves,
+                ceilings: old.ceilings,
+                operations: old.operations,
+                rights: old.rights,
+                tokens: old.tokens,
+                declared: old.declared,
+                built_in: old.built_in,
                 listings,
             };
             resource_servers.insert(id, server);
@@ -353,14 +314,14 @@ impl Rows {
     }
 
     async fn move_rule_charge(&self, connection: &mut Connection, call: &mut ChargedCall) -> Result<(), StoreError> {
-        let Some((_, counters)) = call.charge.counters.extract_if(.., |id, _| id.starts_with("rule:")).next() else {
+        let Some((_, charged)) = call.charge.counters.extract_if(.., |id, _| id.starts_with("rule:")).next() else {
             return Ok(());
         };
         let root = records::<Grant>(connection, "id = $1", Some(call.grant.root())).await?.pop();
         if let Some((_, Grant { origin: Origin::Root { rule: Some(rule), .. }, .. })) = root
-            && let Some((_, tally)) = self.rules.get(&rule.name).filter(|(since, _)| *since == rule.since)
+            && let Some((_, counters)) = self.rules.get(&rule.name).filter(|(since, _)| *since == rule.since)
         {
-            call.charge.counters.insert(tally.clone(), counters);
+            call.charge.counters.insert(counters.clone(), charged);
         }
         Ok(())
     }

@@ -1,10 +1,8 @@
 //! Connections to either database, behind one way of running a statement.
 
-pub mod lists;
-pub mod migrations;
+pub mod backend;
 pub mod postgres;
-pub mod rows;
-pub mod sqlite;
+mod sqlite;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,11 +11,17 @@ use std::time::Duration;
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 
-use super::StoreError;
+use super::error::StoreError;
+use super::layout::{Cells, Layout};
 use crate::protocol::Secret;
 
 /// How far an instance's clock may be from the database's. Spent signatures are remembered for twice this much longer.
-pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(15);
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(15);
+
+fn check_clock(ahead_millis: i64) -> Result<(), StoreError> {
+    let is_close = u128::from(ahead_millis.unsigned_abs()) <= CLOCK_TOLERANCE.as_millis();
+    if is_close { Ok(()) } else { Err(StoreError::Clock { ahead_millis }) }
+}
 
 pub enum Location {
     Sqlite(PathBuf),
@@ -66,7 +70,7 @@ impl From<i64> for Value {
     }
 }
 
-/// Values in the place of `$1`, `$2` and so on. The text never holds anything that a user wrote.
+/// SQL, with values for `$1`, `$2` and so on. The text never holds anything that a user wrote.
 #[derive(Clone)]
 pub struct Statement {
     pub sql: String,
@@ -79,28 +83,51 @@ impl Statement {
     }
 }
 
-/// `before <rows> after`, where the rows are `cells` in order, `width` to a row.
+/// Clean-up that is no transaction.
+pub enum Maintenance {
+    /// Gives the number of rows changed.
+    Execute(Statement),
+    /// Gives 1 if a SQLite file can shrink further.
+    Shrink,
+    /// Gives 1 once SQLite's write-ahead log is empty.
+    EmptyLog,
+}
+
+/// The statement `before <rows> after`, where the rows are `cells` in order, `width` to a row.
 pub struct Insert {
-    pub before: String,
-    pub width: usize,
-    pub cells: Vec<Value>,
-    pub after: String,
+    before: String,
+    width: usize,
+    cells: Vec<Value>,
+    after: String,
+}
+
+impl Insert {
+    /// The insertion of these rows into a table, unless there are none.
+    pub fn new(layout: &Layout, rows: impl Iterator<Item = Cells>) -> Option<Self> {
+        let mut cells = Vec::new();
+        for (id, version, doc, owner, parent, state, due_at) in rows {
+            let [id, doc, owner, parent, state] = [Some(id), Some(doc), owner, parent, state].map(Value::Text);
+            let row = [id, version.into(), doc, owner, parent, state, Value::Integer(due_at)].into_iter();
+            cells.extend(row.zip(layout.columns).filter(|(_, name)| !name.is_empty()).map(|(cell, _)| cell));
+        }
+        let names = (!cells.is_empty()).then(|| Vec::from_iter(layout.column_names()))?;
+        let before = format!("INSERT INTO {} ({})", layout.name, names.join(", "));
+        Some(Self { before, width: names.len(), cells, after: String::new() })
+    }
+
+    /// Makes each row replace the one that has its id.
+    fn or_update(self, layout: &Layout) -> Self {
+        let updates = Vec::from_iter(layout.column_names().skip(1).map(|name| format!("{name} = excluded.{name}")));
+        Self { after: format!("ON CONFLICT (id) DO UPDATE SET {}", updates.join(", ")), ..self }
+    }
 }
 
 /// A tuple that either driver can fill.
-pub trait Row:
-    for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static
-{
-}
+pub trait Row: SqliteRow + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static {}
+impl<T: SqliteRow + for<'r> FromRow<'r, PgRow> + Send + Unpin + 'static> Row for T {}
 
-impl<T> Row for T where
-    T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>
-        + for<'r> FromRow<'r, PgRow>
-        + Send
-        + Unpin
-        + 'static
-{
-}
+pub trait SqliteRow: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error> {}
+impl<T: for<'r> TryFrom<&'r rusqlite::Row<'r>, Error = rusqlite::Error>> SqliteRow for T {}
 
 impl Database {
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
@@ -110,26 +137,7 @@ impl Database {
         })
     }
 
-    pub fn is_sqlite(&self) -> bool {
-        matches!(self, Self::Sqlite(_))
-    }
-
-    pub async fn connect(&self) -> Result<Connection, StoreError> {
-        Ok(match self {
-            Self::Sqlite(pool) => Connection::Sqlite(pool.connect()?),
-            Self::Postgres(pool) => Connection::Postgres(pool.connect().await?.into()),
-        })
-    }
-
-    /// A connection for a migration, a backup or a restore, whose statements may take long.
-    pub async fn connect_for_bulk(&self) -> Result<Connection, StoreError> {
-        let mut connection = self.connect().await?;
-        if let Connection::Postgres(inner) = &mut connection {
-            inner.lift_timeouts().await?;
-        }
-        Ok(connection)
-    }
-
+    /// Runs a query on a connection of its own, beside the reader and the writer.
     pub async fn list<R: Row>(&self, statement: Statement) -> Result<Vec<R>, StoreError> {
         match self {
             Self::Sqlite(pool) => pool.list(statement).await,
@@ -150,20 +158,12 @@ impl Connection {
         matches!(self, Self::Sqlite(_))
     }
 
-    /// Whether no other connection has failed since this one was made. After a failure, all are made anew.
-    pub fn is_trusted(&self) -> bool {
-        match self {
-            Self::Sqlite(_) => true,
-            Self::Postgres(inner) => inner.is_trusted(),
-        }
-    }
-
     /// The SQL for a text column as bytes, so that a damaged value fails its own row and not the statement.
     pub fn as_bytes(&self, column: &str) -> String {
         if self.is_sqlite() { format!("CAST({column} AS BLOB)") } else { format!("convert_to({column}, 'UTF8')") }
     }
 
-    /// Gives the number of rows changed.
+    /// Runs a statement, and gives the number of rows changed.
     pub async fn execute(&mut self, statement: Statement) -> Result<u64, StoreError> {
         match self {
             Self::Sqlite(inner) => Ok(inner.execute(statement)?),

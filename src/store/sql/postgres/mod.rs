@@ -15,8 +15,8 @@ use tokio::sync::Semaphore;
 
 use super::{Insert, Row, Statement};
 use crate::protocol::Secret;
-use crate::store::StoreError;
-pub use locks::{begin, is_deadlock, is_lock_timeout, take_locks, was_rolled_back};
+use crate::store::error::StoreError;
+pub use locks::{begin, find_held, take_locks};
 
 /// How long a connection may stay silent. One that a fail-over or a firewall has cut says nothing for minutes.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -28,12 +28,12 @@ pub struct Pool {
     options: PgConnectOptions,
     lists: Semaphore,
     idle: Mutex<Vec<PgConnection>>,
-    /// Rises with each failure. What cut one connection has most likely cut all that were made before.
+    /// The number of failures so far. What cut one connection has most likely cut all that were made before.
     generation: AtomicU64,
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T, StoreError> {
-    Ok(tokio::time::timeout(limit, work).await.map_err(|_| StoreError::Silent(limit))??)
+    Ok(tokio::time::timeout(limit, work).await.map_err(|_| StoreError::Timeout(limit))??)
 }
 
 impl Pool {
@@ -52,7 +52,7 @@ impl Pool {
         Ok(Connection { inner, pool: self.clone(), generation, timeout: TIMEOUT })
     }
 
-    /// An idle connection may have died, so a failure earns one more try.
+    /// Runs a query. An idle connection may have died, so a failure earns one more try.
     pub async fn list<R: Row>(self: &Arc<Self>, statement: Statement) -> Result<Vec<R>, StoreError> {
         let _turn = self.lists.acquire().await;
         let mut connection = self.connect().await?;
@@ -76,15 +76,9 @@ impl Pool {
             let _ = within(TIMEOUT, connection.close()).await;
         }
     }
-
-    fn distrust_connections(&self) {
-        let mut idle = self.idle.lock();
-        self.generation.fetch_add(1, Ordering::SeqCst);
-        idle.clear();
-    }
 }
 
-/// Dropping it closes the socket, and the database then rolls back whatever it had begun.
+/// A connection. Dropping it closes the socket, and the database then rolls back whatever it had begun.
 pub struct Connection {
     inner: PgConnection,
     pool: Arc<Pool>,
@@ -97,14 +91,16 @@ impl Connection {
         self.generation == self.pool.generation.load(Ordering::SeqCst)
     }
 
-    pub async fn lift_timeouts(&mut self) -> Result<(), StoreError> {
+    pub async fn without_timeouts(mut self) -> Result<Self, StoreError> {
         self.timeout = BULK_TIMEOUT;
-        self.script("SET lock_timeout = 0; SET statement_timeout = 0".into()).await
+        self.script("SET lock_timeout = 0; SET statement_timeout = 0".into()).await.map(|()| self)
     }
 
     fn noting_failure<T>(&self, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
-        if outcome.as_ref().is_err_and(|error| !is_lock_timeout(error)) {
-            self.pool.distrust_connections();
+        if outcome.as_ref().is_err_and(|error| !matches!(error, StoreError::LockTimeout)) {
+            let mut idle = self.pool.idle.lock();
+            self.pool.generation.fetch_add(1, Ordering::SeqCst);
+            idle.clear();
         }
         outcome
     }

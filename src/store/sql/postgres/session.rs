@@ -7,16 +7,16 @@ use url::Url;
 use super::{TIMEOUT, locks, within};
 use crate::clock::Clock;
 use crate::protocol::Secret;
-use crate::store::StoreError;
-use crate::store::sql::CLOCK_TOLERANCE;
+use crate::store::error::StoreError;
+use crate::store::sql::check_clock;
 
-/// Every statement finds its rows, in their order, by an index. Left to itself, the planner keeps the scan that it chose
+/// Settings that make every statement find its rows, in order, by an index. The planner would keep the scan that it chose
 /// while a table was still small, or had no children, and starts worker processes for a few dozen look-ups.
 const PLANNER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; \
     SET enable_bitmapscan = off; SET enable_memoize = off; SET jit = off; SET plan_cache_mode = force_generic_plan; \
     SET enable_sort = off; SET enable_material = off; SET max_parallel_workers_per_gather = 0";
 const TIMEOUTS: &str = "SET lock_timeout = '3s'; SET idle_in_transaction_session_timeout = '30s'";
-/// Every other value waits at least for the local disk, and is the operator's choice.
+/// Turns `synchronous_commit = off` on. Every other value waits at least for the local disk, and stays.
 const DURABILITY: &str =
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
@@ -59,22 +59,19 @@ async fn number(connection: &mut PgConnection, sql: &'static str) -> Result<i64,
     Ok(rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)?)
 }
 
-/// Two connections, once it is clear that the database is fit to be used.
+/// Gives two connections, once it is clear that the database is fit to be used.
 pub(super) async fn first_connections(options: &PgConnectOptions) -> Result<Vec<PgConnection>, StoreError> {
     let connect = || within(TIMEOUT, options.connect());
     let (mut first, mut second) = tokio::try_join!(connect(), connect())?;
     check_sessions_are_kept(&mut first, &mut second).await?;
     let now = number(&mut first, "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS bigint)").await?;
-    let ahead = Clock::system().now().millis() - now;
-    if u128::from(ahead.unsigned_abs()) > CLOCK_TOLERANCE.as_millis() {
-        return Err(StoreError::Clock { ahead_millis: ahead });
-    }
+    check_clock(Clock::system().now().millis() - now)?;
     tokio::try_join!(within(TIMEOUT, configure(&mut first)), within(TIMEOUT, configure(&mut second)))?;
     Ok(vec![first, second])
 }
 
-/// A pooler in transaction mode lends the first connection's session to the second, or gives the first another. The
-/// settings and prepared statements of a session would then be lost, or reach other programs.
+/// Refuses a pooler in transaction mode, which lends the first connection's session to the second, or gives the first
+/// another. The settings and prepared statements of a session would then be lost, or reach other programs.
 async fn check_sessions_are_kept(first: &mut PgConnection, second: &mut PgConnection) -> Result<(), StoreError> {
     const SESSION: &str = "SELECT CAST(pg_backend_pid() AS bigint)";
     let own = number(first, SESSION).await?;

@@ -19,7 +19,7 @@ pub fn bind(Statement { sql, values }: Statement) -> Result<Bound, BoxDynError> 
     Ok((AssertSqlSafe(sql), arguments))
 }
 
-/// An array for each column, so that one statement serves any number of rows and tables.
+/// Binds an array for each column, so that one statement serves any number of rows and tables.
 pub fn bind_as_arrays(inserts: Vec<Insert>) -> Result<Bound, BoxDynError> {
     let (mut parts, mut arguments) = (Vec::new(), PgArguments::default());
     for Insert { before, width, cells, after } in inserts {

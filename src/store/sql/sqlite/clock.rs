@@ -9,16 +9,13 @@ use std::path::Path;
 
 use crate::clock::Clock;
 use crate::protocol::Timestamp;
-use crate::store::StoreError;
-use crate::store::sql::CLOCK_TOLERANCE;
+use crate::store::error::StoreError;
+use crate::store::sql::check_clock;
 
-/// Gives the file whose lock says that this process has the database open.
+/// Checks this process's clock, and gives the file whose lock says that this process has the database open.
 pub(super) fn agree(database: &Path) -> Result<File, StoreError> {
     let (holders, ahead) = compare(database).map_err(sqlx::Error::Io)?;
-    match u128::from(ahead.unsigned_abs()) > CLOCK_TOLERANCE.as_millis() {
-        true => Err(StoreError::Clock { ahead_millis: ahead }),
-        false => Ok(holders),
-    }
+    check_clock(ahead).map(|()| holders)
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -48,7 +45,7 @@ fn compare(database: &Path) -> io::Result<(File, i64)> {
     write(&note, first).map(|()| (holders, own - first))
 }
 
-/// In place and at a fixed width, so that it needs no new room on the disk.
+/// Writes the note in place and at a fixed width, so that it needs no new room on the disk.
 fn write(mut note: &File, millis: i64) -> io::Result<()> {
     note.rewind()?;
     note.write_all(format!("{millis:20}\n").as_bytes())

@@ -15,7 +15,7 @@ use rusqlite::{CachedStatement, OpenFlags, params_from_iter};
 use tokio::sync::Semaphore;
 
 use super::{Insert, Row, Statement, Value};
-use crate::store::StoreError;
+use crate::store::error::StoreError;
 
 /// How long to wait for another process's lock on the file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -50,7 +50,7 @@ impl Pool {
         Ok(Connection { inner: Some(inner), pool: self.clone() })
     }
 
-    /// On another thread after all, since a list may pass over any number of rows.
+    /// Runs a query on another thread, since a list may pass over any number of rows.
     pub async fn list<R: Row>(self: &Arc<Self>, statement: Statement) -> Result<Vec<R>, StoreError> {
         let (pool, turn) = (self.clone(), self.lists.clone().acquire_owned().await);
         let fetch = move || {
@@ -65,7 +65,7 @@ impl Pool {
     }
 }
 
-/// It reads the schema, so a file that is no database fails here.
+/// Opens a file and reads its schema, so a file that is no database fails here.
 pub fn open_existing(path: &Path) -> rusqlite::Result<rusqlite::Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = rusqlite::Connection::open_with_flags(path, flags)?;
@@ -89,7 +89,7 @@ impl Deref for Connection {
     }
 }
 
-/// One that is in a transaction is closed, which rolls that back.
+/// Returns the connection to the pool. One that is in a transaction is closed, which rolls that back.
 impl Drop for Connection {
     fn drop(&mut self) {
         let reusable = self.inner.take().filter(rusqlite::Connection::is_autocommit);
@@ -98,7 +98,7 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    /// SQLite numbers `$2` by where it first appears, and `?2` by its digit.
+    /// Prepares a statement. SQLite numbers `$2` by where it first appears, and `?2` by its digit.
     fn prepared(&self, sql: &str) -> rusqlite::Result<CachedStatement<'_>> {
         self.prepare_cached(&sql.replace('$', "?"))
     }
@@ -111,7 +111,7 @@ impl Connection {
         self.prepared(&sql)?.query_map(params_from_iter(values), |row| row.try_into())?.collect()
     }
 
-    /// Row by row: for a statement of several rows, SQLite copies each page that it changes, to be able to undo it.
+    /// Inserts row by row: for a statement of several rows, SQLite copies each page that it changes, to undo it.
     pub fn insert(&self, Insert { before, width, cells, after }: Insert) -> rusqlite::Result<()> {
         let mut statement = self.prepared(&format!("{before} VALUES ({}) {after}", vec!["?"; width].join(",")))?;
         cells.chunks(width).try_for_each(|row| statement.execute(params_from_iter(row)).map(drop))

@@ -2,37 +2,36 @@
 
 use aws_lc_rs::digest::{SHA384, digest};
 
-use super::postgres;
-use super::{Connection, Database, Statement};
+use super::engine::backend::Backend;
+use super::error::StoreError;
+use super::format;
+use super::layout::{FORMAT, HISTORY};
+use super::sql::{Connection, Database, Statement, postgres};
 use crate::protocol::Timestamp;
-use crate::store::{StoreError, format};
 
 /// The statements that make each format, for SQLite and for PostgreSQL. A released one is never edited.
-const SCHEMAS: [(&str, &str); format::CURRENT as usize] = [
+const SCHEMAS: [(&str, &str); FORMAT as usize] = [
     (
-        include_str!("../../../migrations/sqlite/0001_initial.sql"),
-        include_str!("../../../migrations/postgres/0001_initial.sql"),
+        include_str!("../../migrations/sqlite/0001_initial.sql"),
+        include_str!("../../migrations/postgres/0001_initial.sql"),
     ),
     (
-        include_str!("../../../migrations/sqlite/0002_directory_rows.sql"),
-        include_str!("../../../migrations/postgres/0002_directory_rows.sql"),
+        include_str!("../../migrations/sqlite/0002_directory_rows.sql"),
+        include_str!("../../migrations/postgres/0002_directory_rows.sql"),
     ),
 ];
 
-/// The formats that a database has been through. Every release looks here, to refuse a later one's database.
-pub const HISTORY: &str = "_sqlx_migrations";
-
 pub async fn run(database: &Database, now: Timestamp, may_upgrade: bool) -> Result<(), StoreError> {
-    let mut connection = database.connect_for_bulk().await?;
+    let mut connection = database.connect(true).await?;
     // A database that is up to date needs no lock, so a start does not wait for a running instance.
     let stored = stored_format(&mut connection).await;
-    if !may_upgrade && matches!(stored, Ok(1..format::CURRENT)) {
+    if !may_upgrade && matches!(stored, Ok(1..FORMAT)) {
         return Err(StoreError::EarlierRelease);
     }
-    if !matches!(stored, Ok(format::CURRENT)) {
+    if !matches!(stored, Ok(FORMAT)) {
         while let Err(error) = migrate(&mut connection, now).await {
             // A running instance of the earlier release may take the tables in another order.
-            if !postgres::is_deadlock(&error) {
+            if !matches!(error, StoreError::Deadlock) {
                 return Err(error);
             }
             connection.script("ROLLBACK".into()).await?;
@@ -76,7 +75,7 @@ async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), Stor
     };
     connection.script(begin).await?;
     let stored = stored_format(connection).await?;
-    if stored > format::CURRENT {
+    if stored > FORMAT {
         return Err(StoreError::NewerRelease);
     }
     for (format, (sqlite, postgres)) in (1..).zip(SCHEMAS).filter(|(format, _)| *format > stored) {
@@ -90,9 +89,9 @@ async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), Stor
         );
         connection.script(format!("{schema}{note}")).await?;
     }
-    if (1..format::CURRENT).contains(&stored) {
+    if (1..FORMAT).contains(&stored) {
         format::upgrade(connection, stored, now).await?;
-        tracing::info!("the database is upgraded from format {stored} to {}", format::CURRENT);
+        tracing::info!("the database is upgraded from format {stored} to {FORMAT}");
     }
     connection.script("COMMIT".into()).await
 }

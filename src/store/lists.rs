@@ -1,14 +1,16 @@
 //! Finding records by something other than their id, and deleting those that are no longer needed.
 
-use super::rows::{id_among, table_name};
-use super::{Statement, Value};
+use super::Store;
+use super::engine::backend::Backend;
+use super::error::StoreError;
+use super::layout::Layout;
+use super::sql::backend::id_among;
+use super::sql::{Maintenance, Statement, Value};
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Record, Table};
 use crate::protocol::{GrantState, Timestamp};
-use crate::store::engine::writer::Maintenance;
-use crate::store::{Store, StoreError};
 
-/// Grants by their stored columns, which may lag behind an end that housekeeping has yet to write down.
+/// Selects grants by their stored columns, which may lag behind an end that cleanup has yet to write down.
 #[derive(Clone, Default)]
 pub struct GrantFilter {
     pub owner: Option<String>,
@@ -63,16 +65,17 @@ fn count(number: usize) -> Value {
 }
 
 impl Store {
-    async fn column(&self, statement: Statement) -> Result<Vec<String>, StoreError> {
-        let rows: Vec<(String,)> = self.shared.database.list(statement).await?;
+    /// The one column that a query selects.
+    async fn column(&self, sql: &str, values: impl Into<Vec<Value>>) -> Result<Vec<String>, StoreError> {
+        let rows: Vec<(String,)> = self.shared.database.list(Statement::new(sql, values)).await?;
         Ok(rows.into_iter().map(|(text,)| text).collect())
     }
 
-    async fn execute(&self, statement: Statement) -> Result<u64, StoreError> {
-        self.writer.maintain(Maintenance::Execute(statement)).await
+    async fn execute(&self, sql: &str, values: impl Into<Vec<Value>>) -> Result<u64, StoreError> {
+        self.writer.maintain(Maintenance::Execute(Statement::new(sql, values))).await
     }
 
-    /// Newest first.
+    /// The ids of the newest grants that match, newest first.
     pub async fn grant_ids(&self, filter: &GrantFilter, limit: usize) -> Result<Vec<GrantId>, StoreError> {
         let mut ids = self.grant_ids_of_each(&filter.ranges(), limit).await?.concat();
         ids.sort_unstable_by(|a, b| b[..].cmp(&a[..]));
@@ -80,7 +83,7 @@ impl Store {
         Ok(ids)
     }
 
-    /// The newest of each filter, in one statement.
+    /// Like [`Self::grant_ids`] for each filter, in one statement.
     pub async fn grant_ids_of_each(
         &self,
         filters: &[GrantFilter],
@@ -112,22 +115,23 @@ impl Store {
     /// The owner columns of the grants that are stored as pending.
     pub async fn owners_with_waiting_requests(&self) -> Result<Vec<String>, StoreError> {
         let sql = "SELECT DISTINCT owner FROM grants WHERE state = 'pending' AND owner IS NOT NULL";
-        self.column(Statement::new(sql, [])).await
+        self.column(sql, []).await
     }
 
     /// The ids, in order, of the records of one kind that are listed under an owner.
     pub async fn owned<R: Record>(&self, owner: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql = format!("SELECT id FROM {} WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3", table_name(R::TABLE));
-        let ids =
-            self.column(Statement::new(sql, [owner.to_owned().into(), R::key(after).id.into(), count(limit)])).await?;
+        let sql =
+            format!("SELECT id FROM {} WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3", Layout::of(R::TABLE).name);
+        let ids = self.column(&sql, [owner.to_owned().into(), R::key(after).id.into(), count(limit)]).await?;
         Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
     }
 
     /// The ids, in order, of the records of one kind that start with `start` and come after `after`.
     pub async fn ids<R: Record>(&self, start: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql = format!("SELECT id FROM {} WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3", table_name(R::TABLE));
+        let sql =
+            format!("SELECT id FROM {} WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3", Layout::of(R::TABLE).name);
         let (from, to) = (R::key(start.max(after)).id, format!("{}{}", R::key(start).id, char::MAX));
-        let ids = self.column(Statement::new(sql, [from.into(), to.into(), count(limit)])).await?;
+        let ids = self.column(&sql, [from.into(), to.into(), count(limit)]).await?;
         Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
     }
 
@@ -136,8 +140,7 @@ impl Store {
         let (mut columns, mut after) = (Vec::new(), format!("{name}/"));
         let sql = "SELECT owner FROM grants WHERE owner > $1 AND owner < $2 ORDER BY owner LIMIT 1";
         // `0` is the character after `/`.
-        while let Some(next) = self.column(Statement::new(sql, [after.into(), format!("{name}0").into()])).await?.pop()
-        {
+        while let Some(next) = self.column(sql, [after.into(), format!("{name}0").into()]).await?.pop() {
             after = next.clone();
             columns.push(next);
         }
@@ -146,19 +149,21 @@ impl Store {
 
     /// Puts off the clean-up of a record that cannot be read, so that it holds up no other's.
     pub async fn postpone(&self, table: Table, id: &str, until: Timestamp) -> Result<(), StoreError> {
-        let sql = format!("UPDATE {} SET cleanup_at = $2 WHERE id = $1", table_name(table));
-        self.execute(Statement::new(sql, [id.to_owned().into(), until.millis().into()])).await.map(drop)
+        let sql = format!("UPDATE {} SET cleanup_at = $2 WHERE id = $1", Layout::of(table).name);
+        self.execute(&sql, [id.to_owned().into(), until.millis().into()]).await.map(drop)
     }
 
+    /// The ids of the records whose clean-up is due, the longest due first.
     pub async fn due(&self, table: Table, now: Timestamp, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql = format!("SELECT id FROM {} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2", table_name(table));
-        self.column(Statement::new(sql, [now.millis().into(), count(limit)])).await
+        let sql =
+            format!("SELECT id FROM {} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2", Layout::of(table).name);
+        self.column(&sql, [now.millis().into(), count(limit)]).await
     }
 
-    /// The lines of a tree's log that follow entry `after`.
+    /// The lines of a task's log that follow entry `after`.
     pub async fn audit_lines(&self, root: &str, after: u64, limit: usize) -> Result<Vec<String>, StoreError> {
         let sql = "SELECT line FROM audit WHERE root = $1 AND seq > $2 ORDER BY seq LIMIT $3";
-        self.column(Statement::new(sql, [root.to_owned().into(), after.cast_signed().into(), count(limit)])).await
+        self.column(sql, [root.to_owned().into(), after.cast_signed().into(), count(limit)]).await
     }
 
     /// Deletes up to `limit` records whose time is up. Says whether more may be left.
@@ -166,35 +171,33 @@ impl Store {
         if self.due(table, now, 1).await?.is_empty() {
             return Ok(false);
         }
-        let name = table_name(table);
+        let name = Layout::of(table).name;
         // The second comparison spares a row that was written anew meanwhile.
         let due = format!("SELECT id FROM {name} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2");
         let sql = format!(
             "DELETE FROM {name} WHERE {} AND cleanup_at + 0 <= $1",
             id_among(&due, self.shared.database.is_sqlite())
         );
-        Ok(self.execute(Statement::new(sql, [now.millis().into(), count(limit)])).await? > 0)
+        Ok(self.execute(&sql, [now.millis().into(), count(limit)]).await? > 0)
     }
 
     /// Deletes every record of one kind that is listed under an owner.
     pub async fn delete_owned<R: Record>(&self, owner: &str) -> Result<(), StoreError> {
-        let sql = format!("DELETE FROM {} WHERE owner = $1 AND id >= $2 AND id < $3", table_name(R::TABLE));
+        let sql = format!("DELETE FROM {} WHERE owner = $1 AND id >= $2 AND id < $3", Layout::of(R::TABLE).name);
         let (from, to) = (R::PREFIX.to_owned(), format!("{}{}", R::PREFIX, char::MAX));
-        self.execute(Statement::new(sql, [owner.to_owned().into(), from.into(), to.into()])).await.map(drop)
+        self.execute(&sql, [owner.to_owned().into(), from.into(), to.into()]).await.map(drop)
     }
 
     /// Deletes every registry record whose id has this prefix.
     pub async fn delete_kind(&self, prefix: &str) -> Result<(), StoreError> {
         let sql = "DELETE FROM registry WHERE id >= $1 AND id < $2";
-        self.execute(Statement::new(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]))
-            .await
-            .map(drop)
+        self.execute(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]).await.map(drop)
     }
 
-    /// Deletes up to `limit` of a tree's oldest entries. Says whether more may be left.
+    /// Deletes up to `limit` of a task's oldest entries. Says whether more may be left.
     pub async fn delete_audit(&self, root: &str, limit: usize) -> Result<bool, StoreError> {
         let sql = "DELETE FROM audit WHERE root = $1 AND seq < (SELECT min(seq) FROM audit WHERE root = $1) + $2";
-        let deleted = self.execute(Statement::new(sql, [root.to_owned().into(), count(limit)])).await?;
+        let deleted = self.execute(sql, [root.to_owned().into(), count(limit)]).await?;
         Ok(deleted >= limit as u64)
     }
 }
