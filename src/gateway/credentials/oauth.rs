@@ -6,24 +6,24 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
-use url::{Url, form_urlencoded};
+use url::Url;
 
-use super::{CredentialError, Scrubber, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
-use crate::authority::json;
+use super::{CredentialError, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
 use crate::files::{self, FileError};
 use crate::gateway::config::{ConfigError, Within, require_tls};
 use crate::gateway::connectors::http::transport;
+use crate::net::oauth_client::{AuthorizationGrant, ClientAuth, OAuthClient, Tokens};
+use crate::net::outbound::{ChosenBy, Outbound};
 use crate::protocol::Secret;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 256 * 1024;
 /// A token is replaced this long before it ends, or halfway through a shorter life.
 const RENEW_EARLY: Duration = Duration::from_secs(60);
-const ASSUMED_LIFETIME_SECONDS: u64 = 3600;
-const MAX_LIFETIME_SECONDS: u64 = 86_400;
+const ASSUMED_LIFETIME: Duration = Duration::from_hours(1);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,24 +34,15 @@ pub(super) struct OAuthConfig {
     #[serde(default)]
     client_auth: ClientAuth,
     scope: Option<String>,
-    /// A file, because the provider may replace the token on every use.
+    /// Holds the refresh token. It is a file, because the provider may replace the token on every use.
     refresh_token_file: Option<PathBuf>,
     /// Further form fields, such as `audience`.
     #[serde(default)]
     parameters: BTreeMap<String, String>,
 }
 
-/// RFC 6749 §2.3.1.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum ClientAuth {
-    #[default]
-    Basic,
-    Post,
-}
-
 pub(super) struct OAuth {
-    client: reqwest::Client,
+    outbound: Outbound,
     token_url: Url,
     client_id: String,
     client_secret: Option<StoredSecret>,
@@ -64,6 +55,7 @@ pub(super) struct OAuth {
 
 #[derive(Default)]
 struct State {
+    /// The access token, and when to renew it.
     token: Option<(Secret, Instant)>,
     failure: Option<(CredentialError, Instant)>,
     unsaved: Option<Unsaved>,
@@ -91,7 +83,7 @@ impl OAuth {
         let mut parameters = config.parameters;
         parameters.extend(config.scope.map(|scope| ("scope".to_owned(), scope)));
         Ok(Self {
-            client: transport::client(&config.token_url, TIMEOUT)?,
+            outbound: Outbound::configured(&[], |builder| transport::configure(builder, TIMEOUT), MAX_ANSWER_BYTES),
             token_url: config.token_url,
             client_id: config.client_id,
             client_secret,
@@ -125,29 +117,25 @@ impl OAuth {
     async fn fetch(&self, state: &mut State) -> Result<Secret, CredentialError> {
         let answer = match &self.refresh_token_file {
             Some(path) => self.refresh(path, state).await?,
-            None => self.request(None).await?,
+            None => self.request(AuthorizationGrant::ClientCredentials).await?,
         };
-        let text = |name| answer.get(name).and_then(Value::as_str);
-        let token = clean_secret(text("access_token").unwrap_or_default())
+        let token = clean_secret(answer.access_token.expose())
             .map_err(|cause| CredentialError(format!("{} gave no usable access_token: {cause}", self.token_url)))?;
-        // Some providers send the number as a string.
-        let seconds = answer.get("expires_in").and_then(Value::as_u64).or_else(|| text("expires_in")?.parse().ok());
-        let lifetime = Duration::from_secs(seconds.unwrap_or(ASSUMED_LIFETIME_SECONDS).min(MAX_LIFETIME_SECONDS));
+        let lifetime = answer.expires_in.unwrap_or(ASSUMED_LIFETIME).min(MAX_LIFETIME);
         state.token = Some((token.clone(), Instant::now() + lifetime - RENEW_EARLY.min(lifetime / 2)));
         Ok(token)
     }
 
-    async fn refresh(&self, path: &Path, state: &mut State) -> Result<Value, CredentialError> {
+    async fn refresh(&self, path: &Path, state: &mut State) -> Result<Tokens, CredentialError> {
         // Gateways that share the file take turns, and each reads what the one before it wrote.
         let _lock = on_file(path, lock_beside).await?;
         let in_file = on_file(path, read_secret).await?;
         state.unsaved.take_if(|unsaved| unsaved.in_file.expose() != in_file.expose());
         let current = state.unsaved.as_ref().map_or(&in_file, |unsaved| &unsaved.successor);
-        let answer = self.request(Some(current)).await?;
+        let answer = self.request(AuthorizationGrant::RefreshToken(current)).await?;
         // Before anything else in the answer is judged, for the old token may already be dead.
-        let successor = answer.get("refresh_token").and_then(Value::as_str);
-        if let Some(successor) = successor.filter(|token| !token.is_empty() && *token != current.expose()) {
-            state.unsaved = Some(Unsaved { in_file, successor: Secret::new(successor) });
+        if let Some(successor) = answer.refresh_token.clone().filter(|token| token.expose() != current.expose()) {
+            state.unsaved = Some(Unsaved { in_file, successor });
         }
         self.save(state).await;
         Ok(answer)
@@ -167,46 +155,19 @@ impl OAuth {
         }
     }
 
-    async fn request(&self, refresh_token: Option<&Secret>) -> Result<Value, CredentialError> {
-        let client_secret = match &self.client_secret {
+    async fn request(&self, grant: AuthorizationGrant<'_>) -> Result<Tokens, CredentialError> {
+        let secret = match &self.client_secret {
             Some(stored) => Some(stored.current().await?),
             None => None,
         };
-        let (client_secret, refresh_token) =
-            (client_secret.as_ref().map(Secret::expose), refresh_token.map(Secret::expose));
-        let mut form: Vec<(&str, &str)> = self.parameters.iter().map(|(name, value)| (&**name, &**value)).collect();
-        match refresh_token {
-            Some(token) => form.extend([("grant_type", "refresh_token"), ("refresh_token", token)]),
-            None => form.push(("grant_type", "client_credentials")),
-        }
-        let mut request = self.client.post(self.token_url.clone()).header("accept", "application/json");
-        match (client_secret, self.client_auth) {
-            (Some(secret), ClientAuth::Basic) => {
-                let encode = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-                request = request.basic_auth(encode(&self.client_id), Some(encode(secret)));
-            }
-            (secret, _) => {
-                form.push(("client_id", &self.client_id));
-                form.extend(secret.map(|secret| ("client_secret", secret)));
-            }
-        }
-        let failed = |cause: &str| CredentialError(format!("no token from {}: {cause}", self.token_url));
-        let response = request.form(&form).send().await.map_err(|error| failed(&transport::cause(error)))?;
-        let status = response.status();
-        let body = transport::read(response, MAX_ANSWER_BYTES).await.map_err(|cause| failed(&cause))?;
-        let answer = json::parse(&body).unwrap_or_default();
-        // RFC 6749 §5.2. Some providers send it with the status 200.
-        let error = answer.get("error").and_then(Value::as_str);
-        if status.is_success() && error.is_none() {
-            return Ok(answer);
-        }
-        let mut code = error.unwrap_or_default().to_owned();
-        Scrubber::new(client_secret.into_iter().chain(refresh_token))?.text(&mut code);
-        Err(failed(&format!("it answered {status} {:?}", &code[..code.floor_char_boundary(100)])))
+        let parameters = self.parameters.iter().map(|(name, value)| (&**name, &**value)).collect();
+        let client = OAuthClient { id: &self.client_id, secret: secret.as_ref(), auth: self.client_auth, parameters };
+        let tokens = client.request_tokens(grant, &self.token_url, &self.outbound, ChosenBy::Operator).await;
+        tokens.map_err(|cause| CredentialError(format!("no token from {}: {cause}", self.token_url)))
     }
 }
 
-/// Finding out only after a rotation that the file cannot be written would lose the token.
+/// Checks that the token's file can be written. To find that out only after a rotation would lose the token.
 fn check_replaceable(path: &Path) -> Result<(), FileError> {
     let _lock = lock_beside(path)?;
     replace(path, &read_secret(path)?)
@@ -223,7 +184,7 @@ fn replace(path: &Path, token: &Secret) -> Result<(), FileError> {
     Ok(())
 }
 
-/// The lock is a file of its own, because the token's file is replaced whole.
+/// Locks a file beside the token's, since that one is replaced whole.
 fn lock_beside(path: &Path) -> Result<File, FileError> {
     let path = path.with_added_extension("lock");
     let lock = || {

@@ -207,7 +207,7 @@ async fn client_credentials_are_fetched_once_and_only_for_an_allowed_call() {
 
     assert_eq!(join_all((0..8).map(|_| sent(&rig, &gateway, &agent))).await, ["Bearer access-1"; 8]);
     let request = provider.last();
-    assert_eq!((provider.count(), &*request.body), (1, &b"scope=a+b&grant_type=client_credentials"[..]));
+    assert_eq!((provider.count(), &*request.body), (1, &b"grant_type=client_credentials&scope=a+b"[..]));
     assert_eq!(request.header("authorization").unwrap(), format!("Basic {}", STANDARD.encode("id:s%3Ae%2Fcret")));
 
     rig.service.reply(|request| (StatusCode::UNAUTHORIZED, request.header("authorization").unwrap().to_owned()));
@@ -215,6 +215,37 @@ async fn client_credentials_are_fetched_once_and_only_for_an_allowed_call() {
     assert!(rejected.refused(502, "operation_failed")["description"].as_str().unwrap().ends_with("Bearer [redacted]"));
     rig.service.reply_status(200);
     assert_eq!(sent(&rig, &gateway, &agent).await, "Bearer access-2");
+}
+
+/// Promise 9.
+#[tokio::test]
+async fn an_odd_token_endpoint_is_understood_and_its_errors_show_no_secret() {
+    let (rig, provider) = (Rig::sqlite().await, Recorder::start().await);
+    rig.write("client-secret", "OpenSesame-now");
+    let oauth = format!(
+        "credential.oauth = {{ token_url = '{}', client_id = 'id', client_secret.file = 'client-secret', client_auth = 'post' }}",
+        provider.url
+    );
+    let (gateway, agent) = (rig.gateway(&with_credential(&oauth)).await, rig.session(docs_access()).await);
+
+    // No `token_type`, another status and media type, and a lifetime in quotes, which is over at once.
+    for token in ["first", "second"] {
+        provider.reply(move |_| (StatusCode::CREATED, json!({"access_token": token, "expires_in": "0"}).to_string()));
+        assert_eq!(sent(&rig, &gateway, &agent).await, format!("Bearer {token}"));
+    }
+    assert_eq!(provider.last().body, &b"grant_type=client_credentials&client_id=id&client_secret=OpenSesame-now"[..]);
+
+    for (status, code, shown) in [
+        (StatusCode::OK, "bad_verification_code".to_owned(), "200 OK \"bad_verification_code\""),
+        (StatusCode::UNAUTHORIZED, "invalid_client".to_owned(), "401 Unauthorized \"invalid_client\""),
+        (StatusCode::BAD_REQUEST, "opensesame is wrong".to_owned(), "400 Bad Request \"\""),
+        (StatusCode::BAD_REQUEST, STANDARD.encode("OpenSesame-now"), "400 Bad Request \"\""),
+    ] {
+        provider.reply(move |_| (status, Json(json!({"error": code, "error_description": "OpenSesame-now"}))));
+        let answer = gateway.call(&agent, "issues.comment", comment("hello")).await;
+        let description = answer.refused(502, "operation_failed")["description"].as_str().unwrap().to_owned();
+        assert!(description.ends_with(&format!("it answered {shown}")), "{description}");
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The `push` finish method. Which address ranges are private is tested on the classifier, in `src/outbound`.
+//! The `push` finish method. Which address ranges are private is tested on the classifier, in `src/net/outbound`.
 
 use http::StatusCode;
 use serde_json::{Value, json};

@@ -19,10 +19,10 @@ use crate::protocol::Timestamp;
 use crate::random;
 use crate::service::Service;
 pub use provider::Provider;
-use provider::{Attempt, Exchange, Identity};
+use provider::{Identity, OidcState, RelyingParty};
 
 pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
-const CEREMONY: &str = "single sign-on";
+const SIGN_IN_KIND: &str = "single sign-on";
 const MAX_NAME_CHARS: usize = 64;
 
 fn provider_failed(cause: String) -> Error {
@@ -31,7 +31,7 @@ fn provider_failed(cause: String) -> Error {
     Error::new(Cause::Unavailable, description)
 }
 
-/// A provider's user may choose their own name, so they never get one that stands, or is waiting, for somebody else.
+/// Names a new owner. A provider's user may choose their own name, so never with one that is taken or reserved.
 fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
     let is_usable = |name: &&str| name.len() <= MAX_NAME_CHARS && check_name("an owner", name).is_ok();
     // A name outlives its owner in the logs, so it is no e-mail address.
@@ -50,8 +50,8 @@ fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
     [wanted.to_owned()].into_iter().chain(tagged).find(is_free).unwrap_or_default()
 }
 
-/// The owner who is tied to this subject of the issuer.
-fn tied_owner(edit: &mut Edit, issuer: &str, subject: &str) -> Option<Arc<Owner>> {
+/// The owner who is linked to this subject of the issuer.
+fn linked_owner(edit: &mut Edit, issuer: &str, subject: &str) -> Option<Arc<Owner>> {
     let names = edit.txn.get_for_update::<Index>(&By::Upstream(issuer, subject).id())?;
     edit.owner(names.0.first()?)
 }
@@ -67,7 +67,7 @@ fn update(mut owner: Owner, issuer: &str, identity: &Identity, groups: Option<(V
 }
 
 /// Takes away all by which an owner could go on approving without a sign-in.
-fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
+fn suspend_user(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
     let owner = edit.put_owner(Owner { key: None, ..owner })?;
     owner.rules.keys().for_each(|name| edit.suspend_rule(&owner.name, name, true));
     revoke_front_end_tokens(edit.txn, &owner.reference());
@@ -78,32 +78,37 @@ fn shut_out(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
 }
 
 impl Service {
-    fn exchange(&self) -> Result<Exchange<'_>, Error> {
+    fn oidc_party(&self) -> Result<RelyingParty<'_>, Error> {
         let missing = || Error::new(Cause::NotFound, "This server has no single sign-on.");
-        Ok(Exchange {
+        Ok(RelyingParty {
             provider: self.provider.as_ref().ok_or_else(missing)?,
             outbound: &self.outbound,
-            redirect_uri: self.settings.public_url.join(CALLBACK_ROUTE),
+            redirect_uri: self
+                .settings
+                .public_url
+                .join(CALLBACK_ROUTE)
+                .parse()
+                .expect("a public URL with a route is a URL"),
             now: self.clock.now(),
             clock_skew: self.settings.clock_skew,
         })
     }
 
-    /// Gives the provider's page that the browser goes to. With `wants_fresh`, an old session there will not do.
+    /// Returns the provider's page that the browser goes to. With `wants_fresh`, an old session there will not do.
     pub async fn begin_sso(&self, browser: &Browser, next: String, wants_fresh: bool) -> Result<Url, Error> {
-        let exchange = self.exchange()?;
+        let party = self.oidc_party()?;
         let verifier = [random::id(), random::id()].concat();
-        let attempt = Attempt { nonce: random::id(), verifier, wants_fresh, next };
-        let state = self.begin_sign_in(CEREMONY, browser, &attempt).await?;
-        Ok(exchange.authorization_url(exchange.discover().await.map_err(provider_failed)?, &attempt, &state))
+        let sign_in = OidcState { nonce: random::id(), verifier, wants_fresh, next };
+        let state = self.begin_sign_in(SIGN_IN_KIND, browser, &sign_in).await?;
+        party.authorization_url(&sign_in, &state).await.map_err(provider_failed)
     }
 
-    /// Gives the cookies of a new session, and the page that the owner was on their way to.
+    /// Returns the cookies of a new session, and the page that the owner was on their way to.
     pub async fn finish_sso(&self, browser: Browser, state: &str, code: &str) -> Result<(Cookies, String), Error> {
-        let exchange = self.exchange()?;
-        let attempt: Attempt = self.finish_sign_in(CEREMONY, &browser, state).await?;
-        let identity = exchange.identify(code, &attempt).await.map_err(provider_failed)?;
-        let Provider { issuer, allowed_groups, groups_lifetime, groups_claim, .. } = exchange.provider;
+        let party = self.oidc_party()?;
+        let sign_in: OidcState = self.finish_sign_in(SIGN_IN_KIND, &browser, state).await?;
+        let identity = party.identify(code, &sign_in).await.map_err(provider_failed)?;
+        let Provider { issuer, allowed_groups, groups_lifetime, groups_claim, .. } = party.provider;
         if identity.groups.is_none() && !allowed_groups.is_empty() {
             tracing::warn!(
                 claim = groups_claim,
@@ -120,19 +125,19 @@ impl Service {
         let groups = identity.groups.clone().map(|mut groups| {
             groups.retain(|_| is_allowed);
             groups.sort();
-            (groups, next_midnight(exchange.now) + *groups_lifetime)
+            (groups, next_midnight(party.now) + *groups_lifetime)
         });
         let issuer = issuer.clone();
-        // A refused sign-in is stored too, since it may be how we learn that a group is lost.
-        let decide = move |txn: &mut Txn| {
+        // A denied sign-in is stored too, since it may be how we learn that a group is lost.
+        let transaction = move |txn: &mut Txn| {
             let allowed = edit(txn, "server", |edit| {
-                let owner = match tied_owner(edit, &issuer, &identity.subject) {
+                let owner = match linked_owner(edit, &issuer, &identity.subject) {
                     Some(owner) => Owner::clone(&owner),
                     None if is_allowed => Owner { name: free_name(edit, &issuer, &identity), ..Owner::default() },
                     None => return Ok(None),
                 };
                 let owner = update(owner, &issuer, &identity, groups.clone());
-                if is_allowed { edit.put_owner(owner).map(Some) } else { shut_out(edit, owner).map(|()| None) }
+                if is_allowed { edit.put_owner(owner).map(Some) } else { suspend_user(edit, owner).map(|()| None) }
             })?;
             let method = Method::Provider { authenticated_at: identity.authenticated_at };
             Ok::<_, Error>(match allowed {
@@ -140,7 +145,7 @@ impl Service {
                 None => Err(Error::denied("You are in none of the groups that may sign in here.")),
             })
         };
-        Ok((self.store.write(decide).await??, attempt.next))
+        Ok((self.store.write(transaction).await??, sign_in.next))
     }
 
     /// Takes away the groups that no sign-in has confirmed for too long, since a leaver never signs in again.
@@ -163,7 +168,7 @@ impl Service {
     }
 }
 
-/// Rounded, so that an owner's sign-ins rewrite their record once a day at most.
+/// The end of this day. Counting from it, an owner's sign-ins rewrite their record once a day at most.
 fn next_midnight(now: Timestamp) -> Timestamp {
     Timestamp::from(now.date_time().replace_time(time::Time::MIDNIGHT)) + Duration::DAY
 }
