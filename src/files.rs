@@ -29,7 +29,7 @@ impl FileError {
     }
 }
 
-/// UTF-8 text, without the byte order mark that Windows editors add.
+/// Reads UTF-8 text, without the byte order mark that Windows editors add.
 pub(crate) fn read_text(path: &Path) -> Result<String, FileError> {
     let text = fs::read_to_string(path).map_err(|error| FileError::new(path, error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -48,7 +48,7 @@ pub(crate) fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T
     toml::from_str(&read_text(path)?).map_err(|error| FileError::new(path, error))
 }
 
-/// A public JWK, or a certificate in PEM.
+/// Reads a public JWK, or a certificate in PEM.
 pub fn read_public_key(path: &Path) -> Result<PublicKey, FileError> {
     Ok(read_bound_key(path, ProofMethod::default())?.key().clone())
 }
@@ -63,7 +63,7 @@ pub fn read_bound_key(path: &Path, method: ProofMethod) -> Result<BoundKey, File
     key.map_err(|error| FileError::new(path, error))
 }
 
-/// A private JWK, or a private key in PEM.
+/// Reads a private JWK, or a private key in PEM.
 pub fn read_private_key(path: &Path) -> Result<PrivateKey, FileError> {
     let text = read_text(path)?;
     let key = if is_pem(&text) { PrivateKey::from_pem(&text) } else { PrivateKey::from_jwk(&parse_json(path, &text)?) };
@@ -74,7 +74,7 @@ fn is_pem(text: &str) -> bool {
     text.lines().any(|line| line.starts_with("-----BEGIN "))
 }
 
-/// Every certificate of a PEM file; at least one.
+/// Reads every certificate of a PEM file, which must hold at least one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
     match CertificateDer::pem_slice_iter(read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>() {
         Ok(certificates) if certificates.is_empty() => Err(FileError::new(path, "it holds no certificate in PEM")),
@@ -82,14 +82,14 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Fi
     }
 }
 
-/// A JSON array of access rights.
+/// Reads a JSON array of access rights.
 pub fn read_access(path: &Path) -> Result<Vec<Right>, FileError> {
     parse_access(&read_json(path)?).map_err(|error| FileError::new(path, error))
 }
 
 /// Replaces a file, all at once, with one that only its owner can read.
 pub fn write_private(path: &Path, contents: &[u8]) -> Result<(), FileError> {
-    from_draft(path, contents, |draft| fs::rename(draft, path))
+    via_temporary(path, contents, |temporary| fs::rename(temporary, path))
 }
 
 /// As [`write_private`], but a file that is already there stays, even one that another process has just made.
@@ -98,17 +98,17 @@ pub(crate) fn create_private_once(path: &Path, contents: &[u8]) -> Result<(), Fi
     if path.exists() {
         return Ok(());
     }
-    from_draft(path, contents, |draft| match fs::hard_link(draft, path) {
+    via_temporary(path, contents, |temporary| match fs::hard_link(temporary, path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         linked => linked,
     })
 }
 
-/// The draft may hold a secret, so it goes whether or not `place` succeeds.
-fn from_draft(path: &Path, contents: &[u8], place: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), FileError> {
-    let draft = path.with_extension(format!("{}.tmp", random::id()));
-    let placed = write_new(&draft, contents, PRIVATE).and_then(|()| place(&draft));
-    _ = fs::remove_file(draft);
+/// Writes a temporary file, and has `place` move or link it. It may hold a secret, so it is removed in any case.
+fn via_temporary(path: &Path, contents: &[u8], place: impl FnOnce(&Path) -> io::Result<()>) -> Result<(), FileError> {
+    let temporary = path.with_extension(format!("{}.tmp", random::id()));
+    let placed = write_new(&temporary, contents, PRIVATE).and_then(|()| place(&temporary));
+    _ = fs::remove_file(temporary);
     placed.map_err(|error| FileError::new(path, error))
 }
 

@@ -41,7 +41,7 @@ impl PublicUrl {
         &self.text[..self.origin_len]
     }
 
-    /// Empty, or such as `/auth`.
+    /// The path: empty, or such as `/auth`.
     pub fn path(&self) -> &str {
         &self.text[self.origin_len..]
     }

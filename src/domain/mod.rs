@@ -12,6 +12,7 @@ pub mod instance;
 pub mod interaction;
 pub mod ledger;
 pub mod master_secret;
+pub mod metrics;
 pub mod one_time;
 pub mod settings;
 pub mod token;

@@ -154,6 +154,9 @@ fn serve_options(config: &Config, service: Arc<Service>) -> ServeOptions {
         scrape.gauge("queued_reads", "Look-ups that wait for the database", reads);
         scrape.gauge("queued_writes", "Transactions that wait for the database", writes);
         scrape.gauge("unreadable_records", "Records that this instance could not read", service.store.unreadable());
+        for (metric, series) in service.store.totals().read() {
+            scrape.counter(metric.name, metric.help, metric.label, &series);
+        }
     };
     ServeOptions {
         service: Some("agnap-server"),

@@ -28,6 +28,7 @@ pub use sql::Location;
 use crate::clock::Clock;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
+use crate::domain::metrics::Totals;
 use crate::domain::settings::Settings;
 use crate::domain::txn::Record;
 use engine::Shared;
@@ -106,6 +107,11 @@ impl Store {
     /// How many batches this instance has committed.
     pub fn commits(&self) -> u64 {
         self.shared.commits.load(Ordering::Relaxed)
+    }
+
+    /// The metrics of what this instance has committed.
+    pub fn totals(&self) -> &Totals {
+        &self.shared.totals
     }
 
     /// How many records this instance has found unreadable.

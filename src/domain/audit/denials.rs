@@ -47,29 +47,38 @@ impl CountedDenials {
 }
 
 /// Logs a denial or, if they come too fast, counts it. Says whether it got an entry of its own.
-pub fn record(txn: &mut Txn, grant: &GrantId, actor: &str, detail: Detail) -> bool {
+/// A token that names no grant has no log, so its denial shows only in the metrics.
+pub fn record(txn: &mut Txn, grant: Option<&GrantId>, actor: &str, detail: Detail) -> bool {
+    let logged_under = grant.filter(|grant| has_room(txn, grant, &detail));
+    match logged_under {
+        Some(grant) => {
+            log_counted(txn, grant);
+            audit::record(txn, grant, Event::Denial, actor, detail);
+        }
+        None => txn.count(Event::Denial, actor, &detail),
+    }
+    logged_under.is_some()
+}
+
+/// Adds a denial to its task's figures, and says whether the log takes it. If not, it is counted for later.
+fn has_room(txn: &mut Txn, grant: &GrantId, detail: &Detail) -> bool {
     let now = txn.now;
-    let has_room = ledger::update_task(txn, grant, |tree| {
-        tree.posture.denials += 1;
-        tree.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
-        let denials = tree.refusals.get_or_insert_default();
+    ledger::update_task(txn, grant, |task| {
+        task.posture.denials += 1;
+        task.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
+        let denials = task.refusals.get_or_insert_default();
         let taken = LOGGED.try_take(denials.bucket_full_at, 1, now);
         match taken {
             Some(full_at) => denials.bucket_full_at = full_at,
-            None => denials.count(grant, &detail),
+            None => denials.count(grant, detail),
         }
         taken.is_some()
-    });
-    if has_room {
-        log_counted(txn, grant);
-        audit::record(txn, grant, Event::Denial, actor, detail);
-    }
-    has_room
+    })
 }
 
 /// Puts the counts of this grant's task into its log.
 pub fn log_counted(txn: &mut Txn, grant: &GrantId) {
-    let take = |tree: &mut ledger::TaskStats| tree.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
+    let take = |task: &mut ledger::TaskStats| task.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
     for DenialCount { grant, what, operation, count } in ledger::update_task(txn, grant, take).unwrap_or_default() {
         let reason = Some(format!("{count} more like this were counted, and not stored one by one"));
         let detail = Detail { what, operation, reason, count: Some(count), ..Detail::default() };

@@ -139,6 +139,7 @@ pub fn detail(what: &str) -> Detail {
 
 /// Adds an entry to the log of this grant's task, in the transaction of the change that it tells of.
 pub fn record(txn: &mut Txn, grant: &GrantId, event: Event, actor: &str, detail: Detail) {
+    txn.count(event, actor, &detail);
     let now = txn.now;
     let row = ledger::update_task(txn, grant, |task| {
         append((&mut task.entries, &mut task.head), (grant.root(), grant), now, event, actor, detail)

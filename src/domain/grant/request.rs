@@ -87,7 +87,7 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Reply, Error> 
             txn.roll_back(before);
             let detail = request.revision.access.preview.detail("request_denied");
             let detail = Detail { reason: Some(error.description.clone()), ..detail };
-            denials::record(txn, above, &client_actor(request.proof.key()), detail);
+            denials::record(txn, Some(above), &client_actor(request.proof.key()), detail);
             Ok(Err(error.into()))
         }
         opened => opened.map(Ok),

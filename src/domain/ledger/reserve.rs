@@ -101,7 +101,7 @@ pub fn reserve(txn: &mut Txn, caller: &VerifiedResourceServer, input: &ReserveIn
         }
         Err(Denied { denial, .. }) => {
             let detail = input.audit_detail(&denial.code.to_string());
-            let is_logged = grant.is_some_and(|grant| denials::record(txn, &grant.id, &caller.actor(), detail));
+            let is_logged = denials::record(txn, grant.map(|grant| &grant.id), &caller.actor(), detail);
             reservation.denial = Some(denial.clone());
             (ReserveDecision::Deny(denial), is_logged)
         }

@@ -14,8 +14,10 @@ use foldhash::HashMap;
 
 use super::error::{Cause, Error};
 use super::ids::{GrantId, Seed};
+use super::metrics::{self, Series};
 use super::settings::Settings;
 use crate::protocol::Timestamp;
+use crate::protocol::audit::{Detail, Event};
 pub use record::{AnyRecord, Columns, Decode, Key, Lock, Record, Stored, Table, Unreadable, decode};
 
 /// Where a transaction's records come from.
@@ -41,6 +43,7 @@ pub struct AuditRow {
 pub struct Changes {
     pub records: HashMap<Key, Option<Arc<dyn AnyRecord>>>,
     pub audit: Vec<AuditRow>,
+    pub counted: Vec<Series>,
 }
 
 pub struct Txn<'a> {
@@ -121,6 +124,11 @@ impl<'a> Txn<'a> {
 
     pub(super) fn append(&mut self, row: AuditRow) {
         self.changes.audit.push(row);
+    }
+
+    /// Has an event counted in the metrics, if this transaction commits.
+    pub(super) fn count(&mut self, event: Event, actor: &str, detail: &Detail) {
+        metrics::count(&mut self.changes.counted, event, actor, detail);
     }
 
     pub fn savepoint(&self) -> Changes {

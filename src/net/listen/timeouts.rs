@@ -10,13 +10,13 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     pub handshake_seconds: NonZeroU32,
-    /// For the headers of a connection's first request.
+    /// The time for the headers of a connection's first request.
     pub header_seconds: NonZeroU32,
-    /// For the whole body of a request.
+    /// The time for the whole body of a request.
     pub body_seconds: NonZeroU32,
-    /// For the peer to take what it was sent, and to send the headers of its next request.
+    /// The time for the peer to take what it was sent, and to send the headers of its next request.
     pub idle_seconds: NonZeroU32,
-    /// For requests and calls in flight to finish, once the process is told to stop.
+    /// The time for requests and calls in flight to finish, once the process is told to stop.
     pub shutdown_seconds: NonZeroU32,
 }
 

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// For large documents, and for all others. They wait apart, so that large ones hold up no others.
+/// The memory for large documents, and for all others. They wait apart, so that large ones hold up no others.
 const LARGE_POOL_BYTES: u32 = 64 << 20;
 const ORDINARY_POOL_BYTES: u32 = 16 << 20;
-/// An ordinary call takes less, and touches no shared lock.
+/// A weight up to this is not counted, so that an ordinary call touches no shared lock.
 const FREE_BYTES: u32 = 16 << 10;
-/// From here on, parsing takes long enough to delay the other requests of its thread.
+/// From this weight on, parsing takes long enough to delay the other requests of its thread.
 const LARGE_BYTES: u32 = 1 << 20;
 
 /// An estimate of the memory that a JSON document takes once parsed, beyond its own length.
@@ -64,7 +64,7 @@ pub struct ParseBudget {
 struct Pool {
     bytes: u32,
     total: Arc<Semaphore>,
-    /// By queue. At a gateway, each task has one.
+    /// Each queue's part of it. At a gateway, each task has a queue.
     queues: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
@@ -83,7 +83,7 @@ impl Default for ParseBudget {
 }
 
 impl ParseBudget {
-    /// Waits first within its queue, so that one queue's backlog is not ahead of another.
+    /// Waits for room for a document, first within its queue, so that one queue's backlog is not ahead of another.
     pub async fn take(&self, queue: &str, weight @ Weight(bytes): Weight) -> Room {
         if bytes <= FREE_BYTES {
             return Room { weight, _permits: None };

@@ -10,7 +10,7 @@ use crate::domain::Txn;
 use crate::domain::directory::index::{self, ATTESTORS, By, Index};
 use crate::domain::directory::keys::{self, KeyUse};
 use crate::domain::directory::{Rule, VerifiedResourceServer};
-use crate::domain::error::Error;
+use crate::domain::error::{Cause, Error};
 use crate::domain::grant::model::Grant;
 use crate::domain::grant::outcome::GrantError;
 use crate::domain::grant::request::{self, NewGrant, RequestKind, check_display, unknown_asker};
@@ -18,6 +18,7 @@ use crate::domain::grant::revision::Revision;
 use crate::domain::grant::statements::{Assertion, Attestation, VerificationContext, Verified, unknown_parent};
 use crate::domain::ids::GrantId;
 use crate::domain::interaction::start::InteractionOptions;
+use crate::domain::metrics::Series;
 use crate::domain::token::derivation::{Derivation, not_active};
 use crate::domain::token::introspection::TokenRef;
 use crate::domain::token::model::{RequestedTokens, TokenKind, TokenSpec};
@@ -136,8 +137,12 @@ impl Service {
         let identity = self.identity_request(command.identity, client.key.thumbprint()).await?;
         let revision = Revision { access, interaction: command.interaction, identity };
         let new = NewGrant { proof, display: client.display, attestation, kind, revision };
-        let outcome = self.store.write(move |txn| request::request_grant(txn, &new)).await??;
-        Ok(self.sign_outcome(outcome).await?)
+        let outcome = self.store.write(move |txn| request::request_grant(txn, &new)).await;
+        // A root that is denied has no log, and commits nothing.
+        if outcome.as_ref().is_err_and(|error| error.cause == Cause::Denied) {
+            self.store.totals().add(Series::find("denials", "request_denied"));
+        }
+        Ok(self.sign_outcome(outcome??).await?)
     }
 
     async fn verify_basis(

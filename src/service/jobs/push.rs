@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 64;
 
 impl Service {
-    /// Runs until it is dropped.
+    /// Sends each push as it falls due, until it is dropped.
     pub async fn deliver_pushes(self: Arc<Self>) {
         let mut in_flight = JoinSet::new();
         loop {

@@ -68,7 +68,7 @@ pub struct Writes {
 }
 
 impl Writes {
-    pub fn encode(Changes { records, audit }: Changes) -> Result<Self, StoreError> {
+    pub fn encode(Changes { records, audit, .. }: Changes) -> Result<Self, StoreError> {
         let mut rows = Vec::with_capacity(records.len());
         for (key, record) in records {
             let doc = record.as_ref().map(|record| record.encode()).transpose();

@@ -16,6 +16,7 @@ use super::cpu_quota::CpuQuota;
 use crate::authority::limits::sharing_work;
 use crate::domain::Txn;
 use crate::domain::ids::Seed;
+use crate::domain::metrics::Series;
 use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, RecordReader};
 use crate::store::error::StoreError;
 
@@ -61,13 +62,14 @@ impl<F: Fn(&mut Txn) -> Result<T, E> + Send, T: Send, E: Send> AnyTransaction fo
 }
 
 /// Runs the jobs until all that they read is locked and known to be current, then writes what they changed.
+/// Returns what counts in the metrics once that is committed.
 pub async fn prepare<B: Backend>(
     Shared { database, cache, settings, clock, .. }: &Shared<B>,
     quota: &mut CpuQuota,
     connection: &mut B::Connection,
     jobs: &mut [Job],
     brief: bool,
-) -> Result<(), StoreError> {
+) -> Result<Vec<Series>, StoreError> {
     let (now, mut batch) = (clock.now(), BatchState::default());
     loop {
         for job in jobs.iter_mut() {
@@ -78,6 +80,7 @@ pub async fn prepare<B: Backend>(
             if let Some(changes) = job.transaction.run(Txn::new(&mut run, settings, now, job.seed)) {
                 batch.changes.records.extend(changes.records);
                 batch.changes.audit.extend(changes.audit);
+                batch.changes.counted.extend(changes.counted);
             }
             quota.charge(&batch.quota_keys, database.now() - started, started);
             batch.quota_keys.clear();
@@ -92,7 +95,9 @@ pub async fn prepare<B: Backend>(
         batch.validated.extend(batch.unvalidated.drain().map(|(key, read)| (key, (read, batch.round))));
         batch.changes.records.clear();
         batch.changes.audit.clear();
+        batch.changes.counted.clear();
     }
+    let counted = std::mem::take(&mut batch.changes.counted);
     let writes = Writes::encode(batch.changes)?;
     // They go into the cache at once: should the commit fail, their new version will match no row.
     for (key, row) in &writes.rows {
@@ -101,7 +106,7 @@ pub async fn prepare<B: Backend>(
             None => cache.forget(key),
         }
     }
-    connection.write(writes).await
+    connection.write(writes).await.map(|()| counted)
 }
 
 /// What a batch has read, locked and changed.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use crate::clock::Clock;
+use crate::domain::metrics::Totals;
 use crate::domain::settings::Settings;
 
 /// What one instance's reader, its writer and their callers share.
@@ -21,10 +22,12 @@ pub struct Shared<B> {
     pub settings: Arc<Settings>,
     pub clock: Clock,
     pub commits: AtomicU64,
+    pub totals: Totals,
 }
 
 impl<B> Shared<B> {
     pub fn new(database: B, settings: Arc<Settings>, clock: Clock) -> Arc<Self> {
-        Arc::new(Self { database, cache: cache::Cache::new(), settings, clock, commits: AtomicU64::new(0) })
+        let (commits, totals) = Default::default();
+        Arc::new(Self { database, cache: cache::Cache::new(), settings, clock, commits, totals })
     }
 }

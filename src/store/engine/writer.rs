@@ -161,12 +161,13 @@ impl<B: Backend> Committer<B> {
             let is_bulk = jobs.iter().any(|job| job.weight >= BULK_WEIGHT);
             let mut connection = self.take_connection(is_bulk).await.map_err(Final)?;
             match batch::prepare(&self.shared, &mut self.quota, &mut connection, jobs, is_first_try && !is_bulk).await {
-                Ok(()) => {
+                Ok(counted) => {
                     connection.commit().await.map_err(|error| match error {
                         StoreError::RolledBack => Retryable(error),
                         _ => Final(error),
                     })?;
                     self.shared.commits.fetch_add(1, Ordering::Relaxed);
+                    self.shared.totals.add(counted);
                     is_committed = true;
                 }
                 Err(StoreError::LockTimeout) => {

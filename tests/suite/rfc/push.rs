@@ -73,8 +73,8 @@ on_both! {
         redeem(&world, &mut by_inbox, &receiver.next().await).await.ok();
         assert!(world.is_active(by_inbox.token()).await);
 
-        let stranger = world.grant_request(&new_key(), &json!(["read"]), pushing(json!([]), &receiver.uri()));
-        stranger.send().await.refused("invalid_interaction");
+        let unknown_client = world.grant_request(&new_key(), &json!(["read"]), pushing(json!([]), &receiver.uri()));
+        unknown_client.send().await.refused("invalid_interaction");
     }
 
     /// 9635-3.3.5-a 9635-4.2-a

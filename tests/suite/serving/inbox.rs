@@ -48,16 +48,16 @@ on_both! {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn strangers_lock_out_no_known_client() {
+async fn unknown_clients_lock_out_no_known_client() {
     let registered = "\n[[client]]\nid = \"app\"\nkey = \"app.pub.jwk\"\n";
     let world = World::with_config(Database::Sqlite, &(config("") + registered)).await;
     let interact = json!({"interact": {"start": ["redirect"]}});
     let mut app = world.request(&world.key("app"), &commenting(), interact.clone()).await;
     let mut large = interact;
     large["padding"] = "x".repeat(60 << 10).into();
-    let stranger = async || world.grant_request(&new_key(), &listing(), large.clone()).send().await;
+    let unknown_client = async || world.grant_request(&new_key(), &listing(), large.clone()).send().await;
 
-    let refusal = super::until(async || Some(stranger().await).filter(|reply| reply.status != 200)).await;
+    let refusal = super::until(async || Some(unknown_client().await).filter(|reply| reply.status != 200)).await;
     assert!(refusal.refused("too_many_attempts").contains("unknown keys"));
     assert!(world.bot_grant(&listing()).await.is_issued());
     large["access_token"] = json!({"access": listing()});
@@ -77,13 +77,13 @@ async fn the_polls_of_unknown_keys_are_rate_limited() {
     tokio::spawn(Server::open(settings, listener, clock).await.unwrap().run(std::future::pending()));
 
     let interact = json!({"interact": {"start": ["redirect"]}});
-    let mut stranger = world.request(&new_key(), &listing(), interact.clone()).await;
+    let mut unknown_client = world.request(&new_key(), &listing(), interact.clone()).await;
     // A poll counts before its signature is checked.
-    let unsigned = stranger.continuation(&world, Method::POST);
+    let unsigned = unknown_client.continuation(&world, Method::POST);
     for _ in 0..3000 {
         unsigned.send().await.refused("invalid_client");
     }
-    for reply in [stranger.poll(&world).await, stranger.cancel(&world).await] {
+    for reply in [unknown_client.poll(&world).await, unknown_client.cancel(&world).await] {
         assert!(reply.refused("too_many_attempts").contains("polls by unknown keys from your address"));
         assert!(reply.status == 429 && reply.header("retry-after").is_some());
     }

@@ -1,6 +1,7 @@
 //! Limits, logs, metrics, traces and shutdown.
 
 mod inbox;
+mod metrics;
 mod overload;
 mod shutdown;
 mod slow_peers;
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
@@ -57,6 +58,15 @@ async fn mock(router: Router) -> String {
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, router).into_future());
     url
+}
+
+/// A world whose server is a [`Process`] at the public URL. The socket keeps the port for it.
+async fn world_for_process(database: Database) -> (World, TcpSocket) {
+    let (mut world, port) = (World::stopped(database).await, TcpSocket::new_v4().unwrap());
+    port.set_reuseaddr(true).unwrap();
+    port.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    world.address = port.local_addr().unwrap();
+    (world, port)
 }
 
 /// The real binary, with its log in JSON. It is killed when it is dropped.

@@ -147,3 +147,17 @@ async fn two_thousand_polls_are_held_and_none_delays_a_shutdown() {
     assert!(log.iter().all(|line| !line.to_string().contains("cut off")));
     assert_eq!(polls.join_all().await, [429; 2000]);
 }
+
+#[test]
+fn every_form_of_a_preferred_wait_is_read() {
+    let wait = |value: &str| {
+        let headers = http::HeaderMap::from_iter([("prefer".parse().unwrap(), value.parse().unwrap())]);
+        agnap::protocol::preferred_wait(&headers)
+    };
+    for value in ["wait=5", "Wait=5", "wait=\"5\"", "wait=5;x", "respond-async, wait = 5"] {
+        assert_eq!(wait(value), Some(Duration::from_secs(5)), "{value}");
+    }
+    for value in ["wait", "wait=-1", "await=5", "x;wait=5"] {
+        assert_eq!(wait(value), None, "{value}");
+    }
+}

@@ -37,7 +37,7 @@ async fn fill_with_silent_connections(world: &World, server: &Process, count: us
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_silent_connection_gives_way_and_a_held_poll_does_not() {
+async fn a_silent_connection_is_evicted_and_a_held_poll_is_not() {
     let (world, server) = limited("connections = 8").await;
     let mut silent = fill_with_silent_connections(&world, &server, 4).await;
     let poll = long_poll(&world, &world.request(&world.key("bot"), &commenting(), json!({})).await, &server);
@@ -55,7 +55,7 @@ async fn a_silent_connection_gives_way_and_a_held_poll_does_not() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_request_whose_body_stalls_gives_way() {
+async fn a_request_whose_body_stalls_is_evicted() {
     for (limit, is_told) in [("requests", true), ("connections", false)] {
         let (world, server) = limited(&format!("{limit} = 8")).await;
         let slow: Vec<_> = stream::iter(0..8).then(|_| stalled(&server, "/gnap", 1)).collect().await;
@@ -70,7 +70,7 @@ async fn a_request_whose_body_stalls_gives_way() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_large_body_that_stalls_gives_way() {
+async fn a_large_body_that_stalls_is_evicted() {
     let (world, server) = limited("body_mib = 1").await;
     let mut slow = stalled(&server, "/gnap", (1 << 20) + (16 << 10)).await;
     server.until_gauge(&world, "body_bytes", 1 << 20).await;
@@ -82,7 +82,7 @@ async fn a_large_body_that_stalls_gives_way() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn connections_give_way_before_open_files_run_out() {
+async fn connections_are_evicted_before_open_files_run_out() {
     let (world, _) = limited("").await;
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", "ulimit -n 128; exec \"$0\" serve --config agnap.toml", env!("CARGO_BIN_EXE_agnap")]);

@@ -20,12 +20,7 @@ async fn a_call_is_logged_counted_and_traced_with_no_secret() {
     let otel =
         [("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector), ("OTEL_EXPORTER_OTLP_HEADERS", "x-api-key=collector%20key")];
 
-    // The gateway reaches the server at its public URL, so the port is chosen first.
-    let port = tokio::net::TcpSocket::new_v4().unwrap();
-    port.set_reuseaddr(true).unwrap();
-    port.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let mut world = World::stopped(Database::Sqlite).await;
-    world.address = port.local_addr().unwrap();
+    let (mut world, _port) = world_for_process(Database::Sqlite).await;
     world.write_config(&config(&format!("public_url = \"http://{}/auth\"\n{METRICS}", world.address)));
     let server = Process::start(&world, &["serve", "--config", "agnap.toml"], &otel).await;
     let gateway = Process::gateway(&world, &mock(Router::new().fallback(async || "done")).await, "", &otel).await;
@@ -56,6 +51,8 @@ async fn a_call_is_logged_counted_and_traced_with_no_secret() {
     for line in [
         r#"agnap_requests_total{method="POST",route="/auth/gnap/reserve",status="200"} 1"#,
         r#"agnap_request_duration_seconds_bucket{method="POST",route="/operations/{name}",le="+Inf"} 1"#,
+        r#"agnap_request_duration_seconds_bucket{method="POST",route="/operations/{name}",le="30"} 1"#,
+        "# TYPE agnap_requests_total counter",
         r#"agnap_request_duration_seconds_count{method="GET",route="/auth/join/{link}"} 1"#,
     ] {
         assert!(metrics.lines().any(|found| found == line), "{line} in {metrics}");
@@ -118,6 +115,9 @@ async fn a_setting_that_cannot_work_is_named() {
         let mut command = Command::new(env!("CARGO_BIN_EXE_agnap"));
         command.args(["serve", "--config", "agnap.toml"]).current_dir(world.folder()).kill_on_drop(true);
         let output = command.envs([("AGNAP_LISTEN", "127.0.0.1:0"), (name, value)]).output().await.unwrap();
-        assert!(!output.status.success() && str::from_utf8(&output.stderr).unwrap().contains(named), "{output:?}");
+        assert!(
+            output.status.code() == Some(1) && str::from_utf8(&output.stderr).unwrap().contains(named),
+            "{output:?}"
+        );
     }
 }

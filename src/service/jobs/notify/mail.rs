@@ -9,7 +9,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
 use super::message::Message;
 
-/// For the whole conversation, so that it ends within its lease.
+/// How long the whole conversation may take, so that it ends within its lease.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Mailer {
@@ -18,11 +18,7 @@ pub struct Mailer {
 }
 
 impl Mailer {
-    pub(super) async fn send(&self, to: &str, message: &Message) -> Result<(), String> {
-        self.try_send(to, message).await.map_err(|error| format!("e-mail: {error}"))
-    }
-
-    async fn try_send(&self, to: &str, message: &Message) -> Result<(), Box<dyn Error + Send + Sync>> {
+    pub(super) async fn send(&self, to: &str, message: &Message) -> Result<(), Box<dyn Error + Send + Sync>> {
         let Message { id, headline, details, link, .. } = message;
         let mail = lettre::Message::builder()
             .from(self.from.clone())

@@ -6,16 +6,16 @@ use crate::domain::grant::model::Grant;
 use crate::domain::settings::Settings;
 use crate::proof::digest;
 
-/// With these, the details fit the 3000 characters of a Slack block whatever a client writes.
+/// Limits under which the details fit the 3000 characters of a Slack block, whatever a client writes.
 const MAX_LISTED: usize = 5;
 const MAX_ACTIONS: usize = 3;
 const MAX_TEXT_CHARS: usize = 60;
 
 pub struct Message {
-    /// The same when a delivery is tried again.
+    /// An id that stays the same when a delivery is tried again.
     pub id: String,
     pub owner: String,
-    /// Holds nothing that a client wrote.
+    /// The first line, which holds nothing that a client wrote.
     pub headline: String,
     /// A line for each of the newest requests.
     pub details: String,
@@ -35,7 +35,7 @@ impl Message {
         Self {
             id: digest(keys.concat().as_bytes()),
             owner: owner.to_owned(),
-            headline: format!("{subject} for {}", inert(owner)),
+            headline: format!("{subject} for {}", plain_words(owner)),
             details: lines.join("\n"),
             link,
             grants: requests.iter().map(|grant| grant.id.to_string()).collect(),
@@ -45,18 +45,18 @@ impl Message {
 
 fn describe(grant: &Grant) -> String {
     let who = match &grant.display.name {
-        Some(name) => format!("An agent that calls itself “{}”", inert(name)),
+        Some(name) => format!("An agent that calls itself “{}”", plain_words(name)),
         None => "An agent".to_owned(),
     };
     let mut names =
         grant.state.request().into_iter().flat_map(|pending| pending.tokens.items()).flat_map(Right::action_names);
-    let listed: Vec<_> = names.by_ref().take(MAX_ACTIONS).map(inert).collect();
+    let listed: Vec<_> = names.by_ref().take(MAX_ACTIONS).map(plain_words).collect();
     format!("{who} asks for {}{}.", listed.join(", "), if names.next().is_some() { " and more" } else { "" })
 }
 
-/// Words and nothing else. Chat and mail programs each make links, mentions and markup of other punctuation, even in
+/// Reduces text to words. Chat and mail programs each make links, mentions and markup of other punctuation, even in
 /// plain text, and no one way of escaping suits them all. A dot would make a link of a domain name.
-fn inert(text: &str) -> String {
+fn plain_words(text: &str) -> String {
     let start: String = text.chars().take(MAX_TEXT_CHARS).collect();
     let plain = |c: char| match c {
         '.' => '·',

@@ -144,7 +144,7 @@ impl Service {
         let delivered = match channel {
             Channel::Webhook(webhook) => webhook.send(&self.outbound, &message, self.clock.now()).await,
             #[cfg(feature = "email")]
-            Channel::Mail(mailer) => mailer.send(address, &message).await,
+            Channel::Mail(mailer) => mailer.send(address, &message).await.map_err(|error| format!("e-mail: {error}")),
         };
         let next = Arc::new(match delivered {
             Ok(()) => {

@@ -14,12 +14,12 @@ const MIN_SECRET_BYTES: usize = 24;
 
 pub struct Webhook {
     pub url: Url,
-    /// Names, `group:…` or `*`.
+    /// Whose notifications it gets: names, `group:…` or `*`.
     pub owners: Vec<String>,
     pub key: hmac::Key,
 }
 
-/// From base64, with or without the prefix `whsec_`.
+/// Reads a signing secret in base64, with or without the prefix `whsec_`.
 pub fn signing_key(secret: &str) -> Result<hmac::Key, String> {
     let bytes = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap_or(secret)).unwrap_or_default();
     if bytes.len() < MIN_SECRET_BYTES {
