@@ -270,7 +270,7 @@ impl Request<'_> {
                 None => outgoing.prove(&signer.key, signer.method)?,
             }
         }
-        crate::net::context::pass_on(&mut headers);
+        crate::net::context::propagate(&mut headers);
         // Some proxies answer 411 to a POST that states no length.
         if body.is_empty() && method == Method::POST {
             headers.insert(CONTENT_LENGTH, 0.into());

@@ -56,7 +56,7 @@ pub fn with<T>(read: impl FnOnce(&Context) -> T) -> Option<T> {
 }
 
 /// Lets a task that is about to be spawned go on as the current request, and hold its permit.
-pub fn carry<F: Future>(future: F) -> impl Future<Output = F::Output> {
+pub fn inherit<F: Future>(future: F) -> impl Future<Output = F::Output> {
     let (context, future) = (CURRENT.try_with(Arc::clone).ok(), Box::pin(future));
     async move {
         match context {
@@ -67,7 +67,7 @@ pub fn carry<F: Future>(future: F) -> impl Future<Output = F::Output> {
 }
 
 /// Marks an outgoing request as made for the current one.
-pub fn pass_on(headers: &mut HeaderMap) {
+pub fn propagate(headers: &mut HeaderMap) {
     with(|context| {
         headers.insert(REQUEST_ID, context.id.clone());
         if let Some(parent) = context.trace.and_then(|trace| trace.to_string().try_into().ok()) {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::error::ApiError;
 use crate::domain::error::{Cause, Error};
 use crate::net::listen::LateBody;
-use crate::net::load::parse_budget::{Room, Weight};
+use crate::net::load::parse_budget::{ParsePermit, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::Secret;
 use crate::service::Service;
@@ -56,7 +56,7 @@ impl Signed {
 }
 
 /// Waits for room to parse a known sender's message. All senders wait in one queue.
-pub async fn room_for(service: &Service, weight: Weight) -> Room {
+pub async fn room_for(service: &Service, weight: Weight) -> ParsePermit {
     service.parse_budget.take("", weight).await
 }
 

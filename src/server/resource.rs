@@ -16,7 +16,7 @@ use super::http::{App, Signed, json, no_content, room_for};
 use crate::domain::directory::VerifiedResourceServer;
 use crate::domain::error::Error;
 use crate::domain::ledger::input::ReserveInput;
-use crate::net::load::parse_budget::{Room, Weight};
+use crate::net::load::parse_budget::{ParsePermit, Weight};
 use crate::protocol::{
     DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,
     ReserveDecision, ReserveResult, ReserveResults, ResourceDiscovery, ResourceServerKey, Settle, Settled, TokenFormat,
@@ -78,7 +78,7 @@ async fn authenticate<'a>(
 async fn read<T: DeserializeOwned>(
     service: &Service,
     signed: &Signed,
-) -> Result<(VerifiedResourceServer, T, Room), Error> {
+) -> Result<(VerifiedResourceServer, T, ParsePermit), Error> {
     let (caller, message) = authenticate(service, signed).await?;
     let room = room_for(service, Weight::of_all(message.texts())).await;
     Ok((caller, room.weight.run(|| message.read())?, room))

@@ -21,7 +21,7 @@ use crate::authority::Call;
 use crate::client::ResourceServer;
 use crate::clock;
 use crate::net::context;
-use crate::net::load::parse_budget::{ParseBudget, Room, Weight};
+use crate::net::load::parse_budget::{ParseBudget, ParsePermit, Weight};
 use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
 use crate::protocol::{ActiveToken, DenialCode, Effect, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;
@@ -75,7 +75,7 @@ pub(crate) struct RequestIds {
 pub struct VerifiedCaller {
     token: KnownToken,
     ids: RequestIds,
-    room: Room,
+    room: ParsePermit,
 }
 
 impl VerifiedCaller {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ending::Ending;
 use super::settler::{PendingSettlement, Settler};
 use crate::authority::{Call, parse_decimal};
-use crate::net::load::parse_budget::Room;
+use crate::net::load::parse_budget::ParsePermit;
 use crate::proof::digest;
 use crate::protocol::{ActiveToken, Effect, Outcome, Reserve, Settlement};
 
@@ -24,7 +24,7 @@ struct Reserved {
     call: Call,
     /// The memory that the call's arguments are counted against.
     #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "it is held, and only the gateway moves it"))]
-    room: Room,
+    room: ParsePermit,
     token: Arc<ActiveToken>,
     reservation: String,
     idempotency_key: Option<String>,
@@ -46,7 +46,7 @@ pub(super) struct Allowed {
 #[derive(Default)]
 pub(crate) struct Arguments {
     pub values: serde_json::Map<String, Value>,
-    _room: Room,
+    _room: ParsePermit,
 }
 
 fn is_amount(value: &Value) -> bool {
@@ -60,7 +60,7 @@ impl ReservedCall {
         allowed: Allowed,
         request: Reserve,
         token: Arc<ActiveToken>,
-        room: Room,
+        room: ParsePermit,
     ) -> Self {
         let Reserve { reservation, idempotency_key, operation, arguments, effect, .. } = request;
         let charged = arguments.iter().filter(|(_, value)| allowed.amount_reserved && is_amount(value));

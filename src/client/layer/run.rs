@@ -50,7 +50,7 @@ impl Guard {
             Ok(answer.map(|it| it.map(|body| SettlingBody { body: Box::pin(body), unsettled, last_frame: None })))
         };
         let unknown = |cause| Err(Refusal::operation_failed(Effect::Unknown, cause));
-        let task = tokio::spawn(context::carry(async move {
+        let task = tokio::spawn(context::inherit(async move {
             tokio::select! {
                 biased;
                 answer = steps => answer,

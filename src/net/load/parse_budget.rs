@@ -70,7 +70,7 @@ struct Pool {
 
 /// One document's part of a [`ParseBudget`], until it is dropped.
 #[derive(Default)]
-pub struct Room {
+pub struct ParsePermit {
     pub weight: Weight,
     _permits: Option<[OwnedSemaphorePermit; 2]>,
 }
@@ -84,16 +84,16 @@ impl Default for ParseBudget {
 
 impl ParseBudget {
     /// Waits for room for a document, first within its queue, so that one queue's backlog is not ahead of another.
-    pub async fn take(&self, queue: &str, weight @ Weight(bytes): Weight) -> Room {
+    pub async fn take(&self, queue: &str, weight @ Weight(bytes): Weight) -> ParsePermit {
         if bytes <= FREE_BYTES {
-            return Room { weight, _permits: None };
+            return ParsePermit { weight, _permits: None };
         }
         let pool = if weight.is_large() { &self.large } else { &self.ordinary };
         // A queue holds half, or one larger document. No document is charged all, so that it leaves some to others.
         let of_queue = pool.of_queue(queue).acquire_many_owned(bytes.min(pool.bytes / 2)).await;
         let of_total = Arc::clone(&pool.total).acquire_many_owned(bytes.min(pool.bytes / 4 * 3)).await;
         // Neither semaphore is ever closed.
-        Room { weight, _permits: of_queue.ok().zip(of_total.ok()).map(Into::into) }
+        ParsePermit { weight, _permits: of_queue.ok().zip(of_total.ok()).map(Into::into) }
     }
 }
 

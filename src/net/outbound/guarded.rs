@@ -118,7 +118,8 @@ impl Resolve for PublicOnlyResolver {
 }
 
 /// No real name is looked up. A test that connects gets only its own listeners' addresses, of which Linux has two.
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::net::TcpListener;
 

@@ -48,8 +48,10 @@ struct Labels {
     route: String,
 }
 
+type Status = [(&'static str, u16); 1];
+
 pub(super) struct Metrics {
-    requests: Family<(Labels, [(&'static str, u16); 1]), Counter>,
+    requests: Family<(Labels, Status), Counter>,
     durations: Family<Labels, Histogram>,
     load: Arc<Load>,
     collector: Option<Collector>,
