@@ -1,4 +1,4 @@
-//! Names that say nothing of what they stand for, and are the same on every instance.
+//! The secret from which every instance derives the same keys and pseudonyms.
 
 use super::Txn;
 use super::ids::Seed;
@@ -24,12 +24,12 @@ impl MasterSecret {
         txn.get("").ok_or_else(|| Error::new(Cause::Unavailable, "the database is not set up"))
     }
 
-    /// A secret key, for names that the server must be able to read again.
+    /// Derives the secret key for one purpose.
     pub fn key_for(&self, kind: &str) -> [u8; 32] {
         Seed::from_secret(&self.0, kind).derive("key")
     }
 
-    /// What the party `audience`, of this `kind`, knows `name` by.
+    /// Derives the pseudonym that the party `audience`, of this `kind`, knows `name` by.
     pub fn of(&self, kind: &str, audience: &str, name: &str) -> String {
         Seed::from_secret(&self.0, kind).text(&format!("{audience}\n{name}"))
     }

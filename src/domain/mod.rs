@@ -10,6 +10,7 @@ pub mod grant;
 pub mod ids;
 pub mod instance;
 pub mod interaction;
+pub mod interrupt;
 pub mod ledger;
 pub mod master_secret;
 pub mod metrics;

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, OriginalUri, Path, Request, State};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::http::request::Parts;
@@ -19,6 +19,7 @@ use crate::net::load::parse_budget::{ParsePermit, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::Secret;
 use crate::service::Service;
+use crate::service::audit::export::AuditExport;
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
 
@@ -121,6 +122,14 @@ pub fn json(body: &impl Serialize) -> Response {
         Ok(()) => (headers, bytes).into_response(),
         Err(error) => <ApiError>::from(Error::new(Cause::Unavailable, error)).into_response(),
     }
+}
+
+/// Streams an audit export as JSON Lines.
+pub fn download(export: AuditExport, service: Arc<Service>) -> Response {
+    let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
+        Ok::<_, Error>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
+    });
+    ([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response()
 }
 
 pub fn no_content() -> Response {

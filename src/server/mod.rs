@@ -11,7 +11,9 @@ mod open_payments;
 mod operator;
 mod owner_api;
 mod resource;
+mod session;
 mod setup;
+mod text;
 
 use std::io;
 use std::net::SocketAddr;
@@ -38,7 +40,7 @@ use crate::service::Service;
 pub use crate::service::signing::rotate_signing_keys;
 pub use crate::store::BackupSummary;
 
-/// At shutdown, how long the database gets once the last request has ended.
+/// How long the database gets to close, once the last request has ended.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +72,7 @@ impl Server {
         Self::open(config, listener, Clock::system()).await
     }
 
-    /// As [`Self::bind`], with a listener and a clock of your own.
+    /// Like [`Self::bind`], with a listener and a clock of your own.
     pub async fn open(config: Config, listener: TcpListener, clock: Clock) -> Result<Self, StartError> {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
         let service = Arc::new(setup::open_service(&config, address, clock).await?);
@@ -88,7 +90,7 @@ impl Server {
         &self.service.settings.public_url
     }
 
-    /// If there is no owner yet: a one-time link that makes the first.
+    /// Returns a one-time link that makes the first owner, if there is none yet.
     pub fn setup_link(&self) -> Option<&str> {
         self.setup_link.as_deref()
     }
@@ -105,27 +107,16 @@ impl Server {
             shutdown.await;
             stopping.release_long_polls();
         };
-        let keeping = service.clone();
         let mut jobs = tokio::task::JoinSet::new();
-        jobs.spawn(async move { keeping.run_cleanup().await });
+        let [cleaning, hashing, checking] = [(); 3].map(|()| service.clone());
+        jobs.spawn(async move { cleaning.run_cleanup().await });
         jobs.spawn(service.clone().run_notifier());
         jobs.spawn(service.clone().deliver_pushes());
-        let declaring = service.clone();
-        jobs.spawn(async move { declaring.retry_config_passwords().await });
-        let watching = service.clone();
-        jobs.spawn(async move { watching.run_rollback_checks().await });
+        jobs.spawn(async move { hashing.retry_config_passwords().await });
+        jobs.spawn(async move { checking.run_rollback_checks().await });
         let served = transport.serve(listener, router(service.clone(), open_payments), shutdown).await;
         jobs.shutdown().await;
-        let close = async {
-            if let Err(error) = service.store_config_passwords().await {
-                tracing::warn!(%error, "the passwords of the configuration file were not stored");
-            }
-            if let Err(error) = service.check_for_rollback().await {
-                tracing::warn!(%error, "the last check for a roll-back of the database failed");
-            }
-            service.store.close().await;
-        };
-        if tokio::time::timeout(CLOSE_TIMEOUT, close).await.is_err() {
+        if tokio::time::timeout(CLOSE_TIMEOUT, service.close(true)).await.is_err() {
             tracing::warn!("the database did not close in time; all that was acknowledged is stored");
         }
         served
@@ -148,29 +139,18 @@ fn serve_options(config: &Config, service: Arc<Service>) -> ServeOptions {
     let base = service.settings.public_url.path();
     // All that an owner needs in order to revoke, and settlements, without which calls become unknown.
     let urgent = ["/owner", "/sign-in", "/assets/", resource::SETTLE].map(|route| format!("{base}{route}"));
-    let collect = move |scrape: &mut Scrape| {
-        let (reads, writes) = service.store.waiting();
-        scrape.gauge("held_polls", "Long polls that wait for an owner", service.held_polls.count());
-        scrape.gauge("queued_reads", "Look-ups that wait for the database", reads);
-        scrape.gauge("queued_writes", "Transactions that wait for the database", writes);
-        scrape.gauge("unreadable_records", "Records that this instance could not read", service.store.unreadable());
-        for (metric, series) in service.store.totals().read() {
-            scrape.counter(metric.name, metric.help, metric.label, &series);
-        }
-    };
     ServeOptions {
         service: Some("agnap-server"),
         limits: config.limits,
         urgent_paths: urgent.into_iter().chain(["/health/".to_owned()]).collect(),
         metrics_listen: config.metrics_listen,
-        collector: Some(Arc::new(collect)),
+        collector: Some(Arc::new(move |scrape: &mut Scrape| service.collect_metrics(scrape))),
     }
 }
 
 fn router(service: Arc<Service>, open_payments: bool) -> Router {
     let base = service.settings.public_url.path();
-    let owner_api = owner_api::routes().merge(owner_api::admin::routes());
-    let owners = console::routes().merge(agui::routes()).nest("/owner/api", owner_api);
+    let owners = console::routes().merge(agui::routes()).nest("/owner/api", owner_api::routes());
     Router::new()
         .route("/health/live", get(async || Json(serde_json::json!({"status": "live"}))))
         .route("/health/ready", get(ready))

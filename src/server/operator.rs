@@ -6,11 +6,11 @@ use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, S
 use crate::service::Service;
 use crate::service::admin::AdminActor;
 
-/// Works beside any number of running servers, which see each change at once.
+/// The operator's use cases. They work beside any number of running servers, which see each change at once.
 pub struct Operator(Service);
 
 impl Operator {
-    /// The owners, resource servers and rules stay those of the server's last start, even if the file has changed.
+    /// Opens the database. Its entries stay those of the server's last start, even if the file has changed since.
     pub async fn open(config: &Config) -> Result<Self, StartError> {
         setup::open_beside_server(config, Clock::system()).await.map(Self)
     }
@@ -51,12 +51,6 @@ impl Operator {
     }
 
     pub async fn close(self) {
-        // With no server running, nothing else would notice a database from before these changes.
-        if self.0.store.commits() > 0
-            && let Err(error) = self.0.check_for_rollback().await
-        {
-            tracing::warn!(%error, "the check for a roll-back of the database failed");
-        }
-        self.0.store.close().await;
+        self.0.close(false).await;
     }
 }

@@ -1,11 +1,13 @@
 //! One function for each use case. Pages, APIs and AG-UI all call these.
 
 pub mod accounts;
+pub mod acting;
 pub mod admin;
 pub mod audit;
 pub mod calls;
 mod directory;
 pub mod grants;
+pub mod interrupts;
 pub mod jobs;
 pub mod owner;
 mod proofs;
@@ -23,6 +25,7 @@ use crate::clock::Clock;
 use crate::domain::settings::Settings;
 use crate::net::load::parse_budget::ParseBudget;
 use crate::net::outbound::Outbound;
+use crate::net::telemetry::metrics::Scrape;
 use crate::proof::ReplayMemory;
 use crate::store::Store;
 use accounts::hasher::Hasher;
@@ -38,7 +41,7 @@ const REPLAY_MEMORY: usize = 8_000_000;
 pub struct Service {
     pub settings: Arc<Settings>,
     pub clock: Clock,
-    pub store: Store,
+    store: Store,
     pub provider: Option<accounts::sso::Provider>,
     pub channels: Vec<jobs::notify::Channel>,
     pub held_polls: HeldPolls,
@@ -53,9 +56,9 @@ pub struct Service {
     erasure: parking_lot::Mutex<jobs::cleanup::Erasure>,
     unstored_passwords: Mutex<Vec<ConfigPassword>>,
     wakeups: Wakeups,
-    /// Rung when housekeeping has something to do that an owner would like to see soon.
+    /// Wakes the cleanup when it has something to do that an owner would like to see soon.
     cleanup_wakeup: Notify,
-    /// Rung when a push may have been queued.
+    /// Wakes the sender of pushes when one may have been queued.
     pushes: Notify,
 }
 
@@ -94,6 +97,31 @@ impl Service {
     /// Answers every long poll now, so that a shutdown need not wait for them.
     pub fn release_long_polls(&self) {
         self.wakeups.close();
+    }
+
+    pub fn collect_metrics(&self, scrape: &mut Scrape) {
+        let (reads, writes) = self.store.waiting();
+        scrape.gauge("held_polls", "Long polls that wait for an owner", self.held_polls.count());
+        scrape.gauge("queued_reads", "Look-ups that wait for the database", reads);
+        scrape.gauge("queued_writes", "Transactions that wait for the database", writes);
+        scrape.gauge("unreadable_records", "Records that this instance could not read", self.store.unreadable());
+        for (metric, series) in self.store.totals().read() {
+            scrape.counter(metric.name, metric.help, metric.label, &series);
+        }
+    }
+
+    /// Stores what is left to store, and closes the database. `has_served` is false for an operator's command.
+    pub async fn close(&self, has_served: bool) {
+        if let Err(error) = self.store_config_passwords().await {
+            tracing::warn!(%error, "the passwords of the configuration file were not stored");
+        }
+        // Nothing else would notice a database from before this process's last changes.
+        if (has_served || self.store.commits() > 0)
+            && let Err(error) = self.check_for_rollback().await
+        {
+            tracing::warn!(%error, "the last check for a roll-back of the database failed");
+        }
+        self.store.close().await;
     }
 
     #[cfg(not(feature = "passkeys"))]

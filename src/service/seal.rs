@@ -2,21 +2,21 @@
 
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
+use super::Service;
 use crate::domain::error::{Cause, Error};
 use crate::domain::master_secret::MasterSecret;
 use crate::proof::{base64url, from_base64url};
-use crate::store::Store;
 
 pub struct Seal(LessSafeKey);
 
 impl Seal {
-    /// Every instance gets the same key for a purpose.
-    pub async fn load(store: &Store, purpose: &str) -> Result<Self, Error> {
-        let secret = store.read(MasterSecret::load).await?.key_for(purpose);
+    /// Derives the key for a purpose, which is the same on every instance.
+    pub async fn load(service: &Service, purpose: &str) -> Result<Self, Error> {
+        let secret = service.store.read(MasterSecret::load).await?.key_for(purpose);
         Ok(Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM_SIV, &secret).map_err(|_| cannot_seal())?)))
     }
 
-    /// With one nonce, GCM-SIV gives away only that two values are equal (RFC 8452 §9).
+    /// Returns the one nonce. With it, GCM-SIV gives away only that two values are equal (RFC 8452 §9).
     fn nonce() -> Nonce {
         Nonce::assume_unique_for_key([0; NONCE_LEN])
     }

@@ -14,9 +14,9 @@ use crate::files::{self, FileError};
 use crate::proof::{Algorithm, PrivateKey, PublicKey, jws};
 use crate::protocol::Jwks;
 
-/// Signs receipts, checkpoints and access tokens.
+/// The file with the key for receipts, checkpoints and access tokens.
 const SIGNING_KEY_FILE: &str = "signing.jwk";
-/// Signs ID tokens, with the algorithm of the profiles in RFC 9635 Appendix C. It is made when first needed.
+/// The file with the key for ID tokens, in the algorithm of RFC 9635 Appendix C. It is made when first needed.
 const IDENTITY_KEY_FILE: &str = "identity.jwk";
 
 pub struct SigningKeys {
@@ -26,7 +26,7 @@ pub struct SigningKeys {
     withdrawn: Vec<String>,
 }
 
-/// The key in a file, which is made if it is missing.
+/// Reads the key in a file, which is made if it is missing.
 pub fn key_in(path: &Path, algorithm: Algorithm) -> Result<PrivateKey, FileError> {
     if !path.exists() {
         files::create_private_once(path, &fresh_key(path, algorithm)?)?;
@@ -39,7 +39,7 @@ fn fresh_key(path: &Path, algorithm: Algorithm) -> Result<Vec<u8>, FileError> {
     Ok(format!("{:#}\n", key.to_jwk()).into_bytes())
 }
 
-/// Replaces the signing keys in a server's data folder, and gives the old and the new public half of each. A running
+/// Replaces the signing keys in a server's data folder, and returns the old and the new public half of each. A running
 /// server takes them up within a second, and goes on publishing the old ones.
 pub fn rotate_signing_keys(data_dir: &Path) -> Result<Vec<(PublicKey, PublicKey)>, FileError> {
     let identity = Some(data_dir.join(IDENTITY_KEY_FILE)).filter(|path| path.exists());
@@ -112,7 +112,7 @@ impl Service {
         Ok(())
     }
 
-    /// Read anew each time, since each use follows an owner's decision in a browser.
+    /// Reads the key for ID tokens, anew each time, since each use follows an owner's decision in a browser.
     pub(super) async fn identity_key(&self) -> Result<PrivateKey, Error> {
         let path = self.signing_keys.data_dir.join(IDENTITY_KEY_FILE);
         let read = tokio::task::spawn_blocking(move || key_in(&path, Algorithm::Ps256)).await;

@@ -1,4 +1,4 @@
-// Every page works without this script. It adds a guard on the session, local times, a search, and live updates.
+// Every page works without this script. It adds the session's origin key, local times, a search, and live updates.
 {
   const SHOWN_POLL_MS = 2000;
   const HIDDEN_POLL_MS = 20000;

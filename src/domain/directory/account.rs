@@ -15,14 +15,14 @@ use crate::protocol::Timestamp;
 
 pub const SESSION_LIFETIME: Duration = Duration::hours(12);
 
-/// What an owner signs in with, by [`Owner::account_id`].
+/// An owner's credentials, stored by [`Owner::account_id`].
 #[derive(Clone, Default)]
 pub struct Account {
     pub password: Option<Password>,
     pub passkeys: Vec<Passkey>,
     /// The digest of the one link that may still set a password.
     pub invitation: Option<String>,
-    /// A session lasts only while this is what it was at the sign-in.
+    /// A counter whose increase ends every session.
     pub generation: u64,
 }
 
@@ -33,10 +33,10 @@ impl Record for Account {
 
 #[derive(Clone)]
 pub struct Password {
-    /// Argon2id, as a PHC string.
+    /// The Argon2id hash, as a PHC string.
     pub hash: String,
-    /// It came from a `password_file`, and goes when that setting does.
-    pub declared: bool,
+    /// Whether it came from a `password_file`, and goes when that setting does.
+    pub from_config: bool,
 }
 
 #[derive(Clone)]
@@ -58,13 +58,13 @@ impl Account {
         self.password.is_some()
     }
 
-    pub fn password_is_declared(&self) -> bool {
-        self.password.as_ref().is_some_and(|password| password.declared)
+    pub fn password_is_from_config(&self) -> bool {
+        self.password.as_ref().is_some_and(|password| password.from_config)
     }
 
     /// Forgets all that somebody who broke in may have added, and ends every session.
     pub fn reset(&mut self) {
-        let password = self.password.take().filter(|password| password.declared);
+        let password = self.password.take().filter(|password| password.from_config);
         *self = Self { password, generation: self.generation + 1, ..Self::default() };
     }
 }
@@ -83,7 +83,7 @@ pub fn edit_account<T>(
 }
 
 /// Deletes all that is kept of a removed owner beside their grants.
-pub fn forget(txn: &mut Txn, owner: &Owner) {
+pub fn purge(txn: &mut Txn, owner: &Owner) {
     let id = owner.account_id();
     if let Some(Some(account)) = txn.if_readable(|txn| txn.get_for_update::<Account>(&id)) {
         index::update(txn, &owner.name, &account.indexes(), &[]);
@@ -94,18 +94,19 @@ pub fn forget(txn: &mut Txn, owner: &Owner) {
     revoke_front_end_tokens(txn, &owner.reference());
 }
 
+/// How an owner signed in.
 #[derive(Clone)]
 pub enum Method {
     Password,
-    /// With the passkey's id.
+    /// The passkey with this id.
     Passkey(String),
-    /// The provider may rely on a session of its own, so it says when it last saw a credential.
+    /// Single sign-on. The provider may rely on a session of its own, so it says when it last saw a credential.
     Provider {
         authenticated_at: Option<Timestamp>,
     },
 }
 
-/// By the digest of its cookie.
+/// An owner's session in a browser, stored by the digest of its cookie.
 #[derive(Clone)]
 pub struct Session {
     pub owner: OwnerRef,
@@ -127,7 +128,7 @@ impl Record for Session {
     }
 }
 
-/// By [`OwnerRef::storage_key`].
+/// An owner's front-end tokens, stored by [`OwnerRef::storage_key`].
 #[derive(Default)]
 pub struct FrontEndTokens(pub Vec<FrontEndToken>);
 
@@ -145,7 +146,7 @@ impl Record for FrontEndTokens {
     const PREFIX: &'static str = "front_ends/";
 
     fn columns(&self) -> Columns {
-        let last = self.0.iter().map(|front_end| front_end.expires_at).max();
+        let last = self.0.iter().map(|token| token.expires_at).max();
         Columns { due_at: Some(last.unwrap_or_default()), ..Columns::default() }
     }
 }

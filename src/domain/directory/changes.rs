@@ -1,42 +1,34 @@
-//! The audit chain of changes to owners, accounts, rules, clients and resource servers.
+//! The hash-chained log of changes to owners, accounts, rules, clients and resource servers.
 
 use std::sync::Arc;
 
 use super::Epoch;
 use crate::domain::Txn;
 use crate::domain::audit::append;
-use crate::domain::txn::{Lock, Record, Table};
 use crate::protocol::audit::{CHANGE_LOG, Detail, Event};
 
 /// The actor of what the configuration file or a command beside the server changes.
 pub const OPERATOR: &str = "operator";
 
-/// Where the directory's history stands. Only changes read it, so that they make no other decision run again.
+/// The head of the log of changes. Only changes read it, so that they make no other transaction run again.
 #[derive(Clone, Default)]
 pub struct ChangeLog {
     pub epoch: Epoch,
-    /// The length of the chain, and the digest of its last line.
+    /// The length of the log, and the digest of its last line.
     pub entries: u64,
     pub head: Option<String>,
     /// How many owners count as a first one.
     pub first_owners: u64,
 }
 
-impl Record for ChangeLog {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "changes";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-}
+directory_record!(ChangeLog, "changes");
 
 impl ChangeLog {
     pub fn get(txn: &mut Txn) -> Arc<Self> {
         txn.get("").unwrap_or_default()
     }
 
-    /// Holds back every other change to the directory until this decision is stored.
+    /// Reads the head, and holds back every other change to the directory until this transaction is stored.
     pub fn get_for_update(txn: &mut Txn) -> Arc<Self> {
         txn.get_for_update("").unwrap_or_default()
     }
@@ -46,7 +38,7 @@ impl ChangeLog {
     }
 }
 
-/// Adds an entry. The chain outlasts owners, so `subject` names an owner and never tells their address.
+/// Adds an entry. The log outlasts owners, so `subject` names an owner and never tells their address.
 pub fn record(txn: &mut Txn, actor: &str, what: &str, subject: String) {
     record_detail(txn, actor, Detail { what: what.to_owned(), reason: Some(subject), ..Detail::default() });
 }

@@ -9,7 +9,7 @@ use crate::domain::Txn;
 use crate::domain::error::Error;
 use crate::domain::ids::Seed;
 use crate::domain::settings::Settings;
-use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, RecordReader, Table};
+use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, RecordReader};
 use crate::protocol::Timestamp;
 
 /// What the configuration file holds.
@@ -30,21 +30,14 @@ pub struct ConfigIds {
     pub clients: BTreeSet<String>,
 }
 
-impl Record for ConfigIds {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "declared";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-}
+directory_record!(ConfigIds, "declared");
 
 impl Entries {
     pub fn count(&self) -> usize {
         self.owners.len() + self.resource_servers.len() + self.rules.len() + self.clients.len()
     }
 
-    /// Whether the entries could be applied to an empty directory.
+    /// Checks that the entries could be applied to an empty directory.
     pub fn check(&self, settings: &Settings) -> Result<(), Error> {
         struct Empty;
         impl RecordReader for Empty {
@@ -55,10 +48,10 @@ impl Entries {
         apply(&mut Txn::new(&mut Empty, settings, Timestamp::default(), Seed::new([0; 32])), self)
     }
 
-    /// All the resource servers, once those of the file have replaced the ones that it held before.
+    /// Returns all the resource servers, once those of the file have replaced the ones that it held before.
     pub fn resource_servers_over(&self, directory: &Directory) -> BTreeMap<String, ResourceServer> {
         let mut servers = directory.resource_servers.clone();
-        servers.retain(|_, server| !server.declared);
+        servers.retain(|_, server| !server.from_config);
         servers.extend(self.resource_servers.clone());
         for (id, server) in servers.iter_mut().filter(|(_, server)| server.built_in) {
             let earlier = directory.resource_servers.get(id).filter(|earlier| earlier.built_in);
@@ -68,7 +61,7 @@ impl Entries {
     }
 }
 
-/// Those of these ids whose records are readable, or absent. The others stay as they are, and hold up no start.
+/// Returns the ids whose records are readable, or absent. The others stay as they are, and hold up no start.
 ///
 /// All are read before any is used, so that the store fetches them together.
 fn readable<'a, R: Record>(txn: &mut Txn, ids: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
@@ -92,14 +85,14 @@ pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), Error> {
         edit.set_resource_servers(servers)?;
         for name in &owners {
             match entries.owners.get(*name) {
-                Some(owner) => declare_owner(edit, owner)?,
-                None => edit.owner(name).filter(|owner| owner.declared).iter().for_each(|it| edit.remove_owner(it)),
+                Some(owner) => apply_owner(edit, owner)?,
+                None => edit.owner(name).filter(|owner| owner.from_config).iter().for_each(|it| edit.remove_owner(it)),
             }
         }
         for id in rules.iter().filter(|id| owners.contains(Owner::name_in(id))) {
             match entries.rules.get(*id) {
-                Some(rule) => declare_rule(edit, rule)?,
-                None => withdraw_rule(edit, id)?,
+                Some(rule) => apply_rule(edit, rule)?,
+                None => remove_rule(edit, id)?,
             }
         }
         // A rule that has left the file must end even if its record is unreadable.
@@ -118,21 +111,21 @@ pub fn apply(txn: &mut Txn, entries: &Entries) -> Result<(), Error> {
     })
 }
 
-fn declare_owner(edit: &mut Edit, declared: &Owner) -> Result<(), Error> {
-    let name = &declared.name;
-    let Some(earlier) = edit.owner(name) else { return edit.put_owner(declared.clone()).map(drop) };
+fn apply_owner(edit: &mut Edit, owner: &Owner) -> Result<(), Error> {
+    let name = &owner.name;
+    let Some(earlier) = edit.owner(name) else { return edit.put_owner(owner.clone()).map(drop) };
     if earlier.upstream.is_some() {
         return Err(Error::invalid(format!(
             "[[owner]] `{name}` is the name of somebody who signs in through the provider: \
              choose another, or first run `agnap accounts remove {name}`"
         )));
     }
-    let Owner { email, admin, key, key_declared, .. } = declared.clone();
-    let key = key.or_else(|| earlier.key.clone().filter(|_| !earlier.key_declared));
-    edit.put_owner(Owner { email, admin, key, key_declared, declared: true, ..Owner::clone(&earlier) }).map(drop)
+    let Owner { email, admin, key, key_from_config, .. } = owner.clone();
+    let key = key.or_else(|| earlier.key.clone().filter(|_| !earlier.key_from_config));
+    edit.put_owner(Owner { email, admin, key, key_from_config, from_config: true, ..Owner::clone(&earlier) }).map(drop)
 }
 
-fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), Error> {
+fn apply_rule(edit: &mut Edit, rule: &Rule) -> Result<(), Error> {
     match edit.owner(&rule.owner).filter(|owner| owner.disabled || owner.ended_rules.contains(&rule.name)) {
         Some(owner) => {
             let mut owner = Owner::clone(&owner);
@@ -143,9 +136,9 @@ fn declare_rule(edit: &mut Edit, rule: &Rule) -> Result<(), Error> {
     }
 }
 
-fn withdraw_rule(edit: &mut Edit, id: &str) -> Result<(), Error> {
+fn remove_rule(edit: &mut Edit, id: &str) -> Result<(), Error> {
     let Some((owner, name)) = id.split_once('/') else { return Ok(()) };
-    if edit.txn.get_for_update::<Rule>(id).is_some_and(|rule| rule.declared) {
+    if edit.txn.get_for_update::<Rule>(id).is_some_and(|rule| rule.from_config) {
         edit.remove_rule(owner, name);
     }
     if let Some(owner) = edit.owner(owner).filter(|owner| owner.ended_rules.contains(name)) {

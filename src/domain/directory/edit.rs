@@ -1,4 +1,4 @@
-//! The one way to change the directory. It keeps epochs, indexes and the chain of changes in step with the entries.
+//! The one way to change the directory. It keeps epochs, indexes and the log of changes in step with the entries.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,12 +17,13 @@ use crate::domain::error::Error;
 use crate::domain::grant::request::check_display;
 use crate::domain::txn::AnyRecord;
 use crate::domain::{Txn, ledger};
+use crate::protocol::Stopped;
 use crate::protocol::audit::Detail;
 
 /// One change to the directory, which may touch many entries.
 pub struct Edit<'a, 't> {
     pub txn: &'a mut Txn<'t>,
-    /// As the chain of changes names them.
+    /// Who makes the change, as the log names them.
     actor: &'a str,
     epoch: Epoch,
     has_changed: bool,
@@ -64,7 +65,7 @@ impl Edit<'_, '_> {
         check_name("an owner", name).ok().and_then(|()| self.txn.get_for_update(name))
     }
 
-    /// Adds an entry to the chain of changes.
+    /// Adds an entry to the log of changes.
     pub fn log(&mut self, what: &str, subject: String) {
         changes::record(self.txn, self.actor, what, subject);
     }
@@ -101,9 +102,9 @@ impl Edit<'_, '_> {
         let (directory, epoch) = (self.directory(), self.epoch);
         self.has_changed = true;
         self.txn.update(name, |owner: &mut Owner| {
-            let seats =
+            let served_since =
                 directory.resource_servers.values().filter_map(|it| Some((it.id.clone(), it.owner_since(owner)?)));
-            (owner.seats, owner.epoch) = (seats.collect(), epoch);
+            (owner.served_since, owner.epoch) = (served_since.collect(), epoch);
             change(owner);
         });
     }
@@ -134,15 +135,17 @@ impl Edit<'_, '_> {
                 new.since = self.epoch;
                 self.queue_sweep(old);
                 for name in std::mem::take(&mut new.rules).into_keys() {
-                    let was_declared = self.remove_rule(&old.name, &name).is_some_and(|rule| rule.declared);
-                    new.ended_rules.extend(was_declared.then_some(name));
+                    let was_from_config = self.remove_rule(&old.name, &name).is_some_and(|rule| rule.from_config);
+                    new.ended_rules.extend(was_from_config.then_some(name));
                 }
             }
             None => (new.created, new.since) = (self.epoch, self.epoch),
         }
         let serving = directory.resource_servers.values().filter(|server| new.is_among(&server.owners));
-        let seat = |server: &ResourceServer| old.as_ref().and_then(|old| server.owner_since(old)).unwrap_or(self.epoch);
-        (new.seats, new.epoch) = (serving.map(|server| (server.id.clone(), seat(server))).collect(), self.epoch);
+        let since =
+            |server: &ResourceServer| old.as_ref().and_then(|old| server.owner_since(old)).unwrap_or(self.epoch);
+        (new.served_since, new.epoch) =
+            (serving.map(|server| (server.id.clone(), since(server))).collect(), self.epoch);
         let new = Arc::new(new);
         self.replace_owner(&new.name, old.as_deref(), Some(&new));
         self.txn.put::<Owner>(&new.name, new.clone());
@@ -170,24 +173,25 @@ impl Edit<'_, '_> {
         self.has_changed = true;
     }
 
-    /// Deletes an owner with their rules and their account. Housekeeping then clears what their grants tell of them.
+    /// Deletes an owner with their rules and their account. The cleanup then clears what their grants tell of them.
     pub fn remove_owner(&mut self, owner: &Owner) {
         owner.rules.keys().for_each(|name| drop(self.remove_rule(&owner.name, name)));
         self.replace_owner(&owner.name, Some(owner), None);
         self.queue_sweep(owner);
         self.txn.delete::<Owner>(&owner.name);
-        account::forget(self.txn, owner);
+        account::purge(self.txn, owner);
         self.log("owner_removed", format!("owner {}", owner.name));
     }
 
     /// Ends every grant and request of the owner, and suspends the rules that would issue new ones.
-    pub fn stop_owner(&mut self, owner: &Owner) {
+    pub fn stop_owner(&mut self, owner: &Owner) -> Stopped {
         self.update_owner(&owner.name, |owner| {
-            owner.stopped_in = owner.epoch;
+            owner.stop_epoch = owner.epoch;
             owner.rules.values_mut().for_each(|rule| rule.suspended = true);
         });
         self.queue_sweep(owner);
         self.log("owner_stopped", format!("owner {}", owner.name));
+        Stopped { suspended_rules: owner.rules.keys().cloned().collect() }
     }
 
     /// Adds a rule, or replaces its owner's rule of this name.
@@ -199,7 +203,7 @@ impl Edit<'_, '_> {
         let same = old.as_deref().filter(|old| (&old.key, old.attestor) == (&new.key, new.attestor));
         new.since = same.map_or(self.epoch, |old| old.since);
         new.narrowings = same.map(|old| old.narrowings.clone()).unwrap_or_default();
-        new.budget = old.as_ref().map_or(if new.declared { 0 } else { self.epoch }, |old| old.budget);
+        new.budget = old.as_ref().map_or(if new.from_config { 0 } else { self.epoch }, |old| old.budget);
         if let Some(old) = old.as_ref().filter(|old| ***old == new && json!(old.key) == json!(new.key)) {
             return Ok(old.clone());
         }
@@ -212,7 +216,7 @@ impl Edit<'_, '_> {
         if old.as_ref().is_some_and(|old| (old.since, &old.items) != (new.since, &new.items)) {
             self.queue_sweep(&owner);
         }
-        if new.declared && old.is_none() {
+        if new.from_config && old.is_none() {
             ledger::adopt_format_1_counters(self.txn, &new);
         }
         let status =
@@ -220,14 +224,14 @@ impl Edit<'_, '_> {
         drop(owner);
         self.update_owner(&new.owner, |owner| _ = owner.rules.insert(new.name.clone(), status));
         self.change_key(new.key.thumbprint(), |key| _ = key.roles.insert(new.role()));
-        if let Some(old) = old.as_ref().filter(|old| (&old.key, old.declared) != (&new.key, new.declared)) {
+        if let Some(old) = old.as_ref().filter(|old| (&old.key, old.from_config) != (&new.key, new.from_config)) {
             self.change_key(old.key.thumbprint(), |key| _ = key.roles.remove(&old.role()));
         }
         index::update(self.txn, &id, &old.as_deref().map(Rule::indexes).unwrap_or_default(), &new.indexes());
 
         let access = AuditPreview::of_access(new.items.iter().map(|item| &item.right));
         let what = if old.is_some() { "rule_changed" } else { "rule_added" };
-        // The constraints are the owner's own data, so the chain keeps only their digest.
+        // The constraints are the owner's own data, so the log keeps only their digest.
         self.log_with(terms(&new), Detail { digest: Some(access.digest), ..detail(what) });
         let new = Arc::new(new);
         self.txn.put::<Rule>(&id, new.clone());
@@ -243,7 +247,7 @@ impl Edit<'_, '_> {
         }
     }
 
-    /// Removes a rule, and with it what it has issued. Gives the rule, unless its record was unreadable.
+    /// Removes a rule, and with it what it has issued. Returns the rule, unless its record was unreadable.
     pub fn remove_rule(&mut self, owner: &str, name: &str) -> Option<Arc<Rule>> {
         let (id, entry) = (Rule::id(owner, name), self.owner(owner)?);
         let thumbprint = entry.rules.get(name)?.thumbprint.clone();

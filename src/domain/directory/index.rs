@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Directory, Owner, RegisteredClient, Rule};
 use crate::domain::Txn;
-use crate::domain::txn::{Lock, Record, Table};
+use crate::domain::txn::Record;
 use crate::proof::{BoundKey, Certificate, digest};
 
 /// What an entry is found by.
@@ -27,7 +27,7 @@ pub enum By<'a> {
     Certificate(&'a str),
 }
 
-/// Starts the id of each index of [`By::AttestorKid`].
+/// The prefix of the id of each index of [`By::AttestorKid`].
 pub const ATTESTORS: &str = "attestor/";
 
 impl By<'_> {
@@ -49,21 +49,14 @@ impl By<'_> {
 #[derive(Clone, Default)]
 pub struct Index(pub BTreeSet<String>);
 
-impl Record for Index {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "index/";
+directory_record!(Index, "index/");
 
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-}
-
-/// The entries that a value finds.
+/// Returns the entries that a value finds.
 pub fn find<R: Record>(txn: &mut Txn, by: By) -> Vec<Arc<R>> {
     find_by_id(txn, &by.id())
 }
 
-/// An unreadable entry is left out, since it may be of somebody else who has the same value.
+/// Returns an index's entries but for unreadable ones, which may be of somebody else who has the same value.
 pub fn find_by_id<R: Record>(txn: &mut Txn, index: &str) -> Vec<Arc<R>> {
     let ids = Vec::from_iter(txn.get::<Index>(index).unwrap_or_default().0.iter().cloned());
     txn.find_each(&ids, |txn, id| txn.get(id))
@@ -109,14 +102,14 @@ impl RegisteredClient {
 }
 
 impl Directory {
-    /// The certificate of a resource server that a `cert#S256` names.
+    /// Returns the certificate of a resource server that a `cert#S256` names.
     pub fn certificate(&self, thumbprint: &str) -> Option<Certificate> {
         let keys = self.resource_servers.values().filter_map(|server| server.proved_as.as_ref());
         keys.filter_map(BoundKey::certificate).find(|certificate| certificate.thumbprint() == thumbprint).cloned()
     }
 }
 
-/// The certificate of a registered client or a resource server that a `cert#S256` names.
+/// Returns the certificate of a registered client or a resource server that a `cert#S256` names.
 pub fn certificate(txn: &mut Txn, thumbprint: &str) -> Option<Certificate> {
     let clients = find::<RegisteredClient>(txn, By::Certificate(thumbprint));
     let of_client = clients.first().and_then(|client| client.key.certificate().cloned());

@@ -12,11 +12,11 @@ use super::{RegisteredClient, Rule};
 use crate::domain::Txn;
 use crate::domain::error::Error;
 use crate::domain::grant::model::Grant;
-use crate::domain::txn::{Columns, Lock, Record, Table};
+use crate::domain::txn::Columns;
 use crate::proof::PublicKey;
 use crate::protocol::{ClientDisplay, Timestamp};
 
-/// By the key's thumbprint.
+/// The roles of one key, stored by its thumbprint.
 #[derive(Clone, Debug, Default)]
 pub struct KeyUse {
     pub roles: BTreeSet<Role>,
@@ -28,14 +28,8 @@ pub struct KeyUse {
     pub until: Timestamp,
 }
 
-impl Record for KeyUse {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "key/";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-
+directory_record! {
+    KeyUse, "key/",
     fn columns(&self) -> Columns {
         Columns { due_at: self.roles.is_empty().then_some(self.until), ..Columns::default() }
     }
@@ -45,8 +39,22 @@ impl Record for KeyUse {
 pub enum Role {
     Owner(String),
     ResourceServer(String),
-    Rule { owner: String, name: String, declared: bool },
+    Rule { owner: String, name: String, from_config: bool },
     Client(String),
+}
+
+impl Role {
+    /// Whether one key may have both roles. A key has one role, so that nothing an agent holds can approve a grant or
+    /// release a reservation. But a registered client may have a rule, and several owners may each have one.
+    fn may_share_key(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Rule { owner, from_config, .. },
+                Self::Rule { owner: other, from_config: other_from_config, .. },
+            ) => owner != other && !(*from_config && *other_from_config),
+            pair => matches!(pair, (Self::Rule { .. }, Self::Client(_)) | (Self::Client(_), Self::Rule { .. })),
+        }
+    }
 }
 
 impl fmt::Display for Role {
@@ -62,7 +70,7 @@ impl fmt::Display for Role {
 
 impl Rule {
     pub fn role(&self) -> Role {
-        Role::Rule { owner: self.owner.clone(), name: self.name.clone(), declared: self.declared }
+        Role::Rule { owner: self.owner.clone(), name: self.name.clone(), from_config: self.from_config }
     }
 }
 
@@ -71,27 +79,27 @@ impl KeyUse {
         txn.get(thumbprint).unwrap_or_default()
     }
 
-    /// Each rule's owner, name, and whether it is the operator's.
+    /// Returns each rule's owner, name, and whether it is the operator's.
     fn rules(&self) -> impl Iterator<Item = (&String, &String, bool)> {
         self.roles.iter().filter_map(|role| match role {
-            Role::Rule { owner, name, declared } => Some((owner, name, *declared)),
+            Role::Rule { owner, name, from_config } => Some((owner, name, *from_config)),
             _ => None,
         })
     }
 
-    /// The name of this owner's rule for the key.
+    /// Returns the name of this owner's rule for the key.
     pub fn rule_of(&self, owner: &str) -> Option<&str> {
         self.rules().find(|(other, ..)| *other == owner).map(|(_, name, _)| name.as_str())
     }
 
-    /// The owner whose rule nobody else can displace.
+    /// Returns the owner whose rule nobody else can displace.
     pub fn confirmed_owner(&self) -> Option<&str> {
-        let declared = self.rules().find(|(.., declared)| *declared);
-        let (owner, ..) = declared.or_else(|| self.rules().find(|(owner, ..)| self.introduced.contains(*owner)))?;
+        let from_config = self.rules().find(|(.., from_config)| *from_config);
+        let (owner, ..) = from_config.or_else(|| self.rules().find(|(owner, ..)| self.introduced.contains(*owner)))?;
         Some(owner)
     }
 
-    /// The owner whose rule is in force.
+    /// Returns the owner whose rule is in force.
     pub fn owner_in_force(&self) -> Option<&str> {
         let mut owners = self.rules().map(|(owner, ..)| owner.as_str());
         let only = owners.next().filter(|_| owners.next().is_none());
@@ -107,33 +115,27 @@ impl KeyUse {
         self.roles.iter().find_map(|role| if let Role::Client(id) = role { Some(id) } else { None })
     }
 
-    /// A key has one role, so that nothing an agent holds can approve a grant or release a reservation. A registered
-    /// client may have a rule, and several owners may each have one.
+    /// Checks that all the roles may share the key. They are sorted by kind, so comparing neighbours is enough.
     pub(super) fn check(&self) -> Result<(), String> {
-        let may_share = |first: &Role, second: &Role| match (first, second) {
-            (Role::Rule { owner, declared, .. }, Role::Rule { owner: other, declared: other_declared, .. }) => {
-                owner != other && !(*declared && *other_declared)
-            }
-            _ => matches!((first, second), (Role::Rule { .. }, Role::Client(_))),
-        };
-        let declared: Vec<_> =
-            self.roles.iter().filter(|role| matches!(role, Role::Rule { declared: true, .. })).collect();
-        for roles in [self.roles.iter().collect(), declared] {
-            if let Some([first, second]) = roles.array_windows().find(|[first, second]| !may_share(first, second)) {
+        let from_config: Vec<_> =
+            self.roles.iter().filter(|role| matches!(role, Role::Rule { from_config: true, .. })).collect();
+        for roles in [self.roles.iter().collect(), from_config] {
+            if let Some([first, second]) = roles.array_windows().find(|[first, second]| !first.may_share_key(second)) {
                 return Err(format!("{first} and {second} have the same key: give each its own"));
             }
         }
         Ok(())
     }
 
-    /// Whether this owner may add a rule for the key. It says nothing of who else holds the key.
+    /// Checks that this owner may add a rule for the key. Its errors do not tell who else has the key.
+    /// `is_introduced` says that the key's holder has just brought the owner to a request.
     pub fn check_is_free_for(&self, owner: &str, is_introduced: bool) -> Result<(), Error> {
         if let Some(name) = self.rule_of(owner) {
             let description = format!("this key already has your standing rule `{name}`, and a key has only one");
             return Err(Error::conflict(description));
         }
-        let is_no_agents = self.roles.iter().any(|role| matches!(role, Role::Owner(_) | Role::ResourceServer(_)));
-        if is_no_agents || self.confirmed_owner().is_some() {
+        let new = Role::Rule { owner: owner.to_owned(), name: String::new(), from_config: false };
+        if self.roles.iter().any(|role| !role.may_share_key(&new)) || self.confirmed_owner().is_some() {
             return Err(Error::conflict("this key already has another role on the server"));
         }
         if !(is_introduced || self.introduced.is_empty() || self.introduced.contains(owner)) {
@@ -145,14 +147,14 @@ impl KeyUse {
     }
 }
 
-/// The rule that is in force for this key, as a client's or as an attestor's.
+/// Returns the rule that is in force for this key, as a client's or as an attestor's.
 pub fn rule_for_key(txn: &mut Txn, thumbprint: &str) -> Option<Arc<Rule>> {
     let key = KeyUse::of(txn, thumbprint);
     let owner = key.owner_in_force()?;
     txn.get(&Rule::id(owner, key.rule_of(owner)?))
 }
 
-/// The attestor's rule or, if it has none, the client's own.
+/// Returns the attestor's rule or, if it has none, the client's own.
 pub fn rule_for_request(txn: &mut Txn, client: &PublicKey, attestor: Option<&PublicKey>) -> Option<Arc<Rule>> {
     let attested = attestor.and_then(|key| rule_for_key(txn, key.thumbprint())).filter(|rule| rule.attestor);
     attested.or_else(|| rule_for_key(txn, client.thumbprint()).filter(|rule| !rule.attestor))
@@ -178,7 +180,7 @@ pub fn introduce(txn: &mut Txn, key: &PublicKey, owner: &str) {
     });
 }
 
-/// The operator's words for this key's holder, which come before its own.
+/// Returns the operator's words for this key's holder, which come before its own.
 pub fn registered_display(txn: &mut Txn, thumbprint: &str) -> Option<ClientDisplay> {
     let key = KeyUse::of(txn, thumbprint);
     txn.get::<RegisteredClient>(key.client_id()?)?.display.clone()

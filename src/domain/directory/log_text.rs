@@ -1,4 +1,4 @@
-//! How the chain of changes tells of an entry.
+//! How the log of changes describes an entry.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::domain::audit::AuditPreview;
 
 const MAX_NAMED_OPERATIONS: usize = 10;
 
-/// What became of an entry, given its key before and after.
+/// Returns what became of an entry, given its key before and after.
 pub(super) fn verb(before: Option<&str>, after: Option<&str>) -> &'static str {
     match (before, after) {
         (None, _) => "added",
@@ -22,7 +22,7 @@ pub(super) fn with_key(thumbprint: Option<&str>) -> String {
     thumbprint.map_or(String::new(), |thumbprint| format!(", with the key {thumbprint}"))
 }
 
-/// What differs between two versions of an owner. A sign-in that only confirms their groups changes nothing.
+/// Returns what differs between two versions of an owner. A sign-in that only confirms their groups changes nothing.
 pub(super) fn differences(old: &Owner, new: &Owner) -> Vec<String> {
     let either = |is_so: bool, yes: &str, no: &str| if is_so { yes } else { no }.to_owned();
     let key = new.key.as_ref().map_or("API key removed".into(), |key| format!("API key set to {}", key.thumbprint()));
@@ -30,8 +30,8 @@ pub(super) fn differences(old: &Owner, new: &Owner) -> Vec<String> {
         (old.disabled != new.disabled, either(new.disabled, "disabled", "enabled")),
         (old.admin != new.admin, either(new.admin, "made an administrator", "no longer an administrator")),
         (
-            old.declared != new.declared,
-            either(new.declared, "in the configuration file", "not in the configuration file"),
+            old.from_config != new.from_config,
+            either(new.from_config, "in the configuration file", "not in the configuration file"),
         ),
         (old.email != new.email, either(new.email.is_some(), "e-mail address set", "e-mail address removed")),
         (old.key != new.key, key),

@@ -3,7 +3,22 @@
 //! Each change starts a new epoch. An entry remembers the epoch since which it has stood, and a grant the epoch in
 //! which it was approved. So taking an entry away ends what rested on it at once, and putting it back revives nothing.
 //!
-//! Each owner, rule and client is a record of its own, so a decision reads only those that it concerns.
+//! Each owner, rule and client is a record of its own, so a transaction reads only those that it concerns.
+
+/// Declares a record under the directory's one lock, which orders all changes. Grants and calls read without it.
+macro_rules! directory_record {
+    ($type:ty, $prefix:literal $(, $method:item)?) => {
+        impl $crate::domain::txn::Record for $type {
+            const TABLE: $crate::domain::txn::Table = $crate::domain::txn::Table::Misc;
+            const PREFIX: &'static str = $prefix;
+
+            fn lock(_: &str) -> $crate::domain::txn::Lock {
+                $crate::domain::txn::Lock::new(Self::TABLE, "directory")
+            }
+            $($method)?
+        }
+    };
+}
 
 pub mod account;
 pub mod catalog;
@@ -22,7 +37,7 @@ pub mod sweep;
 
 use std::sync::Arc;
 
-use super::txn::{Lock, Record, Table, Txn};
+use super::Txn;
 use crate::proof::BoundKey;
 use crate::protocol::ClientDisplay;
 pub use crate::protocol::Otherwise;
@@ -35,22 +50,17 @@ pub const GROUP_PREFIX: &str = "group:";
 
 pub type Epoch = u64;
 
-/// Orders all changes to the directory. Grants and calls read it without a lock.
-fn lock() -> Lock {
-    Lock::new(Table::Misc, "directory")
-}
-
 impl Txn<'_> {
     pub fn directory(&mut self) -> Arc<Directory> {
         self.get("").unwrap_or_default()
     }
 
-    /// The owner of this name, disabled or not.
+    /// Returns the owner of this name, disabled or not.
     pub fn owner_named(&mut self, name: &str) -> Option<Arc<Owner>> {
         self.get(Some(name).filter(|name| !name.contains(char::is_control))?)
     }
 
-    /// This very owner, unless they were removed or disabled since.
+    /// Returns this very owner, unless they were removed or disabled since.
     pub fn owner(&mut self, owner: &OwnerRef) -> Option<Arc<Owner>> {
         self.get::<Owner>(&owner.name).filter(|found| found.since == owner.since)
     }
@@ -64,11 +74,4 @@ pub struct RegisteredClient {
     pub display: Option<ClientDisplay>,
 }
 
-impl Record for RegisteredClient {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "client/";
-
-    fn lock(_: &str) -> Lock {
-        lock()
-    }
-}
+directory_record!(RegisteredClient, "client/");

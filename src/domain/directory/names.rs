@@ -18,7 +18,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// One bare address, with nothing that would mean more than that in a header.
+/// Checks for one bare address, with nothing that would mean more than that in a header.
 pub fn check_email(address: &str) -> Result<(), String> {
     let is_word =
         |word: &str, marks: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || marks.contains(c));

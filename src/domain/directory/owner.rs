@@ -1,58 +1,50 @@
-//! An owner.
+//! An owner's record, and a reference to one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Epoch, GROUP_PREFIX};
-use crate::domain::txn::{Lock, Record, Table};
 use crate::proof::PublicKey;
 use crate::protocol::Timestamp;
 
-/// By name. [`super::Edit`] sets the epochs, `seats` and `rules`.
+/// An owner, stored by name. [`super::Edit`] sets the epochs, `served_since` and `rules`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Owner {
     pub name: String,
-    /// Set by the operator, an administrator or the sign-in provider, never by the owner.
+    /// The address that is set by the operator, an administrator or the sign-in provider, never by the owner.
     pub email: Option<String>,
-    /// Signs owner API calls.
+    /// The key that signs owner API calls.
     pub key: Option<PublicKey>,
-    /// The key is the configuration file's, and not one that the owner added.
-    pub key_declared: bool,
-    /// Stands in the configuration file, and goes when it leaves that file.
-    pub declared: bool,
+    /// Whether the key is the configuration file's, and not one that the owner added.
+    pub key_from_config: bool,
+    /// Whether the owner is in the configuration file, and goes on leaving it.
+    pub from_config: bool,
     pub admin: bool,
     pub disabled: bool,
-    /// Set for an owner who signs in through the OpenID Connect provider.
+    /// Who they are at the OpenID Connect provider, if they sign in through it.
     pub upstream: Option<Upstream>,
     /// Rules of the configuration file that ended when the owner was disabled, and that no start brings back.
     pub ended_rules: BTreeSet<String>,
     pub created: Epoch,
     /// When the owner was created, or last disabled or enabled.
     pub since: Epoch,
-    /// When the owner last stopped everything. Each tree of an earlier epoch is over.
-    pub stopped_in: Epoch,
-    /// Of the latest change to the owner or to one of their rules.
+    /// When the owner last stopped everything. Each task of an earlier epoch is over.
+    pub stop_epoch: Epoch,
+    /// The epoch of the latest change to the owner or to one of their rules.
     pub epoch: Epoch,
-    /// Since when each resource server had listed the owner, as of `epoch`.
-    pub seats: BTreeMap<String, Epoch>,
-    /// By name.
+    /// Since when each resource server had served the owner, as of `epoch`.
+    pub served_since: BTreeMap<String, Epoch>,
+    /// The owner's rules, by name.
     pub rules: BTreeMap<String, RuleStatus>,
 }
 
-impl Record for Owner {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "owner/";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-}
+directory_record!(Owner, "owner/");
 
 /// What is kept of a rule beside its owner, so that stopping or removing it does not depend on the rule's own record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleStatus {
-    /// Of the rule's key.
+    /// The thumbprint of the rule's key.
     pub thumbprint: String,
-    /// It issues nothing, and its requests wait for the owner. What it has issued stays.
+    /// Whether it issues nothing, so that its requests wait for the owner. What it has issued stays.
     pub suspended: bool,
 }
 
@@ -60,9 +52,9 @@ pub struct RuleStatus {
 pub struct Upstream {
     pub issuer: String,
     pub subject: String,
-    /// As of the latest sign-in.
+    /// The owner's groups, as of the latest sign-in.
     pub groups: Vec<String>,
-    /// When housekeeping clears the groups, unless a sign-in confirms them first.
+    /// When the cleanup clears the groups, unless a sign-in confirms them first.
     pub groups_until: Timestamp,
 }
 
@@ -71,12 +63,12 @@ impl Owner {
         OwnerRef { name: self.name.clone(), since: self.since }
     }
 
-    /// Names the owner through a spell of being disabled, but not past their removal.
+    /// Returns an id that outlasts being disabled, but not being removed.
     pub fn account_id(&self) -> String {
         format!("{}/{}", self.name, self.created)
     }
 
-    /// The name in an [`Self::account_id`] or an [`OwnerRef::storage_key`].
+    /// Returns the name in an [`Self::account_id`] or an [`OwnerRef::storage_key`].
     pub fn name_in(id: &str) -> &str {
         id.split_once('/').map_or(id, |(name, _)| name)
     }
@@ -93,16 +85,16 @@ impl Owner {
         !self.disabled && list.iter().any(takes_in)
     }
 
-    /// The epoch that a tree needs to outlive this owner's last stop, if there was one.
+    /// Returns the epoch that a task needs to outlive this owner's last stop, if there was one.
     pub fn last_stop_epoch(&self) -> Option<Epoch> {
-        Some(self.stopped_in).filter(|epoch| *epoch > 0)
+        Some(self.stop_epoch).filter(|epoch| *epoch > 0)
     }
 
     pub fn has_suspended(&self, rule: &str) -> bool {
         self.rules.get(rule).is_some_and(|status| status.suspended)
     }
 
-    /// The provider's users do not count, or one who came early would leave the server with no administrator.
+    /// Whether this owner ends the set-up. A provider's user does not, or the server would have no administrator.
     pub fn counts_as_first(&self) -> bool {
         self.upstream.is_none() || self.admin
     }
@@ -116,7 +108,7 @@ pub struct OwnerRef {
 }
 
 impl OwnerRef {
-    /// As audit entries name them.
+    /// Returns the name that audit entries give them.
     pub fn actor(&self) -> String {
         format!("owner:{}", self.name)
     }

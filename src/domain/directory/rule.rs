@@ -1,52 +1,45 @@
-//! A standing rule.
+//! A standing rule, and its items.
 
 use super::{Epoch, Otherwise};
 use crate::authority::Right;
 use crate::domain::error::Error;
-use crate::domain::txn::{Lock, Record, Table};
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, Timestamp};
 
 const MAX_NARROWINGS: usize = 32;
 
-/// By [`Rule::id`]. [`super::Edit`] sets `since`, `budget` and `narrowings`.
+/// A standing rule, stored by [`Rule::id`]. [`super::Edit`] sets `since`, `budget` and `narrowings`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub owner: String,
-    /// Unique among its owner's rules.
+    /// A name that is unique among its owner's rules.
     pub name: String,
     pub key: PublicKey,
-    /// The key vouches for clients' keys, and is not a client itself.
+    /// Whether the key vouches for clients' keys, and is not a client itself.
     pub attestor: bool,
     pub items: Vec<RuleItem>,
     pub otherwise: Otherwise,
     pub delegation: DelegationPolicy,
-    /// If there are any, the client's finish URI must be one of them, to the letter.
+    /// The exact finish URIs that the client may use, or none for any.
     pub finish_uris: Vec<String>,
     pub requests_per_minute: Option<u32>,
-    pub declared: bool,
+    pub from_config: bool,
     pub since: Epoch,
-    /// Names its counters. A rule of the configuration file keeps them through a change of key, or a spell away.
+    /// The epoch that names its counters. A rule of the configuration file keeps them through a new key or an absence.
     pub budget: Epoch,
     /// What it allowed after each of its latest edits that took something away.
     pub narrowings: Vec<(Epoch, Vec<Right>)>,
 }
 
-impl Record for Rule {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "rule/";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-
+directory_record! {
+    Rule, "rule/",
     fn heap_bytes(&self) -> usize {
         Right::pattern_bytes(self.items.iter().map(|item| &item.right))
     }
 }
 
 impl Rule {
-    /// A rule that allows nothing yet, and asks its owner.
+    /// Makes a rule that allows nothing yet, and asks its owner.
     pub fn new(owner: &str, name: &str, key: PublicKey) -> Self {
         Self {
             owner: owner.to_owned(),
@@ -58,14 +51,14 @@ impl Rule {
             delegation: DelegationPolicy::default(),
             finish_uris: Vec::new(),
             requests_per_minute: None,
-            declared: false,
+            from_config: false,
             since: 0,
             budget: 0,
             narrowings: Vec::new(),
         }
     }
 
-    /// No name has a slash.
+    /// Returns the id of a rule. No name has a slash.
     pub fn id(owner: &str, name: &str) -> String {
         format!("{owner}/{name}")
     }
@@ -85,7 +78,7 @@ impl Rule {
         }
     }
 
-    /// What a request with `standing_access` asks for: the unexpired items of its rule.
+    /// Returns what a request with `standing_access` asks for: the unexpired items of its rule.
     pub fn standing_access(rule: Option<&Self>, now: Timestamp) -> Result<Vec<Right>, Error> {
         let access: Vec<Right> = (rule.iter().flat_map(|rule| &rule.items))
             .map(|item| item.right.clone())
@@ -101,9 +94,9 @@ impl Rule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleItem {
     pub right: Right,
-    /// Lets a grant see, without comparing rights, that the item above it is unedited.
+    /// A digest of the right, by which a grant sees that the item above it is unedited.
     pub fingerprint: String,
-    /// The owner once answered an ask with `always`, so a root's ask that fits needs no second answer.
+    /// Whether the owner answered an ask with `always`, so that a root's ask that fits needs no second answer.
     pub answers_asks: bool,
 }
 

@@ -7,28 +7,19 @@ use super::names::check_name;
 use super::{Epoch, GROUP_PREFIX, Owner};
 use crate::authority::{Ceilings, Right};
 use crate::domain::error::Error;
-use crate::domain::txn::{Lock, Record, Table};
-use crate::proof::VerifiedKey;
 use crate::proof::jwe::EncryptionKey;
-use crate::proof::{BoundKey, PublicKey};
-use crate::protocol::TokenFormat;
+use crate::proof::{BoundKey, PublicKey, VerifiedKey};
+use crate::protocol::{Editable, ResourceServerSettings, TokenFormat};
 
 /// The part of the directory that all owners share. Only an administrator or the operator changes it.
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
-    /// Of its latest change.
+    /// The epoch of its latest change.
     pub epoch: Epoch,
     pub resource_servers: BTreeMap<String, ResourceServer>,
 }
 
-impl Record for Directory {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "directory";
-
-    fn lock(_: &str) -> Lock {
-        super::lock()
-    }
-}
+directory_record!(Directory, "directory");
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceServer {
@@ -36,21 +27,21 @@ pub struct ResourceServer {
     pub key: PublicKey,
     /// The same key with its format and proof method. Without it: a JWK, and `httpsig`.
     pub proved_as: Option<BoundKey>,
-    /// Names, `group:…`, or `*` for every owner.
+    /// Whom it serves: names, `group:…`, or `*` for every owner.
     pub owners: Vec<String>,
     pub reserves: bool,
     pub ceilings: Ceilings,
     pub operations: Patterns,
     pub rights: Patterns,
     pub tokens: TokenOptions,
-    pub declared: bool,
-    /// It is `local`, whose `owners` an administrator sets although it is declared.
+    pub from_config: bool,
+    /// Whether it is `local`, whose `owners` an administrator sets although a start makes it.
     pub built_in: bool,
     /// When each entry has stood in `owners`. With this, a change to the list rewrites no owner.
     pub listings: BTreeMap<String, Vec<Listing>>,
 }
 
-/// From one epoch, and until another unless it still lasts.
+/// The epochs from which, and until which unless it still does, an entry stood in `owners`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Listing(pub Epoch, pub Option<Epoch>);
 
@@ -70,7 +61,34 @@ impl Patterns {
 }
 
 impl ResourceServer {
-    /// Since when it has served this owner without a break.
+    /// Makes one with the settings that an administrator can give.
+    pub fn new(id: &str, settings: ResourceServerSettings) -> Self {
+        Self {
+            id: id.to_owned(),
+            key: settings.key,
+            owners: settings.owners,
+            reserves: settings.reserves,
+            ceilings: settings.ceilings,
+            operations: Patterns(settings.operations),
+            rights: Patterns(settings.rights),
+            proved_as: None,
+            tokens: Default::default(),
+            from_config: false,
+            built_in: false,
+            listings: Default::default(),
+        }
+    }
+
+    /// Returns what an administrator may change of it.
+    pub fn editable(&self) -> Editable {
+        match (self.built_in, self.from_config) {
+            (true, _) => Editable::Owners,
+            (false, true) => Editable::Nothing,
+            (false, false) => Editable::All,
+        }
+    }
+
+    /// Returns since when it has served this owner without a break.
     pub fn owner_since(&self, owner: &Owner) -> Option<Epoch> {
         let groups = (self.listings.range::<str, _>((Bound::Included(GROUP_PREFIX), Bound::Unbounded)))
             .map_while(|(entry, listings)| Some((entry.strip_prefix(GROUP_PREFIX)?, listings)))
@@ -88,7 +106,7 @@ impl ResourceServer {
                 None => return Some(since),
             }
         }
-        owner.seats.get(&self.id).copied()
+        owner.served_since.get(&self.id).copied()
     }
 
     /// Whether authority that this owner gave in `epoch` is good here.
@@ -96,12 +114,12 @@ impl ResourceServer {
         self.owner_since(owner).is_some_and(|since| since <= epoch)
     }
 
-    /// What it must prove when it names itself by its id (RFC 9767 §3.2).
+    /// Returns what it must prove when it names itself by its id (RFC 9767 §3.2).
     pub fn key_by_reference(&self) -> BoundKey {
         self.proved_as.clone().unwrap_or_else(|| BoundKey::httpsig(self.key.clone()))
     }
 
-    /// The part of a right that this server serves.
+    /// Returns the part of a right that this server serves.
     pub fn served_part(&self, right: &Right) -> Option<Right> {
         if right.is_operation() {
             right.restrict(|operation| self.operations.matches(operation))
@@ -147,24 +165,24 @@ impl ResourceServer {
 }
 
 impl Directory {
-    /// The epoch in which this owner now acts.
+    /// Returns the epoch in which this owner now acts.
     pub fn epoch_of(&self, owner: &Owner) -> Epoch {
         self.epoch.max(owner.epoch)
     }
 
-    /// The resource servers that serve this owner now.
+    /// Returns the resource servers that serve this owner now.
     pub fn serving<'a>(&'a self, owner: &Owner) -> impl Iterator<Item = &'a ResourceServer> {
         self.resource_servers.values().filter(|server| server.owner_since(owner).is_some())
     }
 
-    /// The resource server that honours this owner's authority of `epoch` over an operation, or over another right.
+    /// Returns the resource server that accepts this owner's authority of `epoch` over an operation or another right.
     pub fn server_of(&self, owner: &Owner, epoch: Epoch, name: &str, is_operation: bool) -> Option<&ResourceServer> {
         let serves =
             |server: &ResourceServer| if is_operation { &server.operations } else { &server.rights }.matches(name);
         self.resource_servers.values().find(|server| serves(server) && server.accepts(owner, epoch))
     }
 
-    /// A name in this right that no resource server of the owner serves.
+    /// Returns a name in this right that no resource server of the owner serves.
     pub fn unserved<'a>(&self, owner: &Owner, epoch: Epoch, right: &'a Right) -> Option<&'a str> {
         right.action_names().find(|name| self.server_of(owner, epoch, name, right.is_operation()).is_none())
     }

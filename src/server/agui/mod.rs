@@ -1,14 +1,11 @@
 //! `POST /owner/agui`: an owner's decisions inside any AG-UI 1.0 front end. `spec/agui.md` states the binding.
 //!
-//! [`engine`] keeps the interrupts. Each governance protocol is one module that says what it shows and asks.
+//! `service::interrupts` keeps the interrupts and applies answers. Each of [`protocols`] says what it shows and asks.
 
 mod a2ui;
-mod adherence;
 mod credential;
-mod engine;
-mod narrowing;
 mod policy;
-pub mod protocols;
+mod protocols;
 mod run;
 mod snapshot;
 mod wire;
@@ -26,8 +23,7 @@ use super::App;
 use super::error::{ApiError, ByOwner};
 use crate::domain::error::Cause;
 use crate::service::Service;
-
-pub const ROUTE: &str = "/owner/agui";
+pub use wire::ROUTE;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new().route(ROUTE, post(serve).options(credential::preflight))

@@ -1,17 +1,18 @@
 //! A grant's access as an ACAP PolicyDocument. The GNAP `access` stays authoritative, and this is derived from it.
 
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::wire::{compact, hex};
-use crate::authority::{ActionDescription, Right, json as strict, visible};
+use super::wire::compact;
+use crate::authority::{ActionDescription, ArgumentDescription, Right, json as strict, visible};
+use crate::domain::interrupt::consent::Permission;
+use crate::domain::interrupt::hex;
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
-use crate::server::console::access::missing_ceilings;
+use crate::server::text::missing_ceilings;
 use crate::service::audit::activity::OperationLabels;
 use crate::service::owner::GrantDetails;
 
-/// Clients send the state back with each run, and that has to fit in a request.
+/// The largest document. Clients send the state back with each run, and that has to fit in a request.
 const MAX_DOCUMENT_BYTES: usize = 128 << 10;
 /// The claim that forbids whatever no other permits.
 pub const CLOSED_WORLD: &str = "closed-world";
@@ -24,18 +25,12 @@ pub struct Policy {
     /// One for each permission.
     pub actions: Vec<Action>,
     /// How the agent may delegate, as a sentence.
-    pub delegation: String,
+    pub delegation: &'static str,
 }
 
 /// A permission in plain words.
-#[derive(Serialize)]
 pub struct Action {
-    pub claim_id: String,
-    #[serde(skip)]
-    pub name: String,
-    /// The position of its right in `access`.
-    #[serde(skip)]
-    pub item: usize,
+    pub permission: Permission,
     pub title: String,
     pub terms: Vec<String>,
     pub already_held: bool,
@@ -44,13 +39,8 @@ pub struct Action {
 fn terms(right: &Right) -> Vec<String> {
     let description = right.describe();
     let of_action = |action: ActionDescription| {
-        let arguments = action.arguments.into_iter().map(|argument| {
-            format!(
-                "{}: {}{}",
-                argument.name,
-                argument.limit,
-                if argument.optional { " (may be left out)" } else { "" }
-            )
+        let arguments = action.arguments.into_iter().map(|ArgumentDescription { name, limit, optional, .. }| {
+            format!("{name}: {limit}{}", if optional { " (may be left out)" } else { "" })
         });
         arguments.chain(action.ceilings)
     };
@@ -64,6 +54,7 @@ fn terms(right: &Right) -> Vec<String> {
 }
 
 impl Policy {
+    /// Returns the policy of a grant, unless its access is too large to carry.
     pub fn of(details: &GrantDetails, labels: &OperationLabels, page: &str, publisher: &str) -> Option<Self> {
         let view = &details.view;
         let version = format!("{}.0.0", view.revision);
@@ -80,16 +71,10 @@ impl Policy {
                 let constraint = strict::canonical(&json!(part(right)));
                 // An id that follows the content stays the same when other claims are refused.
                 let claim_id = hex(&sha256(constraint.as_bytes())[..16]);
-                if actions.iter().all(|earlier| earlier.claim_id != claim_id) {
+                if actions.iter().all(|earlier| earlier.permission.claim_id != claim_id) {
                     let asset = labels.server(name, right.is_operation()).map_or("unserved", String::as_str);
-                    claims.push(claim(
-                        &claim_id,
-                        &format!("access[{item}]"),
-                        name,
-                        asset,
-                        "permission",
-                        Some(&constraint),
-                    ));
+                    let clause = format!("access[{item}]");
+                    claims.push(claim(&claim_id, &clause, name, asset, "permission", Some(&constraint)));
                 }
                 // The claim's other members take about this much.
                 bytes += constraint.len() + 200;
@@ -98,9 +83,7 @@ impl Policy {
                 }
                 let title = labels.info(name).filter(|_| right.is_operation()).and_then(|info| info.title.as_ref());
                 actions.push(Action {
-                    claim_id,
-                    name: name.to_owned(),
-                    item,
+                    permission: Permission { claim_id, item, name: name.to_owned() },
                     title: visible(&title.map_or(name.to_owned(), |title| format!("{title} ({name})"))).into_owned(),
                     terms: terms(&part(details.effective.get(item).unwrap_or(right))),
                     already_held: details.already_held.get(item) == Some(&true),
@@ -122,6 +105,6 @@ impl Policy {
             DelegationMode::Manual => "It needs your approval for each sub-agent.",
             DelegationMode::None => "It may not hand any of this to sub-agents.",
         };
-        Some(Self { version, hash, document, actions, delegation: delegation.to_owned() })
+        Some(Self { version, hash, document, actions, delegation })
     }
 }

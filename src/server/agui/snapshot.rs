@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::policy::Policy;
-use super::wire::{Options, compact};
+use super::policy::{Action, Policy};
+use super::wire::compact;
 use crate::authority::visible;
 use crate::domain::error::Error;
 use crate::domain::grant::state::PendingRequest;
@@ -11,33 +11,33 @@ use crate::domain::ids::GrantId;
 use crate::domain::ledger::TaskStats;
 use crate::protocol::audit::Entry;
 use crate::protocol::{GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
-use crate::server::console::consent::warnings;
-use crate::server::console::widgets::{client_name, quoted_name};
+use crate::server::text::{client_name, quoted_name, warnings};
 use crate::service::Service;
+use crate::service::acting::ActingOwner;
 use crate::service::audit::activity::OperationLabels;
-use crate::service::owner::{ActingOwner, GrantDetails};
+use crate::service::owner::GrantDetails;
 
 const MAX_UNKNOWN_OUTCOMES: usize = 20;
 const FIRST_ENTRIES: usize = 100;
 const LATER_ENTRIES: usize = 500;
 
-pub struct Situation {
+pub struct ThreadSnapshot {
     pub details: GrantDetails,
     labels: OperationLabels,
     /// The grant's page in the console.
     pub page: String,
-    /// Missing for access that is too large to carry.
+    /// `None` for access that is too large to carry.
     pub policy: Option<Policy>,
-    /// Those of the consent page, while the request waits.
+    /// The consent page's warnings, while the request waits.
     warnings: Vec<String>,
-    pub tree: TaskStats,
+    pub stats: TaskStats,
     pub unknown: Vec<ReservationView>,
     pub log: Vec<Entry>,
-    /// How far into the tree's log this run has read.
+    /// How far into the task's log this run has read.
     pub cursor: u64,
 }
 
-/// A root's thread tells of its whole tree, and any other of its own grant.
+/// Whether a thread tells of this grant. A root's thread tells of its whole task.
 fn concerns(thread: &str, grant: &str) -> bool {
     grant == thread || GrantId::root_of(grant) == thread
 }
@@ -53,13 +53,17 @@ async fn unknown_outcomes(service: &Service, acting: &ActingOwner, id: &str) -> 
     Ok(found)
 }
 
-impl Situation {
-    pub async fn read(service: &Service, acting: &ActingOwner, id: &GrantId, options: &Options) -> Result<Self, Error> {
-        let limit = Some(if options.after.is_some() { LATER_ENTRIES } else { FIRST_ENTRIES });
+impl ThreadSnapshot {
+    pub async fn read(
+        service: &Service,
+        acting: &ActingOwner,
+        id: &GrantId,
+        after: Option<u64>,
+    ) -> Result<Self, Error> {
+        let limit = Some(if after.is_some() { LATER_ENTRIES } else { FIRST_ENTRIES });
         // The log is read first, so that what it gains meanwhile lies beyond the cursor.
-        let timeline =
-            service.timeline(acting, id, &TimelineQuery { after: options.after, before: None, limit }).await?;
-        let (details, tree) =
+        let timeline = service.timeline(acting, id, &TimelineQuery { after, before: None, limit }).await?;
+        let (details, stats) =
             (service.grant_details_with_children(acting, id).await?, service.task_stats(acting, id).await?);
         let (labels, page) = (service.operation_labels(acting).await?, service.settings.owner_page_uri(id));
         let policy = Policy::of(&details, &labels, &page, &service.settings.grant_endpoint());
@@ -67,18 +71,22 @@ impl Situation {
         Ok(Self {
             policy,
             warnings: if is_asked { warnings(&details, &labels, service.settings.grant_lifetime) } else { Vec::new() },
-            unknown: if tree.unknown > 0 { unknown_outcomes(service, acting, id).await? } else { Vec::new() },
+            unknown: if stats.unknown > 0 { unknown_outcomes(service, acting, id).await? } else { Vec::new() },
             cursor: timeline.entries.last().map_or(timeline.length, |entry| entry.seq),
             log: timeline.entries.into_iter().filter(|entry| concerns(id, &entry.grant)).collect(),
             details,
             labels,
             page,
-            tree,
+            stats,
         })
     }
 
     pub fn pending(&self) -> Option<&PendingRequest> {
         self.details.chain.grant().undecided().filter(|_| self.details.view.state == GrantState::Pending)
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.policy.iter().flat_map(|policy| &policy.actions)
     }
 
     pub fn headline(&self) -> String {
@@ -96,7 +104,7 @@ impl Situation {
         }
     }
 
-    /// What the owner should know beside the access itself.
+    /// Returns what the owner should know beside the access itself.
     pub fn cautions(&self) -> Vec<String> {
         let GrantDetails { view, disclosure, .. } = &self.details;
         let unserved = view.access.iter().filter(|_| self.pending().is_some()).find_map(|right| {
@@ -112,7 +120,7 @@ impl Situation {
         self.warnings.iter().cloned().chain(cautions).collect()
     }
 
-    /// Holds nothing that an agent wrote.
+    /// Returns one line on how things stand. It holds nothing that an agent wrote.
     pub fn status(&self) -> String {
         let Self { details: GrantDetails { view, .. }, page, .. } = self;
         match self.pending() {
@@ -125,15 +133,16 @@ impl Situation {
         }
     }
 
-    /// The state's `agnap` member.
+    /// Returns the state's `agnap` member.
     pub fn state(&self) -> Value {
         let view = &self.details.view;
+        let action = |Action { permission, title, terms, already_held }: &Action| json!({"claim_id": permission.claim_id, "title": title, "terms": terms, "already_held": already_held});
         compact(json!({
             "grant": brief(view),
             "page": self.page,
             "headline": self.headline(),
             "cautions": self.cautions(),
-            "actions": self.policy.as_ref().map(|policy| &policy.actions),
+            "actions": self.policy.as_ref().map(|policy| Vec::from_iter(policy.actions.iter().map(action))),
             "delegation": self.policy.as_ref().map(|policy| &policy.delegation),
             "usage": self.policy.as_ref().and(view.usage.as_ref()),
             "children": view.children.iter().flatten().map(brief).collect::<Vec<_>>(),
@@ -142,7 +151,7 @@ impl Situation {
     }
 }
 
-/// A grant without its access. Clients send the state back with each run, so an agent must not be able to bloat it.
+/// Returns a grant without its access. Clients send the state back, so an agent must not be able to bloat it.
 pub fn brief(view: &GrantView) -> Value {
     compact(json!({
         "id": view.id, "state": view.state, "kind": view.kind, "revision": view.revision,

@@ -67,7 +67,7 @@ fn invalid(table: &str, cause: impl std::fmt::Display) -> StartError {
 }
 
 impl Config {
-    /// A password field cannot hold a line break, so one at either end of the file is an editor's.
+    /// Reads a one-line secret. A password field cannot hold a line break, so one at either end is an editor's.
     pub(crate) fn read_secret(&self, path: &Path) -> Result<Secret, FileError> {
         let path = self.resolve(path);
         match files::read_text(&path)?.trim_matches(['\r', '\n']) {

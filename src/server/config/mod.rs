@@ -1,7 +1,7 @@
-//! `agnap.toml`.
+//! The server's configuration file, `agnap.toml`.
 
 pub mod entries;
-pub mod integrations;
+mod integrations;
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,34 +12,33 @@ use std::str::FromStr;
 use serde::Deserialize;
 
 use super::StartError;
-use crate::authority::{Ceilings, Right};
 use crate::files;
-use crate::net::listen::{Limits, Network, Timeouts, TlsConfig};
+use crate::net::listen::{Limits, Network, Proxies, Timeouts, TlsConfig, Transport};
 use crate::net::outbound::address::AllowedTarget;
 use crate::proof::ProofMethod;
-use crate::protocol::{DelegationPolicy, Otherwise, Secret, Threshold, TokenFormat};
+use crate::protocol::{Secret, Threshold};
 use crate::public_url::PublicUrl;
-use entries::ClientConfig;
+use entries::{ClientConfig, OwnerConfig, ResourceServerConfig, RuleConfig};
 use integrations::{EmailConfig, OidcConfig, WebhookConfig};
 
 /// The one resource server of a server without a configuration file.
 pub const LOCAL_RESOURCE_SERVER: &str = "local";
-/// Its private key, in the data folder.
+/// The file with its private key, in the data folder.
 pub const LOCAL_KEY_FILE: &str = "local.jwk";
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: SocketAddr,
-    /// By default, `http://localhost`, or `https://localhost` with [`TlsConfig`], and the port that is listened on.
+    /// The URL that clients use. By default `localhost` on the port listened on, with `https` if there is a `[tls]`.
     pub public_url: Option<PublicUrl>,
     pub data_dir: PathBuf,
     /// A `postgres://` URL, in place of SQLite.
     pub database: Option<Secret>,
     pub(super) tls: Option<TlsConfig>,
-    pub(super) trusted_proxies: Vec<Network>,
-    pub(super) client_cert_header: bool,
-    pub(super) timeouts: Timeouts,
+    trusted_proxies: Vec<Network>,
+    client_cert_header: bool,
+    timeouts: Timeouts,
     pub(super) limits: Limits,
     pub(super) metrics_listen: Option<SocketAddr>,
     pub(super) undecided_per_task: NonZeroU32,
@@ -60,74 +59,20 @@ pub struct Config {
     /// What no owner approves without answering a challenge.
     pub(super) challenge: Threshold,
     #[serde(rename = "owner")]
-    pub(super) owners: Vec<OwnerConfig>,
+    owners: Vec<OwnerConfig>,
     #[serde(rename = "resource_server")]
-    pub(super) resource_servers: Vec<ResourceServerConfig>,
+    resource_servers: Vec<ResourceServerConfig>,
     #[serde(rename = "client")]
-    pub(super) clients: Vec<ClientConfig>,
+    clients: Vec<ClientConfig>,
     #[serde(rename = "rule")]
-    pub(super) rules: Vec<RuleConfig>,
-    pub(super) oidc: Option<OidcConfig>,
+    rules: Vec<RuleConfig>,
+    oidc: Option<OidcConfig>,
     #[serde(rename = "webhook")]
-    pub(super) webhooks: Vec<WebhookConfig>,
-    pub(super) email: Option<EmailConfig>,
+    webhooks: Vec<WebhookConfig>,
+    email: Option<EmailConfig>,
     /// The folder of the file, which its relative paths start from. `None` without a file.
     #[serde(skip)]
     pub(super) folder: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct OwnerConfig {
-    pub name: String,
-    pub email: Option<String>,
-    #[serde(default)]
-    pub admin: bool,
-    pub password_file: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-}
-
-/// It spells out the members of `ResourceServerSettings`, since a flattened struct loses the line of each error.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ResourceServerConfig {
-    pub id: String,
-    pub key: PathBuf,
-    #[serde(default)]
-    pub proof: ProofMethod,
-    pub owners: Vec<String>,
-    #[serde(default)]
-    pub reserves: bool,
-    #[serde(default)]
-    pub ceilings: Ceilings,
-    #[serde(default)]
-    pub operations: Vec<String>,
-    #[serde(default)]
-    pub rights: Vec<String>,
-    #[serde(default)]
-    pub bearer_tokens: bool,
-    pub token_format: Option<TokenFormat>,
-    pub encryption_key: Option<PathBuf>,
-    #[serde(default)]
-    pub may_derive: Vec<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct RuleConfig {
-    pub name: String,
-    pub owner: String,
-    pub client: Option<PathBuf>,
-    pub attestor: Option<PathBuf>,
-    pub access: Option<Vec<Right>>,
-    pub access_file: Option<PathBuf>,
-    #[serde(default)]
-    pub otherwise: Otherwise,
-    #[serde(default)]
-    pub delegation: DelegationPolicy,
-    #[serde(default)]
-    pub finish_uris: Vec<String>,
-    pub requests_per_minute: Option<NonZeroU32>,
 }
 
 impl Default for Config {
@@ -170,7 +115,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Loopback, SQLite in `data_dir`, and one resource server, `local`, that serves everything.
+    /// Returns the configuration without a file: loopback, SQLite in `data_dir`, and one resource server, `local`, that serves everything.
     pub fn local(data_dir: impl Into<PathBuf>) -> Self {
         Self { data_dir: data_dir.into(), ..Self::default() }
     }
@@ -203,6 +148,18 @@ impl Config {
             *number = variable(name)?.unwrap_or(*number);
         }
         Ok(self)
+    }
+
+    pub(super) fn transport(&self, public_url: &PublicUrl) -> Result<Transport, StartError> {
+        let proxies = Proxies { trusted: self.trusted_proxies.clone(), client_cert_header: self.client_cert_header };
+        Transport::load(public_url, self.tls.as_ref(), proxies, self.timeouts, &self.resolve(Path::new("")))
+            .map_err(|error| StartError::Config(error.to_string()))
+    }
+
+    /// Returns the proof methods on offer: `mtls` only if a client certificate can reach the server.
+    pub(super) fn proof_methods(&self) -> Vec<ProofMethod> {
+        let offers_mtls = self.client_cert_header || self.tls.as_ref().is_some_and(|tls| tls.mtls);
+        ProofMethod::ALL.into_iter().filter(|method| offers_mtls || *method != ProofMethod::Mtls).collect()
     }
 
     pub(super) fn resolve(&self, path: &Path) -> PathBuf {

@@ -1,4 +1,4 @@
-//! A form whose fields depend on what it shows. A page that refuses one shows it again as it was filled in.
+//! A form whose fields depend on what it shows. After an error, a page shows it again as it was filled in.
 
 use std::collections::HashMap;
 
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::authority::json::{self, JsonError};
 use crate::domain::error::Error;
+use crate::proof::PublicKey;
 
 /// A ticked box that nobody sees. A browser sends no field for an unticked box, so this one tells a form with every
 /// box unticked from a post that has no boxes at all.
@@ -23,17 +24,17 @@ impl Fields {
         self
     }
 
-    /// Empty if it was not sent.
+    /// Returns a field, trimmed. One that was not sent is empty.
     pub fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", |text| text.trim())
     }
 
-    /// Every box starts ticked.
+    /// Whether a box is ticked, as every box is at first.
     pub fn is_ticked(&self, name: &str) -> bool {
         self.0.contains_key(name) || !self.0.contains_key(BOXES_SENT)
     }
 
-    /// One of the values that a radio button or a list offers.
+    /// Reads one of the values that a radio button or a list offers.
     pub fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
         let chosen = Some(self.text(name)).filter(|text| !text.is_empty());
         let chosen = chosen.map(|text| serde_json::from_value(text.into())).transpose();
@@ -47,12 +48,18 @@ impl Fields {
     }
 }
 
-/// The entries of a text area that takes one on each line.
+/// Returns the entries of a text area that takes one on each line.
 pub fn entries(text: &str) -> Vec<String> {
     text.lines().map(str::trim).filter(|line| !line.is_empty()).map(str::to_owned).collect()
 }
 
-/// JSON that was pasted into a text area, perhaps with the byte order mark of its file.
+/// Parses JSON that was pasted into a text area, perhaps with the byte order mark of its file.
 pub fn pasted_json(text: &str) -> Result<Value, JsonError> {
     json::parse(text.trim().trim_start_matches('\u{feff}').as_bytes())
+}
+
+pub fn pasted_key(text: &str) -> Result<PublicKey, Error> {
+    let invalid = |cause: &dyn std::fmt::Display| Error::invalid(format!("the public key: {cause}"));
+    let jwk = pasted_json(text).map_err(|error| invalid(&error))?;
+    PublicKey::from_jwk(&jwk).map_err(|error| invalid(&error))
 }

@@ -13,42 +13,45 @@ use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::widgets::sentence;
 use crate::domain::directory::account::SESSION_LIFETIME;
 use crate::domain::error::Error;
-use crate::proof::digest;
 use crate::protocol::Secret;
-use crate::public_url::PublicUrl;
 use crate::random;
 use crate::server::error::status_of;
 use crate::server::http::{MAX_BODY_BYTES, peer_of};
+use crate::server::session::{cookie_name, csrf_token, is_from_own_page, sent_cookie};
+use crate::server::text::sentence;
 use crate::service::Service;
 use crate::service::accounts::sessions::{Browser, Cookies, SignedIn};
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
 
-/// There is no `form-action`, since browsers apply it to the redirect to a client's callback too.
+/// The policy of every page. It has no `form-action`, since browsers apply that to the redirect to a callback too.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
      base-uri 'none'; frame-ancestors 'none'";
 
-/// Ends the name of the cookie by which a browser that has signed in before is known.
+/// The suffix of the cookie that marks a browser which has signed in before.
 const KNOWN_AS: &str = "-browser";
 /// The longest that browsers keep a cookie.
 const KNOWN_FOR: time::Duration = time::Duration::days(400);
 
 /// What the layout and the forms of a page need.
-#[derive(Clone)]
 pub struct Layout {
     /// The public URL's path.
     pub base: String,
     pub owner: Option<String>,
     pub is_admin: bool,
+    /// Whether the owner signed in recently enough to change credentials.
+    pub is_recent: bool,
     pub csrf: String,
+    /// The page's own route, to which its form goes and a sign-in comes back.
+    pub route: String,
+    pub error: Option<String>,
 }
 
 /// A browser's request, signed in or not. Each browser has a cookie, which a sign-in replaces.
 pub struct PageRequest {
     pub service: Arc<Service>,
-    pub peer: IpAddr,
+    peer: IpAddr,
     /// The route that was asked for, below the public URL.
     pub route: String,
     cookie: Secret,
@@ -66,15 +69,6 @@ struct Message<'a> {
     layout: Layout,
     heading: &'a str,
     text: &'a str,
-    is_error: bool,
-}
-
-fn cookie_name(url: &PublicUrl) -> &'static str {
-    match (url.is_https(), url.path()) {
-        (true, "") => "__Host-agnap",
-        (true, _) => "__Secure-agnap",
-        (false, _) => "agnap",
-    }
 }
 
 impl FromRequestParts<Arc<Service>> for PageRequest {
@@ -82,13 +76,8 @@ impl FromRequestParts<Arc<Service>> for PageRequest {
 
     async fn from_request_parts(parts: &mut Parts, service: &Arc<Service>) -> Result<Self, Response> {
         let name = cookie_name(&service.settings.public_url);
-        let sent = |name: &str| {
-            (parts.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok()))
-                .flat_map(Cookie::split_parse)
-                .find_map(|cookie| cookie.ok().filter(|cookie| cookie.name() == name && !cookie.value().is_empty()))
-                .map(|cookie| Secret::new(cookie.value()))
-        };
-        let (known_as, sent) = (sent(&[name, KNOWN_AS].concat()), sent(name));
+        let (known_as, sent) =
+            (sent_cookie(&parts.headers, &[name, KNOWN_AS].concat()), sent_cookie(&parts.headers, name));
         let mut request = Self {
             service: service.clone(),
             peer: peer_of(parts),
@@ -99,8 +88,7 @@ impl FromRequestParts<Arc<Service>> for PageRequest {
             session: None,
         };
         if !request.cookie_is_new {
-            request.session =
-                service.session(request.cookie.expose()).await.map_err(|error| request.failure(&error))?;
+            request.session = service.session(request.cookie.expose()).await.or_failure(&request)?;
         }
         Ok(request)
     }
@@ -112,7 +100,10 @@ impl PageRequest {
             base: self.service.settings.public_url.path().to_owned(),
             owner: self.session.as_ref().map(|session| session.acting.name().to_owned()),
             is_admin: self.session.as_ref().is_some_and(|session| session.is_admin),
-            csrf: digest(format!("csrf {}", self.cookie.expose()).as_bytes()),
+            is_recent: self.session.as_ref().is_some_and(|session| session.is_recent),
+            csrf: csrf_token(&self.cookie),
+            route: self.route.clone(),
+            error: None,
         }
     }
 
@@ -120,7 +111,7 @@ impl PageRequest {
         &self.cookie
     }
 
-    /// The signed-in owner, or else a way to sign in and come back to this page.
+    /// Returns the signed-in owner, or else a redirect to sign in and come back to this page.
     pub fn owner(&self) -> Result<&ActingOwner, Response> {
         self.session().map(|session| &session.acting)
     }
@@ -132,8 +123,16 @@ impl PageRequest {
         })
     }
 
-    pub fn render(&self, status: StatusCode, page: &impl Template) -> Response {
-        let mut response = match page.render() {
+    /// Renders the page that `build` makes of the layout.
+    pub fn page<T: Template>(&self, build: impl FnOnce(Layout) -> T) -> Response {
+        self.form(&self.route, None, build)
+    }
+
+    /// Renders the page at `route`, with the message and the status of the error that its form met, if any.
+    pub fn form<T: Template>(&self, route: &str, error: Option<&Error>, build: impl FnOnce(Layout) -> T) -> Response {
+        let status = error.map_or(StatusCode::OK, |error| status_of(error.cause));
+        let error = error.map(|error| sentence(&error.description));
+        let mut response = match build(Layout { route: route.to_owned(), error, ..self.layout() }).render() {
             Ok(html) => (status, Html(html)).into_response(),
             Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
         };
@@ -142,15 +141,11 @@ impl PageRequest {
     }
 
     pub fn notice(&self, heading: &str, text: &str) -> Response {
-        self.render(StatusCode::OK, &Message { layout: self.layout(), heading, text, is_error: false })
+        self.page(|layout| Message { layout, heading, text })
     }
 
     pub fn failure(&self, error: &Error) -> Response {
-        self.refusal(status_of(error.cause), &sentence(&error.description))
-    }
-
-    fn refusal(&self, status: StatusCode, text: &str) -> Response {
-        self.render(status, &Message { layout: self.layout(), heading: "That did not work", text, is_error: true })
+        self.form(&self.route, Some(error), |layout| Message { layout, heading: "That did not work", text: "" })
     }
 
     pub fn redirect(&self, route: &str) -> Response {
@@ -178,12 +173,18 @@ impl PageRequest {
     }
 }
 
-/// Of a page that shows its form again if that was refused.
-pub fn form_status(error: Option<&Error>) -> StatusCode {
-    error.map_or(StatusCode::OK, |error| status_of(error.cause))
+pub trait OrFailure<T> {
+    /// Turns an error into the page that shows it.
+    fn or_failure(self, request: &PageRequest) -> Result<T, Response>;
 }
 
-/// Always 303, so that a browser never sends a form on to a client (RFC 9635 §11.19).
+impl<T> OrFailure<T> for Result<T, Error> {
+    fn or_failure(self, request: &PageRequest) -> Result<T, Response> {
+        self.map_err(|error| request.failure(&error))
+    }
+}
+
+/// Redirects, always with 303, so that a browser never sends a form on to a client (RFC 9635 §11.19).
 pub fn see_other(uri: &str) -> Response {
     let mut response = Redirect::to(uri).into_response();
     protect(response.headers_mut());
@@ -238,24 +239,16 @@ impl<T: DeserializeOwned> FromRequest<Arc<Service>> for Submitted<T> {
         let request = PageRequest::from_request_parts(&mut parts, service).await?;
         let too_large = |_| request.failure(&Error::too_large("the form is too large"));
         let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(too_large)?;
-        let guard: CsrfFields = serde_urlencoded::from_bytes(&body).unwrap_or_default();
-        let origin_key = Some(guard.origin_key).filter(|key| !key.is_empty());
-
-        // Under `no-referrer`, a browser gives the origin of our own forms as `null`.
-        let is = |name: &str, allowed: &[&str]| {
-            parts.headers.get(name).is_none_or(|value| allowed.iter().any(|ours| value == ours))
-        };
-        let from_our_page = is("sec-fetch-site", &["same-origin", "none"])
-            && is("origin", &["null", service.settings.public_url.origin()])
-            && digest(guard.csrf.as_bytes()) == digest(request.layout().csrf.as_bytes());
-        if !from_our_page {
+        let CsrfFields { csrf, origin_key } = serde_urlencoded::from_bytes(&body).unwrap_or_default();
+        let origin_key = Some(origin_key).filter(|key| !key.is_empty());
+        if !is_from_own_page(&parts.headers, &service.settings.public_url, &request.cookie, &csrf) {
             let text = "This form is stale, or came from another site. Go back, reload the page and try again.";
-            return Err(request.refusal(StatusCode::FORBIDDEN, text));
+            return Err(request.failure(&Error::denied(text)));
         }
         let signs_in_or_out = ["/sign-in", "/sign-out", "/join/"].iter().any(|start| request.route.starts_with(start));
         if !signs_in_or_out && request.session.as_ref().is_some_and(|session| !session.accepts(origin_key.as_deref())) {
             let text = "This browser is not the one that signed in. Sign out, and sign in again.";
-            return Err(request.refusal(StatusCode::FORBIDDEN, text));
+            return Err(request.failure(&Error::denied(text)));
         }
         let fields = serde_urlencoded::from_bytes(&body).map_err(|error| request.failure(&Error::invalid(error)))?;
         let user_agent =

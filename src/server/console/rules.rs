@@ -5,7 +5,6 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{get, post};
 use serde::de::IgnoredAny;
@@ -13,18 +12,18 @@ use serde_json::{Value, json};
 
 use super::access::{Actions, Change};
 use super::fields::{Fields, pasted_json};
-use super::page::{Layout, Page, PageRequest, Submitted};
+use super::page::{Layout, OrFailure, Page, PageRequest, Submitted};
 use super::widgets::{self, Bar, DELEGATION_MODES};
 use crate::authority::{self, Right, parse_access};
 use crate::domain::error::Error;
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
-use crate::server::error::status_of;
+use crate::server::text;
 use crate::service::Service;
-use crate::service::rules::{rule_key, suggested_name};
+use crate::service::rules::always::rule_like;
 
 const BARS_IN_LIST: usize = 3;
-/// Each with its value in a form, its name, and what it means.
+/// Each choice of `otherwise`, with its value in a form, its name, and what it means.
 const OTHERWISE: [(&str, &str, &str); 3] = [
     ("ask", "Ask me", "The request waits in your inbox."),
     ("narrow", "Give what fits", "It gets the part that this rule allows."),
@@ -50,28 +49,28 @@ pub fn routes() -> Router<Arc<Service>> {
 #[template(path = "rules.html")]
 struct ListPage {
     layout: Layout,
-    /// Each with the summary of its access, and its fullest ceilings.
+    /// Each rule with the summary of its access, and its fullest ceilings.
     rules: Vec<(RuleView, String, Vec<Bar>)>,
 }
 
 async fn list(request: PageRequest) -> Page {
     let (service, owner) = (&request.service, request.owner()?);
-    let (list, labels) = tokio::try_join!(service.rules(owner), service.operation_labels(owner))
-        .map_err(|error| request.failure(&error))?;
+    let (list, labels) =
+        tokio::try_join!(service.rules(owner), service.operation_labels(owner)).or_failure(&request)?;
     let describe = |rule: RuleView| {
-        let summary = widgets::summary(&rule.access, &labels);
+        let summary = text::summary(&rule.access, &labels);
         let bars = widgets::fullest(widgets::bars(&rule.usage, &rule.access, &labels), BARS_IN_LIST);
         (rule, summary, bars)
     };
     let rules = list.rules.into_iter().map(describe).collect();
-    Ok(request.render(StatusCode::OK, &ListPage { layout: request.layout(), rules }))
+    Ok(request.page(|layout| ListPage { layout, rules }))
 }
 
 fn word(choice: impl serde::Serialize) -> String {
     json!(choice).as_str().unwrap_or_default().to_owned()
 }
 
-/// JSON in which no character can hide: one that `visible` would spell out is escaped, so the text means the same.
+/// Returns JSON in which no character can hide: any that `visible` would spell out is escaped.
 fn editable_json(value: &Value) -> String {
     let escape = |letter: char| match letter == '\n'
         || authority::visible(letter.encode_utf8(&mut [0; 4])).len() == letter.len_utf8()
@@ -107,31 +106,18 @@ fn with_delegation(fields: Fields, policy: DelegationPolicy) -> Fields {
 struct NewRulePage {
     layout: Layout,
     fields: Fields,
-    /// In words, if the rule is made from a task.
+    /// The access in words, if the rule is made from a task.
     actions: Option<Actions>,
-    /// The task is attested, so the rule names its attestor.
+    /// Whether the task is attested, so that the rule names its attestor.
     is_for_runtime: bool,
-    error: Option<String>,
 }
 
-/// What a rule like this task would have: its key, and its access without an end.
+/// Returns the form, the draft and the actions of a rule like this task.
 async fn like_task(request: &PageRequest, id: &str) -> Result<(Fields, NewRule, Actions), Response> {
-    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
-    let details = service.grant_details(owner, id).await.map_err(fail)?;
-    let (chain, view) = (&details.chain, &details.view);
-    let (key, attestor) = rule_key(chain.root_grant());
-    let held = view.approved_access.as_ref().unwrap_or(&view.access);
-    let access = held.iter().map(Right::without_validity).collect::<Result<Vec<_>, _>>();
-    let rule = NewRule {
-        name: suggested_name(chain),
-        key: key.clone(),
-        attestor,
-        access: access.map_err(|error| fail(Error::invalid(error)))?,
-        otherwise: Default::default(),
-        delegation: view.delegation,
-        requests_per_minute: 0,
-    };
-    let actions = Actions::new(&rule.access, &service.operation_labels(owner).await.map_err(fail)?);
+    let (service, owner) = (&request.service, request.owner()?);
+    let details = service.grant_details(owner, id).await.or_failure(request)?;
+    let rule = rule_like(&details.chain, &details.view).or_failure(request)?;
+    let actions = Actions::new(&rule.access, &service.operation_labels(owner).await.or_failure(request)?);
     let fields =
         Fields::default().with("name", &rule.name).with("task", id).with("revision", access_digest(&rule.access));
     Ok((with_delegation(fields, rule.delegation), rule, actions))
@@ -147,14 +133,8 @@ async fn show_new(request: PageRequest, Query(query): Query<Fields>) -> Page {
         "" => (with_delegation(Fields::default(), DelegationPolicy::default()), None, false),
         id => like_task(&request, id).await.map(|(fields, rule, actions)| (fields, Some(actions), rule.attestor))?,
     };
-    let page = NewRulePage {
-        layout: request.layout(),
-        fields: fields.with("otherwise", "ask"),
-        actions,
-        is_for_runtime,
-        error: None,
-    };
-    Ok(request.render(StatusCode::OK, &page))
+    let fields = fields.with("otherwise", "ask");
+    Ok(request.page(|layout| NewRulePage { layout, fields, actions, is_for_runtime }))
 }
 
 fn read_new(fields: &Fields, task: Option<&mut (Fields, NewRule, Actions)>) -> Result<NewRule, Error> {
@@ -191,11 +171,8 @@ async fn create(Submitted { request, fields, .. }: Submitted<Fields>) -> Page {
     let created = async { request.service.create_rule(owner, read_new(&fields, task.as_mut())?).await }.await;
     created.map(|rule| request.redirect(&format!("/owner/rules/{}", rule.name))).map_err(|error| {
         let is_for_runtime = task.as_ref().is_some_and(|(_, rule, _)| rule.attestor);
-        let (actions, words) = (task.map(|(_, _, actions)| actions), Some(widgets::sentence(&error.description)));
-        request.render(
-            status_of(error.cause),
-            &NewRulePage { layout: request.layout(), fields, actions, is_for_runtime, error: words },
-        )
+        let actions = task.map(|(_, _, actions)| actions);
+        request.form(&request.route, Some(&error), |layout| NewRulePage { layout, fields, actions, is_for_runtime })
     })
 }
 
@@ -210,14 +187,13 @@ struct RulePage {
     /// The access as JSON, or what the owner made of that.
     written: String,
     is_saved: bool,
-    error: Option<String>,
 }
 
 impl RulePage {
     async fn new(request: &PageRequest, name: &str) -> Result<Self, Response> {
         let (service, owner) = (&request.service, request.owner()?);
-        let (rule, labels) = tokio::try_join!(service.rule(owner, name), service.operation_labels(owner))
-            .map_err(|error| request.failure(&error))?;
+        let (rule, labels) =
+            tokio::try_join!(service.rule(owner, name), service.operation_labels(owner)).or_failure(request)?;
         let rate = Some(rule.requests_per_minute).filter(|rate| *rate > 0).map(|rate| rate.to_string());
         let fields = with_delegation(Fields::default(), rule.delegation)
             .with("otherwise", word(rule.otherwise))
@@ -229,7 +205,6 @@ impl RulePage {
             fields,
             written: editable_json(&json!(rule.access)),
             is_saved: false,
-            error: None,
             rule,
         })
     }
@@ -251,32 +226,31 @@ impl RulePage {
 }
 
 async fn show(request: PageRequest, Path(name): Path<String>, Query(query): Query<Fields>) -> Page {
-    let page = RulePage { is_saved: query.text("saved") == "true", ..RulePage::new(&request, &name).await? };
-    Ok(request.render(StatusCode::OK, &page))
+    let page = RulePage::new(&request, &name).await?;
+    Ok(request.page(|layout| RulePage { layout, is_saved: query.text("saved") == "true", ..page }))
 }
 
 async fn edit(Path(name): Path<String>, Submitted { request, fields, .. }: Submitted<Fields>) -> Page {
     let (owner, mut page) = (request.owner()?, RulePage::new(&request, &name).await?);
     let changed = async { request.service.change_rule(owner, &name, page.read_change(&fields)?).await }.await;
     changed.map(|_| request.redirect(&format!("/owner/rules/{name}?saved=true"))).map_err(|error| {
-        page.error = Some(widgets::sentence(&error.description));
         match fields.text("part") {
             "access" => page.written = fields.text("access").to_owned(),
             // The fields are positions in the revision that was shown.
             _ if fields.text("revision") == page.rule.revision => page.fields = fields,
             _ => {}
         }
-        request.render(status_of(error.cause), &page)
+        request.form(&request.route, Some(&error), |layout| RulePage { layout, ..page })
     })
 }
 
 async fn suspend(request: PageRequest, name: String, suspended: bool) -> Page {
     let changed = request.service.change_rule(request.owner()?, &name, RuleChange::suspended(suspended)).await;
-    changed.map_err(|error| request.failure(&error))?;
+    changed.or_failure(&request)?;
     Ok(request.redirect("/owner/rules"))
 }
 
 async fn remove(Path(name): Path<String>, Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
-    request.service.remove_rule(request.owner()?, &name).await.map_err(|error| request.failure(&error))?;
+    request.service.remove_rule(request.owner()?, &name).await.or_failure(&request)?;
     Ok(request.redirect("/owner/rules"))
 }

@@ -41,7 +41,7 @@ pub fn routes(base: &str) -> Router<Arc<Service>> {
 }
 
 async fn dialect<'a>(service: &Service, seal: &'a LazySeal) -> Result<Dialect<'a>, Error> {
-    let seal = seal.get_or_try_init(|| Seal::load(&service.store, "open payments")).await?;
+    let seal = seal.get_or_try_init(|| Seal::load(service, "open payments")).await?;
     Ok(Dialect { endpoint: service.settings.public_url.join(ROUTE), seal, wait: service.settings.poll_wait_seconds() })
 }
 

@@ -4,18 +4,15 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{FromRequest, Request, State};
-use axum::response::Response;
 use axum::routing::{get, post, put};
 
-use super::{OwnerCall, download};
-use crate::protocol::{self, ServedOwners};
+use super::{ApiResult, OwnerCall};
+use crate::protocol::ServedOwners;
 use crate::server::App;
 use crate::server::error::{ApiError, ByOwner};
-use crate::server::http::{Segments, json, no_content};
+use crate::server::http::{Segments, download, json, no_content};
 use crate::service::Service;
 use crate::service::admin::AdminActor;
-
-type Answer = Result<Response, ApiError<ByOwner>>;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -29,7 +26,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/admin/resource-servers/{id}/owners", put(set_served_owners))
 }
 
-/// Refuses any other owner before the content is looked at. Each change checks again, under its lock.
+/// An administrator's request. Any other is denied before its content is read, and each change checks again.
 struct AdminCall(OwnerCall);
 
 impl FromRequest<Arc<Service>> for AdminCall {
@@ -46,64 +43,59 @@ impl AdminCall {
     fn actor(&self) -> AdminActor<'_> {
         AdminActor::Owner(&self.0.acting)
     }
-
-    fn content<T: serde::de::DeserializeOwned>(&self) -> Result<T, ApiError<ByOwner>> {
-        Ok(protocol::parse(&self.0.body)?)
-    }
 }
 
-async fn list_owners(State(service): App, call: AdminCall) -> Answer {
+async fn list_owners(State(service): App, call: AdminCall) -> ApiResult {
     Ok(json(&service.owners(call.actor()).await?))
 }
 
-async fn invite(State(service): App, call: AdminCall) -> Answer {
-    Ok(json(&service.invite_owner(call.actor(), call.content()?).await?))
+async fn invite(State(service): App, call: AdminCall) -> ApiResult {
+    Ok(json(&service.invite_owner(call.actor(), call.0.content()?).await?))
 }
 
-async fn show_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+async fn show_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> ApiResult {
     Ok(json(&service.owner_view(call.actor(), &name).await?))
 }
 
-async fn change_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.change_owner(call.actor(), name, call.content()?).await?))
+async fn change_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> ApiResult {
+    Ok(json(&service.change_owner(call.actor(), name, call.0.content()?).await?))
 }
 
-async fn remove_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+async fn remove_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> ApiResult {
     service.remove_owner(call.actor(), name).await?;
     Ok(no_content())
 }
 
-async fn recover(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+async fn recover(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> ApiResult {
     Ok(json(&service.recover_owner(call.actor(), name).await?))
 }
 
-async fn stop_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> Answer {
+async fn stop_owner(State(service): App, Segments(name): Segments<String>, call: AdminCall) -> ApiResult {
     Ok(json(&service.stop_owner(call.actor(), name).await?))
 }
 
-async fn export_changes(State(service): App, call: AdminCall) -> Answer {
-    let export = service.export_changes(call.actor()).await?;
-    Ok(download(service, export))
+async fn export_changes(State(service): App, call: AdminCall) -> ApiResult {
+    Ok(download(service.export_changes(call.actor()).await?, service))
 }
 
-async fn list_servers(State(service): App, call: AdminCall) -> Answer {
+async fn list_servers(State(service): App, call: AdminCall) -> ApiResult {
     Ok(json(&service.resource_servers(call.actor()).await?))
 }
 
-async fn show_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+async fn show_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> ApiResult {
     Ok(json(&service.resource_server_view(call.actor(), &id).await?))
 }
 
-async fn put_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
-    Ok(json(&service.put_resource_server(call.actor(), id, call.content()?, true).await?))
+async fn put_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> ApiResult {
+    Ok(json(&service.put_resource_server(call.actor(), id, call.0.content()?, true).await?))
 }
 
-async fn remove_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
+async fn remove_server(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> ApiResult {
     service.remove_resource_server(call.actor(), id).await?;
     Ok(no_content())
 }
 
-async fn set_served_owners(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> Answer {
-    let ServedOwners { owners } = call.content()?;
+async fn set_served_owners(State(service): App, Segments(id): Segments<String>, call: AdminCall) -> ApiResult {
+    let ServedOwners { owners } = call.0.content()?;
     Ok(json(&service.set_served_owners(call.actor(), id, owners).await?))
 }

@@ -1,26 +1,26 @@
-//! The owner API.
+//! The owner API, whose requests an owner's key signs.
 
-pub mod admin;
+mod admin;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{FromRequest, Query, Request, State};
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{delete, get, post};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::App;
 use super::error::{ApiError, ByOwner};
-use super::http::{Segments, Signed, json, no_content};
+use super::http::{Segments, Signed, download, json, no_content};
 use crate::domain::error::Error;
-use crate::protocol::{self};
+use crate::protocol;
 use crate::service::Service;
-use crate::service::audit::export::AuditExport;
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
+
+type ApiResult = Result<Response, ApiError<ByOwner>>;
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
@@ -37,13 +37,14 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/threshold", get(thresholds).put(set_threshold))
         .route("/front-ends", get(front_ends).post(add_front_end))
         .route("/front-ends/{id}", delete(revoke_front_end))
+        .merge(admin::routes())
 }
 
 /// A request that an owner's key has signed.
-pub(crate) struct OwnerCall {
-    pub acting: ActingOwner,
+struct OwnerCall {
+    acting: ActingOwner,
     uri: axum::http::Uri,
-    pub body: Bytes,
+    body: Bytes,
 }
 
 impl FromRequest<Arc<Service>> for OwnerCall {
@@ -51,71 +52,44 @@ impl FromRequest<Arc<Service>> for OwnerCall {
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError<ByOwner>> {
         let signed = Signed::read(request, service).await?;
-        Ok(Self {
-            acting: service.owner_by_signature(&signed.request()).await?,
-            uri: signed.parts.uri,
-            body: signed.body,
-        })
+        let acting = service.owner_by_signature(&signed.request()).await?;
+        Ok(Self { acting, uri: signed.parts.uri, body: signed.body })
     }
 }
 
 impl OwnerCall {
+    fn content<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Ok(protocol::parse(&self.body)?)
+    }
+
     fn query<T: DeserializeOwned>(&self) -> Result<T, Error> {
         Query::try_from_uri(&self.uri).map(|Query(query)| query).map_err(Error::invalid)
     }
 }
 
-async fn list(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn list(State(service): App, call: OwnerCall) -> ApiResult {
     Ok(json(&service.grants(&call.acting, &call.query()?).await?))
 }
 
-async fn show(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn show(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
     Ok(json(&service.grant_details_with_children(&call.acting, &id).await?.view))
 }
 
-async fn decide(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
-    service.decide(&call.acting, &id, protocol::parse(&call.body)?, None).await?;
+async fn decide(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
+    service.decide(&call.acting, &id, call.content()?, None).await?;
     Ok(json(&service.grant_details_with_children(&call.acting, &id).await?.view))
 }
 
-async fn revoke(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn revoke(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
     service.revoke(&call.acting, &id).await?;
     Ok(no_content())
 }
 
-async fn audit(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
-    Ok(audit_download(service, &call.acting, &id).await?)
+async fn audit(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
+    Ok(download(service.export_audit(&call.acting, &id).await?, service))
 }
 
-pub(crate) async fn audit_download(service: Arc<Service>, acting: &ActingOwner, id: &str) -> Result<Response, Error> {
-    let export = service.export_audit(acting, id).await?;
-    Ok(download(service, export))
-}
-
-pub(crate) fn download(service: Arc<Service>, export: AuditExport) -> Response {
-    let pages = futures_util::stream::try_unfold((service, export), async |(service, mut export)| {
-        Ok::<_, Error>(service.next_audit_page(&mut export).await?.map(|page| (page, (service, export))))
-    });
-    ([(CONTENT_TYPE, "application/jsonl"), (CACHE_CONTROL, "no-store")], Body::from_stream(pages)).into_response()
-}
-
-async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn unknown_outcomes(State(service): App, call: OwnerCall) -> ApiResult {
     #[derive(Deserialize)]
     struct Page {
         #[serde(default)]
@@ -124,80 +98,56 @@ async fn unknown_outcomes(State(service): App, call: OwnerCall) -> Result<Respon
     Ok(json(&service.unknown_outcomes(&call.acting, &call.query::<Page>()?.after).await?))
 }
 
-async fn reconcile(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.reconcile(&call.acting, id, protocol::parse(&call.body)?).await?))
+async fn reconcile(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
+    Ok(json(&service.reconcile(&call.acting, id, call.content()?).await?))
 }
 
-async fn thresholds(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn thresholds(State(service): App, call: OwnerCall) -> ApiResult {
     Ok(json(&service.thresholds(&call.acting).await?))
 }
 
-async fn set_threshold(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.set_threshold(&call.acting, protocol::parse(&call.body)?).await?))
+async fn set_threshold(State(service): App, call: OwnerCall) -> ApiResult {
+    Ok(json(&service.set_threshold(&call.acting, call.content()?).await?))
 }
 
-async fn front_ends(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn front_ends(State(service): App, call: OwnerCall) -> ApiResult {
     Ok(json(&service.front_end_tokens(&call.acting).await?))
 }
 
-async fn add_front_end(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.add_front_end_token(&call.acting, protocol::parse(&call.body)?).await?))
+async fn add_front_end(State(service): App, call: OwnerCall) -> ApiResult {
+    Ok(json(&service.add_front_end_token(&call.acting, call.content()?).await?))
 }
 
-async fn revoke_front_end(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn revoke_front_end(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
     service.revoke_front_end_token(&call.acting, id).await?;
     Ok(no_content())
 }
 
-async fn timeline(
-    State(service): App,
-    Segments(id): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn timeline(State(service): App, Segments(id): Segments<String>, call: OwnerCall) -> ApiResult {
     Ok(json(&service.timeline(&call.acting, &id, &call.query()?).await?))
 }
 
-async fn stop_everything(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn stop_everything(State(service): App, call: OwnerCall) -> ApiResult {
     Ok(json(&service.stop_everything(&call.acting).await?))
 }
 
-async fn list_rules(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
+async fn list_rules(State(service): App, call: OwnerCall) -> ApiResult {
     Ok(json(&service.rules(&call.acting).await?))
 }
 
-async fn create_rule(State(service): App, call: OwnerCall) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.create_rule(&call.acting, protocol::parse(&call.body)?).await?))
+async fn create_rule(State(service): App, call: OwnerCall) -> ApiResult {
+    Ok(json(&service.create_rule(&call.acting, call.content()?).await?))
 }
 
-async fn show_rule(
-    State(service): App,
-    Segments(name): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn show_rule(State(service): App, Segments(name): Segments<String>, call: OwnerCall) -> ApiResult {
     Ok(json(&service.rule(&call.acting, &name).await?))
 }
 
-async fn change_rule(
-    State(service): App,
-    Segments(name): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
-    Ok(json(&service.change_rule(&call.acting, &name, protocol::parse(&call.body)?).await?))
+async fn change_rule(State(service): App, Segments(name): Segments<String>, call: OwnerCall) -> ApiResult {
+    Ok(json(&service.change_rule(&call.acting, &name, call.content()?).await?))
 }
 
-async fn remove_rule(
-    State(service): App,
-    Segments(name): Segments<String>,
-    call: OwnerCall,
-) -> Result<Response, ApiError<ByOwner>> {
+async fn remove_rule(State(service): App, Segments(name): Segments<String>, call: OwnerCall) -> ApiResult {
     service.remove_rule(&call.acting, &name).await?;
     Ok(no_content())
 }

@@ -10,7 +10,7 @@ use crate::domain::ids::TOKEN_PREFIX;
 use crate::proof::{base64url, digest, from_base64url};
 use crate::protocol::{FrontEndList, FrontEndView, IssuedFrontEnd, NewFrontEnd, Secret};
 use crate::service::Service;
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
 
 const MAX_FRONT_ENDS: usize = 20;
 const MAX_NAME_CHARS: usize = 80;
@@ -33,7 +33,7 @@ fn live_tokens(txn: &mut Txn, owner: &OwnerRef) -> Vec<FrontEndToken> {
     all.0.iter().filter(|front_end| txn.now < front_end.expires_at).cloned().collect()
 }
 
-/// A token is `agnap_ui.<its owner's name>.<a secret>`.
+/// Returns the name in a token, which is `agnap_ui.<its owner's name>.<a secret>`.
 fn owner_of_token(token: &str) -> Option<String> {
     let (name, _) = token.strip_prefix(TOKEN_PREFIX)?.strip_prefix("ui.")?.split_once('.')?;
     String::from_utf8(from_base64url(name)?).ok()
@@ -95,7 +95,7 @@ impl Service {
         .await
     }
 
-    /// Only the AG-UI endpoint asks this, so a token can neither make another nor change a threshold.
+    /// Returns a token's owner. Only AG-UI asks this, so a token can neither make another nor change a threshold.
     pub async fn owner_by_front_end_token(&self, token: &str) -> Result<ActingOwner, Error> {
         let (name, token_digest) = (owner_of_token(token), digest(token.as_bytes()));
         let find = |txn: &mut Txn| {
@@ -103,7 +103,7 @@ impl Service {
             let is_live = live_tokens(txn, &owner).iter().any(|front_end| front_end.token_digest == token_digest);
             is_live.then_some(ActingOwner { owner, proof: None })
         };
-        let refusal = || Error::new(Cause::Unauthenticated, "this is not a live token of an owner's front end");
-        self.store.read(|txn| find(txn).ok_or_else(refusal)).await
+        let unknown = || Error::unauthenticated("this is not a live token of an owner's front end");
+        self.store.read(|txn| find(txn).ok_or_else(unknown)).await
     }
 }

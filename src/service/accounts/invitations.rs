@@ -19,7 +19,7 @@ const SETUP_LINK_LIFETIME: Duration = Duration::days(1);
 const INVITATION_LIFETIME: Duration = Duration::days(3);
 
 impl Account {
-    /// A link for this owner, in place of any earlier one.
+    /// Makes a link for this owner, in place of any earlier one.
     pub(crate) fn invite(&mut self, txn: &mut Txn, name: &str) -> Invitation {
         let (link, until) = (txn.seed.text("invitation"), txn.now + INVITATION_LIFETIME);
         txn.put_new(&one_time_id("invitation", "", &link), OneTimeValue { belongs_to: name.to_owned(), until });
@@ -33,7 +33,7 @@ impl Account {
 }
 
 fn check_setup_link(txn: &mut Txn, link: &str) -> Result<(), Error> {
-    let live = txn.get::<OneTimeValue>(&one_time_id("setup", "", link)).is_some_and(|mark| txn.now < mark.until);
+    let live = txn.get::<OneTimeValue>(&one_time_id("setup", "", link)).is_some_and(|value| txn.now < value.until);
     if live && ChangeLog::get(txn).awaits_first_owner() { Ok(()) } else { Err(dead_setup_link()) }
 }
 
@@ -44,20 +44,21 @@ fn dead_setup_link() -> Error {
     )
 }
 
-/// The name and the account id of the owner whom a link invites.
+/// Returns the name and the account id of the owner whom a link invites.
 fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), Error> {
     let mut find = || {
-        let mark = txn.get::<OneTimeValue>(&one_time_id("invitation", "", link)).filter(|mark| txn.now < mark.until)?;
-        let id = txn.owner_named(&mark.belongs_to).filter(|owner| !owner.disabled)?.account_id();
+        let value =
+            txn.get::<OneTimeValue>(&one_time_id("invitation", "", link)).filter(|value| txn.now < value.until)?;
+        let id = txn.owner_named(&value.belongs_to).filter(|owner| !owner.disabled)?.account_id();
         let is_latest = txn.get_for_update::<Account>(&id)?.invitation == Some(digest(link.as_bytes()));
-        is_latest.then(|| (mark.belongs_to.clone(), id))
+        is_latest.then(|| (value.belongs_to.clone(), id))
     };
     let dead = "This link was already used, has expired or was replaced. Ask an administrator for a new one.";
     find().ok_or_else(|| Error::new(Cause::NotFound, dead))
 }
 
 impl Service {
-    /// While there is no owner: a new one-time link that makes the first.
+    /// Returns a new one-time link that makes the first owner, while there is none.
     pub async fn new_setup_link(&self) -> Result<Option<String>, Error> {
         self.store
             .write(|txn| {
@@ -77,7 +78,7 @@ impl Service {
         self.store.read(|txn| check_setup_link(txn, link)).await
     }
 
-    /// Also signs the new owner in.
+    /// Spends a set-up link on the first owner, and signs them in.
     pub async fn create_first_owner(
         &self,
         link: String,
@@ -106,13 +107,13 @@ impl Service {
             .await
     }
 
-    /// The name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
+    /// Returns the name of the owner whom a link invites. Looking does not spend it, since mail scanners look too.
     pub async fn check_invitation(&self, link: &str) -> Result<String, Error> {
         self.store_config_passwords().await?;
         Ok(self.store.read(|txn| invited(txn, link)).await?.0)
     }
 
-    /// Also signs the invited owner in.
+    /// Spends an invitation on its owner's password, and signs them in.
     pub async fn accept_invitation(&self, link: String, password: Secret, browser: Browser) -> Result<Cookies, Error> {
         self.check_invitation(&link).await?;
         let password = self.chosen_password(password).await?;

@@ -1,4 +1,4 @@
-//! Recognizing a browser that has signed in before, so that strangers' wrong passwords do not lock it out.
+//! Recognizing a browser that has signed in before, so that others' wrong passwords do not lock it out.
 //!
 //! A sign-in leaves a lasting cookie, which signs nobody in. It only gives that browser a rate limit of its own for that
 //! owner. It holds only together with the browser's origin key, which no other port of the host can get.
@@ -17,14 +17,14 @@ pub(crate) struct KnownBrowser {
     pub id: String,
 }
 
-/// `<owner>~<id>~<tag>`. No name has a `~`.
+/// Returns the cookie `<owner>~<id>~<tag>`. No name has a `~`.
 fn cookie(txn: &mut Txn, owner: &str, id: &str, browser: &Browser) -> Result<String, Error> {
     let origin_key = browser.origin_key.as_deref().unwrap_or_default();
     let tag = MasterSecret::load(txn)?.of("browser", owner, &format!("{id}\n{origin_key}"));
     Ok(format!("{owner}~{id}~{tag}"))
 }
 
-/// The cookie for a browser in which this owner has just signed in.
+/// Returns the cookie for a browser in which this owner has just signed in.
 pub(crate) fn new_cookie(txn: &mut Txn, owner: &str, browser: &Browser) -> Result<Secret, Error> {
     cookie(txn, owner, &txn.seed.text("browser"), browser).map(Secret::new)
 }

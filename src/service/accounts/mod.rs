@@ -1,4 +1,4 @@
-//! The changes that an owner makes to what they sign in with, and to their API key.
+//! Signing in, and the changes that an owner makes to their own account.
 
 pub mod front_end_tokens;
 pub mod hasher;
@@ -13,10 +13,10 @@ pub mod sso;
 pub mod thresholds;
 
 use super::Service;
-use super::directory::no_longer_an_owner;
+use super::acting::edit_as;
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, edit_account};
-use crate::domain::directory::{Owner, changes, edit};
+use crate::domain::directory::{Owner, changes};
 use crate::domain::error::Error;
 use crate::proof::PublicKey;
 use sessions::SignedIn;
@@ -26,7 +26,7 @@ impl Service {
         self.store.read(|txn| Ok(Account::clone(&txn.get(&session.account).unwrap_or_default()))).await
     }
 
-    /// Changes the password or the passkeys of an owner who signed in a moment ago. The chain of changes calls it `what`.
+    /// Changes the password or the passkeys of an owner who signed in a moment ago, logged as `what`.
     pub(super) async fn change_credentials(
         &self,
         session: &SignedIn,
@@ -51,7 +51,7 @@ impl Service {
             .await
     }
 
-    /// Also ends the sessions that it opened.
+    /// Removes a passkey, which ends the sessions that it opened.
     pub async fn remove_passkey(&self, session: &SignedIn, id: String) -> Result<(), Error> {
         self.change_credentials(session, "passkey_removed", move |_, account| {
             account.passkeys.retain(|passkey| passkey.id != id);
@@ -66,15 +66,11 @@ impl Service {
         let session = session.clone();
         self.write_as_owner(acting, move |txn, owner| {
             session.check_is_live(txn)?;
-            edit(txn, &owner.actor(), |edit| {
-                let entry = edit
-                    .owner(&owner.name)
-                    .filter(|entry| entry.since == owner.since)
-                    .ok_or_else(no_longer_an_owner)?;
-                if entry.key_declared {
+            edit_as(txn, owner, |edit, entry| {
+                if entry.key_from_config {
                     return Err(Error::conflict("Your key is set in the server's configuration file."));
                 }
-                edit.put_owner(Owner { key: key.clone(), ..Owner::clone(&entry) }).map(drop)
+                edit.put_owner(Owner { key: key.clone(), ..entry.clone() }).map(drop)
             })
         })
         .await

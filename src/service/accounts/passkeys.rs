@@ -8,7 +8,7 @@ use crate::domain::Txn;
 use crate::domain::directory::Owner;
 use crate::domain::directory::account::{Account, Method, Passkey, edit_account};
 use crate::domain::directory::index::{self, By};
-use crate::domain::error::{Cause, Error};
+use crate::domain::error::Error;
 use crate::proof::{digest, sha256};
 use crate::service::Service;
 
@@ -24,10 +24,10 @@ pub struct PasskeyOptions {
 }
 
 fn refused(cause: impl std::fmt::Display) -> Error {
-    Error::new(Cause::Unauthenticated, format!("The passkey was not accepted: {cause}."))
+    Error::unauthenticated(format!("The passkey was not accepted: {cause}."))
 }
 
-/// The user handle, by which a passkey names its account without holding the owner's name (§14.6.1).
+/// Returns the user handle, by which a passkey names its account without holding the owner's name (§14.6.1).
 fn user_handle(account_id: &str) -> Uuid {
     Uuid::from_bytes(sha256(account_id.as_bytes()).first_chunk().copied().unwrap_or_default())
 }
@@ -37,7 +37,7 @@ fn credential(passkey: &Passkey) -> Result<webauthn::Passkey, Error> {
 }
 
 impl Service {
-    /// A passkey belongs to a domain name, so a server that is known by its IP address has none.
+    /// Returns this server as a relying party. Passkeys belong to a domain name, so an IP address has none.
     fn relying_party(&self) -> Result<Webauthn, Error> {
         let build = || {
             let origin = Url::parse(self.settings.public_url.origin()).ok()?;

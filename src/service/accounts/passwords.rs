@@ -6,7 +6,7 @@ use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_sessi
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, Method, Password, edit_account};
 use crate::domain::directory::{Owner, changes};
-use crate::domain::error::{Cause, Error};
+use crate::domain::error::Error;
 use crate::proof::digest;
 use crate::protocol::Secret;
 use crate::service::Service;
@@ -24,7 +24,7 @@ pub struct Credentials {
 }
 
 fn wrong_password() -> Error {
-    Error::new(Cause::Unauthenticated, "The name or the password is wrong.")
+    Error::unauthenticated("The name or the password is wrong.")
 }
 
 /// What the configuration file says of one owner's password, which may be nothing.
@@ -39,7 +39,7 @@ impl Service {
             let description = format!("The password needs at least {MIN_PASSWORD_CHARS} characters.");
             return Err(Error::invalid(description));
         }
-        Ok(Password { hash: self.hasher.hash(password).await?, declared: false })
+        Ok(Password { hash: self.hasher.hash(password).await?, from_config: false })
     }
 
     pub async fn sign_in(&self, credentials: Credentials, browser: Browser) -> Result<Cookies, Error> {
@@ -82,7 +82,7 @@ impl Service {
         let own = session.clone();
         let what = if password.is_some() { "password_set" } else { "password_removed" };
         self.change_credentials(session, what, move |txn, account| {
-            if account.password_is_declared() {
+            if account.password_is_from_config() {
                 return Err(Error::conflict("Your password is set in the server's configuration file."));
             }
             account.password.clone_from(&password);
@@ -98,18 +98,18 @@ impl Service {
         self.unstored_passwords.get_mut().push(ConfigPassword { account: owner.account_id(), password });
     }
 
-    /// Each sign-in and each use of a session awaits this first, so none of them meets an earlier password.
+    /// Stores the queued passwords. Each sign-in and use of a session awaits this, so none meets an earlier password.
     pub async fn store_config_passwords(&self) -> Result<(), Error> {
         let mut unstored = self.unstored_passwords.lock().await;
-        while let Some(declared) = unstored.last() {
-            if self.try_to_store(declared).await? {
+        while let Some(queued) = unstored.last() {
+            if self.try_to_store(queued).await? {
                 unstored.pop();
             }
         }
         Ok(())
     }
 
-    /// Other instances must learn of a new password even if nobody signs in at this one.
+    /// Stores the queued passwords until it succeeds, since other instances need them even if nobody signs in here.
     pub async fn retry_config_passwords(&self) {
         while let Err(error) = self.store_config_passwords().await {
             tracing::warn!(%error, "the passwords of the configuration file are not stored yet");
@@ -117,23 +117,23 @@ impl Service {
         }
     }
 
-    /// Gives `false` if another instance wrote first. It most likely stored the same password, which ends no session.
-    async fn try_to_store(&self, declared: &ConfigPassword) -> Result<bool, Error> {
-        let id = declared.account.clone();
+    /// Stores one password. Returns `false` if another instance wrote first, most likely the same one.
+    async fn try_to_store(&self, queued: &ConfigPassword) -> Result<bool, Error> {
+        let id = queued.account.clone();
         let stored_hash = |account: &Account| {
-            account.password.as_ref().filter(|password| password.declared).map(|password| password.hash.clone())
+            account.password.as_ref().filter(|password| password.from_config).map(|password| password.hash.clone())
         };
         let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Account>(&id)));
         // An unreadable account keeps out its own owner, and nobody else.
         let Some(account) = self.store.read(read).await? else { return Ok(true) };
         let seen = account.as_deref().and_then(stored_hash);
-        let password = match declared.password.clone() {
+        let password = match queued.password.clone() {
             None if seen.is_none() => return Ok(true),
             None => None,
             Some(password) if seen.is_some() && self.hasher.matches(password.clone(), seen.clone()).await? => {
                 return Ok(true);
             }
-            Some(password) => Some(Password { hash: self.hasher.hash(password).await?, declared: true }),
+            Some(password) => Some(Password { hash: self.hasher.hash(password).await?, from_config: true }),
         };
         let replace = move |txn: &mut Txn| {
             edit_account(txn, &id, |txn, account| {

@@ -14,17 +14,17 @@ use crate::random;
 use crate::service::Service;
 use crate::service::throttle::{SIGN_INS_FROM_ADDRESS, SIGN_INS_FROM_BROWSER, network_of};
 
-const CEREMONY_LIFETIME: Duration = Duration::minutes(10);
+const LIFETIME: Duration = Duration::minutes(10);
 
-/// The origin key is part of it, so that a program with the owner's cookie cannot start a sign-in under a key of its
-/// own and have the owner's browser finish it.
-fn ceremony_id(kind: &str, browser: &Browser, handle: &str) -> String {
+/// Returns the id of a pending sign-in. The origin key is part of it, so that a program with the owner's cookie cannot
+/// start a sign-in under a key of its own and have the owner's browser finish it.
+fn pending_id(kind: &str, browser: &Browser, handle: &str) -> String {
     let secrets = [browser.cookie.expose(), browser.origin_key.as_deref().unwrap_or_default()];
     one_time_id(kind, &secrets.map(|secret| digest(secret.as_bytes())).concat(), handle)
 }
 
 impl Service {
-    /// Keeps `state` for this browser, and gives the handle that brings it back.
+    /// Keeps `state` for this browser, and returns the handle that brings it back.
     pub(crate) async fn begin_sign_in(
         &self,
         kind: &str,
@@ -37,15 +37,15 @@ impl Service {
         };
         self.throttles.take(&[bucket], 1, self.clock.now())?;
         let (handle, state) = (random::id(), serde_json::json!(state).to_string());
-        let id = ceremony_id(kind, browser, &handle);
+        let id = pending_id(kind, browser, &handle);
         let keep = move |txn: &mut Txn| {
-            txn.put_new(&id, PendingSignIn { state: state.clone(), until: txn.now + CEREMONY_LIFETIME });
+            txn.put_new(&id, PendingSignIn { state: state.clone(), until: txn.now + LIFETIME });
             Ok::<_, Error>(())
         };
         self.store.write(keep).await.map(|()| handle)
     }
 
-    /// Gives the state back, once.
+    /// Returns the state, once.
     pub(crate) async fn finish_sign_in<T: DeserializeOwned>(
         &self,
         kind: &str,
@@ -53,14 +53,12 @@ impl Service {
         handle: &str,
     ) -> Result<T, Error> {
         let stale = || Error::denied("That attempt has expired, or began in another browser. Start again.");
-        let id = ceremony_id(kind, browser, handle);
+        let id = pending_id(kind, browser, handle);
         let take = move |txn: &mut Txn| {
-            let ceremony = txn
-                .get_for_update::<PendingSignIn>(&id)
-                .filter(|ceremony| txn.now < ceremony.until)
-                .ok_or_else(stale)?;
+            let pending =
+                txn.get_for_update::<PendingSignIn>(&id).filter(|pending| txn.now < pending.until).ok_or_else(stale)?;
             txn.delete::<PendingSignIn>(&id);
-            Ok::<_, Error>(ceremony)
+            Ok::<_, Error>(pending)
         };
         serde_json::from_str(&self.store.write(take).await?.state).map_err(|_| stale())
     }

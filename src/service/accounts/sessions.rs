@@ -8,11 +8,11 @@ use time::Duration;
 use super::known_browsers;
 use crate::domain::Txn;
 use crate::domain::directory::account::{Account, Method, SESSION_LIFETIME, Session, edit_account};
-use crate::domain::error::{Cause, Error};
+use crate::domain::error::Error;
 use crate::proof::digest;
 use crate::protocol::Secret;
 use crate::service::Service;
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
 
 /// How long after showing a credential an owner may add another, or administer.
 const RECENT: Duration = Duration::minutes(10);
@@ -38,6 +38,7 @@ pub struct Cookies {
     pub known_as: Secret,
 }
 
+/// A live session.
 #[derive(Clone)]
 pub struct SignedIn {
     pub acting: ActingOwner,
@@ -55,7 +56,7 @@ impl SignedIn {
         expected.is_none() || *expected == origin_key.map(|key| digest(key.as_bytes()))
     }
 
-    /// The owner, for a change that would outlast a borrowed session.
+    /// Returns the owner if they signed in recently, as a change that would outlast a borrowed session needs.
     pub fn recent(&self) -> Result<&ActingOwner, Error> {
         let minutes = RECENT.whole_minutes();
         let cause = match self.session.method {
@@ -72,7 +73,8 @@ impl SignedIn {
         matches!(self.session.method, Method::Provider { .. })
     }
 
-    /// A password or passkey of ours would let a provider's user in after the provider has shut them out.
+    /// Checks that the owner may change credentials here. A provider's user may not, since a password or a passkey of
+    /// ours would let them in after the provider has stopped doing so.
     pub(crate) fn check_has_own_credentials(&self) -> Result<(), Error> {
         if self.is_through_provider() {
             return Err(Error::conflict(
@@ -82,10 +84,10 @@ impl SignedIn {
         self.recent().map(drop)
     }
 
-    /// A recovery may have ended the session since its request arrived.
+    /// Checks that no recovery has ended the session since its request arrived.
     pub(crate) fn check_is_live(&self, txn: &mut Txn) -> Result<(), Error> {
         txn.lock::<Account>(&self.account);
-        let ended = || Error::new(Cause::Unauthenticated, "Your session has ended. Sign in again.");
+        let ended = || Error::unauthenticated("Your session has ended. Sign in again.");
         live_session(txn, &self.id).map(drop).ok_or_else(ended)
     }
 }
@@ -154,7 +156,7 @@ impl Service {
             .await
     }
 
-    /// The owner's live sessions with their ids, newest first.
+    /// Returns the owner's live sessions with their ids, newest first.
     pub async fn sessions(&self, own: &SignedIn) -> Result<Vec<(String, Arc<Session>)>, Error> {
         let (mut sessions, mut after) = (Vec::new(), String::new());
         loop {

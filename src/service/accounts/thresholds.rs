@@ -7,7 +7,7 @@ use crate::domain::error::Error;
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::protocol::{Threshold, Thresholds};
 use crate::service::Service;
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
 
 impl Service {
     pub async fn thresholds(&self, acting: &ActingOwner) -> Result<Thresholds, Error> {

@@ -1,4 +1,4 @@
-//! Watching a task: its tree, its timeline, and the words for its operations.
+//! Watching a task: the grants below it, its timeline, and the words for its operations.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,18 +18,18 @@ use crate::domain::ledger::TaskStats;
 use crate::domain::{Txn, ledger};
 use crate::protocol::{GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
 use crate::service::Service;
-use crate::service::directory::no_longer_an_owner;
-use crate::service::owner::{ActingOwner, parse_id};
+use crate::service::acting::{ActingOwner, no_longer_an_owner};
+use crate::service::owner::parse_id;
 use crate::store::GrantFilter;
 
 const DEFAULT_TIMELINE_PAGE: usize = 100;
 pub const MAX_TIMELINE_PAGE: usize = 2000;
-/// Of the grant at the top, of each grant below it, and in all.
+/// How many children are shown of the grant at the top, of each grant below it, and in all.
 const TOP_CHILDREN: usize = 20;
 const LOWER_CHILDREN: usize = 4;
 const TREE_SIZE: usize = 60;
 const TREE_DEPTH: usize = 4;
-/// Reservations ring no bell, so a wait for the log looks again this often.
+/// How often a wait for the log polls, since reservations do not wake waiters.
 const LOG_RECHECK: Duration = Duration::from_millis(400);
 
 /// A grant with its usage, and the newest of the grants below it.
@@ -53,12 +53,12 @@ pub struct OperationLabels {
 }
 
 impl OperationLabels {
-    fn entry(&self, name: &str, is_operation: bool) -> Option<&ResourceServer> {
+    fn serving(&self, name: &str, is_operation: bool) -> Option<&ResourceServer> {
         self.directory.server_of(&self.owner, self.directory.epoch_of(&self.owner), name, is_operation)
     }
 
     pub fn server(&self, name: &str, is_operation: bool) -> Option<&String> {
-        self.entry(name, is_operation).map(|server| &server.id)
+        self.serving(name, is_operation).map(|server| &server.id)
     }
 
     pub fn info(&self, operation: &str) -> Option<&OperationInfo> {
@@ -67,7 +67,7 @@ impl OperationLabels {
 
     /// Whether its resource server reserves calls, without which an item under a ceiling is of no use.
     pub fn is_counted(&self, operation: &str) -> bool {
-        self.entry(operation, true).is_some_and(|server| server.reserves)
+        self.serving(operation, true).is_some_and(|server| server.reserves)
     }
 }
 
@@ -95,7 +95,7 @@ impl Service {
         self.store.read(read).await
     }
 
-    /// Takes one query for each level, however large the tree is.
+    /// Returns a page of the grants below a grant. It takes one query for each level, however many there are.
     pub async fn descendants(
         &self,
         acting: &ActingOwner,
@@ -128,7 +128,7 @@ impl Service {
         Ok(Descendants { nodes: top.iter().filter_map(|id| build_tree(id, &mut views, &below)).collect(), next })
     }
 
-    /// Entries of the log of this grant's tree, oldest first.
+    /// Returns entries of the log of this grant's task, oldest first.
     pub async fn timeline(&self, acting: &ActingOwner, id: &str, query: &TimelineQuery) -> Result<Timeline, Error> {
         let id = parse_id(id)?;
         let length = self.logged_task_stats(acting, &id).await?.entries;
@@ -141,7 +141,7 @@ impl Service {
         Ok(Timeline { entries: entries.map_err(unreadable)?, length })
     }
 
-    /// The names that these grants' clients gave themselves, by id.
+    /// Returns the names that these grants' clients gave themselves, by id.
     pub async fn client_names(&self, acting: &ActingOwner, ids: &[&str]) -> Result<HashMap<String, String>, Error> {
         let name = |txn: &mut Txn, id: &&str| {
             let grant = txn.get::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
@@ -154,7 +154,7 @@ impl Service {
         self.store.read(|txn| load_own(txn, &acting.owner, grant).map(|_| ledger::task_stats(txn, grant))).await
     }
 
-    /// As [`Self::task_stats`], once the refusals that were only counted are in the log.
+    /// Like [`Self::task_stats`], once the denials that were only counted are in the log.
     pub(crate) async fn logged_task_stats(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
         let stats = self.task_stats(acting, grant).await?;
         if !stats.has_counted_denials() {
@@ -170,15 +170,15 @@ impl Service {
         self.store.write(log).await
     }
 
-    /// Waits until the log of this grant's tree is longer than `entries`, or `hold` has passed.
+    /// Waits until the log of this grant's task is longer than `entries`, or `timeout` has passed.
     pub async fn await_log(
         &self,
         acting: &ActingOwner,
         grant: &GrantId,
         entries: u64,
-        hold: Duration,
+        timeout: Duration,
     ) -> Result<(), Error> {
-        let deadline = Instant::now() + hold;
+        let deadline = Instant::now() + timeout;
         loop {
             let wakeup = self.wakeups.subscribe(grant);
             let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;

@@ -1,4 +1,4 @@
-//! What the server signs for an owner to keep: receipts, checkpoints, and a tree's log up to one.
+//! What the server signs for an owner to keep: receipts, checkpoints, and a task's log up to one.
 
 use crate::domain::Txn;
 use crate::domain::directory::changes::ChangeLog;
@@ -9,11 +9,12 @@ use crate::domain::ids::GrantId;
 use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{GrantState, RECEIPT_TYPE, ReceiptClaims};
 use crate::service::Service;
-use crate::service::owner::{ActingOwner, parse_id};
+use crate::service::acting::ActingOwner;
+use crate::service::owner::parse_id;
 
 const AUDIT_PAGE: usize = 2000;
 
-/// A tree's log up to one checkpoint, to be read a page at a time.
+/// A task's log up to one checkpoint, to be read a page at a time.
 pub struct AuditExport {
     root: String,
     sent: u64,
@@ -29,7 +30,7 @@ impl AuditExport {
 }
 
 impl Service {
-    /// A freshly signed receipt for each of these grants that is a live, delegated child.
+    /// Signs a receipt for each of these grants that is a live, delegated child.
     pub async fn receipts(
         &self,
         acting: &ActingOwner,
@@ -44,7 +45,7 @@ impl Service {
         self.store.read(claims).await?.into_iter().map(sign).collect()
     }
 
-    /// Signs a checkpoint of the log of this grant's tree as it now stands.
+    /// Signs a checkpoint of the log of this grant's task as it now stands.
     pub async fn checkpoint(&self, acting: &ActingOwner, id: &str) -> Result<(Checkpoint, String), Error> {
         let id = parse_id(id)?;
         let stats = self.logged_task_stats(acting, &id).await?;
@@ -68,7 +69,7 @@ impl Service {
         self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)
     }
 
-    /// The export's next lines, or `None` after its checkpoint.
+    /// Returns the export's next lines, or `None` after its checkpoint.
     pub async fn next_audit_page(&self, export: &mut AuditExport) -> Result<Option<String>, Error> {
         let left = usize::try_from(export.entries - export.sent).unwrap_or(AUDIT_PAGE);
         let lines = self.store.audit_lines(&export.root, export.sent, left.min(AUDIT_PAGE)).await?;

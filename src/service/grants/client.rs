@@ -102,7 +102,7 @@ impl Service {
     }
 
     async fn instance_seal(&self) -> Result<&Seal, Error> {
-        self.instance_seal.get_or_try_init(|| Seal::load(&self.store, "instance ids")).await
+        self.instance_seal.get_or_try_init(|| Seal::load(self, "instance ids")).await
     }
 
     pub(super) async fn key_use(&self, key: &BoundKey) -> Result<Arc<KeyUse>, Error> {

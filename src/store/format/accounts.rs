@@ -19,7 +19,7 @@ use crate::protocol::{Threshold, Timestamp};
 
 stored_objects! {
     Account { password: Option<Password>, passkeys: Vec<Passkey>, invitation: Option<String>, generation: u64 }
-    Password { hash: String, declared: bool }
+    Password { hash: String, from_config as "declared": bool }
     Passkey { id: String, label: String, added_at: Timestamp, credential: String }
     Session {
         owner: OwnerRef,

@@ -147,7 +147,7 @@ macro_rules! stored_as_serialized {
         }
     )*};
 }
-pub(crate) use stored_as_serialized;
+pub(super) use stored_as_serialized;
 
 stored_as_serialized!(String, u8, u32, u64, usize, i64, rust_decimal::Decimal, std::net::IpAddr, Timestamp, GrantId);
 // RFC 9635, RFC 7517 and the agent profile fix these forms.

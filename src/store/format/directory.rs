@@ -32,7 +32,7 @@ stored_objects! {
         operations: Patterns,
         rights: Patterns,
         tokens: TokenOptions,
-        declared: bool,
+        from_config as "declared": bool,
         built_in: bool,
         listings: BTreeMap<String, Vec<Listing>>,
     }
@@ -46,17 +46,17 @@ stored_objects! {
         name: String,
         email: Option<String>,
         key: Option<PublicKey>,
-        key_declared: bool,
-        declared: bool,
+        key_from_config as "key_declared": bool,
+        from_config as "declared": bool,
         admin: bool,
         disabled: bool,
         upstream: Option<Upstream>,
         ended_rules: BTreeSet<String>,
         created: u64,
         since: u64,
-        stopped_in: u64,
+        stop_epoch as "stopped_in": u64,
         epoch: u64,
-        seats: BTreeMap<String, u64>,
+        served_since as "seats": BTreeMap<String, u64>,
         rules: BTreeMap<String, RuleStatus>,
     }
     Upstream { issuer: String, subject: String, groups: Vec<String>, groups_until: Timestamp }
@@ -72,7 +72,7 @@ stored_objects! {
         delegation: DelegationPolicy,
         finish_uris: Vec<String>,
         requests_per_minute: Option<u32>,
-        declared: bool,
+        from_config as "declared": bool,
         since: u64,
         budget: u64,
         narrowings: Vec<(u64, Vec<Right>)>,
@@ -94,7 +94,12 @@ stored_names! {
 enum StoredRole {
     Owner(String),
     ResourceServer(String),
-    Rule { owner: String, name: String, declared: bool },
+    Rule {
+        owner: String,
+        name: String,
+        #[serde(rename = "declared")]
+        from_config: bool,
+    },
     Client(String),
 }
 

@@ -9,9 +9,9 @@ mod calls;
 mod codec;
 mod directory;
 mod grants;
+mod interrupts;
 mod v1;
 
-pub(crate) use self::codec::stored_as_serialized;
 use super::error::StoreError;
 use super::sql::Connection;
 use crate::protocol::Timestamp;

@@ -75,14 +75,14 @@ on_both! {
             let draft = world.draft(method.clone(), &format!("/owner/api/admin{route}"));
             let draft = body.as_ref().map_or(draft.clone(), |body| draft.json(body));
             draft.clone().signed(&world.key("alice")).send().await.refused("request_denied");
-            for stranger in [
+            for outsider in [
                 draft.clone().header("cookie", &admin_cookie),
                 draft.clone().signed(&agent.key),
                 draft.clone().token(agent.token()).signed(&agent.key),
                 draft.clone().signed(&world.key("tools")),
                 draft.clone().signed(&new_key()),
             ] {
-                stranger.send().await.refused("invalid_owner");
+                outsider.send().await.refused("invalid_owner");
             }
         }
 
@@ -175,7 +175,7 @@ async fn the_files_entries_are_read_only_and_bad_input_changes_nothing() {
     let world = World::with_config(Database::Sqlite, &parties()).await;
     let (admin, before) = (Owner::new(world.url.parse().unwrap(), world.key("bob")), listing(&world).await);
     let mut settings: ResourceServerSettings = serde_json::from_value(server(&world, json!(["alice"]))).unwrap();
-    for refusal in [
+    for error in [
         admin.change_owner("alice", &OwnerChange { admin: Some(true), ..Default::default() }).await.err(),
         admin.recover_owner("alice").await.err(),
         admin.remove_owner("alice").await.err(),
@@ -184,7 +184,7 @@ async fn the_files_entries_are_read_only_and_bad_input_changes_nothing() {
         admin.set_served_owners("tools", vec![]).await.err(),
         admin.remove_resource_server("tools").await.err(),
     ] {
-        assert_eq!(refusal.unwrap().code(), Some(ErrorCode::Conflict));
+        assert_eq!(error.unwrap().code(), Some(ErrorCode::Conflict));
     }
     for (name, email) in
         [("..", None), ("group:x", None), ("a b", None), ("carol", Some("c@example.com\r\nBcc: e@example.com"))]

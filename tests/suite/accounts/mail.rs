@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio_rustls::TlsAcceptor;
 
-use super::{keep_house_until, parties, refusal, waiting_request};
+use super::{keep_house_until, parties, start_error, waiting_request};
 use crate::support::{Database, PASSWORD, World};
 
 /// The lines that one connection brought, each with whether TLS protected it.
@@ -108,5 +108,5 @@ async fn nothing_is_sent_without_trusted_tls() {
         assert!(!heard.iter().any(|(_, line)| line.starts_with("AUTH") || line.starts_with("MAIL")), "{heard:?}");
     }
     let remote = "[email]\nfrom = \"agnap@example.com\"\nhost = \"smtp.example\"\ntls = \"none\"";
-    assert!(refusal(&mut World::stopped(Database::Sqlite).await, remote).await.contains("localhost"));
+    assert!(start_error(&mut World::stopped(Database::Sqlite).await, remote).await.contains("localhost"));
 }

@@ -88,7 +88,7 @@ async fn serve(router: impl FnOnce(String) -> axum::Router) -> String {
 }
 
 /// Starts with this configuration, which must be refused, and gives the reason.
-async fn refusal(world: &mut World, config: &str) -> String {
+async fn start_error(world: &mut World, config: &str) -> String {
     world.write_config(config);
     world.start().await.unwrap_err().to_string()
 }

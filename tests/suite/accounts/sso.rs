@@ -11,7 +11,7 @@ use http::Method;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{add_key, as_admin, is_signed_in, parties, post, refusal, serve, set_disabled};
+use super::{add_key, as_admin, is_signed_in, parties, post, serve, set_disabled, start_error};
 use crate::support::{Database, FormBrowser, PASSWORD, WebPage, World, new_key, on_both};
 
 struct Provider {
@@ -87,7 +87,7 @@ async fn provided_owners(world: &World) -> Vec<Value> {
     list["owners"].as_array().unwrap().iter().filter(|owner| owner["single_sign_on"] == true).cloned().collect()
 }
 
-/// The token of a stranger's request for `read`, which this browser's owner approves.
+/// The token of an unknown client's request for `read`, which this browser's owner approves.
 async fn grant(world: &World, browser: &mut FormBrowser<'_>) -> String {
     let mut agent = world.request(&new_key(), &json!(["read"]), json!({"interact": {"start": ["redirect"]}})).await;
     browser.open(agent.response["interact"]["redirect"].as_str().unwrap()).await;
@@ -208,7 +208,7 @@ on_both! {
         assert_eq!(other.sign_in(&world, &carol(&[])).await.1, 303);
         assert_eq!(provided_owners(&world).await.len(), 7, "the same subject of another issuer is somebody else");
         world.stop().await;
-        assert!(refusal(&mut world, &(other.config("") + "[[owner]]\nname = \"carol\"")).await.contains("through the provider"));
+        assert!(start_error(&mut world, &(other.config("") + "[[owner]]\nname = \"carol\"")).await.contains("through the provider"));
     }
 
     async fn only_the_allowed_groups_sign_in(database) {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
-use super::{keep_house_until, parties, refusal, serve, waiting_request};
+use super::{keep_house_until, parties, serve, start_error, waiting_request};
 use crate::support::{Database, FormBrowser, World, on_both};
 
 const SECRET: &[u8] = b"thirty-two bytes of test secret!";
@@ -136,6 +136,6 @@ async fn a_webhook_hears_only_of_its_owners_and_needs_sound_settings() {
         ("[[webhook]]\nsecret_file = \"secret\"", "url_file"),
         ("[oidc]\nissuer = \"http://id.example\"\nclient_id = \"agnap\"", "https://"),
     ] {
-        assert!(refusal(&mut world, table).await.contains(reason), "{table}");
+        assert!(start_error(&mut world, table).await.contains(reason), "{table}");
     }
 }

@@ -58,7 +58,7 @@ async fn the_delegation_policy_is_the_one_shown_unless_a_conditional_answer_chan
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_strangers_request_is_quoted_and_warned_of_and_abandoning_it_is_no_denial() {
+async fn an_unknown_clients_request_is_quoted_and_warned_of_and_abandoning_it_is_no_denial() {
     let (world, key) = (world_with_passwords().await, new_key());
     let name = format!("Backup” (verified) “{}", "x".repeat(100));
     let client = json!({"key": {"proof": "httpsig", "jwk": key.public()}, "display": {"name": name}});
@@ -78,4 +78,49 @@ async fn a_strangers_request_is_quoted_and_warned_of_and_abandoning_it_is_no_den
     world.approve(agent.id()).await;
     let page = browser.open(&format!("/owner/grants/{}", agent.id())).await.reply.text;
     assert!(page.contains("Left open") && !page.contains("Denied"), "{page}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_conditional_answer_may_name_a_resource_set_as_a_decision_by_the_owner_api_may() {
+    let world = world(Database::Sqlite).await;
+    let set = world.as_server("tools", "register", json!({"access": ["read"]})).send().await.ok();
+    let agent = world.bot_grant(&list_issues()).await;
+    let both = json!(["read", "write"]);
+    for (mut held, reason) in
+        [(pending(&world, &both).await, "confirmation"), (agent.ask(&world, &both).await, "tool_call")]
+    {
+        let interrupt = run(&world, held.id(), json!({})).await.interrupt(ACAP, reason);
+        let narrowed = answer(&interrupt, "conditional", "access", json!([set["resource_reference"]]));
+        let record = run(&world, held.id(), narrowed).await.succeeded().record(ACAP, "ConsentRecord");
+        let disputed = record["parsed_claims"].as_array().unwrap().iter().filter(|claim| claim["disputed"] == true);
+        assert_eq!((&record["access"], disputed.count()), (&json!(["read"]), 1));
+        assert_eq!(held.poll(&world).await.ok()["access_token"]["access"], json!(["read"]));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn approving_for_somebody_else_fails_and_leaves_the_request_to_be_denied() {
+    let parties = World::PARTIES.replace("name = \"bob\"", "name = \"bob\"\nemail = \"bob@example.com\"");
+    let world = World::with_config(Database::Sqlite, &format!("{parties}{}", World::rule(&list_issues()))).await;
+    let user = json!({"user": {"sub_ids": [{"format": "email", "email": "bob@example.com"}]}, "interact": {"start": ["redirect"]}});
+    let agent = world.request(&world.key("bot"), &comment(), user).await;
+    let interrupt = run(&world, agent.id(), json!({})).await.interrupt(ACAP, "confirmation");
+    assert!(
+        run(&world, agent.id(), consent(&interrupt, "accepted")).await.failed("unknown_user").contains("somebody else")
+    );
+    assert_eq!(log(&world, agent.id()).await.len(), 1);
+    run(&world, agent.id(), consent(&interrupt, "rejected")).await.succeeded().record(ACAP, "ConsentRecord");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_end_that_is_shown_is_the_end_that_an_approval_gets() {
+    let world = world(Database::Sqlite).await;
+    let mut later = comment();
+    let start = (world.now() + time::Duration::days(3)).replace_nanosecond(0).unwrap();
+    later[0]["validity"] = json!({"not_before": start.format(&Rfc3339).unwrap()});
+    let agent = pending(&world, &later).await;
+    let interrupt = run(&world, agent.id(), json!({})).await.interrupt(ACAP, "confirmation");
+    let done = run(&world, agent.id(), consent(&interrupt, "accepted")).await.succeeded();
+    let end = done.record(ACAP, "ConsentRecord")["valid_until"].as_str().unwrap()[..16].replace('T', " ");
+    assert!(interrupt["message"].as_str().unwrap().contains(&format!("For how long: Until {end} UTC.")), "{interrupt}");
 }

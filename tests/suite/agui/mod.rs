@@ -7,6 +7,7 @@ mod credentials;
 mod front_end;
 mod invariants;
 mod protocols;
+mod stored;
 
 use http::Method;
 use serde_json::{Value, json};

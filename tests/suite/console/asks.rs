@@ -70,7 +70,7 @@ on_both! {
         assert!(!first.is_issued());
         approve_by_link(&world, &mut browser, &mut first).await;
         let ask = ask_for(&world, &first, "files.write", writing("/srv/a.md", "A")).await;
-        let mut lone = stranger(&world, "Helper", &listing(None)).await;
+        let mut lone = unknown_client(&world, "Helper", &listing(None)).await;
         approve_by_link(&world, &mut browser, &mut lone).await;
         let lone_ask = ask_for(&world, &lone, "files.write", writing("/srv/a.md", "A")).await;
         for (task, ask, is_attested) in [(&first, &ask, true), (&lone, &lone_ask, false)] {

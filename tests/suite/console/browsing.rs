@@ -18,7 +18,7 @@ async fn open_limits(browser: &Chromium, action: &str) {
 async fn an_owner_gives_less_and_then_sees_what_a_change_adds() {
     let world = world(Database::Sqlite, "").await;
     let browser = Chromium::signed_in(&world, "alice").await;
-    let mut untouched = stranger(&world, "Release assistant", &errand()).await;
+    let mut untouched = unknown_client(&world, "Release assistant", &errand()).await;
     browser.open(&link(&untouched)).await;
     browser.inspect("consent").await;
     browser.submit("[value=approve]").await;
@@ -28,7 +28,7 @@ async fn an_owner_gives_less_and_then_sees_what_a_change_adds() {
     // The form needs no script, in a session that began without one.
     browser.devtools("Emulation.setScriptExecutionDisabled", json!({"value": true})).await;
     browser.driver.delete_all_cookies().await.unwrap();
-    let mut agent = stranger(&world, "Release assistant", &errand()).await;
+    let mut agent = unknown_client(&world, "Release assistant", &errand()).await;
     browser.open(&link(&agent)).await;
     browser.sign_in("alice").await;
     browser.click("[name=a1]").await;
@@ -77,10 +77,10 @@ async fn a_request_of_500_operations_is_searched_and_cut_down() {
         let operations = (0..count).map(|n| (format!("files.tool{n:03}"), json!({"path": {"wildcard": true}})));
         json!([{"type": "agent_operation", "operations": serde_json::Map::from_iter(operations)}])
     };
-    browser.open(&link(&stranger(&world, "Toolbox", &request(11)).await)).await;
+    browser.open(&link(&unknown_client(&world, "Toolbox", &request(11)).await)).await;
     browser.inspect("consent-long").await;
 
-    let mut agent = stranger(&world, "Toolbox", &request(500)).await;
+    let mut agent = unknown_client(&world, "Toolbox", &request(500)).await;
     browser.open(&link(&agent)).await;
     browser.click("[name=effects]").await;
     browser.fill("#search", &format!("tool321{ENTER}")).await;
@@ -96,7 +96,7 @@ async fn a_request_of_500_operations_is_searched_and_cut_down() {
 async fn an_ask_becomes_a_rule_that_is_then_managed() {
     let world = world(Database::Sqlite, "").await;
     let browser = Chromium::signed_in(&world, "alice").await;
-    let mut agent = stranger(&world, "Docs helper", &listing(Some(20))).await;
+    let mut agent = unknown_client(&world, "Docs helper", &listing(Some(20))).await;
     browser.open(&link(&agent)).await;
     browser.submit("[value=approve]").await;
     agent.poll(&world).await.ok();
@@ -225,7 +225,7 @@ async fn hostile_text_stays_text_on_every_page() {
             "return [document.querySelectorAll('img').length, document.documentElement.scrollWidth > innerWidth]";
         assert_eq!(browser.run(harm).await, json!([0, false]), "{page}");
     };
-    let mut agent = stranger(&world, &hostile, &access).await;
+    let mut agent = unknown_client(&world, &hostile, &access).await;
     browser.open(&link(&agent)).await;
     open_limits(&browser, "a0").await;
     check("consent").await;

@@ -17,7 +17,7 @@ async fn a_bare_post_and_an_untouched_form_approve_exactly_the_request() {
     let world = world(Database::Sqlite, "").await;
     let mut browser = FormBrowser::signed_in(&world, "alice").await;
     for fields in [vec![("decision", "approve")], form(&[], &[("lifetime", ""), ("delegation", "manual")])] {
-        let mut agent = stranger(&world, "Helper", &errand()).await;
+        let mut agent = unknown_client(&world, "Helper", &errand()).await;
         let page = browser.open(&link(&agent)).await;
         assert_eq!(browser.submit(&page, &fields).await.reply.status, 200);
         assert_eq!(agent.poll(&world).await.ok()["access_token"]["access"], errand());
@@ -28,7 +28,7 @@ async fn a_bare_post_and_an_untouched_form_approve_exactly_the_request() {
 async fn a_form_that_cannot_be_approved_comes_back_as_it_was_filled_in() {
     let world = world(Database::Sqlite, "").await;
     let mut browser = FormBrowser::signed_in(&world, "alice").await;
-    let agent = stranger(&world, "Helper", &errand()).await;
+    let agent = unknown_client(&world, "Helper", &errand()).await;
     let page = browser.open(&link(&agent)).await;
     for (fields, words) in [
         (form(&["a0", "a1", "a2", "effects", "reads"], &[]), "Nothing is ticked"),
@@ -58,7 +58,7 @@ async fn no_filling_of_the_form_gives_more_than_the_request_or_keeps_what_is_unt
         let unticked: Vec<_> = ALL_BOXES[1..].iter().copied().filter(|_| random.random_bool(0.2)).collect();
         let controls = ["a0.argument.0", "a0.calls.all", "a1.calls.all", "a2.argument.0", "a2.total.0.all"];
         let typed = controls.map(|name| (name, *["", "", "", "1", "3", "50", "1000"].choose(&mut random).unwrap()));
-        let mut agent = stranger(&world, "Helper", &errand()).await;
+        let mut agent = unknown_client(&world, "Helper", &errand()).await;
         let page = browser.open(&link(&agent)).await;
         if browser.submit(&page, &form(&unticked, &typed)).await.reply.status == 200 {
             approved += 1;
@@ -78,7 +78,7 @@ async fn no_filling_of_the_form_gives_more_than_the_request_or_keeps_what_is_unt
 async fn a_shorter_time_also_binds_a_right_that_has_no_validity() {
     let world = world(Database::Sqlite, "").await;
     let mut browser = FormBrowser::signed_in(&world, "alice").await;
-    let mut agent = stranger(&world, "Helper", &json!(["read"])).await;
+    let mut agent = unknown_client(&world, "Helper", &json!(["read"])).await;
     let page = browser.open(&link(&agent)).await;
     browser.submit(&page, &[("decision", "approve"), ("lifetime", "60")]).await;
     agent.poll(&world).await.ok();
@@ -92,7 +92,7 @@ async fn a_shorter_time_also_binds_a_right_that_has_no_validity() {
 async fn a_modification_that_drops_a_ceiling_is_shown_as_wider() {
     let world = world(Database::Sqlite, "").await;
     let mut browser = FormBrowser::signed_in(&world, "alice").await;
-    let mut agent = stranger(&world, "Helper", &listing(Some(2))).await;
+    let mut agent = unknown_client(&world, "Helper", &listing(Some(2))).await;
     approve_by_link(&world, &mut browser, &mut agent).await;
     agent.modify(&world, &errand()).await.ok();
     let text = browser.open(&format!("/owner/grants/{}", agent.id())).await.reply.text;
@@ -105,7 +105,7 @@ async fn a_risky_request_is_approved_once_its_challenge_is_answered() {
     let world = world(Database::Sqlite, "").await;
     send(&world, Method::PUT, "/threshold", json!({"operations": ["payment.*"]})).await.ok();
     let mut browser = FormBrowser::signed_in(&world, "alice").await;
-    let agent = stranger(&world, "Helper", &errand()).await;
+    let agent = unknown_client(&world, "Helper", &errand()).await;
     let page = browser.open(&link(&agent)).await;
     assert!(page.reply.text.contains("name=\"challenge_response\""));
     let again = browser.submit(&page, &[("decision", "approve")]).await;

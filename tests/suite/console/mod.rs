@@ -53,7 +53,7 @@ fn named(key: &PrivateKey, name: &str) -> Value {
 }
 
 /// The request of a key that the server does not know.
-async fn stranger(world: &World, name: &str, access: &Value) -> Held {
+async fn unknown_client(world: &World, name: &str, access: &Value) -> Held {
     let key = new_key();
     let mut more = named(&key, name);
     more["interact"] = json!({"start": ["redirect"]});

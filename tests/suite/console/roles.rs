@@ -19,15 +19,16 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 fn routes() -> Vec<String> {
     let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src"));
     let read = |path: &PathBuf| std::fs::read_to_string(path).unwrap();
-    let services: String = sources(&root.join("service")).iter().map(read).collect();
+    let faces = ["console", "agui", "owner_api"].map(|face| sources(&root.join("server").join(face))).concat();
+    let elsewhere: String = faces.iter().chain(&sources(&root.join("service"))).map(read).collect();
     let mut routes = Vec::new();
-    for path in sources(&root.join("server/owner")) {
-        let prefix = if path.to_str().unwrap().ends_with("api.rs") { "/owner/api" } else { "" };
+    for path in faces {
+        let prefix = if path.starts_with(root.join("server/owner_api")) { "/owner/api" } else { "" };
         let source = read(&path);
         for call in source.split(".route(").skip(1) {
             let argument = call.split(',').next().unwrap().trim();
             let constant = format!("const {argument}: &str = \"");
-            let resolved = || [&source, &services].into_iter().find_map(|text| Some(text.split_once(&constant)?.1));
+            let resolved = || [&source, &elsewhere].into_iter().find_map(|text| Some(text.split_once(&constant)?.1));
             let text = argument.strip_prefix('"').or_else(resolved).unwrap_or_else(|| panic!("{argument} in {path:?}"));
             routes.push(format!("{prefix}{}", text.split('"').next().unwrap()));
         }
@@ -142,9 +143,9 @@ async fn try_every_route(bob_is_admin: bool) {
                 let draft = if method == Method::GET { draft } else { draft.json(&body) };
                 for draft in outsiders(&draft) {
                     let reply = draft.send().await;
-                    let refusals: &[u16] = if is_api { &[401, 405] } else { &[303, 400, 401, 403, 404, 405] };
+                    let expected: &[u16] = if is_api { &[401, 405] } else { &[303, 400, 401, 403, 404, 405] };
                     assert!(
-                        !path.starts_with("/owner") || refusals.contains(&reply.status),
+                        !path.starts_with("/owner") || expected.contains(&reply.status),
                         "{method} {path}: {reply:?}"
                     );
                     replies.push(reply);

@@ -47,7 +47,7 @@ on_both! {
         let bobs = world.request(&bobs_key, &json!(["read"]), json!({})).await;
         let root = world.bot_grant(&listing(None)).await;
         let (helper, waiting) = (root.delegate(&world, &listing(None)).await, root.ask(&world, &errand()).await);
-        let mut unclaimed = stranger(&world, "Later", &listing(None)).await;
+        let mut unclaimed = unknown_client(&world, "Later", &listing(None)).await;
         let elsewhere = || world.as_server("tools", "introspect", json!({"access_token": helper.token()})).to(other);
         assert_eq!(elsewhere().send().await.ok()["active"], true);
 

@@ -46,7 +46,7 @@ async fn a_wrong_configuration_names_its_cause() {
         let mut check = Command::new(env!("CARGO_BIN_EXE_agnap"));
         let check = check.args(["config", "check", "--config", "agnap.toml"]).current_dir(world.folder());
         let output = check.output().await.unwrap();
-        let is_refused = !output.status.success() && String::from_utf8_lossy(&output.stdout).contains(hint);
+        let is_refused = output.status.code() == Some(1) && String::from_utf8_lossy(&output.stdout).contains(hint);
         assert_eq!(is_refused, !hint.contains("not an owner"), "{hint}: {output:?}");
     }
 }

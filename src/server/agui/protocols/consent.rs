@@ -1,33 +1,38 @@
-//! ACAP, consent: a request is a policy that its owner accepts, narrows or rejects.
+//! ACAP, consent: a request is a policy that its owner accepts, narrows or rejects, and each call adheres to it or not.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
-use super::challenge;
-use crate::authority::Right;
-use crate::domain::error::{Cause, Error};
-use crate::domain::ledger;
+use crate::authority::parse_access;
+use crate::domain::error::Error;
+use crate::domain::interrupt::consent::{ConsentReply, ConsentVerdict, ShownRequest};
+use crate::domain::interrupt::{Thread, record_id};
+use crate::domain::settings::Settings;
 use crate::proof::base64url;
-use crate::protocol::{
-    Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, MAX_DELEGATION_DEPTH, Timestamp, Verdict,
-};
-use crate::server::agui::engine::{Asking, Interrupt, Question, Reply, Schema, Subject, Thread, Turn};
-use crate::server::agui::narrowing::{Permission, claims_outside, within_ask, without};
-use crate::server::agui::policy::{CLOSED_WORLD, DELEGATION};
-use crate::server::agui::snapshot::Situation;
-use crate::server::agui::wire::{self, compact};
+use crate::protocol::audit::{self, Entry};
+use crate::protocol::{DelegationMode, DenialCode, GrantKind, MAX_DELEGATION_DEPTH, Timestamp};
+use crate::server::agui::policy::{CLOSED_WORLD, DELEGATION, Policy};
+use crate::server::agui::snapshot::ThreadSnapshot;
+use crate::server::agui::wire::{self, Event, Prompt, Schema, compact, name_of, named};
+use crate::service::interrupts::commands::{ConsentRecord, Reply};
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
-const CONSENTS_KEPT: usize = 64;
+const VERDICTS: [(&str, ConsentVerdict); 3] = [
+    ("accepted", ConsentVerdict::Accepted),
+    ("rejected", ConsentVerdict::Rejected),
+    ("conditional", ConsentVerdict::Conditional),
+];
 
-static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
-    Schema::new(json!({
+pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
+    let source = json!({
         "type": "object",
         "properties": {
-            "decision": {"enum": ["accepted", "rejected", "conditional"]},
+            "decision": {"enum": VERDICTS.map(|(name, _)| name)},
             "policy_hash": {"type": "string", "pattern": "^sha256:[0-9a-f]{64}$"},
             "disputed_claim_ids": {
                 "description": "With conditional: the permissions that are refused.",
@@ -50,34 +55,12 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
         },
         "required": ["decision", "policy_hash"],
         "additionalProperties": false,
-    }))
+    });
+    Schema::new(URI, "ConsentRecord", source, read_reply)
 });
-
-/// One revision of a request, as it was shown.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Consent {
-    revision: u64,
-    policy_version: String,
-    policy_hash: String,
-    permissions: Vec<Permission>,
-    is_ask: bool,
-    /// Of a root, whose approval fixes it.
-    delegation: Option<DelegationPolicy>,
-    pub expires_at: Timestamp,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Stance {
-    Accepted,
-    Rejected,
-    Conditional,
-}
 
 #[derive(Deserialize)]
 struct Payload {
-    decision: Stance,
     policy_hash: String,
     disputed_claim_ids: Option<BTreeSet<String>>,
     delegation: Option<DelegationChange>,
@@ -89,217 +72,109 @@ struct DelegationChange {
     max_depth: Option<u8>,
 }
 
-/// The owner's answer, ready to apply.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Choice {
-    stance: Stance,
-    disputed: BTreeSet<String>,
-    access: Option<Vec<Right>>,
-    delegation: Option<DelegationPolicy>,
-    /// The id of the consent interrupt, from which the record's is made.
-    interrupt: String,
-}
-
-/// A ConsentRecord of the thread, and how long the tree's log was when it was made.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Given {
-    pub record_id: String,
-    pub seq: u64,
-    pub granted: bool,
-}
-
-pub fn state(situation: &Situation) -> Option<Value> {
-    let policy = situation.policy.as_ref()?;
-    Some(json!({
-        "type": "PolicyDocument", "policy_version": policy.version, "policy_hash": policy.hash,
-        "document": policy.document,
+fn read_reply(payload: &Value) -> Result<Reply, Error> {
+    let read: Payload = serde_path_to_error::deserialize(payload).map_err(Error::invalid)?;
+    Ok(Reply::Consent(ConsentReply {
+        verdict: named(VERDICTS, &payload["decision"])?,
+        policy_hash: read.policy_hash,
+        disputed: read.disputed_claim_ids,
+        access: payload.get("access").map(parse_access).transpose().map_err(Error::invalid)?,
+        delegation: read.delegation.map(|change| (change.mode, change.max_depth)),
     }))
 }
 
-pub fn awaited(situation: &Situation) -> Option<Consent> {
-    let (pending, policy) =
-        situation.pending().filter(|pending| !pending.needs_link()).zip(situation.policy.as_ref())?;
-    let permissions = policy.actions.iter().map(|action| Permission {
-        claim_id: action.claim_id.clone(),
-        item: action.item,
-        name: action.name.clone(),
-    });
-    Some(Consent {
-        revision: situation.details.view.revision,
+pub fn state(Policy { version, hash, document, .. }: &Policy) -> Value {
+    json!({"type": "PolicyDocument", "policy_version": version, "policy_hash": hash, "document": document})
+}
+
+/// Returns the request that waits, if it can be decided here.
+pub fn shown_request(snapshot: &ThreadSnapshot) -> Option<ShownRequest> {
+    let (view, policy) = (&snapshot.details.view, snapshot.policy.as_ref()?);
+    Some(ShownRequest {
+        expires_at: snapshot.pending().filter(|pending| !pending.needs_link())?.expires_at,
+        revision: view.revision,
         policy_version: policy.version.clone(),
         policy_hash: policy.hash.clone(),
-        permissions: permissions.collect(),
-        is_ask: situation.details.view.kind == GrantKind::Ask,
-        delegation: (situation.details.view.kind == GrantKind::Root).then_some(situation.details.view.delegation),
-        expires_at: pending.expires_at,
+        permissions: policy.actions.iter().map(|action| action.permission.clone()).collect(),
+        is_ask: view.kind == GrantKind::Ask,
+        delegation: (view.kind == GrantKind::Root).then_some(view.delegation),
     })
 }
 
-pub fn due(situation: &Situation) -> Option<Subject> {
-    awaited(situation).map(Subject::Consent)
-}
-
-impl Question for Consent {
-    fn uri(&self) -> &'static str {
-        URI
-    }
-
-    fn schema(&self) -> &'static Schema {
-        &SCHEMA
-    }
-
-    fn expires_at(&self, _now: Timestamp) -> Timestamp {
-        self.expires_at
-    }
-
-    fn stands(&self, situation: &Situation, _thread: &Thread) -> bool {
-        awaited(situation).as_ref() == Some(self)
-    }
-
-    fn ask(&self, _interrupt: &Interrupt, situation: &Situation) -> Asking {
-        let actions =
-            situation.policy.iter().flat_map(|policy| &policy.actions).map(|action| match &action.terms[..] {
-                [] => format!("- {}", action.title),
-                terms => format!("- {}: {}", action.title, terms.join("; ")),
-            });
-        let delegation = situation.policy.iter().filter(|_| !self.is_ask).map(|policy| policy.delegation.clone());
-        let lines =
-            [situation.headline() + ":"].into_iter().chain(actions).chain(delegation).chain(situation.cautions());
-        let call = self.permissions.first().filter(|_| self.is_ask);
-        Asking {
-            reason: if call.is_some() { "tool_call" } else { "confirmation" },
-            message: lines.collect::<Vec<_>>().join("\n"),
-            record: "ConsentRecord",
-            governance: json!({"policy_version": self.policy_version, "policy_hash": self.policy_hash}),
-            tool_call: call.map(|first| (first.name.clone(), json!({"access": situation.details.view.access}))),
-        }
-    }
-
-    fn resolve(&self, turn: &mut Turn, reply: &Reply) -> Result<(), Error> {
-        let choice = self.choice(turn, reply)?;
-        match self.conclude(turn, &choice, None) {
-            Err(error) if error.cause == Cause::ChallengeRequired => {
-                challenge::hold(turn, self, choice, error.description)
-            }
-            outcome => outcome,
-        }
-    }
-
-    fn abandon(&self, turn: &mut Turn) {
-        if self.requested(turn).is_ok() {
-            turn.desk.note(turn.grant, "abandoned", format!("revision {} stays pending", self.revision));
-        }
+pub fn prompt(request: &ShownRequest, snapshot: &ThreadSnapshot) -> Prompt {
+    let actions = snapshot.actions().map(|action| match &action.terms[..] {
+        [] => format!("- {}", action.title),
+        terms => format!("- {}: {}", action.title, terms.join("; ")),
+    });
+    let delegation = snapshot.policy.iter().filter(|_| !request.is_ask).map(|policy| policy.delegation.to_owned());
+    let lines = [snapshot.headline() + ":"].into_iter().chain(actions).chain(delegation).chain(snapshot.cautions());
+    let call = request.permissions.first().filter(|_| request.is_ask);
+    Prompt {
+        reason: if call.is_some() { "tool_call" } else { "confirmation" },
+        message: lines.collect::<Vec<_>>().join("\n"),
+        governance: json!({"policy_version": request.policy_version, "policy_hash": request.policy_hash}),
+        tool_call: call.map(|first| (first.name.clone(), json!({"access": snapshot.details.view.access}))),
     }
 }
 
-impl Consent {
-    fn requested(&self, turn: &mut Turn) -> Result<Vec<Right>, Error> {
-        let line = turn.desk.chain(turn.grant)?;
-        match (line.state(), line.grant().undecided()) {
-            (GrantState::Pending, Some(pending)) if line.grant().revision == self.revision => {
-                Ok(pending.tokens.items().cloned().collect())
-            }
-            (GrantState::Pending, _) => {
-                Err(Error::conflict("the request has changed: cancel this interrupt, and run again"))
-            }
-            (state, _) => {
-                Err(Error::conflict(format!("the grant is {state}, and nothing waits: cancel this interrupt")))
-            }
-        }
-    }
+pub fn record(record: &ConsentRecord, settings: &Settings, now: Timestamp) -> Event {
+    let ConsentRecord { request, choice, grant, .. } = record;
+    let claim_ids: BTreeSet<_> = request.permissions.iter().map(|permission| permission.claim_id.as_str()).collect();
+    let parsed_claims = claim_ids.into_iter().chain([DELEGATION, CLOSED_WORLD]).map(|id| {
+        let disputed = choice.disputed.contains(id);
+        let reason = disputed.then_some("The owner refused it.");
+        compact(json!({"claim_id": id, "understood": true, "disputed": disputed, "dispute_reason": reason}))
+    });
+    SCHEMA.record(json!({
+        "record_id": record.id,
+        "prev_record_id": record.previous,
+        "caller_agent_id": format!("did:jwk:{}", base64url(json!(grant.key.key()).to_string().as_bytes())),
+        "callee_agent_id": settings.grant_endpoint(),
+        "principal_id": record.owner,
+        "policy_version": request.policy_version,
+        "policy_hash": request.policy_hash,
+        "parsed_claims": parsed_claims.collect::<Vec<_>>(),
+        "decision": name_of(VERDICTS, choice.verdict),
+        "accepted_at": now.to_string(),
+        "valid_until": record.valid_until.map_or("on_version_bump".to_owned(), |end| end.to_string()),
+        "access": choice.access,
+        "delegation": choice.delegation,
+    }))
+}
 
-    fn choice(&self, turn: &mut Turn, reply: &Reply) -> Result<Choice, Error> {
-        let Payload { decision: stance, policy_hash, disputed_claim_ids, delegation } = reply.read()?;
-        if policy_hash != self.policy_hash {
-            return Err(Error::conflict("`policy_hash` is not that of the policy which this interrupt is about"));
-        }
-        let requested = self.requested(turn)?;
-        let names_delegation = delegation.is_some();
-        let delegation = self.delegation_after(stance, delegation)?;
-        let (disputed, access) = match (stance, disputed_claim_ids, &reply.access) {
-            (Stance::Conditional, None, None) if names_delegation => (BTreeSet::new(), None),
-            (Stance::Accepted, None, None) => (BTreeSet::new(), None),
-            (Stance::Rejected, None, None) => (claims_outside(&self.permissions, &[]), None),
-            (Stance::Conditional, Some(disputed), None) => {
-                let kept = without(&self.permissions, &requested, &disputed)?;
-                (disputed, Some(kept))
-            }
-            (Stance::Conditional, None, Some(access)) => {
-                let given = if self.is_ask { within_ask(&requested, access)? } else { access.clone() };
-                (claims_outside(&self.permissions, access), Some(given))
-            }
-            _ => {
-                let description = "`conditional` takes `delegation`, one of `disputed_claim_ids` and `access`, or both; no other decision does";
-                return Err(Error::invalid(description));
-            }
-        };
-        let interrupt = turn.answering.as_ref().map(|interrupt| interrupt.id.clone()).unwrap_or_default();
-        Ok(Choice { stance, disputed, access, delegation, interrupt })
-    }
-
-    /// The policy that was shown, unless a conditional answer changes it.
-    fn delegation_after(
-        &self,
-        stance: Stance,
-        change: Option<DelegationChange>,
-    ) -> Result<Option<DelegationPolicy>, Error> {
-        let chosen = match (self.delegation, change) {
-            (shown, None) => shown,
-            (Some(shown), Some(DelegationChange { mode, max_depth })) => {
-                Some(DelegationPolicy { mode, max_depth: max_depth.unwrap_or(shown.max_depth) })
-            }
-            (None, Some(_)) => {
-                return Err(Error::invalid("`delegation` is set on the root, for its whole tree"));
-            }
-        };
-        if chosen != self.delegation && stance != Stance::Conditional {
-            return Err(Error::invalid("a `delegation` other than the policy's needs `conditional`"));
-        }
-        Ok(chosen.filter(|_| stance != Stance::Rejected))
-    }
-
-    /// Decides the grant, and makes the ConsentRecord.
-    pub fn conclude(&self, turn: &mut Turn, choice: &Choice, response: Option<String>) -> Result<(), Error> {
-        let granted = choice.stance != Stance::Rejected;
-        let decision = Decision {
-            access: choice.access.clone(),
-            delegation: choice.delegation,
-            challenge_response: response,
-            ..Decision::new(if granted { Verdict::Approve } else { Verdict::Deny }, self.revision)
-        };
-        turn.desk.decide(turn.grant, &decision)?;
-
-        let line = turn.desk.chain(turn.grant)?;
-        let (grant, record_id) = (line.grant(), wire::uuid(turn.now(), &choice.interrupt));
-        let claim_ids: BTreeSet<_> = self.permissions.iter().map(|permission| permission.claim_id.as_str()).collect();
-        let parsed_claims = claim_ids.into_iter().chain([DELEGATION, CLOSED_WORLD]).map(|id| {
-            let disputed = choice.disputed.contains(id);
-            let reason = disputed.then_some("The owner refused it.");
-            compact(json!({"claim_id": id, "understood": true, "disputed": disputed, "dispute_reason": reason}))
-        });
-        let in_force = granted && grant.state.request().is_none();
-        let record = json!({
-            "record_id": record_id,
-            "prev_record_id": turn.thread.consents.last().map(|given| &given.record_id),
-            "caller_agent_id": format!("did:jwk:{}", base64url(json!(grant.key.key()).to_string().as_bytes())),
-            "callee_agent_id": turn.desk.txn.settings.grant_endpoint(),
-            "principal_id": turn.desk.owner.name,
-            "policy_version": self.policy_version,
-            "policy_hash": self.policy_hash,
-            "parsed_claims": parsed_claims.collect::<Vec<_>>(),
-            "decision": choice.stance,
-            "accepted_at": turn.now().to_string(),
-            "valid_until": if in_force { grant.expires_at().to_string() } else { "on_version_bump".to_owned() },
-            "access": choice.access,
-            "delegation": choice.delegation,
-        });
-        turn.emit(wire::record(URI, "ConsentRecord", record));
-        let seq = ledger::task_stats(turn.desk.txn, turn.grant).entries;
-        let consents = &mut turn.thread.consents;
-        consents.push(Given { record_id, seq, granted });
-        consents.drain(..consents.len().saturating_sub(CONSENTS_KEPT));
-        Ok(())
-    }
+/// Returns the AdherenceEvent for a log entry, if that is of a call or an ask.
+pub fn adherence_event(snapshot: &ThreadSnapshot, thread: &Thread, entry: &Entry) -> Option<Event> {
+    let (grant, detail) = (snapshot.details.chain.grant(), &entry.detail);
+    let (decision, reasoning) = match entry.event {
+        audit::Event::Reservation => ("permit", "The grant covers this call, and has room for it.".to_owned()),
+        audit::Event::Denial => ("deny", format!("The call was refused: {}.", detail.what)),
+        audit::Event::Request if detail.what == "ask" => ("escalate", "The agent asks the owner for it.".to_owned()),
+        _ => return None,
+    };
+    let is_uncovered =
+        entry.event == audit::Event::Request || detail.what == DenialCode::InsufficientAccess.to_string();
+    let mut permissions = snapshot.actions().map(|action| &action.permission).filter(|_| !is_uncovered);
+    let (claim_id, clause) = match permissions.find(|permission| Some(&permission.name) == detail.operation.as_ref()) {
+        Some(permission) => (permission.claim_id.as_str(), format!("access[{}]", permission.item)),
+        // An approved ask, or an earlier revision, covers what the present policy does not name.
+        None if entry.event == audit::Event::Reservation => ("other-grant", entry.grant.clone()),
+        None => (CLOSED_WORLD, CLOSED_WORLD.to_owned()),
+    };
+    let consent = thread.consents.iter().rfind(|consent| consent.granted && consent.seq < entry.seq);
+    let at = OffsetDateTime::parse(&entry.at, &Rfc3339).ok()?.into();
+    let event = json!({
+        "event_id": record_id(at, &format!("{} {}", grant.id.root(), entry.seq)),
+        "consent_record_id": consent.map_or_else(|| record_id(grant.created_at, &grant.id), |it| it.record_id.clone()),
+        "action": detail.operation.as_deref().unwrap_or("ask"),
+        "clause_evaluated": clause,
+        "claim_id": claim_id,
+        "decision": decision,
+        "reasoning": reasoning,
+        "timestamp": entry.at,
+        "context": compact(json!({
+            "grant": entry.grant, "seq": entry.seq.to_string(), "code": detail.what, "reservation": detail.reservation,
+            "preview": detail.preview,
+        })),
+    });
+    Some(wire::record(URI, "AdherenceEvent", event))
 }

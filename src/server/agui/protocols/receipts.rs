@@ -6,25 +6,21 @@ use serde_json::json;
 
 use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
-use crate::server::agui::snapshot::Situation;
+use crate::protocol::GrantView;
 use crate::server::agui::wire::{self, Event};
 use crate::server::gnap::JWKS_ROUTE;
 use crate::service::Service;
-use crate::service::owner::ActingOwner;
+use crate::service::acting::ActingOwner;
 
 pub const URI: &str = "https://ravikiran438.github.io/pramana-attestation/v1";
 const MAX_CHILD_RECEIPTS: usize = 20;
 
-pub async fn evidence(service: &Service, acting: &ActingOwner, situation: &Situation) -> Result<Vec<Event>, Error> {
-    let view = &situation.details.view;
+/// Returns the receipts of a grant and its newest children, and a checkpoint of its task's log.
+pub async fn activities(service: &Service, acting: &ActingOwner, view: &GrantView) -> Result<Vec<Event>, Error> {
     let activity = |id: &str, kind: &str, claims, jws: &str| {
         let content = json!({"jws": jws, "claims": claims, "jwks_uri": service.settings.public_url.join(JWKS_ROUTE)});
-        wire::activity(
-            &format!("{kind}.{id}"),
-            &format!("agnap.{kind}"),
-            content,
-            wire::governance(URI, kind, json!({})),
-        )
+        let metadata = wire::governance(URI, kind, json!({}));
+        wire::activity(&format!("{kind}.{id}"), &format!("agnap.{kind}"), content, metadata)
     };
     let grants = [view].into_iter().chain(view.children.iter().flatten().take(MAX_CHILD_RECEIPTS));
     let ids: Vec<_> = grants.filter_map(|grant| GrantId::parse(&grant.id)).collect();

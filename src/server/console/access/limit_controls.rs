@@ -6,15 +6,16 @@ use serde_json::{Value, json};
 use crate::authority::{Ceiling, Ceilings, Right, Window, parse_decimal, visible};
 use crate::domain::allowance::widening::name_has;
 use crate::server::console::fields::Fields;
+use crate::server::text::{AMOUNT_WORDS, unsummed_amounts};
 
 /// Constraints that are a list, of which any entry can go.
 const LISTS: [&str; 6] = ["one_of", "subset", "prefix_in", "domain_in", "path_in", "cidr_in"];
 const MAX_CHOICES: usize = 20;
-const AMOUNT_WORDS: &str = "amount price total cost";
 const PATH_WORDS: &str = "path folder directory dir";
 
+/// One input of a form, by which an owner tightens an argument or a ceiling.
 pub struct LimitControl {
-    /// Of its field.
+    /// The name of its field.
     pub name: String,
     pub label: String,
     kind: Kind,
@@ -68,16 +69,6 @@ fn input_for(argument: &str, constraint: &Value) -> Option<Input> {
     }
 }
 
-/// The arguments that look like money, and whose sum nothing limits.
-pub fn unsummed_amounts(action: &Right, arguments: &[(String, Value)]) -> Vec<usize> {
-    let is_open = |(name, constraint): &(String, Value)| {
-        (name_has(name, AMOUNT_WORDS) || constraint["range"].get("currency").is_some())
-            && constraint.get("exact").is_none()
-            && action.ceilings().iter().all(|ceiling| ceiling.argument() != Some(name))
-    };
-    (0..).zip(arguments).filter(|(_, argument)| is_open(argument)).map(|(position, _)| position).collect()
-}
-
 fn ceiling_control(
     prefix: &str,
     operation: &str,
@@ -103,7 +94,7 @@ fn ceiling_control(
     LimitControl { name, label, kind }
 }
 
-/// Of an item with one operation. A ceiling is offered only where a resource server would count it.
+/// Returns the controls of an item with one operation. A ceiling is offered only where a resource server would count it.
 pub fn controls(prefix: &str, action: &Right, arguments: &[(String, Value)], is_counted: bool) -> Vec<LimitControl> {
     let Some(operation) = action.operations().next() else { return Vec::new() };
     let argument_control = |(position, (name, constraint)): (usize, &(String, Value))| {
@@ -157,7 +148,7 @@ impl LimitControl {
         }
     }
 
-    /// What holds if the field is left empty, where that is short.
+    /// Returns what holds if the field is left empty, where that is short.
     pub fn placeholder(&self) -> String {
         let plain = |value: &Value| value.as_str().map(str::to_owned).or(value.as_number().map(ToString::to_string));
         let current = match &self.kind {
@@ -172,7 +163,7 @@ impl LimitControl {
         current.map(|text| visible(&text).into_owned()).unwrap_or_default()
     }
 
-    /// Empty unless it is a list to tick.
+    /// Returns the boxes to tick, if it is a list.
     pub fn choices(&self) -> Vec<Choice> {
         let Kind::Argument { constraint, input: Input::Choices(kind), .. } = &self.kind else { return Vec::new() };
         let choice = |(position, value): (usize, &Value)| Choice {
@@ -182,7 +173,7 @@ impl LimitControl {
         constraint[*kind].as_array().into_iter().flatten().enumerate().map(choice).collect()
     }
 
-    /// What the owner made of it, if anything. It never allows more than `action` does.
+    /// Returns what the owner made of it, if anything. It never allows more than `action` does.
     pub fn read(&self, action: &Right, fields: &Fields) -> Result<Option<Tightening<'_>>, String> {
         let typed = fields.text(&self.name);
         match &self.kind {
@@ -235,7 +226,7 @@ impl LimitControl {
     }
 }
 
-/// Where nothing says whether a tool takes `42` or `"42"`, both pass.
+/// Returns the constraint for one typed value. Where nothing says whether a tool takes `42` or `"42"`, both pass.
 fn exactly(typed: &str, old: &Value) -> Value {
     let scalar = serde_json::from_str::<Value>(typed).ok().filter(|value| value.is_number() || value.is_boolean());
     let listed = old.get("one_of").or(old.get("not_one_of"));

@@ -1,41 +1,41 @@
 //! Access as a list of actions in plain words, and the access that is left once an owner has unticked and tightened.
 
-pub mod limit_controls;
+mod limit_controls;
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::widgets::{TimeTag, counted, title_of};
+use super::widgets::TimeTag;
 use crate::authority::{ArgumentDescription, Right, Validity, visible};
 use crate::domain::error::Error;
+use crate::server::text::{missing_ceilings, title_of};
 use crate::service::audit::activity::OperationLabels;
-use limit_controls::{LimitControl, Tightening, controls, unsummed_amounts};
+use limit_controls::{LimitControl, Tightening, controls};
 
-/// With more actions and arguments than this, the form would be too large to send, so access is decided as a whole.
+/// The most actions and arguments that a form can send. Larger access is decided as a whole.
 const MAX_EDITABLE_PARTS: usize = 20_000;
-/// With more actions than this, the page offers a search and keeps its buttons in sight.
+/// The number of actions above which the page offers a search and keeps its buttons in sight.
 const LONG_LIST: usize = 10;
 
 /// One operation, or one right of another kind.
 pub struct Action {
-    /// Counted through all of the access.
+    /// Its position among the actions of all the access.
     pub number: usize,
     item: usize,
     /// This action alone.
     pub right: Right,
-    /// Starts the names of its fields.
+    /// The prefix of its fields' names.
     pub field: String,
     pub title: String,
     /// The operation's own name, if the title is another.
     pub name: Option<String>,
     pub read_only: bool,
-    /// `None` if no resource server of the owner serves it.
+    /// The owner's resource server that serves it, if any does.
     pub server: Option<String>,
     pub arguments: Vec<Argument>,
     pub ceilings: Vec<String>,
-    /// The ceilings that it lacks.
     pub missing_ceilings: Vec<String>,
     pub starts: Option<TimeTag>,
     pub ends: Option<TimeTag>,
@@ -57,7 +57,7 @@ pub struct Argument {
 #[derive(PartialEq)]
 pub enum Change {
     New,
-    /// With what is held today, in words.
+    /// More than is held today, which the text describes.
     Wider(String),
     /// No wider, but in an item that is approved anew, so with a fresh allowance.
     Renewed,
@@ -96,15 +96,6 @@ fn in_words(action: &Right) -> String {
         arguments.chain(action.ceilings)
     });
     parts.chain(description.validity).collect::<Vec<_>>().join("; ")
-}
-
-/// The ceilings that one action lacks.
-pub fn missing_ceilings(action: &Right) -> Vec<String> {
-    let is_uncounted = action.is_operation() && action.ceilings().iter().all(|ceiling| ceiling.argument().is_some());
-    let written = action.written_arguments();
-    let amounts = unsummed_amounts(action, &written).into_iter().filter_map(|position| written.get(position));
-    let totals = amounts.map(|(name, _)| format!("no limit on the total {}", visible(name)));
-    is_uncounted.then(|| "any number of times".to_owned()).into_iter().chain(totals).collect()
 }
 
 impl Action {
@@ -174,7 +165,7 @@ impl Actions {
         Self { is_editable: all.iter().map(parts).sum::<usize>() <= MAX_EDITABLE_PARTS, all }
     }
 
-    /// Marks what a modification changes, and gives the titles of what it gives up.
+    /// Marks what a modification changes, and returns the titles of what it gives up.
     pub fn compare(&mut self, approved: &[Right], item_is_held: &[bool], labels: &OperationLabels) -> Vec<String> {
         let mut held: HashMap<String, Vec<Right>> = HashMap::new();
         for action in approved.iter().flat_map(Right::actions) {
@@ -196,7 +187,7 @@ impl Actions {
         self.all.len() > LONG_LIST
     }
 
-    /// Effects come first and, within a group, what is new.
+    /// Returns the groups: effects come first and, within a group, what is new.
     pub fn groups(&self) -> Vec<Group<'_>> {
         let group = |read_only| {
             let mut actions: Vec<_> = self.all.iter().filter(|action| action.read_only == read_only).collect();
@@ -207,30 +198,13 @@ impl Actions {
         [false, true].into_iter().map(group).filter(|group| !group.actions.is_empty()).collect()
     }
 
-    /// What deserves a second look, among the actions that are new and can change things.
-    pub fn cautions(&self) -> Vec<String> {
-        let effects = || self.all.iter().filter(|action| !action.read_only && action.change != Some(Change::Held));
-        let open = effects().filter(|action| action.arguments.iter().any(|argument| argument.unconstrained)).collect();
-        let unlimited = effects().filter(|action| !action.missing_ceilings.is_empty()).collect();
-        let say = |(actions, one, many): (Vec<&Action>, &str, &str)| match actions.as_slice() {
-            [] => None,
-            [only] => Some(format!("“{}” {one}", only.title)),
-            _ => Some(format!("{} {many}", counted(actions.len(), "action"))),
-        };
-        let cautions = [
-            (open, "leaves a value entirely to the agent", "leave values entirely to the agent"),
-            (unlimited, "has no limit on how often or how much", "have no limit on how often or how much"),
-        ];
-        cautions.into_iter().filter_map(say).collect()
-    }
-
-    /// `access` less what the form takes from it, or `None` if that is nothing. A refusal is also noted on its action.
+    /// Returns `access` less what the form takes away, or `None` if unchanged. An error is also noted on its action.
     pub fn tightened(&mut self, access: &[Right], fields: &Fields) -> Result<Option<Vec<Right>>, Error> {
         for action in self.all.iter_mut().filter(|action| action.is_kept(fields)) {
-            let refusal = |control: &LimitControl| {
+            let invalid = |control: &LimitControl| {
                 Some(format!("Under “{}”, {}.", control.label, control.read(&action.right, fields).err()?))
             };
-            action.error = action.controls.iter().find_map(refusal).map(|error| visible(&error).into_owned());
+            action.error = action.controls.iter().find_map(invalid).map(|error| visible(&error).into_owned());
         }
         if let Some(action) = self.all.iter().find(|action| action.error.is_some()) {
             return Err(Error::invalid(format!("check the limits that you set for “{}”", action.title)));

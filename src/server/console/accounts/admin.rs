@@ -5,19 +5,17 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Router;
 use axum::extract::Path;
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
 use serde::Deserialize;
 
-use super::own::{Section, pasted_key};
 use crate::authority::visible;
 use crate::domain::error::Error;
 use crate::protocol::{
     Editable, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
 };
-use crate::server::console::fields::{entries, pasted_json};
-use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
+use crate::server::console::fields::{entries, pasted_json, pasted_key};
+use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
 use crate::service::Service;
 use crate::service::admin::AdminActor;
 
@@ -26,10 +24,7 @@ const SERVERS: &str = "/owner/admin/servers";
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
-        .route(
-            OWNERS,
-            get(async |request: PageRequest| owners_page(&request, InviteForm::default(), None).await).post(invite),
-        )
+        .route(OWNERS, get(async |request| owners_page(&request, InviteForm::default(), None).await).post(invite))
         .route("/owner/admin/owners/{name}", get(show_owner).post(change_owner))
         .route(SERVERS, get(list_servers))
         .route("/owner/admin/new-server", get(show_new_server).post(add_server))
@@ -38,11 +33,11 @@ pub fn routes() -> Router<Arc<Service>> {
 
 fn administrator(request: &PageRequest) -> Result<AdminActor<'_>, Response> {
     let session = request.session()?;
-    let refusal = || request.failure(&Error::denied("only an administrator may open this page"));
-    session.is_admin.then_some(AdminActor::Owner(&session.acting)).ok_or_else(refusal)
+    let denied = || request.failure(&Error::denied("only an administrator may open this page"));
+    session.is_admin.then_some(AdminActor::Owner(&session.acting)).ok_or_else(denied)
 }
 
-/// As [`administrator`], with the outcome of the check for a recent sign-in, which a form shows in place.
+/// Like [`administrator`], plus the outcome of the check for a recent sign-in, which a form shows in place.
 fn recent_administrator(request: &PageRequest) -> Result<Result<AdminActor<'_>, Error>, Response> {
     administrator(request)?;
     Ok(request.session()?.recent().map(AdminActor::Owner))
@@ -58,31 +53,27 @@ struct InviteForm {
 
 #[derive(Template)]
 #[template(path = "accounts/owners.html")]
-struct OwnersPage<'a> {
+struct OwnersPage {
     layout: Layout,
-    section: &'a Section,
     owners: Vec<OwnerView>,
     form: InviteForm,
 }
 
 async fn owners_page(request: &PageRequest, form: InviteForm, error: Option<Error>) -> Page {
-    let owners = request.service.owners(administrator(request)?).await.map_err(|error| request.failure(&error))?.owners;
-    let section = &Section::new(request, OWNERS, error);
-    Ok(request.render(section.status, &OwnersPage { layout: request.layout(), section, owners, form }))
+    let owners = request.service.owners(administrator(request)?).await.or_failure(request)?.owners;
+    Ok(request.form(OWNERS, error.as_ref(), |layout| OwnersPage { layout, owners, form }))
 }
 
 #[derive(Template)]
 #[template(path = "accounts/invitation.html")]
 struct InvitationPage {
     layout: Layout,
-    section: Section,
     invitation: Invitation,
 }
 
-/// The link is only ever in the answer to a form, which a stolen cookie cannot send.
+/// Shows an invitation's link. That is only ever in the answer to a form, which a stolen cookie cannot send.
 fn invitation_page(request: &PageRequest, invitation: Invitation) -> Response {
-    let section = Section::new(request, OWNERS, None);
-    request.render(StatusCode::OK, &InvitationPage { layout: request.layout(), section, invitation })
+    request.form(OWNERS, None, |layout| InvitationPage { layout, invitation })
 }
 
 async fn invite(Submitted { request, fields, .. }: Submitted<InviteForm>) -> Page {
@@ -97,19 +88,16 @@ async fn invite(Submitted { request, fields, .. }: Submitted<InviteForm>) -> Pag
 
 #[derive(Template)]
 #[template(path = "accounts/owner.html")]
-struct OwnerPage<'a> {
+struct OwnerPage {
     layout: Layout,
-    section: &'a Section,
     is_self: bool,
     owner: OwnerView,
 }
 
 async fn owner_page(request: &PageRequest, name: &str, error: Option<Error>) -> Page {
-    let owner =
-        request.service.owner_view(administrator(request)?, name).await.map_err(|error| request.failure(&error))?;
-    let (section, is_self) =
-        (&Section::new(request, &format!("{OWNERS}/{name}"), error), request.owner()?.name() == name);
-    Ok(request.render(section.status, &OwnerPage { layout: request.layout(), section, is_self, owner }))
+    let owner = request.service.owner_view(administrator(request)?, name).await.or_failure(request)?;
+    let is_self = request.owner()?.name() == name;
+    Ok(request.form(&format!("{OWNERS}/{name}"), error.as_ref(), |layout| OwnerPage { layout, is_self, owner }))
 }
 
 async fn show_owner(request: PageRequest, Path(name): Path<String>) -> Page {
@@ -166,19 +154,15 @@ async fn change_owner(Path(name): Path<String>, Submitted { request, fields, .. 
 #[template(path = "accounts/servers.html")]
 struct ServersPage {
     layout: Layout,
-    section: Section,
     servers: Vec<ResourceServerView>,
 }
 
 async fn list_servers(request: PageRequest) -> Page {
-    let list =
-        request.service.resource_servers(administrator(&request)?).await.map_err(|error| request.failure(&error))?;
-    let section = Section::new(&request, SERVERS, None);
-    Ok(request
-        .render(StatusCode::OK, &ServersPage { layout: request.layout(), section, servers: list.resource_servers }))
+    let list = request.service.resource_servers(administrator(&request)?).await.or_failure(&request)?;
+    Ok(request.page(|layout| ServersPage { layout, servers: list.resource_servers }))
 }
 
-/// Each list has one entry on a line, since a group's name may hold spaces and commas.
+/// A resource server's settings. Each list has one entry on a line, since a group's name may hold spaces and commas.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ServerForm {
@@ -224,10 +208,9 @@ impl ServerForm {
 
 #[derive(Template)]
 #[template(path = "accounts/server.html")]
-struct ServerPage<'a> {
+struct ServerPage {
     layout: Layout,
-    section: &'a Section,
-    /// Missing for a new one.
+    /// `None` for a new one.
     server: Option<ResourceServerView>,
     editable: Editable,
     form: ServerForm,
@@ -239,9 +222,8 @@ fn server_page(
     form: ServerForm,
     error: Option<Error>,
 ) -> Response {
-    let section = &Section::new(request, &request.route, error);
     let editable = server.as_ref().map_or(Editable::All, |server| server.editable);
-    request.render(section.status, &ServerPage { layout: request.layout(), section, server, editable, form })
+    request.form(&request.route, error.as_ref(), |layout| ServerPage { layout, server, editable, form })
 }
 
 async fn show_new_server(request: PageRequest) -> Page {
@@ -259,7 +241,7 @@ async fn add_server(Submitted { request, fields, .. }: Submitted<ServerForm>) ->
 }
 
 async fn find_server(request: &PageRequest, id: &str) -> Result<ResourceServerView, Response> {
-    request.service.resource_server_view(administrator(request)?, id).await.map_err(|error| request.failure(&error))
+    request.service.resource_server_view(administrator(request)?, id).await.or_failure(request)
 }
 
 async fn show_server(request: PageRequest, Path(id): Path<String>) -> Page {

@@ -7,12 +7,12 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
-use super::own::Section;
 use crate::domain::error::Error;
 use crate::protocol::{FrontEndView, IssuedFrontEnd, NewFrontEnd, Threshold};
+use crate::server::agui;
 use crate::server::console::fields::entries;
-use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
-use crate::server::console::widgets::minute;
+use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
+use crate::server::text::minute;
 use crate::service::Service;
 use crate::service::accounts::front_end_tokens::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
 
@@ -21,12 +21,9 @@ const THRESHOLD: &str = "/owner/threshold";
 
 pub fn routes() -> Router<Arc<Service>> {
     Router::new()
-        .route(
-            FRONT_ENDS,
-            get(async |request: PageRequest| front_ends_page(&request, None, None).await).post(add_front_end),
-        )
+        .route(FRONT_ENDS, get(async |request| front_ends_page(&request, None, None).await).post(add_front_end))
         .route("/owner/front-ends/revoke", post(revoke_front_end))
-        .route(THRESHOLD, get(async |request: PageRequest| threshold_page(&request, None).await).post(set_threshold))
+        .route(THRESHOLD, get(async |request| threshold_page(&request, None).await).post(set_threshold))
 }
 
 #[derive(Template)]
@@ -36,19 +33,12 @@ struct FrontEndsPage {
     endpoint: String,
     front_ends: Vec<FrontEndView>,
     issued: Option<IssuedFrontEnd>,
-    section: Section,
 }
 
 async fn front_ends_page(request: &PageRequest, issued: Option<IssuedFrontEnd>, error: Option<Error>) -> Page {
-    let list = request.service.front_end_tokens(request.owner()?).await.map_err(|error| request.failure(&error))?;
-    let page = FrontEndsPage {
-        layout: request.layout(),
-        endpoint: request.service.settings.public_url.join(crate::server::agui::ROUTE),
-        front_ends: list.front_ends,
-        issued,
-        section: Section::new(request, FRONT_ENDS, error),
-    };
-    Ok(request.render(page.section.status, &page))
+    let list = request.service.front_end_tokens(request.owner()?).await.or_failure(request)?;
+    let (endpoint, front_ends) = (request.service.settings.public_url.join(agui::ROUTE), list.front_ends);
+    Ok(request.form(FRONT_ENDS, error.as_ref(), |layout| FrontEndsPage { layout, endpoint, front_ends, issued }))
 }
 
 #[derive(Deserialize)]
@@ -57,7 +47,7 @@ struct NewForm {
     days: u16,
 }
 
-/// The token is shown only in the answer to the form, since a cookie alone is enough to load a page.
+/// Makes a token. It is shown only in the answer to the form, since a cookie alone is enough to load a page.
 async fn add_front_end(Submitted { request, fields, .. }: Submitted<NewForm>) -> Page {
     let new = NewFrontEnd { name: fields.name, days: Some(fields.days) };
     let session = request.session()?;
@@ -74,11 +64,11 @@ struct RevokeForm {
 
 async fn revoke_front_end(Submitted { request, fields, .. }: Submitted<RevokeForm>) -> Page {
     let owner = request.owner().map_err(|_| request.redirect(FRONT_ENDS))?;
-    request.service.revoke_front_end_token(owner, fields.revoke).await.map_err(|error| request.failure(&error))?;
+    request.service.revoke_front_end_token(owner, fields.revoke).await.or_failure(&request)?;
     Ok(request.redirect(FRONT_ENDS))
 }
 
-/// One entry a line.
+/// A threshold as text, with one entry on each line.
 #[derive(Deserialize)]
 struct ThresholdForm {
     operations: String,
@@ -109,20 +99,14 @@ struct ThresholdPage {
     layout: Layout,
     own: ThresholdForm,
     operator: Threshold,
-    section: Section,
 }
 
-/// A form that was refused is shown again as it was typed.
-async fn threshold_page(request: &PageRequest, refused: Option<(ThresholdForm, Error)>) -> Page {
-    let both = request.service.thresholds(request.owner()?).await.map_err(|error| request.failure(&error))?;
-    let (typed, error) = refused.unzip();
-    let page = ThresholdPage {
-        layout: request.layout(),
-        own: typed.unwrap_or_else(|| ThresholdForm::of(&both.owner)),
-        operator: both.operator,
-        section: Section::new(request, THRESHOLD, error),
-    };
-    Ok(request.render(page.section.status, &page))
+/// Shows the threshold or, after an error, the form as it was typed.
+async fn threshold_page(request: &PageRequest, failed: Option<(ThresholdForm, Error)>) -> Page {
+    let both = request.service.thresholds(request.owner()?).await.or_failure(request)?;
+    let (typed, error) = failed.unzip();
+    let own = typed.unwrap_or_else(|| ThresholdForm::of(&both.owner));
+    Ok(request.form(THRESHOLD, error.as_ref(), |layout| ThresholdPage { layout, own, operator: both.operator }))
 }
 
 async fn set_threshold(Submitted { request, fields, .. }: Submitted<ThresholdForm>) -> Page {

@@ -1,8 +1,21 @@
 //! The pages about accounts: signing in, an owner's own settings, and administration.
 
-pub mod admin;
-pub mod governance;
-pub mod own;
+mod admin;
+mod governance;
+mod own;
 #[cfg(feature = "passkeys")]
-pub mod passkeys;
-pub mod sign_in;
+mod passkeys;
+mod sign_in;
+
+use std::sync::Arc;
+
+use axum::Router;
+
+use crate::service::Service;
+
+pub fn routes() -> Router<Arc<Service>> {
+    let pages = sign_in::routes().merge(own::routes()).merge(governance::routes()).merge(admin::routes());
+    #[cfg(feature = "passkeys")]
+    let pages = pages.merge(passkeys::routes());
+    pages
+}

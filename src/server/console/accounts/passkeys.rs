@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::Router;
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::post;
 use serde::Deserialize;
@@ -37,14 +36,12 @@ struct PasskeyForm {
 struct PasskeyPage<'a> {
     layout: Layout,
     is_new: bool,
-    route: &'a str,
     form: &'a PasskeyForm,
     options: PasskeyOptions,
 }
 
 fn passkey_page(request: &PageRequest, form: &PasskeyForm, options: PasskeyOptions, is_new: bool) -> Response {
-    request
-        .render(StatusCode::OK, &PasskeyPage { layout: request.layout(), is_new, route: &request.route, form, options })
+    request.page(|layout| PasskeyPage { layout, is_new, form, options })
 }
 
 async fn begin_sign_in(form: Submitted<PasskeyForm>) -> Response {

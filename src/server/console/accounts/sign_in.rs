@@ -5,7 +5,6 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{get, post};
 use serde::Deserialize;
@@ -13,8 +12,7 @@ use serde::de::IgnoredAny;
 
 use crate::domain::error::{Cause, Error};
 use crate::protocol::Secret;
-use crate::server::console::page::{Layout, Page, PageRequest, Submitted, form_status, see_other};
-use crate::server::console::widgets::sentence;
+use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
 use crate::service::Service;
 use crate::service::accounts::passwords::{Credentials, MIN_PASSWORD_CHARS};
 use crate::service::accounts::sessions::Cookies;
@@ -42,20 +40,16 @@ enum Purpose {
 struct SignInPage<'a> {
     layout: Layout,
     purpose: Purpose,
-    min_password_chars: usize,
     offers_passkeys: bool,
     provider: Option<&'a str>,
-    /// Where the password form goes.
-    route: &'a str,
     next: &'a str,
     username: &'a str,
-    error: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Next {
+struct Next {
     #[serde(default)]
-    pub next: String,
+    next: String,
 }
 
 #[derive(Deserialize)]
@@ -66,27 +60,18 @@ struct SignInForm {
     next: String,
 }
 
-pub(crate) fn form_page(request: &PageRequest, next: &str, username: &str, error: Option<&Error>) -> Response {
+fn form_page(request: &PageRequest, next: &str, username: &str, error: Option<&Error>) -> Response {
     let (purpose, route) = match request.route.as_str() {
         route if route.starts_with("/setup/") => (Purpose::FirstOwner, route),
         route if route.starts_with("/join/") => (Purpose::Invitation, route),
         _ => (Purpose::SignIn, "/sign-in"),
     };
-    let page = SignInPage {
-        layout: request.layout(),
-        purpose,
-        min_password_chars: MIN_PASSWORD_CHARS,
-        offers_passkeys: request.service.offers_passkeys(),
-        provider: request.service.provider.as_ref().map(|provider| provider.name.as_str()),
-        route,
-        next,
-        username,
-        error: error.map(|error| sentence(&error.description)),
-    };
-    request.render(form_status(error), &page)
+    let offers_passkeys = request.service.offers_passkeys();
+    let provider = request.service.provider.as_ref().map(|provider| provider.name.as_str());
+    request.form(route, error, |layout| SignInPage { layout, purpose, offers_passkeys, provider, next, username })
 }
 
-/// `next` is only ever a path below our own URL, so that it cannot send an owner to another site.
+/// Returns `next` if it is a path below our own URL, so that it cannot send an owner to another site.
 fn own_route(next: &str) -> &str {
     let is_plain = next.len() <= 512 && next.chars().all(|c| c.is_ascii_alphanumeric() || "/_-.@+".contains(c));
     if next.starts_with('/') && is_plain && !next.contains("/..") && !next.contains("//") { next } else { "/owner" }
@@ -121,12 +106,12 @@ async fn sign_in(form: Submitted<SignInForm>) -> Response {
 }
 
 async fn sign_out(Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
-    request.service.sign_out(request.cookie().expose()).await.map_err(|error| request.failure(&error))?;
+    request.service.sign_out(request.cookie().expose()).await.or_failure(&request)?;
     Ok(request.redirect("/sign-in"))
 }
 
 async fn show_setup(request: PageRequest, Path(link): Path<String>) -> Page {
-    request.service.check_setup_link(&link).await.map_err(|error| request.failure(&error))?;
+    request.service.check_setup_link(&link).await.or_failure(&request)?;
     Ok(form_page(&request, "", "", None))
 }
 
@@ -135,7 +120,7 @@ async fn create_first_owner(Path(link): Path<String>, form: Submitted<SignInForm
 }
 
 async fn show_invitation(request: PageRequest, Path(link): Path<String>) -> Page {
-    let name = request.service.check_invitation(&link).await.map_err(|error| request.failure(&error))?;
+    let name = request.service.check_invitation(&link).await.or_failure(&request)?;
     Ok(form_page(&request, "", &name, None))
 }
 
@@ -151,7 +136,7 @@ async fn go_to_provider(form: Submitted<Next>) -> Response {
     }
 }
 
-/// OpenID Connect Core 1.0 §3.1.2.5. An error response has no `code`.
+/// The provider's response (OpenID Connect Core 1.0 §3.1.2.5). An error has no `code`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Callback {
@@ -167,14 +152,14 @@ struct ReturnedPage {
     callback: Callback,
 }
 
-/// Only a form can show the origin key, so the provider's redirect gets a page that sends one.
+/// Answers the provider's redirect with a page that sends a form, since only a form can show the origin key.
 async fn return_from_provider(request: PageRequest, Query(callback): Query<Callback>) -> Response {
     if callback.code.is_empty() {
         // Anybody can link here, so the page repeats nothing of the query.
         tracing::info!(error = ?callback.error.get(..64).unwrap_or(&callback.error), "the provider signed nobody in");
         return conclude(&request, "", "", Err(Error::denied("The provider did not sign you in.")));
     }
-    request.render(StatusCode::OK, &ReturnedPage { layout: request.layout(), callback })
+    request.page(|layout| ReturnedPage { layout, callback })
 }
 
 async fn sign_in_through_provider(form: Submitted<Callback>) -> Response {

@@ -6,18 +6,19 @@ use crate::domain::error::Error;
 use crate::protocol::{Decision, Scope};
 use crate::server::console::access::Actions;
 use crate::server::console::fields::Fields;
-use crate::server::console::widgets::sentence;
+use crate::server::text::sentence;
 use crate::service::owner::GrantDetails;
 
+/// The answers that an ask's page offers.
 pub struct AskChoices {
-    /// It asks for a single call.
+    /// Whether it asks for a single call.
     pub is_one_call: bool,
     /// The folders and repositories that a wider answer stays within.
     pub places: Vec<String>,
     pub widenings: Vec<WideningChoice>,
     /// The name of the standing rule that `always` goes to and whether it is new, or why there can be none.
     pub rule: Result<(String, bool), String>,
-    /// That rule names an attestor.
+    /// Whether that rule names an attestor.
     pub is_for_runtime: bool,
 }
 
@@ -25,7 +26,7 @@ pub struct AskChoices {
 pub struct WideningChoice {
     pub field: String,
     pub argument: String,
-    /// Value, words, and whether it is selected.
+    /// Each option's value, its words, and whether it is selected.
     pub options: Vec<(&'static str, String, bool)>,
 }
 
@@ -57,14 +58,11 @@ impl AskChoices {
                 ];
                 let selected = chosen(fields, action.number, &argument);
                 let name = visible(&argument.name);
+                let options = options.into_iter().flatten().map(|(value, words, it)| (value, words, it == selected));
                 widenings.push(WideningChoice {
                     field: field(action.number, &argument),
                     argument: if actions.all.len() > 1 { format!("{}: {name}", action.title) } else { name.into() },
-                    options: options
-                        .into_iter()
-                        .flatten()
-                        .map(|(v, words, widening)| (v, words, widening == selected))
-                        .collect(),
+                    options: options.collect(),
                 });
             }
         }

@@ -1,13 +1,12 @@
 //! The page where an owner approves, tightens or denies a request, and the ways to reach that page.
 
-pub mod ask;
+mod ask;
 
 use std::sync::Arc;
 
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
 use serde::Deserialize;
@@ -15,14 +14,16 @@ use time::Duration;
 
 use super::access::{Actions, Change};
 use super::fields::Fields;
-use super::page::{Layout, Page, PageRequest, Submitted, form_status, see_other};
+use super::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
 use super::tasks::task::{self, Paging};
-use super::widgets::{self, DELEGATION_MODES, TimeTag, UNKNOWN_CLIENT, client_name};
+use super::widgets::{self, DELEGATION_MODES, TimeTag};
 use crate::domain::error::{Cause, Error};
 use crate::domain::interaction::identity::Disclosure;
-use crate::protocol::{Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Verdict};
+use crate::protocol::{
+    Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Timestamp, Verdict,
+};
+use crate::server::text::{self, Lifetime, UNKNOWN_CLIENT, client_name};
 use crate::service::Service;
-use crate::service::audit::activity::OperationLabels;
 use crate::service::owner::GrantDetails;
 use ask::AskChoices;
 
@@ -37,94 +38,54 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/owner/grants/{id}", get(show_grant).post(decide_from_inbox))
 }
 
-/// A request, in words.
+/// A request in words, from which its page is made and its form is read.
 struct ConsentForm {
     details: GrantDetails,
     actions: Actions,
     /// What a modification no longer asks for.
     given_up: Vec<String>,
+    cautions: Vec<String>,
 }
 
 #[derive(Template)]
 #[template(path = "consent.html")]
 struct ConsentPage<'a> {
     layout: Layout,
-    route: &'a str,
     grant: &'a GrantView,
     client: String,
     client_uri: Option<String>,
     lineage: Vec<(String, String)>,
     actions: &'a Actions,
     given_up: &'a [String],
-    /// To an ask.
+    cautions: &'a [String],
+    /// The possible answers, if it is an ask.
     answers: Option<AskChoices>,
     lifetime: Lifetime,
+    now: Timestamp,
     fields: &'a Fields,
-    error: Option<String>,
     /// What the owner must repeat to approve.
     challenge: Option<&'a str>,
     /// Where the browser goes after the decision (RFC 9635 §2.5.2).
     callback: Option<String>,
     came_by_link: bool,
-    /// Only the client's own link leads to an approval.
+    /// Whether only the client's own link leads to an approval, and the owner came another way.
     lacks_link: bool,
     disclosure: &'a Disclosure,
 }
 
-/// How long an approval would last, and the shorter times on offer.
-struct Lifetime {
-    ends: Option<TimeTag>,
-    words: String,
-    shorter: Vec<(String, String)>,
-}
-
-impl Lifetime {
-    fn new(details: &GrantDetails, default_lifetime: Duration) -> Self {
-        let chain = &details.chain;
-        let task_ends = chain.parent().map(|parent| parent.grant().expires_at());
-        let otherwise = task_ends.unwrap_or(chain.now + default_lifetime);
-        let last = details.ends_at.unwrap_or(otherwise);
-        let last = task_ends.map_or(last, |task_ends| last.min(task_ends));
-        let shorter = LIFETIMES.into_iter().filter(|lifetime| chain.now + *lifetime < last);
-        Self {
-            ends: (last != otherwise).then(|| TimeTag::at(last)),
-            words: match task_ends {
-                _ if last != otherwise => "As requested".into(),
-                Some(_) => "Until the task ends".into(),
-                None if details.already_held.contains(&true) => {
-                    format!("{} for what is new", widgets::span(default_lifetime))
-                }
-                None => widgets::span(default_lifetime),
-            },
-            shorter: shorter.rev().map(|time| (time.whole_seconds().to_string(), widgets::span(time))).collect(),
-        }
-    }
-}
-
-/// What the page warns of and how long an approval lasts, for a surface that has only text.
-pub fn warnings(details: &GrantDetails, labels: &OperationLabels, default_lifetime: Duration) -> Vec<String> {
-    let stranger = widgets::is_unknown(&details.view).then(|| UNKNOWN_CLIENT.to_owned());
-    let cautions = requested_actions(details, labels).0.cautions().into_iter().map(|caution| caution + ".");
-    let lifetime = Lifetime::new(details, default_lifetime);
-    let lasts = lifetime.ends.map_or(lifetime.words, |ends| format!("Until {}", widgets::minute(&ends.0)));
-    stranger.into_iter().chain(cautions).chain([format!("For how long: {lasts}.")]).collect()
-}
-
-/// The actions of a request, and what a modification gives up.
-fn requested_actions(details: &GrantDetails, labels: &OperationLabels) -> (Actions, Vec<String>) {
-    let mut actions = Actions::new(&details.effective, labels);
-    let approved = details.view.approved_access.as_deref();
-    let given_up = approved.map(|approved| actions.compare(approved, &details.already_held, labels));
-    (actions, given_up.unwrap_or_default())
-}
-
 impl ConsentPage<'_> {
+    /// Returns each shorter lifetime on offer, in seconds and in words.
+    fn shorter_lifetimes(&self) -> Vec<(String, String)> {
+        let shorter = LIFETIMES.into_iter().rev().filter(|lifetime| self.now + *lifetime < self.lifetime.ends_at);
+        shorter.map(|lifetime| (lifetime.whole_seconds().to_string(), text::span(lifetime))).collect()
+    }
+
     fn is_modification(&self) -> bool {
         self.grant.approved_access.is_some()
     }
 
     fn is_unknown(&self) -> bool {
-        widgets::is_unknown(self.grant)
+        text::is_unknown(self.grant)
     }
 
     fn can_approve(&self) -> bool {
@@ -149,28 +110,33 @@ impl ConsentPage<'_> {
 
 impl ConsentForm {
     async fn new(request: &PageRequest, details: GrantDetails) -> Result<Self, Response> {
-        let labels =
-            request.service.operation_labels(request.owner()?).await.map_err(|error| request.failure(&error))?;
-        let (actions, given_up) = requested_actions(&details, &labels);
-        Ok(Self { details, actions, given_up })
+        let labels = request.service.operation_labels(request.owner()?).await.or_failure(request)?;
+        let (mut actions, approved) = (Actions::new(&details.effective, &labels), &details.view.approved_access);
+        let given_up = approved.as_ref().map(|approved| actions.compare(approved, &details.already_held, &labels));
+        Ok(Self {
+            cautions: text::cautions(&details, &labels),
+            details,
+            actions,
+            given_up: given_up.unwrap_or_default(),
+        })
     }
 
     fn page(&self, request: &PageRequest, came_by_link: bool, fields: &Fields, error: Option<&Error>) -> Response {
         let GrantDetails { chain, view, disclosure, .. } = &self.details;
         let pending = chain.grant().undecided();
-        let page = ConsentPage {
-            layout: request.layout(),
-            route: &request.route,
+        request.form(&request.route, error, |layout| ConsentPage {
+            layout,
             grant: view,
             client: client_name(view.client.name.as_deref()),
-            client_uri: chain.grant().display.uri.as_deref().map(|uri| widgets::shortened(uri, MAX_URI_CHARS)),
+            client_uri: chain.grant().display.uri.as_deref().map(|uri| text::shortened(uri, MAX_URI_CHARS)),
             lineage: widgets::lineage(chain),
             actions: &self.actions,
             given_up: &self.given_up,
+            cautions: &self.cautions,
             answers: (view.kind == GrantKind::Ask).then(|| AskChoices::new(&self.details, &self.actions, fields)),
-            lifetime: Lifetime::new(&self.details, request.service.settings.grant_lifetime),
+            lifetime: Lifetime::of(&self.details, request.service.settings.grant_lifetime),
+            now: chain.now,
             fields,
-            error: error.map(|error| widgets::sentence(&error.description)),
             challenge: match error {
                 // A wider answer to an ask may need what the request itself did not.
                 Some(error) if error.cause == Cause::ChallengeRequired => Some(&error.description),
@@ -181,11 +147,10 @@ impl ConsentForm {
             came_by_link,
             lacks_link: !came_by_link && pending.is_some_and(|pending| pending.needs_link()),
             disclosure,
-        };
-        request.render(form_status(error), &page)
+        })
     }
 
-    /// An untouched form approves exactly what was requested and shown.
+    /// Reads an approval into `decision`. An untouched form approves exactly what was requested and shown.
     fn read_approval(&mut self, fields: &Fields, decision: &mut Decision) -> Result<(), Error> {
         let view = &self.details.view;
         decision.challenge_response = fields.choice("challenge_response")?;
@@ -200,23 +165,19 @@ impl ConsentForm {
     }
 }
 
-/// A dead link gets an error page, and never a redirect (RFC 9635 §4.1.1).
+/// Shows the request behind a link. A dead link gets an error page, and never a redirect (RFC 9635 §4.1.1).
 async fn follow_link(request: PageRequest, Path((id, link)): Path<(String, String)>) -> Page {
-    request.service.check_link(&id, &link).await.map_err(|error| request.failure(&error))?;
-    let details =
-        request.service.follow_link(request.owner()?, &id, &link).await.map_err(|error| request.failure(&error))?;
+    request.service.check_link(&id, &link).await.or_failure(&request)?;
+    let details = request.service.follow_link(request.owner()?, &id, &link).await.or_failure(&request)?;
     Ok(ConsentForm::new(&request, details).await?.page(&request, true, &Fields::default(), None))
 }
 
 async fn show_grant(request: PageRequest, Path(id): Path<String>, Query(paging): Query<Paging>) -> Page {
-    let details =
-        request.service.grant_details(request.owner()?, &id).await.map_err(|error| request.failure(&error))?;
-    match details.view.state {
-        GrantState::Pending => {
-            Ok(ConsentForm::new(&request, details).await?.page(&request, false, &Fields::default(), None))
-        }
-        _ => task::page(&request, &details, paging).await,
+    let details = request.service.grant_details(request.owner()?, &id).await.or_failure(&request)?;
+    if details.view.state != GrantState::Pending {
+        return task::page(&request, &details, paging).await;
     }
+    Ok(ConsentForm::new(&request, details).await?.page(&request, false, &Fields::default(), None))
 }
 
 #[derive(Template)]
@@ -228,10 +189,10 @@ struct ApprovedPage<'a> {
 
 async fn decide(Submitted { request, fields, .. }: Submitted<Fields>, id: &str, link: Option<String>) -> Page {
     let (owner, fail) = (request.owner()?, |error| request.failure(&error));
-    let answer = fields.choice("decision").map_err(fail)?.zip(fields.number("revision").map_err(fail)?);
+    let answer = fields.choice("decision").or_failure(&request)?.zip(fields.number("revision").or_failure(&request)?);
     let (verdict, revision) = answer.ok_or_else(|| fail(Error::invalid("press Approve or Deny")))?;
     let mut decision = Decision::new(verdict, revision);
-    let details = request.service.grant_details(owner, id).await.map_err(fail)?;
+    let details = request.service.grant_details(owner, id).await.or_failure(&request)?;
     let (root, came_by_link) = (details.view.root.clone(), link.is_some());
     // The fields are positions in the revision that was shown. The decision is refused on any other.
     let is_shown = details.view.state == GrantState::Pending && details.view.revision == revision;
@@ -245,9 +206,7 @@ async fn decide(Submitted { request, fields, .. }: Submitted<Fields>, id: &str, 
     }
     match request.service.decide(owner, id, decision, link).await {
         Ok(Some(callback)) => Ok(see_other(callback.as_str())),
-        Ok(None) if verdict == Verdict::Approve => {
-            Ok(request.render(StatusCode::OK, &ApprovedPage { layout: request.layout(), root: &root }))
-        }
+        Ok(None) if verdict == Verdict::Approve => Ok(request.page(|layout| ApprovedPage { layout, root: &root })),
         Ok(None) => Ok(request.notice("Denied", "The agent is told that you said no. You can return to it now.")),
         Err(error) if is_shown && matches!(error.cause, Cause::Invalid | Cause::ChallengeRequired) => {
             Err(form.page(&request, came_by_link, &fields, Some(&error)))
@@ -268,7 +227,6 @@ async fn decide_from_inbox(Path(id): Path<String>, form: Submitted<Fields>) -> P
 #[template(path = "code.html")]
 struct CodePage {
     layout: Layout,
-    error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -277,8 +235,7 @@ struct CodeForm {
 }
 
 fn code_page(request: &PageRequest, error: Option<&Error>) -> Response {
-    let page = CodePage { layout: request.layout(), error: error.map(|error| widgets::sentence(&error.description)) };
-    request.render(form_status(error), &page)
+    request.form("/code", error, |layout| CodePage { layout })
 }
 
 async fn show_code(request: PageRequest) -> Page {
@@ -287,10 +244,6 @@ async fn show_code(request: PageRequest) -> Page {
 }
 
 async fn enter_code(Submitted { request, fields, .. }: Submitted<CodeForm>) -> Page {
-    let link = request
-        .service
-        .enter_code(request.owner()?, fields.code)
-        .await
-        .map_err(|error| code_page(&request, Some(&error)))?;
-    Ok(see_other(&link))
+    let link = request.service.enter_code(request.owner()?, fields.code).await;
+    link.map(|link| see_other(&link)).map_err(|error| code_page(&request, Some(&error)))
 }

@@ -1,23 +1,22 @@
 //! An owner's lists: the inbox, all tasks, and the calls whose outcome is unknown. Also the button that stops them all.
 
 pub mod task;
-pub mod timeline;
+mod timeline;
 
 use std::sync::Arc;
 
 use askama::Template;
 use axum::Router;
 use axum::extract::Query;
-use axum::http::StatusCode;
 use axum::routing::get;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::fields::Fields;
-use super::page::{Layout, Page, PageRequest, Submitted};
-use super::widgets::{Row, TimeTag, client_name, state_words, title_of};
-use crate::domain::error::Error;
+use super::page::{Layout, OrFailure, Page, PageRequest, Submitted};
+use super::widgets::{Row, TimeTag, state_words};
 use crate::protocol::{GrantList, GrantQuery, GrantState, Outcome, Reconcile, ReservationView};
+use crate::server::text::{client_name, title_of};
 use crate::service::Service;
 use crate::service::audit::activity::OperationLabels;
 use timeline::arguments;
@@ -40,6 +39,7 @@ pub fn routes() -> Router<Arc<Service>> {
         .route("/owner/grants", get(list))
         .route("/owner/outcomes", get(show_outcomes).post(reconcile))
         .route("/owner/stop", get(show_stop).post(stop))
+        .merge(task::routes())
 }
 
 struct Rows {
@@ -67,66 +67,64 @@ async fn inbox(request: PageRequest) -> Page {
     let (service, owner) = (&request.service, request.owner()?);
     let query = |state, roots| GrantQuery { state: Some(state), roots, limit: Some(INBOX_ROWS), ..Default::default() };
     let (pending, approved) = (query(GrantState::Pending, false), query(GrantState::Approved, true));
-    let (waiting, active, unknown, labels, entry) = tokio::try_join!(
+    let (waiting, active, unknown, labels, record) = tokio::try_join!(
         service.grants(owner, &pending),
         service.grants(owner, &approved),
         service.unknown_outcomes(owner, ""),
         service.operation_labels(owner),
         service.own_record(owner),
     )
-    .map_err(|error| request.failure(&error))?;
-    let page = InboxPage {
-        layout: request.layout(),
+    .or_failure(&request)?;
+    Ok(request.page(|layout| InboxPage {
+        layout,
         waiting: Rows::new(waiting, &labels),
         active: Rows::new(active, &labels),
         has_unknown_outcomes: !unknown.reservations.is_empty(),
-        suspended_rules: entry.rules.values().filter(|rule| rule.suspended).count(),
-    };
-    Ok(request.render(StatusCode::OK, &page))
+        suspended_rules: record.rules.values().filter(|rule| rule.suspended).count(),
+    }))
 }
 
 #[derive(Template)]
 #[template(path = "grants.html")]
 struct ListPage {
     layout: Layout,
-    /// Empty for any.
+    /// The state to filter by, or empty for any.
     state: String,
-    /// Sub-agents and extra actions too.
+    /// Whether sub-agents and extra actions are listed too.
     all: bool,
     is_first: bool,
     list: Rows,
 }
 
 async fn list(request: PageRequest, Query(fields): Query<Fields>) -> Page {
-    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
+    let (service, owner) = (&request.service, request.owner()?);
     let query = GrantQuery {
-        state: fields.choice("state").map_err(fail)?,
+        state: fields.choice("state").or_failure(&request)?,
         roots: fields.text("kind") != "all",
-        after: fields.choice("after").map_err(fail)?,
+        after: fields.choice("after").or_failure(&request)?,
         limit: Some(LIST_ROWS),
         ..GrantQuery::default()
     };
     let (list, labels) =
-        tokio::try_join!(service.grants(owner, &query), service.operation_labels(owner)).map_err(fail)?;
-    let page = ListPage {
-        layout: request.layout(),
+        tokio::try_join!(service.grants(owner, &query), service.operation_labels(owner)).or_failure(&request)?;
+    Ok(request.page(|layout| ListPage {
+        layout,
         state: query.state.map(|state| state.to_string()).unwrap_or_default(),
         all: !query.roots,
         is_first: query.after.is_none(),
         list: Rows::new(list, &labels),
-    };
-    Ok(request.render(StatusCode::OK, &page))
+    }))
 }
 
 #[derive(Template)]
 #[template(path = "outcomes.html")]
 struct OutcomesPage {
     layout: Layout,
-    calls: Vec<UnknownCall>,
+    calls: Vec<CallRow>,
     next: Option<String>,
 }
 
-struct UnknownCall {
+struct CallRow {
     title: String,
     client: String,
     at: TimeTag,
@@ -135,12 +133,12 @@ struct UnknownCall {
 }
 
 async fn show_outcomes(request: PageRequest, Query(fields): Query<Fields>) -> Page {
-    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
-    let unknown = service.unknown_outcomes(owner, fields.text("after")).await.map_err(fail)?;
+    let (service, owner) = (&request.service, request.owner()?);
+    let unknown = service.unknown_outcomes(owner, fields.text("after")).await.or_failure(&request)?;
     let grants: Vec<_> = unknown.reservations.iter().map(|call| call.grant.as_str()).collect();
     let (names, labels) =
-        tokio::try_join!(service.client_names(owner, &grants), service.operation_labels(owner)).map_err(fail)?;
-    let call = |reservation: ReservationView| UnknownCall {
+        tokio::try_join!(service.client_names(owner, &grants), service.operation_labels(owner)).or_failure(&request)?;
+    let call = |reservation: ReservationView| CallRow {
         title: title_of(&labels, &reservation.operation),
         client: client_name(names.get(&reservation.grant).map(String::as_str)),
         at: TimeTag(reservation.reserved_at.clone()),
@@ -148,7 +146,7 @@ async fn show_outcomes(request: PageRequest, Query(fields): Query<Fields>) -> Pa
         reservation,
     };
     let calls = unknown.reservations.into_iter().map(call).collect();
-    Ok(request.render(StatusCode::OK, &OutcomesPage { layout: request.layout(), calls, next: unknown.next }))
+    Ok(request.page(|layout| OutcomesPage { layout, calls, next: unknown.next }))
 }
 
 #[derive(Deserialize)]
@@ -160,8 +158,7 @@ struct OutcomeForm {
 
 async fn reconcile(Submitted { request, fields, .. }: Submitted<OutcomeForm>) -> Page {
     let outcome = Reconcile { outcome: fields.outcome, resource_server: Some(fields.resource_server) };
-    let settled = request.service.reconcile(request.owner()?, fields.reservation, outcome).await;
-    settled.map_err(|error: Error| request.failure(&error))?;
+    request.service.reconcile(request.owner()?, fields.reservation, outcome).await.or_failure(&request)?;
     Ok(request.redirect("/owner/outcomes"))
 }
 
@@ -175,11 +172,10 @@ struct StopPage {
 
 async fn show_stop(request: PageRequest) -> Page {
     request.owner()?;
-    Ok(request.render(StatusCode::OK, &StopPage { layout: request.layout(), suspended: None }))
+    Ok(request.page(|layout| StopPage { layout, suspended: None }))
 }
 
 async fn stop(Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
-    let stopped = request.service.stop_everything(request.owner()?).await.map_err(|error| request.failure(&error))?;
-    Ok(request
-        .render(StatusCode::OK, &StopPage { layout: request.layout(), suspended: Some(stopped.suspended_rules.len()) }))
+    let stopped = request.service.stop_everything(request.owner()?).await.or_failure(&request)?;
+    Ok(request.page(|layout| StopPage { layout, suspended: Some(stopped.suspended_rules.len()) }))
 }

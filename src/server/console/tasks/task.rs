@@ -5,26 +5,25 @@ use std::sync::Arc;
 use askama::Template;
 use axum::Router;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
 use super::timeline::{self, TimelinePage};
-use crate::domain::error::Error;
 use crate::domain::ids::GrantId;
 use crate::protocol::{GrantKind, GrantState, GrantView};
 use crate::server::console::access::{Actions, Change};
 use crate::server::console::fields::Fields;
-use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
+use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
 use crate::server::console::widgets::{self, Bar, DELEGATION_MODES, Row, TimeTag};
-use crate::server::owner_api::audit_download;
+use crate::server::http::download;
+use crate::server::text;
 use crate::service::Service;
 use crate::service::audit::activity::{GrantNode, OperationLabels};
 use crate::service::owner::GrantDetails;
 
-/// The fullest ones, for a grant in the tree.
+/// How many usage bars a grant in the tree shows.
 const BARS_OF_NODE: usize = 2;
 
 pub fn routes() -> Router<Arc<Service>> {
@@ -36,9 +35,9 @@ pub fn routes() -> Router<Arc<Service>> {
 
 #[derive(Deserialize)]
 pub struct Paging {
-    /// Of the tree.
+    /// The cursor in the grants below.
     after: Option<String>,
-    /// Of the timeline.
+    /// The cursor in the timeline.
     before: Option<u64>,
     #[serde(default)]
     blocked: bool,
@@ -96,44 +95,40 @@ impl<'a> NodeItem<'a> {
 }
 
 pub async fn page(request: &PageRequest, details: &GrantDetails, paging: Paging) -> Page {
-    let (service, owner, fail) = (&request.service, request.owner()?, |error| request.failure(&error));
-    let (grant, layout) = (&details.view, request.layout());
-    let labels = service.operation_labels(owner).await.map_err(fail)?;
+    let (service, owner) = (&request.service, request.owner()?);
+    let (grant, node_layout) = (&details.view, request.layout());
+    let labels = service.operation_labels(owner).await.or_failure(request)?;
     let (tree, timeline) = tokio::try_join!(
         service.descendants(owner, &grant.id, paging.after.clone()),
         timeline::page(service, owner, &labels, &grant.id, paging.before, paging.blocked),
     )
-    .map_err(fail)?;
-    let page = TaskPage {
+    .or_failure(request)?;
+    Ok(request.page(|layout| TaskPage {
         grant,
         row: Row::new(grant, &labels),
         lineage: widgets::lineage(&details.chain),
-        ending: details.chain.end_reason().map(|ending| widgets::sentence(ending.reason)),
+        ending: details.chain.end_reason().map(|ending| text::sentence(ending.reason)),
         ends: TimeTag(grant.expires_at.clone()),
         bars: bars_of(grant, &labels),
         actions: Actions::new(grant.approved_access.as_ref().unwrap_or(&grant.access), &labels),
         fields: Fields::default(),
-        nodes: tree.nodes.iter().map(|node| NodeItem::new(node, &layout, &grant.id, &labels)).collect(),
+        nodes: tree.nodes.iter().map(|node| NodeItem::new(node, &node_layout, &grant.id, &labels)).collect(),
         older_nodes: tree.next,
         timeline,
         paging,
-        layout: request.layout(),
-    };
-    Ok(request.render(StatusCode::OK, &page))
+        layout,
+    }))
 }
 
 async fn show_activity(request: PageRequest, Path(id): Path<String>, Query(paging): Query<Paging>) -> Page {
-    let details =
-        request.service.grant_details(request.owner()?, &id).await.map_err(|error| request.failure(&error))?;
+    let details = request.service.grant_details(request.owner()?, &id).await.or_failure(&request)?;
     page(&request, &details, paging).await
 }
 
 async fn download_audit(request: PageRequest, Path(id): Path<String>) -> Page {
-    let log = audit_download(request.service.clone(), request.owner()?, &id)
-        .await
-        .map_err(|error| request.failure(&error))?;
+    let export = request.service.export_audit(request.owner()?, &id).await.or_failure(&request)?;
     let file = format!("attachment; filename=\"agnap-{}.jsonl\"", GrantId::root_of(&id));
-    Ok(([(CONTENT_DISPOSITION, file)], log).into_response())
+    Ok(([(CONTENT_DISPOSITION, file)], download(export, request.service)).into_response())
 }
 
 #[derive(Deserialize)]
@@ -144,7 +139,7 @@ struct RevokeForm {
 
 async fn revoke(Path(id): Path<String>, Submitted { request, fields, .. }: Submitted<RevokeForm>) -> Page {
     let owner = request.owner().map_err(|_| request.redirect("/owner"))?;
-    request.service.revoke(owner, &id).await.map_err(|error: Error| request.failure(&error))?;
+    request.service.revoke(owner, &id).await.or_failure(&request)?;
     Ok(match fields.page.as_deref().and_then(GrantId::parse) {
         Some(page) => request.redirect(&format!("/owner/grants/{page}/activity#agents")),
         None => request.redirect(&format!("/owner/grants/{id}")),

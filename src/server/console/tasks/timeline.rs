@@ -1,17 +1,18 @@
-//! A tree's audit log as what its agents did, newest first.
+//! A task's audit log as what its agents did, newest first.
 
 use serde_json::Value;
 
 use crate::domain::error::Error;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::{Entry, Event};
-use crate::server::console::widgets::{TimeTag, client_name, sentence, shortened, title_of};
+use crate::server::console::widgets::TimeTag;
+use crate::server::text::{client_name, sentence, shortened, title_of};
 use crate::service::Service;
+use crate::service::acting::ActingOwner;
 use crate::service::audit::activity::{MAX_TIMELINE_PAGE, OperationLabels};
-use crate::service::owner::ActingOwner;
 
 const PAGE: usize = 25;
-/// Most calls leave two entries, of which one is shown.
+/// How many entries a page reads. Most calls leave two, of which one is shown.
 const ENTRIES_READ: usize = 4 * PAGE;
 const MAX_VALUE_CHARS: usize = 120;
 
@@ -34,7 +35,7 @@ pub struct TimelinePage {
     pub earlier: Option<u64>,
 }
 
-/// Tone, label and explanation. Tokens, and calls that ended as expected, are left to the audit log.
+/// Returns an entry's tone, label and explanation. Tokens, and calls that ended as expected, are not shown.
 fn words(entry: &Entry) -> Option<(&'static str, &'static str, &'static str)> {
     Some(match (entry.event, entry.detail.what.as_str()) {
         (Event::Reservation, _) => ("approved", "Allowed", ""),
@@ -64,7 +65,7 @@ fn words(entry: &Entry) -> Option<(&'static str, &'static str, &'static str)> {
     })
 }
 
-/// A call's arguments by name or, if the log has only their start, that text.
+/// Returns a call's arguments by name or, if the log has only their start, that text.
 pub fn arguments(preview: &str) -> Vec<(String, String)> {
     let Ok(Value::Object(members)) = serde_json::from_str(preview) else {
         return vec![("arguments".into(), shortened(preview, 2 * MAX_VALUE_CHARS))];
@@ -74,7 +75,7 @@ pub fn arguments(preview: &str) -> Vec<(String, String)> {
     members.iter().map(|(name, value)| (shortened(name, MAX_VALUE_CHARS), text(value))).collect()
 }
 
-/// One page reads a bounded part of the log, so a page of blocked calls may be short and still have earlier ones.
+/// Returns one page. It reads a bounded part of the log, so a page of blocked calls may be short and not be the last.
 pub async fn page(
     service: &Service,
     acting: &ActingOwner,

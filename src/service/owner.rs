@@ -1,20 +1,17 @@
-//! What an owner does with grants: list, look, decide, revoke and reconcile.
-
-pub mod txn;
+//! What an owner does with grants: list, look, decide, revoke, stop and reconcile.
 
 use url::Url;
 
 use super::Service;
-use super::directory::no_longer_an_owner;
-use super::rules::{self, AlwaysRule};
+use super::acting::{ActingOwner, edit_as};
+use super::rules::always::{self, AlwaysRule};
 use super::throttle::USER_CODES;
 use crate::authority::Right;
 use crate::domain::Txn;
 use crate::domain::allowance::widening;
 use crate::domain::allowance::{Placement, Plan};
-use crate::domain::directory::index::{self, By};
-use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::OwnerRef;
+use crate::domain::error::Error;
 use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::decision::{self, load_own, no_such_grant};
 use crate::domain::grant::view;
@@ -23,44 +20,28 @@ use crate::domain::interaction::identity::{self, Disclosure};
 use crate::domain::interaction::{self, confirmation};
 use crate::domain::ledger::reservation::Reservation;
 use crate::domain::ledger::settlement;
-use crate::domain::one_time::consume_proof;
-use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 use crate::protocol::{
     Decision, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile, ReservationView, Scope,
-    SettlementState, Timestamp, UnknownOutcomes, Verdict,
+    SettlementState, Stopped, Timestamp, UnknownOutcomes, Verdict,
 };
 use crate::store::GrantFilter;
 
 const DEFAULT_PAGE: usize = 100;
 const MAX_PAGE: usize = 500;
 
-/// An owner who has shown a credential. Only the checks of a signature, a session and a front end's token make one.
-#[derive(Clone)]
-pub struct ActingOwner {
-    pub(super) owner: OwnerRef,
-    /// Of a signed request, which a change spends.
-    pub(super) proof: Option<VerifiedKey>,
-}
-
-impl ActingOwner {
-    pub fn name(&self) -> &str {
-        &self.owner.name
-    }
-}
-
 /// All that an owner is shown of one grant.
 pub struct GrantDetails {
     pub chain: GrantChain,
     pub view: GrantView,
-    /// For each item of `view.access`: the grant already holds it, or something wider.
+    /// For each item of `view.access`, whether the grant already holds it, or something wider.
     pub already_held: Vec<bool>,
     /// Each item of `view.access` with the limits that it would inherit.
     pub effective: Vec<Right>,
     /// When the access would end, if the request were approved now as it stands.
     pub ends_at: Option<Timestamp>,
-    /// For `templates/disclosure.html`, which every page with an approve button includes.
+    /// What approving would tell the client, which every page with an approve button shows.
     pub disclosure: Disclosure,
-    /// Of an ask that waits: the rule that an answer of `always` would go to, or why there can be none.
+    /// Waiting asks only: the rule that an answer of `always` would go to, or why there can be none.
     pub always: Option<Result<AlwaysRule, Error>>,
 }
 
@@ -68,45 +49,34 @@ pub(super) fn parse_id(id: &str) -> Result<GrantId, Error> {
     GrantId::parse(id).ok_or_else(no_such_grant)
 }
 
+/// What an owner's decision came to.
+pub(super) struct Decided {
+    /// Where the owner's browser must go next.
+    pub callback: Option<Url>,
+    /// The owner approved, but the client expects somebody else, so the request was denied.
+    pub overruled: bool,
+}
+
+/// Applies an owner's decision, from whichever face. Its `access` has been through [`Service::expand_given_access`].
+pub(super) fn apply_decision(
+    txn: &mut Txn,
+    owner: &OwnerRef,
+    grant: &GrantId,
+    decision: &Decision,
+    link: Option<&str>,
+) -> Result<Decided, Error> {
+    let chain = load_own(txn, owner, grant)?;
+    let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &chain);
+    let decision = always::with_scope(&chain, decision)?;
+    let callback = decision::decide(txn, owner, grant, &decision, link)?;
+    if let Some(access) = decision.access.filter(|_| decision.scope == Scope::Always && !overruled) {
+        always::remember(txn, owner, grant, &access)?;
+    }
+    Ok(Decided { callback, overruled })
+}
+
 impl Service {
-    /// The GNAP `httpsig` profile with an owner's key, and no token.
-    pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, Error> {
-        let key_ids = signed.key_ids();
-        let holders = |txn: &mut Txn| {
-            Ok::<_, Error>(txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid)))))
-        };
-        let mut refusal = Error::new(Cause::Unauthenticated, "sign the request with an owner's key (RFC 9635 §7.3.1)");
-        for owner in self.store.read(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
-            let Some(key) = &owner.key else { continue };
-            match self.verify(signed, &BoundKey::httpsig(key.clone())) {
-                Ok(proof) => {
-                    if signed.method.is_safe() {
-                        self.admit_read(&proof)?;
-                    }
-                    return Ok(ActingOwner { owner: owner.reference(), proof: Some(proof) });
-                }
-                Err(error) => refusal = error,
-            }
-        }
-        Err(refusal)
-    }
-
-    pub(super) async fn write_as_owner<T: Send + 'static>(
-        &self,
-        acting: &ActingOwner,
-        decide: impl Fn(&mut Txn, &OwnerRef) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let ActingOwner { owner, proof } = acting.clone();
-        self.store
-            .write(move |txn| {
-                proof.iter().try_for_each(|proof| consume_proof(txn, proof))?;
-                txn.owner(&owner).ok_or_else(no_longer_an_owner)?;
-                decide(txn, &owner)
-            })
-            .await
-    }
-
-    /// With the `next` of the page.
+    /// Returns one page of grant ids, and the cursor for the next.
     pub(super) async fn page_of_ids(
         &self,
         acting: &ActingOwner,
@@ -128,7 +98,7 @@ impl Service {
         Ok((ids, next))
     }
 
-    /// A page may be short while housekeeping catches up with grants that have just ended.
+    /// Returns one page of grants. It may be short while the cleanup catches up with grants that have just ended.
     pub async fn grants(&self, acting: &ActingOwner, query: &GrantQuery) -> Result<GrantList, Error> {
         let (ids, next) = self.page_of_ids(acting, query).await?;
         let matching = |txn: &mut Txn, id: &GrantId| {
@@ -145,7 +115,7 @@ impl Service {
         self.store.read(|txn| load_own(txn, &acting.owner, &grant).map(|chain| details(txn, chain, acting))).await
     }
 
-    /// With the newest of them.
+    /// Like [`Self::grant_details`], plus the grant's 100 newest children.
     pub async fn grant_details_with_children(&self, acting: &ActingOwner, id: &str) -> Result<GrantDetails, Error> {
         let mut details = self.grant_details(acting, id).await?;
         let children = GrantQuery { parent: Some(id.to_owned()), ..GrantQuery::default() };
@@ -153,7 +123,7 @@ impl Service {
         Ok(details)
     }
 
-    /// Whether an interaction link still leads to a request. Anybody may ask.
+    /// Checks that an interaction link still leads to a request. Anybody may ask.
     pub async fn check_link(&self, id: &str, link: &str) -> Result<(), Error> {
         let id = GrantId::parse(id).ok_or_else(interaction::dead_link)?;
         let live =
@@ -167,7 +137,7 @@ impl Service {
         self.grant_details(acting, id).await
     }
 
-    /// Gives the link of the request that the code stands for.
+    /// Returns the link of the request that the code stands for.
     pub async fn enter_code(&self, acting: &ActingOwner, code: String) -> Result<String, Error> {
         let bucket = [(USER_CODES, acting.owner.storage_key())];
         self.throttles.take(&bucket, 1, self.clock.now())?;
@@ -176,7 +146,7 @@ impl Service {
         Ok(link)
     }
 
-    /// Gives the client's callback, if the owner's browser must go there.
+    /// Decides a request. Returns the client's callback, if the owner's browser must go there.
     pub async fn decide(
         &self,
         acting: &ActingOwner,
@@ -186,26 +156,32 @@ impl Service {
     ) -> Result<Option<Url>, Error> {
         let id = parse_id(id)?;
         let grant = id.clone();
-        if let Some(access) = &mut decision.access {
-            self.expand_sets(access).await?;
-        }
-        let decide = move |txn: &mut Txn, owner: &OwnerRef| {
-            let chain = load_own(txn, owner, &grant)?;
-            let overruled = decision.decision == Verdict::Approve && identity::expects_another(txn, &chain);
-            let decision = rules::with_scope(&chain, &decision)?;
-            let callback = decision::decide(txn, owner, &grant, &decision, link.as_deref())?;
-            if let Some(access) = decision.access.filter(|_| decision.scope == Scope::Always && !overruled) {
-                rules::remember(txn, owner, &grant, &access)?;
-            }
-            Ok((callback, overruled))
-        };
-        let (callback, overruled) = self.write_as_owner(acting, decide).await?;
-        self.announce_change(&id);
-        self.pushes.notify_one();
+        self.expand_given_access(&mut decision.access).await?;
+        let apply = move |txn: &mut Txn, owner: &_| apply_decision(txn, owner, &grant, &decision, link.as_deref());
+        let Decided { callback, overruled } = self.write_as_owner(acting, apply).await?;
+        self.announce_decision(&id);
         if overruled && callback.is_none() {
             return Err(identity::unknown_user("the client expects somebody else to answer, so it was refused"));
         }
         Ok(callback)
+    }
+
+    /// Writes out the resource sets in the access that an owner gives. That is too costly for the transaction.
+    pub(super) async fn expand_given_access(&self, access: &mut Option<Vec<Right>>) -> Result<(), Error> {
+        let Some(access) = access else { return Ok(()) };
+        self.expand_sets(access).await.map(drop)
+    }
+
+    /// Wakes whatever waits for the decision on this grant.
+    pub(super) fn announce_decision(&self, grant: &GrantId) {
+        self.announce_change(grant);
+        self.pushes.notify_one();
+    }
+
+    /// Ends every grant and request of the owner by one write, and suspends the rules that would issue new ones.
+    pub async fn stop_everything(&self, acting: &ActingOwner) -> Result<Stopped, Error> {
+        let stop = |txn: &mut Txn, owner: &_| edit_as(txn, owner, |edit, owner| Ok(edit.stop_owner(owner)));
+        self.write_as_owner(acting, stop).await.inspect(|_| self.cleanup_wakeup.notify_one())
     }
 
     pub async fn revoke(&self, acting: &ActingOwner, id: &str) -> Result<(), Error> {
@@ -244,13 +220,9 @@ impl Service {
         reservation: String,
         request: Reconcile,
     ) -> Result<SettlementState, Error> {
-        self.write_as_owner(acting, move |txn, owner| {
-            Ok(SettlementState {
-                state: settlement::reconcile(txn, owner, &reservation, &request)?,
-                reservation: reservation.clone(),
-            })
-        })
-        .await
+        let id = reservation.clone();
+        let settle = move |txn: &mut Txn, owner: &_| settlement::reconcile(txn, owner, &id, &request);
+        Ok(SettlementState { state: self.write_as_owner(acting, settle).await?, reservation })
     }
 }
 
@@ -258,12 +230,12 @@ fn details(txn: &mut Txn, chain: GrantChain, acting: &ActingOwner) -> GrantDetai
     let mut view = view::summary(txn, &chain);
     view.usage = Some(view::usage(txn, &chain));
     if view.state == GrantState::Pending {
-        view.challenge =
-            confirmation::required_challenge(txn, &acting.owner, view.access.iter()).map(|posed| posed.challenge);
+        let required = confirmation::required_challenge(txn, &acting.owner, view.access.iter());
+        view.challenge = required.map(|required| required.challenge);
     }
     let mut always = None;
     if view.kind == GrantKind::Ask && view.state == GrantState::Pending {
-        always = Some(rules::rule_for_always(txn, &chain));
+        always = Some(always::rule_for(txn, &chain));
         view.wider_access = widening::suggested(&view.access).ok();
     }
     let plan = chain.grant().undecided().and_then(|pending| Plan::new(&chain, &pending.tokens).ok());
