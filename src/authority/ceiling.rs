@@ -9,9 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 use time::{Duration, OffsetDateTime, Time};
 
+use super::call::Call;
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
 use super::read::{self, Parsed};
-use super::right::Call;
 use super::validity::in_utc;
 use super::words::visible;
 use super::{json, number};
@@ -111,7 +111,7 @@ impl Ceiling {
         } else {
             (key, None)
         };
-        super::item::check_operation_name(operation)?;
+        super::call::check_operation_name(operation)?;
         let per = read::optional(members, "per", |per| {
             let window = per.is_string().then(|| Window::deserialize(per).ok()).flatten();
             window.ok_or_else(|| InvalidAccess::new("must be \"minute\", \"hour\", \"day\" or \"month\""))

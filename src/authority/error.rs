@@ -1,4 +1,4 @@
-//! Refusals, as sentences of bounded length that say what to change.
+//! Errors and denials, as sentences of bounded length that say what to change.
 
 use std::fmt::{self, Display};
 

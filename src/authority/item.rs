@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use time::OffsetDateTime;
 
+use super::call::{Call, check_operation_name};
 use super::ceiling::{Ceiling, Ceilings, NO_CEILINGS};
 use super::constraint::{Fields, PathArgument};
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
@@ -14,7 +15,6 @@ use super::json;
 use super::limits::{MAX_OPERATION_NAME, MAX_OPERATIONS, MAX_WORK, Work, exceeds};
 use super::pattern::Pattern;
 use super::read::{self, Budget, Parsed};
-use super::right::Call;
 use super::validity::{Validity, WrittenValidity};
 use super::words::{ActionDescription, Description, name, visible};
 
@@ -51,18 +51,6 @@ impl Serialize for Operation {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.written.serialize(serializer)
     }
-}
-
-pub(super) fn check_operation_name(operation: &str) -> Parsed<()> {
-    if operation.contains('*') {
-        return Err(InvalidAccess::new("an operation's name has no wildcards: name each operation"));
-    }
-    if operation.is_empty() || exceeds(operation.len(), MAX_OPERATION_NAME) || operation.contains(char::is_control) {
-        return Err(InvalidAccess::new(format_args!(
-            "an operation's name has 1 to {MAX_OPERATION_NAME} bytes, and no control characters"
-        )));
-    }
-    Ok(())
 }
 
 impl Operations {

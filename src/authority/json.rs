@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::limits::{MAX_JSON_DEPTH, MAX_NUMBER_DIGITS, exceeds};
 use super::number::Number;
-use super::words::name;
+use super::words::{name, quoted, visible};
 
 /// serde_json passes a number through serde as an object with this one key, so an object that really
 /// has the key would turn into a number the next time that it is read.
@@ -336,4 +336,13 @@ pub(super) fn weight(value: &Value) -> usize {
         Value::Object(members) => members.iter().map(|(key, member)| 1 + key.len() / 16 + weight(member)).sum(),
         _ => 0,
     }
+}
+
+/// A value as a description shows it.
+pub(super) fn literal(value: &Value) -> impl fmt::Display {
+    fmt::from_fn(move |f| match value {
+        Value::String(text) => write!(f, "{}", quoted(text)),
+        Value::Number(number) => write!(f, "{number}"),
+        other => f.write_str(&visible(&Canonical(other).to_string())),
+    })
 }

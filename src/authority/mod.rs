@@ -3,6 +3,7 @@
 //! `spec/agent-profile.md` is the normative text. Nothing here does I/O or reads a clock.
 
 mod access;
+mod call;
 mod ceiling;
 mod constraint;
 mod error;
@@ -20,12 +21,13 @@ mod validity;
 mod words;
 
 pub use access::parse_access;
+pub use call::Call;
 pub use ceiling::{Ceiling, Ceilings, Window};
 pub use constraint::{PathArgument, Step};
 pub use error::{Denial, InvalidAccess, Wider};
 pub use json::JsonError;
 pub use number::{add_exactly, parse_decimal};
-pub use right::{Call, Right};
+pub use right::Right;
 pub use validity::Validity;
 #[cfg(feature = "server")]
 pub(crate) use words::quoted;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Map, Value, json};
 use time::OffsetDateTime;
 
+use super::call::Call;
 use super::ceiling::{Ceilings, NO_CEILINGS};
 use super::constraint::PathArgument;
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
@@ -17,13 +18,6 @@ use super::read::{self, Budget, Parsed};
 use super::typed::Typed;
 use super::validity::Validity;
 use super::words::{ActionDescription, Description, visible};
-
-/// One use of an operation.
-#[derive(Clone, Debug)]
-pub struct Call {
-    pub operation: String,
-    pub arguments: Map<String, Value>,
-}
 
 /// A string reference, an `agent_operation` item, or an object of another type. Cheap to clone.
 #[derive(Clone, PartialEq)]

@@ -6,8 +6,9 @@ use serde_json::Value;
 
 use super::error::{InvalidAccess, Widened, Wider};
 use super::json;
+use super::json::literal;
 use super::read::{self, Parsed};
-use super::words::{ActionDescription, ArgumentDescription, listed, literal, visible};
+use super::words::{ActionDescription, ArgumentDescription, listed, visible};
 
 /// The common members that list what is allowed, so that fewer entries allow less.
 const LISTS: [&str; 4] = ["actions", "locations", "datatypes", "privileges"];

@@ -4,9 +4,6 @@ use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 
 use serde::Serialize;
-use serde_json::Value;
-
-use super::json::Canonical;
 
 /// What a right allows, for a consent page or a terminal. All of its text has been through [`visible`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -64,14 +61,6 @@ pub fn visible(text: &str) -> Cow<'_, str> {
 pub(crate) fn quoted(text: &str) -> impl Display {
     let chosen = |character| is_hidden(character) || matches!(character, '“' | '”');
     fmt::from_fn(move |f| write!(f, "“{}”", spell_out(text, chosen)))
-}
-
-pub(super) fn literal(value: &Value) -> impl Display {
-    fmt::from_fn(move |f| match value {
-        Value::String(text) => quoted(text).fmt(f),
-        Value::Number(number) => number.fmt(f),
-        other => f.write_str(&visible(&Canonical(other).to_string())),
-    })
 }
 
 /// "a", "a or b", "a, b or c".

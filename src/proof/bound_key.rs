@@ -62,7 +62,7 @@ pub struct BoundKey {
     key: PublicKey,
     certificate: Option<Certificate>,
     method: ProofMethod,
-    /// Only `httpsig` has parameters.
+    /// The method's parameters, which only `httpsig` has.
     pub(super) settings: httpsig::Settings,
 }
 

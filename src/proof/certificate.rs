@@ -88,7 +88,7 @@ fn key_of(info: &[u8]) -> Result<PublicKey, KeyError> {
         let (n, e) = (n.big_endian_without_leading_zero(), e.big_endian_without_leading_zero());
         (Algorithm::Rs256, vec![("n", base64url(n)), ("e", base64url(e))])
     };
-    PublicKey::from_jwk(&super::jwk::named_by_thumbprint(algorithm, &numbers)?)
+    PublicKey::from_jwk(&super::public_key::named_by_thumbprint(algorithm, &numbers)?)
 }
 
 impl PartialEq for Certificate {

@@ -62,7 +62,7 @@ impl EncryptionKey {
         Ok(Self { point: private.compute_public_key()?.as_ref().to_vec(), kid: None })
     }
 
-    /// In the order of RFC 7638 §3.
+    /// The key's public members, in the order of RFC 7638 §3.
     fn required_members(&self) -> Value {
         let mut halves = self.point.rchunks(COORDINATE_BYTES).map(base64url);
         let (y, x) = (halves.next(), halves.next());
@@ -99,7 +99,7 @@ impl EncryptionKey {
     }
 }
 
-/// RFC 7518 §4.6.2, with no `apu` and no `apv`.
+/// Derives the content key as in RFC 7518 §4.6.2, with no `apu` and no `apv`.
 fn content_key(own: &agreement::PrivateKey, peer: &EncryptionKey) -> Result<LessSafeKey, Unspecified> {
     agreement::agree(own, UnparsedPublicKey::new(&ECDH_P256, &peer.point), Unspecified, |shared| {
         let info = [&(ENC.len() as u32).to_be_bytes(), ENC.as_bytes(), &[0; 8], &256_u32.to_be_bytes()].concat();

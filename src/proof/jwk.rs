@@ -2,19 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Algorithm, KeyError, PublicKey, from_base64url};
-
-/// The JWK with these base64url members, and its thumbprint as `kid`.
-pub(super) fn named_by_thumbprint(algorithm: Algorithm, numbers: &[(&str, String)]) -> Result<Value, KeyError> {
-    let (kty, crv) = algorithm.key_type();
-    let with_kid = |kid: &str| -> Value {
-        let names = [("kty", Some(kty)), ("crv", crv), ("alg", Some(algorithm.jws_name())), ("kid", Some(kid))];
-        let names = names.into_iter().filter_map(|(member, name)| Some((member, name?)));
-        numbers.iter().map(|(member, text)| (*member, text.as_str())).chain(names).collect()
-    };
-    let unnamed = PublicKey::from_public_members(Jwk::new(&with_kid("unnamed"))?)?;
-    Ok(with_kid(unnamed.thumbprint()))
-}
+use super::{KeyError, from_base64url};
 
 #[derive(Clone, Copy)]
 pub(super) struct Jwk<'a>(&'a Map<String, Value>);

@@ -117,7 +117,7 @@ impl<'a> Unverified<'a> {
         self.signed
     }
 
-    /// RFC 7515 §4.1.9: a media type, whose "application/" may be left out.
+    /// Whether `typ` is this media type, whose "application/" may be left out (RFC 7515 §4.1.9).
     pub(super) fn has_type(&self, typ: &str) -> bool {
         let found = self.header.typ.as_deref().map(|found| found.strip_prefix("application/").unwrap_or(found));
         found.is_some_and(|found| found.eq_ignore_ascii_case(typ))
@@ -128,7 +128,7 @@ impl<'a> Unverified<'a> {
         self.verify_as(key, Some(typ))
     }
 
-    /// For an ID token, which has no `typ` of its own.
+    /// Verifies without regard to `typ`, since an ID token has none of its own.
     #[cfg(feature = "server")]
     pub(crate) fn verify_any_type(&self, key: &PublicKey) -> Result<&[u8], JwsError> {
         self.verify_as(key, None)

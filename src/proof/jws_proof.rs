@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 
 use super::jws::{self, Unverified};
-use super::request::{Passed, fresh_until};
+use super::verified::{Passed, fresh_until};
 use super::{BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, ReplayId, SignedRequest, VerifiedKey};
 use super::{digest, excerpt, sha256};
 
@@ -55,7 +55,7 @@ struct Binding {
     uri: Option<Value>,
     created: Option<Value>,
     ath: Option<Value>,
-    /// Not in RFC 9635. Without it, two like requests in one second are one.
+    /// A nonce, which RFC 9635 lacks. Without it, two like requests in one second are one.
     nonce: Option<Value>,
 }
 

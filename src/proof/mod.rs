@@ -27,11 +27,12 @@ pub mod jwe;
 mod jwk;
 pub mod jws;
 mod jws_proof;
-mod outgoing;
+mod methods;
 mod private_key;
 mod public_key;
 mod replay;
 mod request;
+mod verified;
 
 use aws_lc_rs::digest::SHA256;
 use base64::Engine;
@@ -43,11 +44,11 @@ pub use certificate::Certificate;
 pub use error::{KeyError, ProofError};
 pub use httpsig::sign_request;
 pub use jws_proof::{attached_content, is_attached_jws};
-pub use outgoing::Outgoing;
 pub use private_key::PrivateKey;
 pub use public_key::PublicKey;
-pub use replay::{ReplayError, ReplayId, ReplayMemory};
-pub use request::{SignedRequest, VerifiedKey, VerifiedRotation};
+pub use replay::{ReplayError, ReplayMemory};
+pub use request::{Outgoing, SignedRequest};
+pub use verified::{ReplayId, VerifiedKey, VerifiedRotation};
 
 /// The SHA-256 hash of `bytes`.
 pub fn sha256(bytes: &[u8]) -> [u8; 32] {

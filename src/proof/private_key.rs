@@ -12,10 +12,11 @@ use rustls_pki_types::PrivateKeyDer;
 use rustls_pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::jwk::{Jwk, named_by_thumbprint};
+use super::jwk::Jwk;
+use super::public_key::named_by_thumbprint;
 use super::{Algorithm, KeyError, PublicKey, base64url};
 
-/// In the order of `RSAPrivateKey` (RFC 8017 §A.1.2).
+/// An RSA JWK's members, in the order of `RSAPrivateKey` (RFC 8017 §A.1.2).
 const RSA_MEMBERS: [&str; 8] = ["n", "e", "d", "p", "q", "dp", "dq", "qi"];
 
 /// A key that signs. `Debug` shows only its public half.

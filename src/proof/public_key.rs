@@ -223,3 +223,15 @@ impl<'de> Deserialize<'de> for PublicKey {
         Self::from_jwk(&Value::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
+
+/// The JWK with these base64url members, and its thumbprint as `kid`.
+pub(super) fn named_by_thumbprint(algorithm: Algorithm, numbers: &[(&str, String)]) -> Result<Value, KeyError> {
+    let (kty, crv) = algorithm.key_type();
+    let with_kid = |kid: &str| -> Value {
+        let names = [("kty", Some(kty)), ("crv", crv), ("alg", Some(algorithm.jws_name())), ("kid", Some(kid))];
+        let names = names.into_iter().filter_map(|(member, name)| Some((member, name?)));
+        numbers.iter().map(|(member, text)| (*member, text.as_str())).chain(names).collect()
+    };
+    let unnamed = PublicKey::from_public_members(Jwk::new(&with_kid("unnamed"))?)?;
+    Ok(with_kid(unnamed.thumbprint()))
+}

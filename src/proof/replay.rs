@@ -6,45 +6,10 @@ use std::fmt;
 use parking_lot::Mutex;
 use time::OffsetDateTime;
 
-use super::{VerifiedKey, base64url, sha256};
+use super::{ReplayId, VerifiedKey};
 
 /// Nonces that expire within this many seconds of each other are forgotten together, so none needs a time of its own.
 const GENERATION_SECONDS: i64 = 16;
-
-/// What a signer committed to once. It is never derived from signature bytes, which ECDSA lets anyone alter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ReplayId([u8; 16]);
-
-impl ReplayId {
-    pub(super) fn of_nonce(thumbprint: &str, nonce: &str) -> Self {
-        Self::new(thumbprint, " nonce ", nonce)
-    }
-
-    pub(super) fn of_content(thumbprint: &str, signed: &str) -> Self {
-        Self::new(thumbprint, " content ", signed)
-    }
-
-    fn new(thumbprint: &str, kind: &str, text: &str) -> Self {
-        let hash = sha256([thumbprint, kind, text].concat().as_bytes());
-        Self(hash.first_chunk().copied().unwrap_or_default())
-    }
-
-    /// The id's bytes.
-    pub fn as_bytes(&self) -> &[u8; 16] {
-        &self.0
-    }
-
-    /// Among ten million remembered nonces, a new one matches by chance once in 10¹² requests.
-    fn fingerprint(&self) -> u64 {
-        u128::from_le_bytes(self.0) as u64
-    }
-}
-
-impl fmt::Display for ReplayId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&base64url(&self.0))
-    }
-}
 
 /// Why [`ReplayMemory`] refused a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,4 @@
-//! A tree's audit log as it is exported, and its verification.
+//! A task's audit log as it is exported, and its verification.
 //!
 //! An export is JSON Lines: one [`Entry`] a line, then one [`CheckpointLine`]. Each entry holds the SHA-256 of the
 //! line before it, and the signed checkpoint holds that of the last.
@@ -19,7 +19,7 @@ pub struct Entry {
     pub seq: u64,
     /// The digest of the line before, in base64url. For the first entry, the root grant's id.
     pub previous: String,
-    /// RFC 3339.
+    /// When it happened (RFC 3339).
     pub at: String,
     pub grant: String,
     pub event: Event,
@@ -38,7 +38,7 @@ pub enum Event {
     Reservation,
     Denial,
     Settlement,
-    /// Only in the log of changes to owners, rules and resource servers.
+    /// An entry of the log of changes to owners, rules and resource servers.
     Change,
 }
 
@@ -60,7 +60,7 @@ pub struct Detail {
     /// The SHA-256 of the whole of them, in base64url.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
-    /// How many refusals the entry stands for, which came too fast to be stored one by one.
+    /// How many denials the entry stands for, which came too fast to be stored one by one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }
@@ -72,7 +72,7 @@ pub struct CheckpointLine {
     pub checkpoint: String,
 }
 
-/// The server's word on how long a tree's log was, and how it ended.
+/// The server's word on how long a task's log was, and how it ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub iss: String,
@@ -97,7 +97,7 @@ pub enum AuditError {
     BadSignature,
     #[error("the checkpoint does not match the entries: the last of them was edited, or some were removed")]
     CheckpointMismatch,
-    #[error("the earlier checkpoint is of another tree")]
+    #[error("the earlier checkpoint is of another task")]
     OtherTree,
     #[error("the log was cut off: it has {now} entries, and the earlier checkpoint counted {earlier}")]
     CutOff { now: u64, earlier: u64 },
@@ -128,7 +128,7 @@ pub struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
-    /// With an `earlier` checkpoint, the export must also extend the log as it stood then.
+    /// Starts a verification. With an `earlier` checkpoint, the export must also extend the log as it stood then.
     pub fn new(keys: &'a Jwks, earlier: Option<Checkpoint>) -> Self {
         Self { keys, earlier, entries: 0, root: None, head: None, head_at_earlier: None, checkpoint: None }
     }

@@ -1,4 +1,4 @@
-//! The signed statements behind a child grant, and the policy that governs a tree.
+//! The signed statements behind a child grant, and the policy that governs a task.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ pub enum DelegationMode {
     None,
 }
 
-/// Set for a whole tree by its owner or its standing rule.
+/// Set for a whole task by its owner or its standing rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DelegationPolicy {

@@ -10,7 +10,7 @@ use super::Continue;
 /// Descriptions quote the request, so they are cut to this many bytes.
 const MAX_DESCRIPTION_BYTES: usize = 1500;
 
-/// RFC 9635 §3.6, RFC 9767 §3.5, and the codes of the owner API.
+/// The error codes of RFC 9635 §3.6, of RFC 9767 §3.5 and of the owner API.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorCode {

@@ -51,7 +51,7 @@ pub struct NewFrontEnd {
 pub struct FrontEndView {
     pub id: String,
     pub name: String,
-    /// RFC 3339.
+    /// A time, as in RFC 3339.
     pub created_at: String,
     pub expires_at: String,
 }

@@ -34,12 +34,12 @@ pub struct GrantRequest {
     /// In place of `access_token`: one token for all that the client's, or its attestor's, standing rule allows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standing_access: bool,
-    /// Only the continuation call that follows an interaction carries this (§5.1).
+    /// The reference to a finished interaction, in the continuation call that follows it (§5.1).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interact_ref: Option<String>,
 }
 
-/// RFC 9635 §2.3.
+/// A client instance, by its key (RFC 9635 §2.3).
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Client {
     pub key: RefOr<StatedKey>,
@@ -56,7 +56,7 @@ pub struct ClientDisplay {
     pub uri: Option<String>,
 }
 
-/// RFC 9635 §2.1.1.
+/// One token that a client asks for (RFC 9635 §2.1.1).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRequest {
     #[serde(deserialize_with = "access::required")]
@@ -73,7 +73,7 @@ impl TokenRequest {
     }
 }
 
-/// RFC 9635 §2.5.
+/// How a client can bring an owner to its request (RFC 9635 §2.5).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractRequest {
     pub start: Vec<RefOr<StartMode>>,
@@ -83,7 +83,7 @@ pub struct InteractRequest {
     pub hints: Option<InteractHints>,
 }
 
-/// RFC 9635 §2.5.3.
+/// A client's suggestions for the interaction (RFC 9635 §2.5.3).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractHints {
     /// The pages exist only in English, which every list falls back to.
@@ -110,7 +110,7 @@ pub struct StartMode {
     pub mode: String,
 }
 
-/// RFC 9635 §2.5.2.
+/// How a client hears that the interaction is over (RFC 9635 §2.5.2).
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finish {
     pub method: String,

@@ -7,7 +7,7 @@ use super::{OneOrMany, Secret, Subject};
 use crate::authority::Right;
 use crate::proof::BoundKey;
 
-/// RFC 9635 §3. A token rotation (§6.1) answers with `access_token` alone.
+/// A grant response (RFC 9635 §3). A token rotation (§6.1) answers with `access_token` alone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GrantResponse {
     #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct GrantResponse {
     pub approval_uri: Option<String>,
 }
 
-/// RFC 9635 §3.1.
+/// What a client continues its grant with (RFC 9635 §3.1).
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Continue {
     pub uri: String,
@@ -52,7 +52,7 @@ pub struct TokenValue {
     pub value: Secret,
 }
 
-/// RFC 9635 §3.2.1.
+/// An issued access token (RFC 9635 §3.2.1).
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AccessToken {
     pub value: Secret,
@@ -76,7 +76,7 @@ pub struct Manage {
     pub access_token: TokenValue,
 }
 
-/// RFC 9635 §3.3.
+/// How the client sends an owner to its request (RFC 9635 §3.3).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractResponse {
     #[serde(skip_serializing_if = "Option::is_none")]

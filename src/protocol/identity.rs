@@ -44,7 +44,7 @@ pub struct User {
     pub assertions: Vec<IdentityAssertion>,
 }
 
-/// RFC 9635 §2.2.
+/// What a client asks to be told of the owner (RFC 9635 §2.2).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SubjectRequest {
@@ -57,7 +57,7 @@ pub struct SubjectRequest {
     pub sub_ids: Vec<SubjectId>,
 }
 
-/// RFC 9635 §3.4.
+/// What a client is told of the owner (RFC 9635 §3.4).
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Subject {
@@ -65,7 +65,7 @@ pub struct Subject {
     pub sub_ids: Vec<SubjectId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub assertions: Vec<IdentityAssertion>,
-    /// RFC 3339.
+    /// When the owner's account last changed (RFC 3339).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub updated_at: Option<String>,
 }

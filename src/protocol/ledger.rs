@@ -1,15 +1,14 @@
-//! Reserve and settle: how a resource server spends a tree's allowance.
+//! Reserve and settle: how a resource server spends a task's allowance.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{GnapError, RefOr, ResourceServerKey, Secret};
-use crate::authority::{Right, Window};
+use crate::authority::Right;
 
 /// The longest `reservation`, `proof_id` or `idempotency_key`, in characters.
 pub const MAX_OPAQUE_ID_CHARS: usize = 128;
@@ -35,7 +34,8 @@ pub struct Reserve {
     pub operation: String,
     #[serde(default)]
     pub arguments: Map<String, Value>,
-    /// Without it, the call is refused only while the outcome of the same call in the same task is unknown.
+    /// What the call does. Without it, the call is refused only while the outcome of the same call in the same task is
+    /// unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
 }
@@ -81,7 +81,7 @@ pub struct ReserveMany<Request = Reserve> {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReserveResults {
-    /// In the order of the request's `reservations`.
+    /// The results, in the order of the request's `reservations`.
     pub results: Vec<ReserveResult>,
 }
 
@@ -176,23 +176,4 @@ pub struct Settled {
 pub struct SettlementState {
     pub reservation: String,
     pub state: ReservationState,
-}
-
-/// How much of one ceiling is spent. Amounts are decimal strings.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Usage {
-    /// The position, in the `access` beside it, of the item that the ceiling binds.
-    pub item: usize,
-    /// `operation` for calls, `operation.argument` for an amount.
-    pub key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub per: Option<Window>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub currency: Option<String>,
-    #[schemars(with = "String")]
-    pub limit: Decimal,
-    #[schemars(with = "String")]
-    pub used: Decimal,
-    #[schemars(with = "String")]
-    pub left: Decimal,
 }

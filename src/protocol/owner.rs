@@ -6,7 +6,7 @@
 //! | `GET grants/{id}` | | [`GrantView`], with usage and children |
 //! | `POST grants/{id}/decision` | [`Decision`] | [`GrantView`] |
 //! | `DELETE grants/{id}` | | 204 |
-//! | `GET grants/{id}/audit` | | the tree's log as JSON Lines: see [`super::audit`] |
+//! | `GET grants/{id}/audit` | | the task's log as JSON Lines: see [`super::audit`] |
 //! | `GET grants/{id}/timeline?after=&before=&limit=` | | [`Timeline`] |
 //! | `GET reservations?after=` | | [`UnknownOutcomes`] |
 //! | `POST reservations/{id}` | [`Reconcile`] | [`super::SettlementState`] |
@@ -56,7 +56,7 @@ pub struct GrantQuery {
     /// Only the children and asks of this grant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
-    /// Only the grants at the top of a tree.
+    /// Only the grants at the top of a task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub roots: bool,
     /// The `next` of the page before.
@@ -99,14 +99,14 @@ pub struct GrantView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     pub root: String,
-    /// The standing rule of the tree's client.
+    /// The standing rule of the task's client.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     pub delegation: DelegationPolicy,
-    /// RFC 3339.
+    /// A time, as in RFC 3339.
     pub created_at: String,
     pub expires_at: String,
-    /// On a single grant only. `item` counts in what the grant holds.
+    /// On a single grant only: what it has spent. `item` counts in what the grant holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Vec<Usage>>,
     /// On a single grant only: its newest 100 children and asks. List by `parent` for more.
@@ -142,7 +142,7 @@ pub struct Decision {
     /// Less than was requested. On an ask it may be more, of the same operations.
     #[serde(default, deserialize_with = "access::optional", skip_serializing_if = "Option::is_none")]
     pub access: Option<Vec<Right>>,
-    /// For a root grant.
+    /// The delegation policy of the task. Only a root grant takes one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<DelegationPolicy>,
     /// The answer to the grant's `challenge`.
@@ -151,7 +151,7 @@ pub struct Decision {
     /// The whole grant ends after this long, if it would last longer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifetime_seconds: Option<NonZeroU32>,
-    /// For an ask.
+    /// How far the approval of an ask reaches.
     #[serde(default)]
     pub scope: Scope,
 }
@@ -208,11 +208,11 @@ pub struct ReservationView {
     pub operation: String,
     /// The start of the arguments, as JSON text.
     pub preview: String,
-    /// RFC 3339.
+    /// A time, as in RFC 3339.
     pub reserved_at: String,
 }
 
-/// With neither `after` nor `before`, the latest entries.
+/// Which page of the audit log to give. With neither `after` nor `before`, the latest entries.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TimelineQuery {
@@ -228,6 +228,6 @@ pub struct TimelineQuery {
 pub struct Timeline {
     /// Oldest first.
     pub entries: Vec<super::audit::Entry>,
-    /// The `seq` of the tree's latest entry.
+    /// The `seq` of the task's latest entry.
     pub length: u64,
 }

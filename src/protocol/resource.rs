@@ -1,17 +1,18 @@
 //! Discovery and introspection for resource servers (RFC 9767 §3).
 
+use rust_decimal::Decimal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::shapes::access;
-use super::{RefOr, Secret, Usage};
-use crate::authority::Right;
+use super::{RefOr, Secret};
+use crate::authority::{Right, Window};
 use crate::proof::{BoundKey, StatedKey};
 
 /// Where [`ResourceDiscovery`] is served, on the grant endpoint's origin.
 pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
 
-/// RFC 9767 §3.1, and the endpoints that agnap adds.
+/// Discovery for resource servers (RFC 9767 §3.1), with the endpoints that agnap adds.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceDiscovery {
     pub grant_request_endpoint: String,
@@ -38,7 +39,8 @@ pub struct ResourceServerKey {
     pub key: RefOr<StatedKey>,
 }
 
-/// RFC 9767 §3.3. Unknown members are refused, since a token may not be called active on a request half understood.
+/// An introspection request (RFC 9767 §3.3). Unknown members are refused, since a token may not be called active on a
+/// request half understood.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Introspect {
@@ -71,6 +73,25 @@ pub struct ActiveToken {
     /// For each ceiling that binds the token, the least room left anywhere above it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remaining: Vec<Usage>,
+}
+
+/// How much of one ceiling is spent. Amounts are decimal strings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// The position, in the `access` beside it, of the item that the ceiling binds.
+    pub item: usize,
+    /// `operation` for calls, `operation.argument` for an amount.
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per: Option<Window>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<String>,
+    #[schemars(with = "String")]
+    pub limit: Decimal,
+    #[schemars(with = "String")]
+    pub used: Decimal,
+    #[schemars(with = "String")]
+    pub left: Decimal,
 }
 
 /// A resource server's own words for its operations, for consent pages. It replaces what the server said before.

@@ -30,7 +30,7 @@ impl TokenFormat {
     }
 }
 
-/// RFC 9767 §2.1.
+/// The claims of an access token that is a JWT (RFC 9767 §2.1).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccessTokenClaims {
     /// The grant endpoint.
@@ -46,7 +46,7 @@ pub struct AccessTokenClaims {
     pub iat: i64,
     pub exp: i64,
     pub access: Vec<Right>,
-    /// With its proof method. A bearer token has none.
+    /// The token's key, with its proof method. A bearer token has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<BoundKey>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,10 +55,10 @@ pub struct AccessTokenClaims {
     pub flags: Vec<String>,
 }
 
-/// RFC 7800 §3.1.
+/// The key that a JWT is bound to (RFC 7800 §3.1).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confirmation {
-    /// RFC 9449 §6.1.
+    /// The key's thumbprint (RFC 9449 §6.1).
     pub jkt: String,
 }
 

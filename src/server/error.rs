@@ -2,11 +2,11 @@
 
 use std::marker::PhantomData;
 
-use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::Json;
+use axum::http::header::{CACHE_CONTROL, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::http::json;
 use crate::domain::error::{Cause, Error};
 use crate::protocol::{Continue, ErrorCode, ErrorResponse, GnapError};
 
@@ -102,7 +102,7 @@ impl<P: Party> IntoResponse for ApiError<P> {
         let status = wire_form::<P>(self.error.cause).1;
         let body =
             ErrorResponse { error: error_object::<P>(self.error), continuation: self.continuation.map(|it| *it) };
-        let mut response = (status, json(&body)).into_response();
+        let mut response = (status, [(CACHE_CONTROL, "no-store")], Json(&body)).into_response();
         match status {
             StatusCode::UNAUTHORIZED => {
                 response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("GNAP"))

@@ -29,7 +29,7 @@ impl Service {
             let count = move |txn: &mut Txn| {
                 // Nobody would see the count of an unknown client's request, so it earns that client no write.
                 if GrantChain::load(txn, &grant).is_some_and(|chain| chain.grant().owner.is_some()) {
-                    ledger::update_task(txn, &grant, |task| task.posture.failed_proofs += 1);
+                    ledger::update_task(txn, &grant, |task| task.abuse_signals.failed_proofs += 1);
                 }
                 Ok::<_, StoreError>(())
             };

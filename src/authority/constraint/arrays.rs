@@ -8,9 +8,9 @@ use super::values::OneOf;
 use super::{Constraint, Kind, PathFinder, Source, Step};
 use crate::authority::error::Fault;
 use crate::authority::json;
+use crate::authority::json::literal;
 use crate::authority::limits::Work;
 use crate::authority::read::{self, Budget, Parsed};
-use crate::authority::words::literal;
 
 #[derive(Debug)]
 pub(super) struct Contains {

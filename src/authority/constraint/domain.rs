@@ -49,7 +49,7 @@ fn normal_host(text: &str) -> Option<Cow<'_, str>> {
     valid.then_some(name)
 }
 
-/// Only for a name that needs no mapping but case, and has none of the four characters on which
+/// Takes only a name that needs no mapping but case, and has none of the four characters on which
 /// IDNA 2003 and IDNA 2008 differ (UTS 46, "deviations").
 fn punycode(name: &str) -> Option<String> {
     if name.len() > 4 * MAX_HOST {

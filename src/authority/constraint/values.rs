@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::{Constraint, Kind, Source};
 use crate::authority::error::InvalidAccess;
+use crate::authority::json::literal;
 use crate::authority::json::{self, Type};
 use crate::authority::limits::Work;
 use crate::authority::number::Number;
 use crate::authority::read::{self, Budget, Parsed};
-use crate::authority::words::{listed, literal};
+use crate::authority::words::listed;
 
 #[derive(Debug)]
 pub(super) struct Wildcard;

@@ -3,32 +3,16 @@
 use time::Duration;
 
 use crate::domain::ids::GrantId;
+use crate::domain::ledger::{CountedDenials, DenialCount};
 use crate::domain::{Txn, audit, ledger};
+use crate::protocol::DenialCode;
 use crate::protocol::audit::{Detail, Event};
-use crate::protocol::{DenialCode, Timestamp};
 use crate::rate_limit::RateLimit;
 
 /// How fast a task's log takes denials.
 const LOGGED: RateLimit = RateLimit { burst: 30, refill: Duration::seconds(5) };
 /// Past this many kinds, denials are counted by their cause alone.
 const MAX_KINDS: usize = 8;
-
-/// The denials of one task that are counted, and not yet in its log.
-#[derive(Clone, Debug, Default)]
-pub struct CountedDenials {
-    /// When the log takes a whole burst again.
-    pub bucket_full_at: Timestamp,
-    pub counted: Vec<DenialCount>,
-}
-
-/// How many denials of one kind were counted.
-#[derive(Clone, Debug)]
-pub struct DenialCount {
-    pub grant: GrantId,
-    pub what: String,
-    pub operation: Option<String>,
-    pub count: u64,
-}
 
 impl CountedDenials {
     fn count(&mut self, grant: &GrantId, detail: &Detail) {
@@ -64,9 +48,9 @@ pub fn record(txn: &mut Txn, grant: Option<&GrantId>, actor: &str, detail: Detai
 fn has_room(txn: &mut Txn, grant: &GrantId, detail: &Detail) -> bool {
     let now = txn.now;
     ledger::update_task(txn, grant, |task| {
-        task.posture.denials += 1;
-        task.posture.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
-        let denials = task.refusals.get_or_insert_default();
+        task.abuse_signals.denials += 1;
+        task.abuse_signals.replays += u64::from(detail.what == DenialCode::DuplicateCall.to_string());
+        let denials = task.denials.get_or_insert_default();
         let taken = LOGGED.try_take(denials.bucket_full_at, 1, now);
         match taken {
             Some(full_at) => denials.bucket_full_at = full_at,
@@ -78,7 +62,7 @@ fn has_room(txn: &mut Txn, grant: &GrantId, detail: &Detail) -> bool {
 
 /// Puts the counts of this grant's task into its log.
 pub fn log_counted(txn: &mut Txn, grant: &GrantId) {
-    let take = |task: &mut ledger::TaskStats| task.refusals.as_mut().map(|it| std::mem::take(&mut it.counted));
+    let take = |task: &mut ledger::TaskStats| task.denials.as_mut().map(|it| std::mem::take(&mut it.counted));
     for DenialCount { grant, what, operation, count } in ledger::update_task(txn, grant, take).unwrap_or_default() {
         let reason = Some(format!("{count} more like this were counted, and not stored one by one"));
         let detail = Detail { what, operation, reason, count: Some(count), ..Detail::default() };

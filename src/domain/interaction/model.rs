@@ -19,7 +19,7 @@ pub struct Interaction {
     pub finish: Option<Callback>,
 }
 
-/// RFC 9635 §2.5.1.
+/// The ways in which a client can send an owner to its request (RFC 9635 §2.5.1).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct StartModes {
     pub redirect: bool,

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 
 use crate::domain::Txn;
-use crate::domain::audit::denials::CountedDenials;
 use crate::domain::ids::GrantId;
 use crate::domain::txn::{Lock, Record, Table};
 use crate::protocol::Timestamp;
@@ -28,10 +27,10 @@ pub struct TaskStats {
     pub descendants: u64,
     /// How many calls have an outcome that is unknown.
     pub unknown: u64,
-    pub posture: AbuseSignals,
+    pub abuse_signals: AbuseSignals,
     /// How many reservations are unsettled, by the second of their deadline.
     pub unsettled: BTreeMap<i64, u64>,
-    pub refusals: Option<CountedDenials>,
+    pub denials: Option<CountedDenials>,
 }
 
 impl TaskStats {
@@ -42,12 +41,29 @@ impl TaskStats {
     }
 
     pub fn has_counted_denials(&self) -> bool {
-        self.refusals.as_ref().is_some_and(|refusals| !refusals.counted.is_empty())
+        self.denials.as_ref().is_some_and(|denials| !denials.counted.is_empty())
     }
 
     pub fn may_have_overdue(&self, now: Timestamp) -> bool {
         self.unsettled.first_key_value().is_some_and(|(deadline, _)| *deadline <= now.seconds())
     }
+}
+
+/// The denials of one task that are counted, and not yet in its log.
+#[derive(Clone, Debug, Default)]
+pub struct CountedDenials {
+    /// When the log takes a whole burst again.
+    pub bucket_full_at: Timestamp,
+    pub counted: Vec<DenialCount>,
+}
+
+/// How many denials of one kind were counted.
+#[derive(Clone, Debug)]
+pub struct DenialCount {
+    pub grant: GrantId,
+    pub what: String,
+    pub operation: Option<String>,
+    pub count: u64,
 }
 
 /// Signs that something in a task misbehaves. They are shown to its owner, and decide nothing.

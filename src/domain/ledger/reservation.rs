@@ -16,7 +16,7 @@ pub struct Reservation {
     pub due_at: Option<Timestamp>,
     pub denial: Option<CallDenial>,
     pub call: Option<ChargedCall>,
-    /// In place of a call: the id of the reservation that this one sent again, and whose state it shared_budgets.
+    /// In place of a call: the id of the reservation that this one sent again, and whose state it shares.
     pub resumes: Option<String>,
 }
 

@@ -19,7 +19,7 @@ use super::{Algorithm, KeyError};
 pub(super) const METHOD: &str = "httpsig";
 const TAG: &str = "gnap";
 const ROTATION_TAG: &str = "gnap-rotate";
-/// Of these, the new key of a rotation signs the old key's members (§7.3.1.1).
+/// The fields in which the new key of a rotation signs the old key's members (§7.3.1.1).
 const COUNTERSIGNED: [&str; 2] = ["signature", "signature-input"];
 
 const CONTENT_DIGEST: HeaderName = HeaderName::from_static("content-digest");

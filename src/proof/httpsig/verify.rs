@@ -8,7 +8,7 @@ use time::{Duration, OffsetDateTime};
 use super::base::{Form, Input};
 use super::content_digest::DigestAlgorithm;
 use super::{COUNTERSIGNED, ROTATION_TAG, SIGNATURE, SIGNATURE_INPUT, TAG, field};
-use crate::proof::request::{Passed, fresh_until};
+use crate::proof::verified::{Passed, fresh_until};
 use crate::proof::{BoundKey, ProofError, ReplayId, SignedRequest, VerifiedKey, excerpt};
 
 /// Each may cost a signature check.
@@ -41,7 +41,7 @@ pub fn verify_rotation(
     }
 }
 
-/// Of several failures, the one to report is that of the signature most likely meant for us.
+/// Ranks failures, so that the one reported is that of the signature most likely meant for us.
 fn relevance(error: &ProofError) -> u8 {
     match error {
         ProofError::Unsigned => 0,
@@ -87,7 +87,7 @@ struct Rules<'a> {
     request: &'a SignedRequest<'a>,
     signatures: Dictionary,
     key: &'a BoundKey,
-    /// For the new key of a rotation: the labels of the old key's signatures.
+    /// The labels of the old key's signatures, if this is the new key of a rotation.
     succeeds: Option<&'a [String]>,
     digest: DigestAlgorithm,
     now: OffsetDateTime,

@@ -47,7 +47,7 @@ pub async fn run(service: &Service, acting: &ActingOwner, input: &Input) -> Resu
         challenge::URI: challenge::state(&service.settings.public_url),
         rating::URI: rating::state(thread.rating.as_ref()),
         unknown_outcomes::URI: unknown_outcomes::state(&snapshot.unknown),
-        posture::URI: posture::state(id.root(), &snapshot.stats.posture),
+        posture::URI: posture::state(id.root(), &snapshot.stats.abuse_signals),
     }))));
     events.extend(snapshot.log.iter().filter_map(|entry| consent::adherence_event(snapshot, &thread, entry)));
     events.extend(receipts::activities(service, acting, &snapshot.details.view).await?);

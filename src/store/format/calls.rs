@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Right, Window};
-use crate::domain::audit::denials::{CountedDenials, DenialCount};
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::ids::GrantId;
 use crate::domain::ledger::repeats::OpenCalls;
 use crate::domain::ledger::reservation::{ChargedCall, Reservation};
 use crate::domain::ledger::{AbuseSignals, Charge, Counter, Counters, Meter, TaskStats};
+use crate::domain::ledger::{CountedDenials, DenialCount};
 use crate::domain::one_time::OneTimeValue;
 use crate::protocol::{CallDenial, DenialCode, OperationInfo, ReservationState, Timestamp};
 
@@ -55,9 +55,9 @@ stored_objects! {
         head: Option<String>,
         descendants: u64,
         unknown: u64,
-        posture: AbuseSignals,
+        abuse_signals as "posture": AbuseSignals,
         unsettled: BTreeMap<i64, u64>,
-        refusals: Option<CountedDenials>,
+        denials as "refusals": Option<CountedDenials>,
     }
     CountedDenials { bucket_full_at as "rested_at": Timestamp, counted: Vec<DenialCount> }
     DenialCount { grant: GrantId, what: String, operation: Option<String>, count: u64 }

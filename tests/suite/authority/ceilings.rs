@@ -39,7 +39,7 @@ fn an_amount_is_present_not_negative_exact_and_in_its_currency() {
         assert_eq!(cost(&format!(r#"{{"x": {{"value": {amount}, "currency": "USD"}}}}"#)).unwrap(), expected);
     }
     for amount in ["-1", "1e28", "1e-29", "1e999999999", "null", r#""1e2""#, r#"{"value": 1, "currency": "EUR"}"#] {
-        assert!(cost(&format!(r#"{{"x": {amount}, "currency": "USD"}}"#)).is_err(), "{amount}");
+        assert_fails(cost(&format!(r#"{{"x": {amount}, "currency": "USD"}}"#)), "counts against a ceiling");
     }
     for arguments in [r#"{"currency": "USD"}"#, r#"{"x": 1}"#, r#"{"x": 1, "currency": "usd"}"#] {
         assert!(cost(arguments).unwrap_err().to_string().contains("“x” of “op” counts against a ceiling"));
@@ -74,7 +74,7 @@ fn a_ceiling_that_the_item_could_not_state_is_kept_and_marked() {
             right(json!({"type": "agent_operation", "operations": operations})).under(Validity::default(), &outer);
         let ceiling = issued.ceilings().on("op").next().unwrap();
         assert_eq!(json!(ceiling), json!({"total": "9", "currency": "USD", "inherited": true}));
-        assert!(ceiling.cost(&call(json!({"x": 1}))).is_err());
+        assert_fails(ceiling.cost(&call(json!({"x": 1}))), "counts against a ceiling");
         assert_reads_back(&issued);
     }
 }
@@ -94,7 +94,8 @@ fn times_that_do_not_overlap_leave_an_item_that_covers_nothing() {
     let mut child = item_with(json!({"wildcard": true}));
     child["validity"] = json!({"not_before": "2027-03-01T14:00:00.000+00:00"});
     let issued = right(child).under(Validity { not_before: None, not_after: Some(NOW) }, &Ceilings::default());
-    assert!((-3..4).all(|hours| issued.covers(&call(json!({})), NOW + Duration::hours(hours)).is_err()));
+    (-3..4)
+        .for_each(|hours| assert_fails(issued.covers(&call(json!({})), NOW + Duration::hours(hours)), "granted only"));
     assert_reads_back(&issued);
 }
 
@@ -103,8 +104,8 @@ fn the_right_for_one_call_covers_only_that_call_once() {
     let asked = call(json!({"a": {"b": [1.5, null]}, "": []}));
     let item = Right::for_one_call(&asked, NOW + Duration::MINUTE).unwrap();
     assert!(item.covers(&asked, NOW).is_ok());
-    assert!(item.covers(&asked, NOW + Duration::MINUTE).is_err());
-    assert!(item.covers(&call(json!({"a": {"b": [1.5, null]}})), NOW).is_err());
+    assert_fails(item.covers(&asked, NOW + Duration::MINUTE), "granted only");
+    assert_fails(item.covers(&call(json!({"a": {"b": [1.5, null]}})), NOW), "is missing");
     assert_eq!(words(&item), ["at most 1 call in all"]);
     assert_reads_back(&item);
 }

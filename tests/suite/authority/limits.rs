@@ -21,7 +21,7 @@ fn constraints_nest_to_the_limit_and_no_further() {
         for levels in [MAX_NESTING + 1, 100_000] {
             assert!(read(levels).unwrap_err().to_string().contains("nested more than"));
         }
-        assert!(strict::parse(nested(open, close, 100_000).as_bytes()).is_err());
+        assert_fails(strict::parse(nested(open, close, 100_000).as_bytes()), "nested more than");
     }
 }
 
@@ -29,8 +29,8 @@ fn constraints_nest_to_the_limit_and_no_further() {
 fn a_deep_value_built_in_memory_is_refused_before_it_is_walked() {
     let mut deep = call(json!({}));
     deep.arguments.insert("x".into(), (0..100_000).fold(Value::Null, |inner, _| Value::Array(vec![inner])));
-    assert!(Right::for_one_call(&deep, NOW).is_err());
-    assert!(parse_access(&deep.arguments["x"]).is_err());
+    assert_fails(Right::for_one_call(&deep, NOW), "nested more than");
+    assert_fails(parse_access(&deep.arguments["x"]), "nested more than");
     // Dropping it would recurse.
     std::mem::forget(deep);
 }
@@ -43,7 +43,7 @@ fn json_and_arrays_stop_at_their_limits() {
     assert_eq!((number(MAX_NUMBER_DIGITS), number(MAX_NUMBER_DIGITS + 1)), (true, false));
     let items = |count| parse_access(&json!(vec!["read"; count])).is_ok();
     assert_eq!((items(MAX_ITEMS), items(MAX_ITEMS + 1)), (true, false));
-    assert!(Right::from_json(&item_with(json!({"one_of": vec![true; MAX_LIST + 1]}))).is_err());
+    assert_fails(Right::from_json(&item_with(json!({"one_of": vec![true; MAX_LIST + 1]}))), "must be an array of");
 }
 
 #[test]
@@ -54,7 +54,8 @@ fn a_grant_of_500_operations_works() {
         right(json!({"type": "agent_operation", "operations": operations}))
     };
     let (parent, child) = (item(9), item(5));
-    assert!(parent.contains(&child).is_ok() && child.contains(&parent).is_err());
+    parent.contains(&child).unwrap();
+    assert_fails(child.contains(&parent), "not shown to be within its limit");
     let mut last = call(json!({"x": 5, "id": "t499-a", "word": "é"}));
     last.operation = "op499".into();
     child.covers(&last, NOW).unwrap();
@@ -99,7 +100,7 @@ fn a_check_that_would_take_too_long_says_no() {
 
     // Running out inside a negation must not read as "does not match".
     let excluding = right(item_with(json!({"not_one_of": ["a".repeat(1 << 20)]})));
-    assert!(excluding.contains(&slow).is_err());
+    assert_fails(excluding.contains(&slow), "too much work");
 
     let wide =
         |kind: &str, leaf: fn(u32) -> Value| right(item_with(json!({kind: (0..3_000).map(leaf).collect::<Vec<_>>()})));
@@ -113,8 +114,8 @@ fn a_stored_right_reads_back_when_shared_work_has_run_out() {
     priced["ceilings"] = json!({"op.x": {"total": "1", "currency": "USD"}});
     let (priced, slow) = (right(priced), right(item_with(json!({"regex": "(.*a){1000}"}))));
     sharing_work(|| {
-        assert!(slow.covers(&call(json!({"x": "a".repeat(1 << 20)})), NOW).is_err());
-        assert!(priced.covers(&call(json!({"x": {"value": 1, "currency": "USD"}})), NOW).is_err());
+        assert_fails(slow.covers(&call(json!({"x": "a".repeat(1 << 20)})), NOW), "too much work");
+        assert_fails(priced.covers(&call(json!({"x": {"value": 1, "currency": "USD"}})), NOW), "too much work");
         assert_reads_back(&priced);
     });
 }

@@ -40,3 +40,9 @@ fn assert_reads_back(right: &Right) {
     let ceilings = serde_json::to_string(right.ceilings()).unwrap();
     assert_eq!(&serde_json::from_str::<agnap::authority::Ceilings>(&ceilings).unwrap(), right.ceilings());
 }
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T, impl std::fmt::Display>, cause: &str) {
+    let error = result.map(drop).map_err(|error| error.to_string()).unwrap_err();
+    assert!(error.contains(cause), "{error}");
+}

@@ -21,7 +21,7 @@ fn a_document_with_two_readings_is_refused() {
         let error = strict::parse(text.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause), "{text}: {error}");
     }
-    assert!(serde_json::from_str::<Right>(r#"{"type": "a", "type": "b"}"#).is_err());
+    assert_fails(serde_json::from_str::<Right>(r#"{"type": "a", "type": "b"}"#), "appears twice");
 }
 
 #[test]

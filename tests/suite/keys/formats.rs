@@ -1,7 +1,7 @@
 //! `jwk`, `cert` and `cert#S256`.
 
 use agnap::proof::ProofMethod::{HttpSig, Jwsd};
-use agnap::proof::{Algorithm, Certificate, PrivateKey, digest};
+use agnap::proof::{Algorithm, Certificate, KeyError, PrivateKey, digest};
 use http::Method;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -119,7 +119,7 @@ proptest! {
         let place = place.index(der.len());
         der[place] = byte;
         if cut {
-            prop_assert!(Certificate::from_der(&der[..place]).is_err());
+            prop_assert!(matches!(Certificate::from_der(&der[..place]), Err(KeyError::InvalidCertificate(_))));
         } else if let Ok(certificate) = Certificate::from_der(&der) {
             let x = certificate.key().to_jwk()["x"].clone();
             prop_assert!(der.windows(32).any(|bytes| x == agnap::proof::base64url(bytes)));

@@ -182,7 +182,9 @@ async fn a_copied_certificate_fails_the_handshake() {
     let certificate = certify(&key).0;
     for version in rustls::ALL_VERSIONS {
         assert_eq!(server.handshake(version, &certificate, &key).await.1.unwrap().status(), 200);
-        assert!(server.handshake(version, &certificate, &new_key()).await.1.is_err());
+        let error = format!("{:?}", server.handshake(version, &certificate, &new_key()).await.1.unwrap_err());
+        // Under TLS 1.3 the client may already be writing when the server's alert comes.
+        assert!(["DecryptError", "ConnectionReset", "BrokenPipe"].iter().any(|it| error.contains(it)), "{error}");
     }
 }
 

@@ -50,7 +50,13 @@ fn nothing_but_the_signed_text_verifies() {
     for position in 0..compact.len() {
         let mut changed = compact.clone().into_bytes();
         changed[position] = if changed[position] == b'A' { b'B' } else { b'A' };
-        assert!(check(str::from_utf8(&changed).unwrap()).is_err(), "byte {position}");
+        let error = check(str::from_utf8(&changed).unwrap()).unwrap_err();
+        let in_header = position < compact.find('.').unwrap();
+        match error {
+            JwsError::Malformed | JwsError::BadSignature { .. } => {}
+            JwsError::MalformedHeader | JwsError::WrongAlgorithm { .. } | JwsError::WrongType { .. } if in_header => {}
+            other => panic!("byte {position}: {other}"),
+        }
     }
     for malformed in ["", "a.b", &format!("{compact}=="), &format!("{compact}.e30")] {
         assert_eq!(check(malformed), Err(JwsError::Malformed));

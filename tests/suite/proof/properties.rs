@@ -50,7 +50,8 @@ fn any_changed_covered_byte_fails() {
             let mut message = original.clone();
             let parts =
                 ["method", "uri", "body", "authorization", "content-digest", "idempotency-key", "signature-input"];
-            match *parts.choose(&mut random).unwrap() {
+            let part = *parts.choose(&mut random).unwrap();
+            match part {
                 "method" => {
                     message.method = [Method::GET, Method::PATCH, Method::DELETE].choose(&mut random).unwrap().clone()
                 }
@@ -66,7 +67,14 @@ fn any_changed_covered_byte_fails() {
                     message = message.replacing(header, value);
                 }
             }
-            assert!(message.request().verify(&bound(key), NOW, SKEW).is_err(), "{message:?}");
+            let error = message.request().verify(&bound(key), NOW, SKEW).unwrap_err();
+            match (part, error) {
+                ("body", ProofError::DigestMismatch { .. }) => {}
+                ("method" | "uri" | "authorization" | "idempotency-key", ProofError::BadSignature { .. }) => {}
+                // These two are structured fields, and any of their members may be the one that broke.
+                ("content-digest" | "signature-input", error) if error != ProofError::Unsigned => {}
+                (_, other) => panic!("{other}: {message:?}"),
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use agnap::proof::jwe::{DecryptionKey, EncryptionKey};
+use agnap::proof::jwe::{DecryptionKey, EncryptionKey, JweError};
 use agnap::protocol::{AccessTokenClaims, Jwks};
 use http::Method;
 use proptest::prelude::*;
@@ -171,7 +171,7 @@ async fn encryption_takes_the_public_half_of_a_key_made_for_it() {
     let grant = world.bot_grant(&reading()).await;
     let signed = DecryptionKey::from_jwk(&private).unwrap().decrypt(grant.token()).unwrap();
     assert_eq!(offline(&world, &signed).await.unwrap().sub, "alice");
-    assert!(DecryptionKey::generate().unwrap().decrypt(grant.token()).is_err());
+    assert!(matches!(DecryptionKey::generate().unwrap().decrypt(grant.token()), Err(JweError::Undecryptable)));
 }
 
 /// 9767-2.2-a 9767-6.7-a 9767-7.1-a
@@ -204,6 +204,6 @@ proptest! {
         prop_assert_eq!(key.decrypt(&jwe).unwrap(), text);
         let at = position.index(jwe.len());
         jwe.replace_range(at..=at, if jwe[at..].starts_with('A') { "Q" } else { "A" });
-        prop_assert!(key.decrypt(&jwe).is_err());
+        prop_assert!(matches!(key.decrypt(&jwe), Err(JweError::Undecryptable)));
     }
 }

@@ -159,7 +159,7 @@ on_both! {
         let silent = browser.open(late.response["interact"]["redirect"].as_str().unwrap()).await;
         assert!(!silent.reply.text.contains(TOLD));
         late.send(late.continuation(&world, Method::PATCH).json(&asked)).await.ok();
-        assert_ne!(browser.submit(&silent, &[("decision", "approve")]).await.reply.status, 200);
+        assert_eq!(browser.submit(&silent, &[("decision", "approve")]).await.reply.status, 404);
 
         under_rule.send(under_rule.continuation(&world, Method::PATCH).json(&by_link(asked))).await.ok();
         decide_by_link(&mut browser, &under_rule, "approve").await;

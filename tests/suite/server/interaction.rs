@@ -101,10 +101,10 @@ on_both! {
         let (mut first, mut second) = (FormBrowser::signed_in(&world, "alice").await, FormBrowser::signed_in(&world, "alice").await);
         let (page, same_page) = (first.open(link(&agent)).await, second.open(link(&agent)).await);
         let (denied, approved) = tokio::join!(first.submit(&page, &[("decision", "deny")]), second.submit(&same_page, &[("decision", "approve")]));
-        assert_ne!(denied.reply.status == 200, approved.reply.status == 200);
+        assert!(matches!((denied.reply.status, approved.reply.status), (200, 404) | (404, 200)));
         assert!([&denied, &approved].iter().any(|page| page.reply.text.contains("return to")));
         assert_eq!(first.open(link(&agent)).await.reply.status, 404);
-        assert!(second.submit(&same_page, &[("decision", "approve")]).await.reply.status >= 400);
+        assert_eq!(second.submit(&same_page, &[("decision", "approve")]).await.reply.status, 404);
         assert_eq!(agent.poll(&world).await.status == 200, approved.reply.status == 200);
     }
 
@@ -115,8 +115,8 @@ on_both! {
         let mut browser = FormBrowser::signed_in(&world, "alice").await;
         let (by_link, in_inbox) = (browser.open(link(&agent)).await, browser.open(&format!("/owner/grants/{}", agent.id())).await);
         agent.modify(&world, &json!(["read", "write"])).await.ok();
-        for page in [by_link, in_inbox] {
-            assert!(browser.submit(&page, &[("decision", "approve")]).await.reply.status >= 400);
+        for (page, status) in [(by_link, 404), (in_inbox, 409)] {
+            assert_eq!(browser.submit(&page, &[("decision", "approve")]).await.reply.status, status);
         }
         assert_eq!(world.view(agent.id()).await["state"], "pending");
         assert!(browser.open(link(&agent)).await.reply.text.contains("write"));

@@ -223,10 +223,10 @@ fn the_file_is_current() {
 #[tokio::test]
 async fn every_route_is_described() {
     let routers = [
-        ("client/mod.rs", "", r#"(/gnap[^" ]*)""#),
-        ("resource/mod.rs", "", r#"(/gnap[^" ]*)""#),
-        ("owner/api.rs", "/owner/api", r#"route\(\s*"([^"]+)""#),
-        ("owner/admin_api.rs", "/owner/api", r#"route\(\s*"([^"]+)""#),
+        ("gnap/mod.rs", "", r#"(/gnap[^" ]*)""#),
+        ("resource.rs", "", r#"(/gnap[^" ]*)""#),
+        ("owner_api/mod.rs", "/owner/api", r#"route\(\s*"([^"]+)""#),
+        ("owner_api/admin.rs", "/owner/api", r#"route\(\s*"([^"]+)""#),
     ];
     let mut paths = vec![RESOURCE_DISCOVERY_PATH.to_owned()];
     for (file, base, pattern) in routers {

@@ -70,7 +70,12 @@ impl Checker<'_> {
     async fn both(&mut self, draft: Draft) -> Value {
         let mut unsigned = draft.clone();
         unsigned.headers.remove("signature");
-        assert!(self.send(&unsigned).await.status >= 400);
+        let code = match draft.url.split('/').nth(4) {
+            _ if draft.url.contains("/owner/") => "invalid_owner",
+            None | Some("continue" | "token") => "invalid_client",
+            Some(_) => "invalid_resource_server",
+        };
+        self.send(&unsigned).await.refused(code);
         self.send(&draft).await.ok()
     }
 
