@@ -96,10 +96,10 @@ async fn connections_that_go_silent_are_replaced() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs PostgreSQL; run tests/run"]
-async fn a_held_lock_stalls_only_its_own_tree() {
+async fn a_held_lock_stalls_only_its_own_task() {
     let world = World::with_rule(Database::Postgres, &access()).await;
     let (held, other) = (world.bot_grant(&access()).await, world.bot_grant(&access()).await);
-    // The number of a tree's lock is part of the stored format.
+    // The number of a task's lock is part of the stored format.
     let hash = held
         .id()
         .bytes()
@@ -138,7 +138,7 @@ async fn an_instance_that_freezes_in_a_transaction_loses_its_locks() {
         .to(frozen.address);
     tokio::spawn(async move { call.try_send().await });
     until(async || !cable.freezes_a_writer.load(Ordering::SeqCst)).await;
-    // The cable keeps the frozen session open, so only the database's own time-out frees the tree.
+    // The cable keeps the frozen session open, so only the database's own time-out frees the task.
     world.revoke(agent.id()).await;
     assert!(!world.is_active(agent.token()).await);
 }

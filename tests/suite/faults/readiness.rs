@@ -67,7 +67,7 @@ async fn an_instance_whose_clock_jumps_changes_nothing_until_it_is_right() {
     std::fs::rename(world.write("next", "+2d"), &file).unwrap();
     for _ in 0..3 {
         until(async || probe.send().await.text.contains("ahead of the database's")).await;
-        // Housekeeping has a round each second.
+        // Cleanup has a round each second.
         tokio::time::sleep(std::time::Duration::from_millis(700)).await;
     }
     std::fs::rename(world.write("next", "+0"), &file).unwrap();

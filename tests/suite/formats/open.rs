@@ -153,7 +153,7 @@ impl Opened {
     }
 
     /// The README's main job.
-    async fn assert_a_stranger_is_approved_and_revoked(&self) {
+    async fn assert_an_unknown_client_is_approved_and_revoked(&self) {
         let world = &self.world;
         let mut agent = world.request(&new_key(), &json!(["read"]), json!({"interact": {"start": ["redirect"]}})).await;
         let mut browser = FormBrowser::new(world);
@@ -172,7 +172,7 @@ impl Opened {
         self.assert_spending_is_kept().await;
         self.assert_directory_is_kept().await;
         self.assert_logs_are_kept().await;
-        self.assert_a_stranger_is_approved_and_revoked().await;
+        self.assert_an_unknown_client_is_approved_and_revoked().await;
     }
 }
 
@@ -181,8 +181,8 @@ on_both! {
         let Opened { world, .. } = load(&released(database), database).await;
         let config = agnap::server::Config::load(&world.folder().join("agnap.toml")).unwrap();
         let backing_up = agnap::server::back_up(&config, &mut Vec::new()).await.err();
-        for refusal in [backing_up, agnap::server::Operator::open(&config).await.err()] {
-            assert!(refusal.unwrap().to_string().contains("earlier release"));
+        for error in [backing_up, agnap::server::Operator::open(&config).await.err()] {
+            assert!(error.unwrap().to_string().contains("earlier release"));
         }
     }
 
@@ -201,7 +201,7 @@ on_both! {
         let opened = restore(&released(database), database, &[]).await;
         assert!(!opened.world.is_active(opened.grant("kept", "helper").token()).await);
         assert_eq!(opened.get("alice", "/rules/helper").await["suspended"], true);
-        opened.assert_a_stranger_is_approved_and_revoked().await;
+        opened.assert_an_unknown_client_is_approved_and_revoked().await;
     }
 
     async fn a_row_that_a_release_left_unreadable_holds_up_no_upgrade(database) {

@@ -60,8 +60,10 @@ on_both! {
         let mut browser = FormBrowser::signed_in(&world, "alice").await;
         succeeds(&world, "backup", &file, &[]).await;
         assert_eq!(std::os::unix::fs::PermissionsExt::mode(&file.metadata().unwrap().permissions()) & 0o077, 0);
-        assert!(!agnap(&world, "backup", &file, &[]).await.status.success());
-        assert!(String::from_utf8_lossy(&agnap(&world, "restore", &file, &[]).await.stderr).contains("not empty"));
+        for (verb, expected) in [("backup", "File exists"), ("restore", "not empty")] {
+            let output = agnap(&world, verb, &file, &[]).await;
+            assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(expected), "{output:?}");
+        }
         call(&world, &agent).await;
         world.revoke(agent.id()).await;
 

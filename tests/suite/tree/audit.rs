@@ -23,7 +23,7 @@ async fn verify(world: &World, lines: &[String], earlier: Option<&Checkpoint>) -
 }
 
 on_both! {
-    async fn a_trees_log_tells_all_that_happened_and_no_secret(database) {
+    async fn a_tasks_log_tells_all_that_happened_and_no_secret(database) {
         let world = World::with_rule(database, &list(None)).await;
         let root = world.bot_grant(&list_in("a", None)).await;
         let mut child = root.delegate(&world, &list_in("a", None)).await;
@@ -78,8 +78,13 @@ on_both! {
             let (mut edited, mut cut) = (lines.clone(), lines.clone());
             edited[position] = edited[position].replacen("\"grant\":\"", "\"grant\":\"x", 1).replacen("\"checkpoint\":\"e", "\"checkpoint\":\"f", 1);
             cut.remove(position);
-            for changed in [edited, cut] {
-                assert!(verify(&world, &changed, None).await.is_err(), "{changed:?}");
+            let expected = match lines.len() - position {
+                1 => [AuditError::BadSignature, AuditError::NoCheckpoint],
+                2 => [AuditError::CheckpointMismatch, AuditError::CheckpointMismatch],
+                _ => [2, 1].map(|after| AuditError::Broken(position as u64 + after)),
+            };
+            for (changed, expected) in [edited, cut].into_iter().zip(expected) {
+                assert_eq!(verify(&world, &changed, None).await, Err(expected), "{changed:?}");
             }
         }
     }
@@ -88,13 +93,13 @@ on_both! {
     async fn an_earlier_checkpoint_exposes_a_log_that_was_cut_off_or_rewritten(database) {
         let world = World::with_rule(database, &list(None)).await;
         let root = world.bot_grant(&list(None)).await;
-        let (short, tally) = (export(&world, &root).await, world.sql("SELECT doc FROM tallies").await.remove(0));
+        let (short, counters) = (export(&world, &root).await, world.sql("SELECT doc FROM tallies").await.remove(0));
         let first = verify(&world, &short, None).await.unwrap();
         call(&world, &root, "the truth").await;
         let kept = verify(&world, &export(&world, &root).await, Some(&first)).await.unwrap();
 
         world.sql("DELETE FROM audit WHERE seq > 3").await;
-        world.sql(&format!("UPDATE tallies SET stamp = 7, doc = '{tally}'")).await;
+        world.sql(&format!("UPDATE tallies SET stamp = 7, doc = '{counters}'")).await;
         assert_eq!(verify(&world, &export(&world, &root).await, Some(&kept)).await, Err(AuditError::CutOff { now: 3, earlier: 4 }));
         call(&world, &root, "a lie").await;
         let rewritten = export(&world, &root).await;

@@ -24,7 +24,7 @@ async fn root_with(world: &World, delegation: Value) -> Held {
     root
 }
 
-async fn refusal_of_child(world: &World, parent: &Held, offered: &Value, requested: &Value) -> String {
+async fn denial_of_child(world: &World, parent: &Held, offered: &Value, requested: &Value) -> String {
     let key = new_key();
     let delegation = parent.delegation(&parent.assertion_claims(world, &key, offered));
     world.grant_request(&key, requested, delegation).send().await.refused("request_denied").to_owned()
@@ -75,21 +75,21 @@ on_both! {
             child.approve_if_pending(&world).await;
             let mut later = list_in("a", None);
             later[0]["validity"] = json!({"not_after": "2999-01-01T00:00:00Z"});
-            assert!(refusal_of_child(&world, &child, &list(None), &list_in("a", None)).await.contains("repository"));
-            assert!(refusal_of_child(&world, &child, &list_in("a", Some(4)), &list_in("a", None)).await.contains("parent"));
-            assert!(refusal_of_child(&world, &child, &list_in("a", Some(1)), &list_in("a", Some(2))).await.contains("assertion"));
-            assert!(refusal_of_child(&world, &child, &list_in("a", None), &list_in("a", Some(4))).await.contains("parent"));
-            refusal_of_child(&world, &child, &json!(["read"]), &json!(["read"])).await;
+            assert!(denial_of_child(&world, &child, &list(None), &list_in("a", None)).await.contains("repository"));
+            assert!(denial_of_child(&world, &child, &list_in("a", Some(4)), &list_in("a", None)).await.contains("parent"));
+            assert!(denial_of_child(&world, &child, &list_in("a", Some(1)), &list_in("a", Some(2))).await.contains("assertion"));
+            assert!(denial_of_child(&world, &child, &list_in("a", None), &list_in("a", Some(4))).await.contains("parent"));
+            denial_of_child(&world, &child, &json!(["read"]), &json!(["read"])).await;
 
             let mut grandchild = child.delegate(&world, &later).await;
             grandchild.approve_if_pending(&world).await;
             assert_eq!(world.view(grandchild.id()).await["expires_at"], world.view(root.id()).await["expires_at"]);
-            assert!(refusal_of_child(&world, &grandchild, &list_in("a", None), &list_in("a", None)).await.contains("depth 3"));
+            assert!(denial_of_child(&world, &grandchild, &list_in("a", None), &list_in("a", None)).await.contains("depth 3"));
             assert!(child.modify(&world, &list(None)).await.refused("request_denied").contains("assertion"));
             assert_eq!(call(&world, &child, "a").await, "allow");
         }
         let root = root_with(&world, json!({"mode": "none"})).await;
-        assert!(refusal_of_child(&world, &root, &list(None), &list(None)).await.contains("no delegation"));
+        assert!(denial_of_child(&world, &root, &list(None), &list(None)).await.contains("no delegation"));
     }
 
     async fn a_bad_assertion_is_denied(database) {
@@ -152,7 +152,7 @@ on_both! {
         for depth in 0..32 {
             line.push(line[depth].delegate(&world, &list(None)).await);
         }
-        assert!(refusal_of_child(&world, &line[32], &list(None), &list(None)).await.contains("depth 33"));
+        assert!(denial_of_child(&world, &line[32], &list(None), &list(None)).await.contains("depth 33"));
         let sibling = line[0].delegate(&world, &list(None)).await;
         assert_eq!(line[20].cancel(&world).await.status, 204);
         world.revoke(line[30].id()).await;
@@ -163,7 +163,7 @@ on_both! {
             assert_eq!(held.rotate(&world).await.status == 200, depth == 0);
         }
         assert_eq!(call(&world, &sibling, "a").await, "allow");
-        assert!(refusal_of_child(&world, &line[5], &list(None), &list(None)).await.contains("is over"));
+        assert!(denial_of_child(&world, &line[5], &list(None), &list(None)).await.contains("is over"));
         world.keep_house().await;
         assert_eq!(world.as_owner("alice", Method::GET, "/grants?state=revoked", None).await.ok()["grants"].as_array().unwrap().len(), 31);
     }

@@ -30,9 +30,9 @@ on_both! {
         let first = pay(&world, &one, json!("10.00"), write()).await;
         for state in ["reserved", "unknown"] {
             for amount in [json!("10.00"), json!("10.0"), json!("10"), json!(10)] {
-                let refusal = pay(&world, &two, amount, write()).await;
-                assert_eq!([&refusal["code"], &refusal["state"]], ["duplicate_call", state]);
-                assert_eq!(refusal["approval_uri"], format!("{}/owner/outcomes", world.url));
+                let denial = pay(&world, &two, amount, write()).await;
+                assert_eq!([&denial["code"], &denial["state"]], ["duplicate_call", state]);
+                assert_eq!(denial["approval_uri"], format!("{}/owner/outcomes", world.url));
             }
             world.settle(&first, "unknown").await;
         }

@@ -160,7 +160,7 @@ on_both! {
         assert!(is_duplicate_of(&reserve(&world, &keyed(&root)).await, "used"));
     }
 
-    /// Promise 8, without waiting for housekeeping.
+    /// Promise 8, without waiting for cleanup.
     async fn a_call_that_has_just_become_overdue_blocks_its_twin(database) {
         let world = World::with_rule(database, &list(None)).await;
         let agent = world.bot_grant(&list(None)).await;
