@@ -20,6 +20,10 @@ use crate::domain::metrics::Series;
 use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, RecordReader};
 use crate::store::error::StoreError;
 
+/// How far the clock may move while a batch runs. After a longer freeze, cleanup may have deleted a one-time value that
+/// is still good by the batch's time, and a replay would work.
+const MAX_CLOCK_CHANGE_MILLIS: i64 = 10_000;
+
 /// A transaction that waits for the writer.
 pub struct Job {
     pub transaction: Box<dyn AnyTransaction>,
@@ -70,7 +74,7 @@ pub async fn prepare<B: Backend>(
     jobs: &mut [Job],
     brief: bool,
 ) -> Result<Vec<Series>, StoreError> {
-    let (now, mut batch) = (clock.now(), BatchState::default());
+    let (mut now, mut is_time_renewed, mut batch) = (clock.now(), false, BatchState::default());
     loop {
         for job in jobs.iter_mut() {
             job.locks.clear();
@@ -88,7 +92,10 @@ pub async fn prepare<B: Backend>(
         let (step, locks) = batch.next_round();
         connection.lock(step, brief, &locks).await?;
         let stale = connection.stale_rows(&batch.unvalidated).await?;
-        if stale.is_empty() {
+        // Only once, since bulk work may take that long each time.
+        if !is_time_renewed && (clock.now().millis() - now.millis()).abs() > MAX_CLOCK_CHANGE_MILLIS {
+            (now, is_time_renewed) = (clock.now(), true);
+        } else if stale.is_empty() {
             break;
         }
         cache.refresh(&mut batch.unvalidated, stale);
