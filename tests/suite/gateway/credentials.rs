@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::recorder::{Received, Recorder};
 use super::rig::*;
@@ -226,7 +227,8 @@ async fn an_odd_token_endpoint_is_understood_and_its_errors_show_no_secret() {
         "credential.oauth = {{ token_url = '{}', client_id = 'id', client_secret.file = 'client-secret', client_auth = 'post' }}",
         provider.url
     );
-    let (gateway, agent) = (rig.gateway(&with_credential(&oauth)).await, rig.session(docs_access()).await);
+    let (mut process, gateway) = rig.watched_gateway(&with_credential(&oauth), &[]).await;
+    let agent = rig.session(docs_access()).await;
 
     // No `token_type`, another status and media type, and a lifetime in quotes, which is over at once.
     for token in ["first", "second"] {
@@ -235,6 +237,7 @@ async fn an_odd_token_endpoint_is_understood_and_its_errors_show_no_secret() {
     }
     assert_eq!(provider.last().body, &b"grant_type=client_credentials&client_id=id&client_secret=OpenSesame-now"[..]);
 
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
     for (status, code, shown) in [
         (StatusCode::OK, "bad_verification_code".to_owned(), "200 OK \"bad_verification_code\""),
         (StatusCode::UNAUTHORIZED, "invalid_client".to_owned(), "401 Unauthorized \"invalid_client\""),
@@ -242,9 +245,12 @@ async fn an_odd_token_endpoint_is_understood_and_its_errors_show_no_secret() {
         (StatusCode::BAD_REQUEST, STANDARD.encode("OpenSesame-now"), "400 Bad Request \"\""),
     ] {
         provider.reply(move |_| (status, Json(json!({"error": code, "error_description": "OpenSesame-now"}))));
-        let answer = gateway.call(&agent, "issues.comment", comment("hello")).await;
-        let description = answer.refused(502, "operation_failed")["description"].as_str().unwrap().to_owned();
-        assert!(description.ends_with(&format!("it answered {shown}")), "{description}");
+        gateway.call(&agent, "issues.comment", comment("hello")).await.refused(502, "operation_failed");
+        let mut line = String::new();
+        while !line.contains("no token from") {
+            line = log.next_line().await.unwrap().unwrap();
+        }
+        assert!(line.contains(&format!("it answered {shown}")) && !line.to_lowercase().contains("sesame"), "{line}");
     }
 }
 
