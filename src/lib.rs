@@ -3,6 +3,7 @@
 #[cfg(feature = "cli")]
 mod agent;
 #[cfg(any(feature = "gateway", feature = "server"))]
+#[cfg_attr(not(feature = "gateway"), allow(dead_code))]
 mod argument_names;
 pub mod authority;
 #[cfg(feature = "cli")]

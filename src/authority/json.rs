@@ -211,7 +211,7 @@ pub fn canonical(value: &Value) -> String {
 }
 
 /// As [`canonical`], with each decimal string spelled as the number that it stands for.
-#[cfg(feature = "server")]
+#[cfg(any(feature = "gateway", feature = "server"))]
 pub(crate) fn canonical_by_value(value: &Value) -> String {
     Spelling { value, decimals_as_numbers: true }.to_string()
 }
