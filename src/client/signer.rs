@@ -237,35 +237,23 @@ impl Request<'_> {
     }
 
     async fn start(self) -> Result<Download, ClientError> {
-        let Self {
-            connections,
-            signer,
-            successor,
-            nonce,
-            method,
-            mut url,
-            mut headers,
-            mut body,
-            timeout,
-            limit,
-            fault,
-        } = self;
-        if let Some(fault) = fault {
+        let Self { method, mut url, mut headers, mut body, timeout, limit, .. } = self;
+        if let Some(fault) = self.fault {
             return Err(ClientError::InvalidRequest(fault));
         }
         // A fragment is never sent, so it is no part of the target URI.
         url.set_fragment(None);
-        let client = connections.client_for(&url).await?;
-        if let Some(signer) = signer {
+        let client = self.connections.client_for(&url).await?;
+        if let Some(signer) = self.signer {
             let outgoing = Outgoing {
                 method: &method,
                 target_uri: url.as_str(),
                 headers: &mut headers,
                 body: &mut body,
                 now: clock::now(),
-                nonce: Some(&nonce.unwrap_or_else(random::id)),
+                nonce: Some(&self.nonce.unwrap_or_else(random::id)),
             };
-            match &successor {
+            match &self.successor {
                 Some(successor) => outgoing.prove_rotation(&signer.key, successor, signer.method)?,
                 None => outgoing.prove(&signer.key, signer.method)?,
             }

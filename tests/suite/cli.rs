@@ -191,7 +191,7 @@ async fn an_owner_approves_a_waiting_agent_and_then_revokes() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_wait_can_be_taken_up_again_and_a_refusal_ends_it() {
     let shell = Shell::with_server().await;
-    let pending = shell.json("agent request --no-wait --right read --grant stranger.json");
+    let pending = shell.json("agent request --no-wait --right read --grant unknown.json");
     assert!(
         pending["link"].is_string() && pending["user_code"]["code"].is_string() && shell.path("agent.jwk").exists()
     );

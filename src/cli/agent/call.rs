@@ -22,7 +22,7 @@ use crate::public_url::PublicUrl;
 use crate::{defaults, files, random};
 
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
     /// The gateway's public URL
     #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = defaults::GATEWAY_URL, value_name = "URL")]
     gateway: PublicUrl,
@@ -33,6 +33,13 @@ struct Target {
 }
 
 impl Target {
+    pub async fn list_operations(self) -> Result<()> {
+        let (mut file, gateway) = self.open()?;
+        let listing = gateway.operations(&file.live_token().await?).await.map_err(|error| self.explain(error))?;
+        let table = output::table(["OPERATION", "ARGUMENTS", "DOES"], listing.operations.iter().map(row));
+        self.format.print(&listing, table.into_iter().chain(describe::usage(&listing.remaining)))
+    }
+
     fn open(&self) -> Result<(GrantFile, GatewayClient)> {
         let file = GrantFile::open(&self.grant.path)?;
         let gateway = GatewayClient::new(self.gateway.clone(), file.agent.clone());
@@ -224,22 +231,6 @@ impl ApprovedAsks {
             .filter_map(|entry| GrantFile::open(&entry.path()).ok())
             .filter(covers)
             .collect()
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Operations {
-    #[command(flatten)]
-    target: Target,
-}
-
-impl Operations {
-    pub async fn run(self) -> Result<()> {
-        let (mut file, gateway) = self.target.open()?;
-        let listing =
-            gateway.operations(&file.live_token().await?).await.map_err(|error| self.target.explain(error))?;
-        let table = output::table(["OPERATION", "ARGUMENTS", "DOES"], listing.operations.iter().map(row));
-        self.target.format.print(&listing, table.into_iter().chain(describe::usage(&listing.remaining)))
     }
 }
 

@@ -33,7 +33,7 @@ pub enum Verb {
     /// Call an operation through a gateway
     Call(call::Command),
     /// List what the grant may call at a gateway
-    Operations(call::Operations),
+    Operations(call::Target),
     /// Give a sub-agent its own key, and a grant for part of this one
     Delegate(Delegate),
     /// End a grant and all that was delegated from it, and remove its file
@@ -51,7 +51,7 @@ impl Verb {
             Self::Request(command) => command.run().await,
             Self::Wait { grant, waiting } => waiting.until_decided(GrantFile::open(&grant.path)?).await,
             Self::Call(command) => command.run().await,
-            Self::Operations(command) => command.run().await,
+            Self::Operations(target) => target.list_operations().await,
             Self::Delegate(command) => command.run().await,
             Self::Cancel { grant, format } => cancel(GrantFile::open(&grant.path)?, format).await,
         }

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -57,7 +57,7 @@ impl Command {
             outcome = async { story::run(parts.start(folder.path(), self.unattended).await?).await } => outcome,
             () = shutdown_signal() => Err(anyhow!("the demo was stopped before its end")),
         };
-        outcome.and(parts.stop().await)
+        outcome.and(parts.gateway.stop().await).and(parts.others.stop().await)
     }
 }
 
@@ -109,9 +109,7 @@ impl Parts {
         self.others.tasks.spawn(server.run(self.others.shutdown()));
 
         let gateway = Gateway::load(&gateway_file)?;
-        if let Err(error) = gateway.announce().await {
-            bail!("the gateway cannot reach the server: {error}");
-        }
+        gateway.announce().await.context("the gateway cannot reach the server")?;
         let gateway_url = gateway.public_url().clone();
         self.gateway.tasks.spawn(gateway.serve(gateway_socket, self.gateway.shutdown()));
 
@@ -121,10 +119,6 @@ impl Parts {
         };
         let agent = Agent::new(options::grant_endpoint(&server_url)?, agent_key).named("Demo agent");
         Ok(Parties { agent, gateway_url, service_url, service, owner })
-    }
-
-    async fn stop(self) -> Result<()> {
-        self.gateway.stop().await.and(self.others.stop().await)
     }
 }
 

@@ -174,10 +174,8 @@ impl Story {
         ensure!(self.seen_by_agents.contains(ECHO), "the service's echo of its credential was not redacted");
         say(format!("The careless service repeated it in step 2, and the agent got {ECHO}."))?;
         ensure!(!self.seen_by_agents.contains(&self.parties.service.credential), "an agent saw the credential");
-        say(format!(
-            "It is nowhere in the {} bytes of grants, results and errors that agents got.",
-            self.seen_by_agents.len()
-        ))
+        let bytes = self.seen_by_agents.len();
+        say(format!("It is nowhere in the {bytes} bytes of grants, results and errors that agents got."))
     }
 
     fn has_person(&self) -> bool {
@@ -192,10 +190,8 @@ impl Story {
             match &self.parties.owner {
                 DemoOwner::Script(owner) => approve(owner, access).await?,
                 DemoOwner::Person { .. } => {
-                    say(format!(
-                        "Decide in your browser: {}",
-                        grantee.grant.link().context("the server gave no link")?
-                    ))?;
+                    let link = grantee.grant.link().context("the server gave no link")?;
+                    say(format!("Decide in your browser: {link}"))?;
                 }
             }
             match grantee.agent.wait(&mut grantee.grant).await {

@@ -13,8 +13,8 @@ use crate::{defaults, files};
 
 /// Has each server's process confined when it starts. One that cannot be confined does not start.
 pub fn confine<'a>(config: &Path, servers: impl IntoIterator<Item = &'a Server>) -> Result<()> {
-    let servers: Vec<_> = servers.into_iter().filter(|server| server.wants_launcher()).collect();
-    if servers.is_empty() {
+    let slots: Vec<_> = servers.into_iter().filter_map(Server::launcher).collect();
+    if slots.is_empty() {
         return Ok(());
     }
     let secrets = own_secrets(config)?;
@@ -23,7 +23,7 @@ pub fn confine<'a>(config: &Path, servers: impl IntoIterator<Item = &'a Server>)
             format!("it cannot be confined (with `confine = false` it runs, and can read agnap's secrets): {cause:#}")
         })
     });
-    servers.iter().for_each(|server| server.launch_with(&launcher));
+    slots.iter().for_each(|slot| _ = slot.set(Arc::clone(&launcher)));
     Ok(())
 }
 

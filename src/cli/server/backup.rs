@@ -60,10 +60,8 @@ impl Restore {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
         let summary = server::restore(&self.config.load()?, BufReader::new(file), self.nothing_lost).await?;
         let (rows, taken_at) = (summary.rows, summary.taken_at);
-        self.format.print(
-            &json!({"rows": rows, "taken_at": taken_at}),
-            [format!("Restored {rows} rows, as of {taken_at}.")],
-        )?;
+        let said = format!("Restored {rows} rows, as of {taken_at}.");
+        self.format.print(&json!({"rows": rows, "taken_at": taken_at}), [said])?;
         if !self.nothing_lost {
             remark(
                 "What was revoked or spent since then is not known. So when the server starts, it ends every grant and",

@@ -1,14 +1,11 @@
-//! The checks before a call: whose token it is, that its key signed the request, and the reservation.
+//! The checks before a call, however its caller was verified: whose token it is, and the reservation.
 
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::request::Parts;
 use http::{HeaderValue, Response};
-use http_body::Body;
 use http_body_util::Full;
 use quick_cache::sync::Cache;
 use tokio::sync::watch;
@@ -16,20 +13,15 @@ use tokio::sync::watch;
 use super::reserved::{Allowed, SettlementGuard};
 use super::reserver::{ReserveError, Reserver};
 use super::settler::Settler;
-use super::{Refusal, RefusalCode, ReservedCall, SERVER_TIMEOUT, read_body};
+use super::{Refusal, RefusalCode, ReservedCall, SERVER_TIMEOUT};
 use crate::authority::Call;
 use crate::client::ResourceServer;
-use crate::clock;
 use crate::net::context;
 use crate::net::load::parse_budget::{ParseBudget, ParsePermit, Weight};
-use crate::proof::{self, BoundKey, ProofError, ProofMethod, ReplayMemory, SignedRequest, VerifiedKey};
+use crate::proof::{self, ReplayMemory};
 use crate::protocol::{ActiveToken, DenialCode, Effect, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;
 
-const IDEMPOTENCY_KEY: &str = "idempotency-key";
-/// What an mTLS call has in place of a signature's nonce.
-pub(crate) const CALL_NONCE: &str = "call-nonce";
-const MAX_CLOCK_SKEW: time::Duration = time::Duration::seconds(120);
 const CACHED_TOKENS: usize = 4096;
 const REMEMBERED_READS: usize = 1 << 20;
 /// How long a large call waits for the memory to be parsed in.
@@ -37,15 +29,15 @@ const ROOM_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A resource server's checks. It fails closed: with no answer from the authorization server, nothing is allowed.
 #[derive(Clone)]
-pub struct Guard(Arc<Shared>);
+pub struct Guard(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     server: ResourceServer,
-    public_url: PublicUrl,
+    pub public_url: PublicUrl,
     challenge: HeaderValue,
-    /// By the digest of the token. An entry tells whose key and grant it is, never that it is still live.
+    /// Known tokens, by their digest. An entry tells whose key and grant it is, never that it is still live.
     tokens: Cache<[u8; 32], Arc<ActiveToken>>,
-    reads: ReplayMemory,
+    pub reads: ReplayMemory,
     arguments: ParseBudget,
     reserver: Reserver,
     settler: Settler,
@@ -119,27 +111,6 @@ impl Guard {
         }))
     }
 
-    /// Reads a call's body and verifies its key proof. Returns the caller, and the content to act on: the body, or with
-    /// the proof `jws` its payload, which the request's headers then describe.
-    ///
-    /// For `mtls`, the client's [`Certificate`](proof::Certificate) must be among the request's extensions.
-    pub async fn identify(&self, request: &mut Parts, body: impl Body) -> Result<(VerifiedCaller, Bytes), Refusal> {
-        let mut content = read_body(body).await?;
-        let (token, proof, payload) = self.verify(request, &content, true).await?;
-        let Some(ids) = request_ids(request, &token.active, &proof) else {
-            self.confirm_live(&token).await?;
-            let description = "an mTLS call has no signature, so it needs a `Call-Nonce` or `Idempotency-Key` header";
-            return Err(Refusal::invalid_request(description));
-        };
-        if let Some(payload) = payload {
-            // RFC 9635 §7.3.4: the payload is the content, and is JSON.
-            request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-            request.headers.insert(CONTENT_LENGTH, payload.len().into());
-            content = payload;
-        }
-        Ok((self.admit(token, ids, &content).await?, content))
-    }
-
     /// Looks a token up. Only its first use costs an introspection, unless `use_cache` is false.
     pub(crate) async fn look_up(&self, token: &str, use_cache: bool) -> Result<KnownToken, Refusal> {
         let value = Secret::new(token);
@@ -168,16 +139,6 @@ impl Guard {
         }
         let room = tokio::time::timeout(ROOM_TIMEOUT, self.0.arguments.take(task, weight)).await;
         Ok(VerifiedCaller { room: room.map_err(|_| overloaded(&"too many large calls are waiting"))?, token, ids })
-    }
-
-    /// Checks a request that reserves nothing, such as a listing. The token is live as of now.
-    pub async fn inspect(&self, request: &Parts, body: &[u8]) -> Result<Arc<ActiveToken>, Refusal> {
-        let (token, proof, _) = self.verify(request, body, false).await?;
-        match self.0.reads.admit(&proof, clock::now()) {
-            Ok(()) => Ok(token.active),
-            Err(error @ proof::ReplayError::Replayed) => Err(Refusal::new(RefusalCode::DuplicateCall, error)),
-            Err(error) => Err(Refusal::new(RefusalCode::IntrospectionFailed, error)),
-        }
     }
 
     /// The answer for a call that the resource server itself turns down: `refusal`, unless the token is dead.
@@ -245,34 +206,8 @@ impl Guard {
         &self.0.running
     }
 
-    /// Verifies a request's key proof (RFC 9635 §7.3). Also returns the payload of an attached JWS.
-    async fn verify(
-        &self,
-        request: &Parts,
-        body: &[u8],
-        use_cache: bool,
-    ) -> Result<(KnownToken, VerifiedKey, Option<Bytes>), Refusal> {
-        let target_uri = self.0.public_url.target_uri(&request.uri);
-        let signed = SignedRequest {
-            certificate: request.extensions.get(),
-            ..SignedRequest::new(&request.method, &target_uri, &request.headers, body)
-        };
-        let token = signed
-            .gnap_token()
-            .map_err(|error| Refusal::new(RefusalCode::InvalidToken, error))?
-            .ok_or_else(|| Refusal::new(RefusalCode::InvalidToken, "send a token as `Authorization: GNAP <token>`"))?;
-        let token = self.look_up(token, use_cache).await?;
-        let Some(key) = &token.active.key else {
-            return Err(Refusal::new(RefusalCode::InvalidToken, "this service takes no bearer token"));
-        };
-        match prove(signed, key) {
-            Ok((proof, payload)) => Ok((token, proof, payload)),
-            Err(error) => self.confirm_live(&token).await.and(Err(Refusal::new(RefusalCode::InvalidSignature, error))),
-        }
-    }
-
     /// Fails if the token has died since it was cached.
-    async fn confirm_live(&self, token: &KnownToken) -> Result<(), Refusal> {
+    pub(super) async fn confirm_live(&self, token: &KnownToken) -> Result<(), Refusal> {
         if token.from_cache { self.introspect(token.value.expose()).await.map(drop) } else { Ok(()) }
     }
 
@@ -327,37 +262,6 @@ impl Guard {
             Err(ReserveError::Unavailable(cause)) => Err(unavailable(cause)),
         }
     }
-}
-
-/// The ids of a request with a key proof. `None` for an mTLS call that has nothing to make it work once.
-fn request_ids(request: &Parts, token: &ActiveToken, proof: &VerifiedKey) -> Option<RequestIds> {
-    let header = |name| request.headers.get(name).filter(|value| !value.is_empty());
-    // Only `httpsig` can sign a header. With the other methods it is TLS that protects this one.
-    let is_vouched_for = match token.key.as_ref()?.proof_method() {
-        ProofMethod::HttpSig => proof.covers(IDEMPOTENCY_KEY),
-        _ => header(IDEMPOTENCY_KEY).is_some(),
-    };
-    let idempotency_key = is_vouched_for.then(|| {
-        let lines: Vec<_> = request.headers.get_all(IDEMPOTENCY_KEY).iter().map(HeaderValue::as_bytes).collect();
-        // Joined as the signature joins them (RFC 9421 §2.1).
-        proof::digest(&lines.join(&b", "[..]))
-    });
-    let mut signatures = proof.replay_ids().iter().map(ToString::to_string);
-    // An mTLS call has no signature to spend, so its nonce or its key makes it work once.
-    let of_nonce =
-        |nonce: &HeaderValue| proof::digest(&[token.root_grant.as_bytes(), b"\n", nonce.as_bytes()].concat());
-    let first = signatures.next().or_else(|| header(CALL_NONCE).map(of_nonce));
-    let key_is_nonce = first.is_none();
-    let proof = first.or_else(|| is_vouched_for.then(crate::random::id))?;
-    Some(RequestIds { proof, other_proofs: signatures.collect(), idempotency_key, key_is_nonce })
-}
-
-fn prove(signed: SignedRequest<'_>, key: &BoundKey) -> Result<(VerifiedKey, Option<Bytes>), ProofError> {
-    let is_attached =
-        key.proof_method() == ProofMethod::Jws && !signed.body.is_empty() && proof::is_attached_jws(signed.headers);
-    let content = is_attached.then(|| proof::attached_content(signed.body)).transpose()?;
-    let signed = content.as_ref().map_or(signed, |body| SignedRequest { attached: Some(signed.body), body, ..signed });
-    Ok((signed.verify(key, clock::now(), MAX_CLOCK_SKEW)?, content.map(Bytes::from)))
 }
 
 fn unavailable(error: impl Display) -> Refusal {

@@ -6,6 +6,7 @@
 mod ending;
 mod guard;
 mod incoming;
+mod key_proof;
 mod refusal;
 mod reserved;
 mod reserver;
@@ -14,9 +15,9 @@ mod settler;
 mod tower_layer;
 
 pub use ending::outcome_of;
-pub(crate) use guard::CALL_NONCE;
 pub use guard::{Guard, VerifiedCaller};
 pub use incoming::{MAX_CALL_BYTES, read_body, read_call};
+pub(crate) use key_proof::CALL_NONCE;
 pub use refusal::{Effect, Refusal, RefusalCode};
 pub use reserved::ReservedCall;
 pub use run::SettlingBody;

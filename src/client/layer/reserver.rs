@@ -46,12 +46,12 @@ impl From<ClientError> for ReserveError {
     }
 }
 
-type Outcome = Result<ReserveDecision, ReserveError>;
+type Answer = Result<ReserveDecision, ReserveError>;
 
 struct Waiting {
     request: Arc<RawValue>,
     /// Dropped, it tells the caller to send its request alone.
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<Answer>,
 }
 
 impl Reserver {
@@ -59,22 +59,22 @@ impl Reserver {
         Self { server, ready: Arc::default() }
     }
 
-    pub(super) async fn reserve(&self, request: &Reserve) -> Outcome {
+    pub(super) async fn reserve(&self, request: &Reserve) -> Answer {
         let request: Arc<RawValue> =
             to_raw_value(request).map_err(|error| ReserveError::Invalid(error.to_string()))?.into();
         // A request has room for one parent span.
         let is_traced = context::with(|context| context.trace.is_some()) == Some(true);
         if request.get().len() <= MAX_SHARED_BYTES
             && !is_traced
-            && let Ok(outcome) = self.join(request.clone()).await
+            && let Ok(answer) = self.join(request.clone()).await
         {
-            return outcome;
+            return answer;
         }
         Ok(self.server.reserve_written(&request).await?)
     }
 
-    fn join(&self, request: Arc<RawValue>) -> oneshot::Receiver<Outcome> {
-        let (reply, outcome) = oneshot::channel();
+    fn join(&self, request: Arc<RawValue>) -> oneshot::Receiver<Answer> {
+        let (reply, answer) = oneshot::channel();
         let mut ready = self.ready.lock();
         ready.push(Waiting { request, reply });
         if ready.len() == 1 {
@@ -88,7 +88,7 @@ impl Reserver {
                 send(server, all).await;
             });
         }
-        outcome
+        answer
     }
 }
 
@@ -103,17 +103,17 @@ async fn send(server: ResourceServer, batch: Vec<Waiting>) {
         Ok(Err(error)) => Err(ReserveError::from(error)),
         Err(elapsed) => Err(ReserveError::Unavailable(elapsed.to_string())),
     };
-    let outcome_of = |result| match result {
+    let answer_of = |result| match result {
         ReserveResult::Answer(decision) => Ok(decision),
         ReserveResult::Error(error) => Err(ReserveError::from(error)),
     };
-    let outcomes = match results {
-        Ok(results) => results.into_iter().map(outcome_of).collect(),
+    let answers = match results {
+        Ok(results) => results.into_iter().map(answer_of).collect(),
         // Nothing was done. Sent alone, the one at fault fails no neighbour.
         Err(ReserveError::Invalid(_)) => return,
         Err(failure) => vec![Err(failure); batch.len()],
     };
-    for (waiting, outcome) in batch.into_iter().zip(outcomes) {
-        let _ = waiting.reply.send(outcome);
+    for (waiting, answer) in batch.into_iter().zip(answers) {
+        let _ = waiting.reply.send(answer);
     }
 }

@@ -112,7 +112,7 @@ async fn a_call_that_its_client_gave_up_does_not_run_on_approval() {
 #[tokio::test]
 async fn a_new_user_starts_with_one_call_and_the_task_goes_on() {
     let stage = Stage::start().await;
-    let mut mcp = stage.mcp("stranger", None).await;
+    let mut mcp = stage.mcp("unknown", None).await;
     assert!(mcp.tools().await.iter().any(|tool| tool["inputSchema"]["properties"]["issue"]["type"] == "integer"));
     mcp.call("issues_comment", &json!({"repository": "acme/docs"})).await.stopped("invalid_request");
 

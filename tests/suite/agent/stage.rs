@@ -17,7 +17,7 @@ pub const AGNAP: &str = env!("CARGO_BIN_EXE_agnap");
 pub const MODERN: &str = "2026-07-28";
 pub const LEGACY: &str = "2025-11-25";
 
-/// The attestor's rule allows anything in acme/docs. A key named `stranger` has no rule.
+/// The attestor's rule allows anything in acme/docs. A key named `unknown` has no rule.
 const PARTIES: &str = r#"
 poll_wait_seconds = 1
 owner = [{ name = "alice", key = "alice.pub.jwk", password_file = "password" }]
@@ -50,7 +50,7 @@ impl Stage {
         Self { rig, gateway, gateway_url: reached.origin, home: TempDir::new().unwrap() }
     }
 
-    /// The options of a session whose attestor is `attestor` or `stranger`.
+    /// The options of a session whose attestor is `attestor` or `unknown`.
     pub fn options(&self, attestor: &str, task: Option<&Value>) -> Vec<String> {
         let key = self.rig.path(&format!("{attestor}.jwk"));
         let mut options = vec![format!("--gateway={}", self.gateway_url), format!("--attestor={}", key.display())];

@@ -99,7 +99,7 @@ async fn a_python_servers_results_and_errors_arrive_as_they_are() {
 #[ignore = "needs Chromium; run tests/run"]
 async fn a_session_without_a_rule_can_delegate() {
     let stage = Stage::start().await;
-    let mut mcp = stage.mcp("stranger", Some(&docs_access())).await;
+    let mut mcp = stage.mcp("unknown", Some(&docs_access())).await;
     let link = mcp.call("issues_list", &issues_of("acme/docs")).await.pending();
     let browser = Chromium::signed_in(&stage.rig.world, "alice").await;
     browser.open(&link).await;

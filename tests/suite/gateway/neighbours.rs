@@ -128,7 +128,7 @@ mod memory {
         rig.service.hold(true);
         let calls = large_calls(&gateway, &agent, CALLS, MANY_VALUES);
         let mut answers: FuturesUnordered<_> = calls.iter().map(|call| gateway.send(call)).collect();
-        // On a slow machine some outwait the gateway's patience, or the service's time-out.
+        // On a slow machine some outwait the gateway's time-out, or the service's.
         let mut shed = 0;
         while shed + rig.service.count() < CALLS {
             tokio::select! {

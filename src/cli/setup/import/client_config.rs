@@ -69,12 +69,8 @@ impl ClientConfig {
         let folder = path.parent().unwrap_or(&path);
         let is_hidden = folder.ends_with(".vscode") || folder.ends_with(".cursor");
         let workspace = folder.parent().filter(|_| is_hidden).unwrap_or(folder).to_owned();
-        Ok(Self {
-            workspace,
-            is_vs_code: document.get("mcpServers").is_none() && document.get("projects").is_none(),
-            servers,
-            path,
-        })
+        let is_vs_code = document.get("mcpServers").is_none() && document.get("projects").is_none();
+        Ok(Self { path, workspace, is_vs_code, servers })
     }
 
     /// Where in the file a secret stands, as `server.NAME`.

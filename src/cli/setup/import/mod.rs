@@ -74,11 +74,8 @@ impl Import {
         for (name, entry) in &source.servers {
             let table = Table::new(name, entry, &source).and_then(|table| {
                 let mut taken = existing.iter().map(mcp::Server::name).chain(tables.iter().map(|it| it.name.as_str()));
-                ensure!(
-                    !taken.any(|name| name.eq_ignore_ascii_case(&table.name)),
-                    "the gateway has a server named {}",
-                    table.name
-                );
+                let is_taken = taken.any(|name| name.eq_ignore_ascii_case(&table.name));
+                ensure!(!is_taken, "the gateway has a server named {}", table.name);
                 let kept = table.secrets.keys().find(|file| config.with_file_name(file).exists());
                 kept.map_or(Ok(()), |file| Err(anyhow::anyhow!("{} exists", file.display())))?;
                 Ok(table)

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use super::child::{Launcher, Program};
+use super::child::Launcher;
 use super::pins::{Definition, Definitions};
 use super::{Config, Server};
 use crate::files::FileError;
@@ -23,13 +23,9 @@ impl Server {
         self.effects.get(tool) == Some(&Effect::Read)
     }
 
-    pub fn wants_launcher(&self) -> bool {
-        self.upstream.program().is_some_and(Program::wants_launcher)
-    }
-
-    /// Sets what confines the server's process. Call it before the server is first started.
-    pub fn launch_with(&self, launcher: &Launcher) {
-        self.upstream.program().inspect(|program| program.launch_with(launcher));
+    /// Where to put what confines the server's process, before it first starts. `None` if nothing is to confine it.
+    pub fn launcher(&self) -> Option<&OnceLock<Launcher>> {
+        self.upstream.program()?.launcher.as_ref()
     }
 
     /// Checks that the server's program exists, if it has one.

@@ -41,8 +41,8 @@ pub(super) struct Program {
     arguments: Vec<String>,
     env: BTreeMap<String, OsString>,
     cwd: PathBuf,
-    /// `None` for one that the operator wants unconfined.
-    launcher: Option<OnceLock<Launcher>>,
+    /// What confines it, once that is set. `None` for one that the operator wants unconfined.
+    pub launcher: Option<OnceLock<Launcher>>,
 }
 
 /// A running server. Dropping it ends the process, and all that it started.
@@ -63,18 +63,6 @@ impl Program {
         let mut words = words.into_iter();
         let name = words.next().ok_or_else(|| ConfigError::new("`command` is empty"))?;
         Ok(Self { name, arguments: words.collect(), env, cwd, launcher: confine.then(OnceLock::new) })
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn wants_launcher(&self) -> bool {
-        self.launcher.is_some()
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn launch_with(&self, launcher: &Launcher) {
-        if let Some(slot) = &self.launcher {
-            slot.get_or_init(|| Arc::clone(launcher));
-        }
     }
 
     /// The folders that end the command line, which is how file servers are told where to work.

@@ -25,13 +25,6 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub fn new(mut written: Value) -> Self {
-        if let Some(members) = written.as_object_mut() {
-            members.retain(|name, _| PINNED_MEMBERS.contains(&name.as_str()));
-        }
-        Self { canonical: json::canonical(&written), written }
-    }
-
     #[cfg(feature = "cli")]
     pub fn as_json(&self) -> &Value {
         &self.written
@@ -53,8 +46,11 @@ impl PartialEq for Definition {
 }
 
 impl From<Value> for Definition {
-    fn from(written: Value) -> Self {
-        Self::new(written)
+    fn from(mut written: Value) -> Self {
+        if let Some(members) = written.as_object_mut() {
+            members.retain(|name, _| PINNED_MEMBERS.contains(&name.as_str()));
+        }
+        Self { canonical: json::canonical(&written), written }
     }
 }
 

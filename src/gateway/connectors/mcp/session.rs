@@ -17,7 +17,7 @@ use rmcp::{ClientHandler, RoleClient};
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::pins::{Definition, Definitions};
+use super::pins::Definitions;
 use crate::client::layer::outcome_of;
 use crate::gateway::connectors::http::transport::cause;
 use crate::gateway::pipeline::connector::Failure;
@@ -123,7 +123,7 @@ impl Session {
                 let name = tool.name.to_string();
                 let mut written = serde_json::to_value(tool).unwrap_or_default();
                 scrub(&mut written);
-                if tools.insert(name.clone(), Definition::new(written)).is_some() {
+                if tools.insert(name.clone(), written.into()).is_some() {
                     return Err(Failure::not_sent(format!("it lists the tool {name:?} twice")));
                 }
             }
