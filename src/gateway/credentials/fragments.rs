@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, BuildError};
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use regex::Regex;
 
 use super::parts::{base64_forms, basic_pair};
@@ -45,7 +45,8 @@ impl Fragments {
         patterns.retain(|pattern| pattern.len() >= MIN_PATTERN);
         patterns.sort_unstable();
         patterns.dedup();
-        AhoCorasick::new(patterns).map(Self)
+        // Or a block of one of the secret's parts would hide a longer one that starts before it.
+        AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns).map(Self)
     }
 
     /// The places of the blocks, in rising order.

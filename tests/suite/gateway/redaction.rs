@@ -128,7 +128,7 @@ async fn what_is_public_in_a_credential_stays() {
         (format!("Basic {}", STANDARD.encode(format!("{mail}:{key}"))), format!("{mail} {}", STANDARD.encode(mail))),
         (format!("{claims}.{key}"), format!("{claims}.anotherSignature")),
     ] {
-        assert_eq!(echo.text(&secret, &format!("{public} {}", &key[..22])).await, format!("{public} [redacted]"));
+        assert_eq!(echo.text(&secret, &format!("{public} or {}", &key[..22])).await, format!("{public} or [redacted]"));
     }
 }
 
