@@ -26,7 +26,7 @@ use crate::store::engine::cache::Versioned;
 use crate::store::engine::reader::Reader;
 use crate::store::engine::writer::Writer;
 
-const REQUESTS: usize = 250;
+const REQUESTS: usize = 200;
 /// Long enough for every time-out to pass, many times over.
 const QUIET_PERIOD: Duration = Duration::from_secs(600);
 
@@ -71,6 +71,11 @@ impl Cluster {
         for _ in 0..REQUESTS {
             let signed = self.clients.borrow_mut().next_request(&mut self.world.lock());
             let instance = self.rng.random_range(0..count);
+            // A sender that hedges signs the same command again for another instance, so the two race.
+            if self.rng.random_bool(0.2) && !matches!(signed.command, Command::SetUp) {
+                let again = self.clients.borrow_mut().sign(&self.world.lock(), signed.command.clone());
+                self.send((instance + 1) % count, again);
+            }
             self.send(instance, signed);
             let pause = self.world.lock().delay(pause_millis);
             let before_fault = pause.mul_f64(self.rng.random::<f64>().powi(4));

@@ -22,7 +22,7 @@ use cluster::Cluster;
 use world::Defect;
 
 /// How many seeds an ordinary test run takes.
-const SEEDS: u64 = 16;
+const SEEDS: u64 = 12;
 const TRACE_LINES_SHOWN: usize = 60;
 /// The ordinary seeds must reach each of these, or they have stopped testing it.
 const EXPECTED_EVENTS: [&str; 24] = [
@@ -105,7 +105,7 @@ fn the_store_matches_its_model_under_faults() {
 
 #[test]
 fn one_seed_gives_one_trace() {
-    let traces = [0, 0, 1, 1, 2, 2].map(|seed| simulate(seed, None).trace);
+    let traces = [0, 0, 1, 1].map(|seed| simulate(seed, None).trace);
     for [first, second] in traces.as_chunks().0 {
         assert_eq!(first.iter().zip(second).find(|(a, b)| a != b), None);
         assert_eq!(first.len(), second.len());

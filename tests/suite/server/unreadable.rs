@@ -64,7 +64,8 @@ on_both! {
             let later = rewrite(&world, table, id, r#"'{"later":1,' || substr(doc, 2)"#).await;
             assert_eq!((status_of_call(&world, &alices).await, status_of_call(&world, &bobs).await), (503, 200), "{id}");
             let revocation = world.as_owner("alice", Method::DELETE, &format!("/grants/{}", alices.id()), None).await;
-            assert!(revocation.status >= 400, "{id}");
+            // An owner whose record is unreadable is not found by their key.
+            assert_eq!(revocation.status, if id == "owner/alice" { 401 } else { 503 }, "{id}");
             world.restart().await;
             world.keep_house().await;
             assert_eq!(world.sql(&format!("SELECT doc FROM {table} WHERE id = '{id}'")).await, later);
@@ -103,8 +104,8 @@ on_both! {
         world.sql("INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) \
                    SELECT 9999, description, success, checksum, execution_time FROM _sqlx_migrations LIMIT 1").await;
         let before = world.dump().await;
-        let refusal = world.as_server("tools", "reserve", World::reservation(alices.token(), "issues.list", json!({}))).send().await;
-        assert!(refusal.status == 503 && refusal.text.contains("newer release"), "{}", refusal.text);
+        let reply = world.as_server("tools", "reserve", World::reservation(alices.token(), "issues.list", json!({}))).send().await;
+        assert!(reply.status == 503 && reply.text.contains("newer release"), "{}", reply.text);
         until(async || world.draft(Method::GET, "/health/ready").send().await.status == 503).await;
         world.advance(40 * 86_400);
         world.stop().await;
