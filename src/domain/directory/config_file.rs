@@ -17,7 +17,7 @@ use crate::protocol::Timestamp;
 pub struct Entries {
     pub owners: BTreeMap<String, Owner>,
     pub resource_servers: BTreeMap<String, ResourceServer>,
-    /// By [`Rule::id`].
+    /// The rules, by [`Rule::id`].
     pub rules: BTreeMap<String, Rule>,
     pub clients: BTreeMap<String, RegisteredClient>,
 }

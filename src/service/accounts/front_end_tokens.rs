@@ -69,12 +69,8 @@ impl Service {
                 expires_at: txn.now + Duration::days(days.into()),
             };
             let issued = IssuedFrontEnd { front_end: front_end.view(), token: Secret::new(token) };
-            changes::record(
-                txn,
-                &owner.actor(),
-                "front_end_added",
-                format!("front end {} of {}", front_end.id, owner.name),
-            );
+            let subject = format!("front end {} of {}", front_end.id, owner.name);
+            changes::record(txn, &owner.actor(), "front_end_added", subject);
             live.push(front_end);
             txn.put(&owner.storage_key(), FrontEndTokens(live));
             Ok(issued)

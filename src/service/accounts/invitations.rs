@@ -60,18 +60,12 @@ fn invited(txn: &mut Txn, link: &str) -> Result<(String, String), Error> {
 impl Service {
     /// Returns a new one-time link that makes the first owner, while there is none.
     pub async fn new_setup_link(&self) -> Result<Option<String>, Error> {
-        self.store
-            .write(|txn| {
-                Ok(ChangeLog::get(txn).awaits_first_owner().then(|| {
-                    let link = txn.seed.text("setup");
-                    txn.put_new(
-                        &one_time_id("setup", "", &link),
-                        OneTimeValue { belongs_to: String::new(), until: txn.now + SETUP_LINK_LIFETIME },
-                    );
-                    txn.settings.public_url.join(&format!("/setup/{link}"))
-                }))
-            })
-            .await
+        let new_link = |txn: &mut Txn| {
+            let (link, until) = (txn.seed.text("setup"), txn.now + SETUP_LINK_LIFETIME);
+            txn.put_new(&one_time_id("setup", "", &link), OneTimeValue { belongs_to: String::new(), until });
+            txn.settings.public_url.join(&format!("/setup/{link}"))
+        };
+        self.store.write(move |txn| Ok(ChangeLog::get(txn).awaits_first_owner().then(|| new_link(txn)))).await
     }
 
     pub async fn check_setup_link(&self, link: &str) -> Result<(), Error> {

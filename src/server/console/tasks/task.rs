@@ -23,7 +23,7 @@ use crate::service::Service;
 use crate::service::audit::activity::{GrantNode, OperationLabels};
 use crate::service::owner::GrantDetails;
 
-/// How many usage bars a grant in the tree shows.
+/// How many usage bars each grant below the page's own shows.
 const BARS_OF_NODE: usize = 2;
 
 pub fn routes() -> Router<Arc<Service>> {
@@ -98,7 +98,7 @@ pub async fn page(request: &PageRequest, details: &GrantDetails, paging: Paging)
     let (service, owner) = (&request.service, request.owner()?);
     let (grant, node_layout) = (&details.view, request.layout());
     let labels = service.operation_labels(owner).await.or_failure(request)?;
-    let (tree, timeline) = tokio::try_join!(
+    let (below, timeline) = tokio::try_join!(
         service.descendants(owner, &grant.id, paging.after.clone()),
         timeline::page(service, owner, &labels, &grant.id, paging.before, paging.blocked),
     )
@@ -112,8 +112,8 @@ pub async fn page(request: &PageRequest, details: &GrantDetails, paging: Paging)
         bars: bars_of(grant, &labels),
         actions: Actions::new(grant.approved_access.as_ref().unwrap_or(&grant.access), &labels),
         fields: Fields::default(),
-        nodes: tree.nodes.iter().map(|node| NodeItem::new(node, &node_layout, &grant.id, &labels)).collect(),
-        older_nodes: tree.next,
+        nodes: below.nodes.iter().map(|node| NodeItem::new(node, &node_layout, &grant.id, &labels)).collect(),
+        older_nodes: below.next,
         timeline,
         paging,
         layout,
