@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use time::Duration;
 use time::macros::datetime;
 
-use super::{NOW, assert_reads_back, call, item_with, parse, right};
+use super::{NOW, assert_fails, assert_reads_back, call, item_with, parse, right};
 
 fn standalone(written: Value) -> Ceilings {
     serde_json::from_value(written).unwrap()

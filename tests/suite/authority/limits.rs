@@ -4,7 +4,7 @@ use agnap::authority::limits::{MAX_ITEMS, MAX_JSON_DEPTH, MAX_LIST, MAX_NESTING,
 use agnap::authority::{Right, json as strict, parse_access};
 use serde_json::{Map, Value, json};
 
-use super::{NOW, assert_reads_back, call, item_with, right};
+use super::{NOW, assert_fails, assert_reads_back, call, item_with, right};
 
 fn nested(open: &str, close: &str, levels: usize) -> String {
     let constraint = format!(r#"{}{{"exact": 1}}{}"#, open.repeat(levels - 1), close.repeat(levels - 1));

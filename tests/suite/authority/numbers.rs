@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use super::{NOW, call, item_with, parse, right};
+use super::{NOW, assert_fails, call, item_with, parse, right};
 
 #[test]
 fn a_document_with_two_readings_is_refused() {
