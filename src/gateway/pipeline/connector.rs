@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::Response;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -65,13 +67,14 @@ pub(crate) trait Prepared: Send {
     -> BoxFuture<'_, Sent>;
 }
 
-/// A call's result. A body of unknown length is a stream, and the call stays reserved until that ends.
+/// The content of a result. If its length is unknown it is a stream, and the call stays reserved until that ends.
+pub(crate) type Body = UnsyncBoxBody<Bytes, std::io::Error>;
 pub(crate) type Sent = Result<Response<Body>, Failure>;
 
 /// A whole result. It is kept as text, which takes far less memory while a slow agent reads it.
 pub(crate) fn json_result(result: &Value) -> Sent {
     let text = serde_json::to_vec(result).map_err(|error| Failure::uncertain(error.to_string()))?;
-    Ok(Response::new(axum::body::Bytes::from(text.into_boxed_slice()).into()))
+    Ok(Response::new(Full::new(Bytes::from(text.into_boxed_slice())).map_err(|never| match never {}).boxed_unsync()))
 }
 
 /// Why a request gave no result.

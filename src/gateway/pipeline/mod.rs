@@ -9,14 +9,13 @@ pub mod schema;
 
 use std::sync::Arc;
 
-use axum::body::Body;
 use http::Response;
 
 use crate::authority::Call;
 use crate::client::layer::{Effect, Ending, Execution, Guard, Refusal, ReservedCall, SettlingBody, VerifiedCaller};
 use crate::protocol::Effect::{IdempotentWrite, Read};
 use catalog::Catalog;
-use connector::{Failure, Operation, Prepared, Sent};
+use connector::{Body, Failure, Operation, Prepared, Sent};
 
 pub(super) struct Pipeline {
     pub guard: Guard,
