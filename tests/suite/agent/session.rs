@@ -177,6 +177,8 @@ async fn a_sub_agent_gets_a_part_and_shares_the_allowance() {
     assert_eq!(child["client"]["name"], "writer");
     sub.call("issues_comment", &comment("3")).await.pending();
     mcp.hang_up().await;
+    // A request that meets the kept connection as it closes has an unknown outcome, so this one goes first.
+    sub.call("agnap_status", &json!({})).await;
     sub.call("issues_comment", &comment("4")).await.stopped("grant_ended");
 }
 
