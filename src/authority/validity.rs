@@ -51,11 +51,10 @@ pub(super) fn in_utc(at: OffsetDateTime) -> OffsetDateTime {
 }
 
 /// A validity that keeps the spelling of its bounds.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct WrittenValidity {
-    #[serde(skip_serializing_if = "Option::is_none")]
     not_before: Option<Bound>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     not_after: Option<Bound>,
 }
 

@@ -15,24 +15,20 @@ const EXPIRY_MARGIN: Duration = Duration::seconds(10);
 /// The agent's side of one grant. [`Agent`](super::Agent)'s methods keep it up to date.
 ///
 /// It serializes, tokens included, so that another process with the same key can carry on.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Grant {
     /// The latest tokens issued. They stay usable while a modification is pending.
     pub tokens: Vec<Token>,
     /// Names the grant in assertions, in asks and to its owner. Set once it is approved.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_ref: Option<String>,
     /// The server's signed record of a child grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
     /// Who approved, if the request had `subject` and the owner came through its link or code.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<Subject>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) continuation: Option<Continue>,
     pub(super) next_poll_at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) pending: Option<Pending>,
 }
 
@@ -116,11 +112,11 @@ impl Grant {
 }
 
 /// An access token, bound to the agent's key unless it is a bearer token.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Token {
     pub value: Secret,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
     /// What was granted, which may be less than was requested.
     pub access: Vec<Right>,
@@ -128,9 +124,7 @@ pub struct Token {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bearer: bool,
     /// When it expires, by this machine's clock.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) manage: Option<Manage>,
 }
 

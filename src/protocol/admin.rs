@@ -39,26 +39,23 @@ pub struct NewOwner {
 }
 
 /// What is left out stays as it is.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OwnerChange {
     /// Empty to remove the address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub email: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub admin: Option<bool>,
     /// Disabling ends the owner's grants, rules and sessions for good.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disabled: Option<bool>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Invitation {
     pub name: String,
     /// Lets the owner choose a password, once. Missing if a provider or a `password_file` signs them in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub link: Option<Secret>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<String>,
 }
 

@@ -42,26 +42,20 @@ pub enum Event {
     Change,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Detail {
     /// One word for what was asked or what came of it, such as `modification`, `approved` or `ceiling_reached`.
     pub what: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<String>,
     /// The start of the access or the arguments, as JSON text.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub preview: Option<String>,
     /// The SHA-256 of the whole of them, in base64url.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
     /// How many denials the entry stands for, which came too fast to be stored one by one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }
 

@@ -10,32 +10,23 @@ use crate::proof::{StatedKey, base64url};
 use crate::random;
 
 /// A grant request (RFC 9635 §2) or, without `client`, a modification (§5.3).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GrantRequest {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub client: Option<RefOr<Client>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub access_token: Option<OneOrMany<TokenRequest>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interact: Option<InteractRequest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<SubjectRequest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<RefOr<User>>,
     /// From a resource server: the token to derive one from (RFC 9767 §4).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub existing_access_token: Option<Secret>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<Delegation>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub runtime_evidence: Option<RuntimeEvidence>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ask: Option<Ask>,
     /// In place of `access_token`: one token for all that the client's, or its attestor's, standing rule allows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub standing_access: bool,
     /// The reference to a finished interaction, in the continuation call that follows it (§5.1).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interact_ref: Option<String>,
 }
 
@@ -48,11 +39,10 @@ pub struct Client {
 }
 
 /// What a client says of itself. None of it is verified (RFC 9635 §2.3.2).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClientDisplay {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uri: Option<String>,
 }
 
@@ -74,12 +64,11 @@ impl TokenRequest {
 }
 
 /// How a client can bring an owner to its request (RFC 9635 §2.5).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractRequest {
     pub start: Vec<RefOr<StartMode>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finish: Option<Finish>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub hints: Option<InteractHints>,
 }
 

@@ -8,27 +8,21 @@ use crate::authority::Right;
 use crate::proof::BoundKey;
 
 /// A grant response (RFC 9635 §3). A token rotation (§6.1) answers with `access_token` alone.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct GrantResponse {
-    #[serde(rename = "continue", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "continue")]
     pub continuation: Option<Continue>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub access_token: Option<OneOrMany<AccessToken>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub interact: Option<InteractResponse>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<Subject>,
     /// Stands for the request's `client` in later requests (§3.5).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_id: Option<Secret>,
     /// Names an approved grant in assertions and asks. It is also the grant's id in the owner API.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation_ref: Option<String>,
     /// For a child grant: a compact JWS of [`super::ReceiptClaims`], by the server.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
     /// While a request waits in an owner's inbox: the page where that owner, once signed in, decides it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_uri: Option<String>,
 }
 
@@ -53,18 +47,15 @@ pub struct TokenValue {
 }
 
 /// An issued access token (RFC 9635 §3.2.1).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AccessToken {
     pub value: Secret,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub label: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub manage: Option<Manage>,
     /// The token's key, if that is no longer the grant's (§6.1.1).
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<BoundKey>,
     pub access: Vec<Right>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_in: Option<i64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
@@ -77,20 +68,15 @@ pub struct Manage {
 }
 
 /// How the client sends an owner to its request (RFC 9635 §3.3).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct InteractResponse {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub redirect: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub app: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub user_code: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub user_code_uri: Option<UserCodeUri>,
     /// The server's nonce for the interaction hash.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finish: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_in: Option<i64>,
 }
 

@@ -93,18 +93,16 @@ pub enum ReserveResult {
     Error(GnapError),
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CallDenial {
     pub code: DenialCode,
     pub description: String,
     /// What to ask for, to make this very call.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub required_access: Option<Vec<Right>>,
     /// The state of the call that this one repeats.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<ReservationState>,
     /// The page where the owner says how the earlier call ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_uri: Option<String>,
 }
 

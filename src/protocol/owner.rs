@@ -48,22 +48,19 @@ pub enum GrantKind {
     Ask,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GrantQuery {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<GrantState>,
     /// Only the children and asks of this grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     /// Only the grants at the top of a task.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub roots: bool,
     /// The `next` of the page before.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
     /// 100 by default, and 500 at most.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<usize>,
 }
 
@@ -74,6 +71,7 @@ pub struct GrantList {
     pub next: Option<String>,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GrantView {
     pub id: String,
@@ -85,35 +83,26 @@ pub struct GrantView {
     /// What is requested while the grant is pending, and otherwise what it holds.
     pub access: Vec<Right>,
     /// While a modification is pending: what the grant holds meanwhile.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_access: Option<Vec<Right>>,
     /// On a single pending grant only: each item of `access` with the limits that it would inherit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub effective_access: Option<Vec<Right>>,
     /// Beside that, for each item: the grant holds it already, and it gets no new budget.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub already_held: Option<Vec<bool>>,
     /// On a single pending ask: what a [`Scope`] other than `once` approves, unless the decision has `access`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub wider_access: Option<Vec<Right>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
     pub root: String,
     /// The standing rule of the task's client.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     pub delegation: DelegationPolicy,
     /// A time, as in RFC 3339.
     pub created_at: String,
     pub expires_at: String,
     /// On a single grant only: what it has spent. `item` counts in what the grant holds.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Vec<Usage>>,
     /// On a single grant only: its newest 100 children and asks. List by `parent` for more.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub children: Option<Vec<GrantView>>,
     /// On a single pending grant only: what its owner must answer to approve it as it stands.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub challenge: Option<Challenge>,
 }
 
@@ -133,6 +122,7 @@ pub enum Verdict {
     Deny,
 }
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Decision {
@@ -140,16 +130,13 @@ pub struct Decision {
     /// The revision that the owner saw.
     pub revision: u64,
     /// Less than was requested. On an ask it may be more, of the same operations.
-    #[serde(default, deserialize_with = "access::optional", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "access::optional")]
     pub access: Option<Vec<Right>>,
     /// The delegation policy of the task. Only a root grant takes one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<DelegationPolicy>,
     /// The answer to the grant's `challenge`.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub challenge_response: Option<String>,
     /// The whole grant ends after this long, if it would last longer.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lifetime_seconds: Option<NonZeroU32>,
     /// How far the approval of an ask reaches.
     #[serde(default)]

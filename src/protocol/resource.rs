@@ -13,15 +13,14 @@ use crate::proof::{BoundKey, StatedKey};
 pub const RESOURCE_DISCOVERY_PATH: &str = "/.well-known/gnap-as-rs";
 
 /// Discovery for resource servers (RFC 9767 §3.1), with the endpoints that agnap adds.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceDiscovery {
     pub grant_request_endpoint: String,
     pub introspection_endpoint: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_registration_endpoint: Option<String>,
     pub reservation_endpoint: String,
     /// Takes several reservations at once.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub batch_reservation_endpoint: Option<String>,
     pub settlement_endpoint: String,
     /// Takes [`DescribeOperations`].
@@ -76,15 +75,14 @@ pub struct ActiveToken {
 }
 
 /// How much of one ceiling is spent. Amounts are decimal strings.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// The position, in the `access` beside it, of the item that the ceiling binds.
     pub item: usize,
     /// `operation` for calls, `operation.argument` for an amount.
     pub key: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub per: Option<Window>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub currency: Option<String>,
     #[schemars(with = "String")]
     pub limit: Decimal,

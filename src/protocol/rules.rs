@@ -47,22 +47,18 @@ pub struct NewRule {
 }
 
 /// What is left out stays as it is. A rule of the configuration file takes only `suspended`.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RuleChange {
     /// If given, the change is refused unless the rule's access is still that of this revision.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
-    #[serde(default, deserialize_with = "access::optional", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "access::optional")]
     pub access: Option<Vec<Right>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub otherwise: Option<Otherwise>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub delegation: Option<DelegationPolicy>,
     /// 0 for no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub requests_per_minute: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub suspended: Option<bool>,
 }
 

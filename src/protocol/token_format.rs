@@ -31,6 +31,7 @@ impl TokenFormat {
 }
 
 /// The claims of an access token that is a JWT (RFC 9767 §2.1).
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AccessTokenClaims {
     /// The grant endpoint.
@@ -47,9 +48,7 @@ pub struct AccessTokenClaims {
     pub exp: i64,
     pub access: Vec<Right>,
     /// The token's key, with its proof method. A bearer token has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<BoundKey>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cnf: Option<Confirmation>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,

@@ -47,6 +47,7 @@ pub enum Effect {
 }
 
 /// The `error` member of an answer.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {description}")]
 pub struct Refusal {
@@ -54,24 +55,18 @@ pub struct Refusal {
     #[serde(default)]
     pub description: String,
     /// What to ask the owner for, to make this very call.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub required_access: Option<Vec<Right>>,
     /// The state of the call that this one repeats.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<ReservationState>,
     /// The page where the owner says how that call ended.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_uri: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<Effect>,
     /// With the effect `unknown`: the operation is idempotent, so the same call may be sent again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub idempotent: bool,
     /// The HTTP status that the service answered with.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub service_status: Option<u16>,
     /// The `CallToolResult` in which an MCP tool reported its error.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Box<serde_json::Value>>,
     #[serde(skip)]
     status: Option<StatusCode>,
