@@ -75,7 +75,7 @@ pub struct Ceiling {
 }
 
 impl Ceiling {
-    /// `find_dot` says where a key with a `total` divides into operation and argument.
+    /// Reads one ceiling. `find_dot` says where a key with a `total` divides into operation and argument.
     fn read(key: &str, value: &Value, find_dot: &impl Fn(&str) -> Option<usize>) -> Parsed<Self> {
         let sums = read::object(value)?.contains_key("total");
         let known: &[&str] =

@@ -9,7 +9,7 @@ const MAX_PATH: usize = 400;
 const MAX_DETAIL: usize = 600;
 
 /// An access right that is malformed or past a limit.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct InvalidAccess {
     path: String,
     problem: String,
@@ -39,8 +39,6 @@ impl Display for InvalidAccess {
         }
     }
 }
-
-impl std::error::Error for InvalidAccess {}
 
 /// Where in a call's arguments a check failed, and the limit there, which is put in words only on display.
 #[derive(Clone, Debug)]
@@ -77,7 +75,7 @@ impl Fault {
 }
 
 /// Why a right does not cover a call.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Denial {
     operation: String,
     reason: Denied,
@@ -106,7 +104,7 @@ impl Denial {
         Self { operation: head(operation), reason }
     }
 
-    /// False when the right lacks the operation, so that another right's denial would say more.
+    /// Whether the right has the operation. If not, another right's denial would say more.
     pub fn names_operation(&self) -> bool {
         !matches!(self.reason, Denied::Operation)
     }
@@ -141,10 +139,8 @@ impl Display for Denial {
     }
 }
 
-impl std::error::Error for Denial {}
-
 /// Why a parent right does not contain a child.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub struct Wider {
     subject: String,
     reason: Widened,
@@ -202,5 +198,3 @@ impl Display for Wider {
         }
     }
 }
-
-impl std::error::Error for Wider {}

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::call::{Call, check_operation_name};
 use super::ceiling::{Ceiling, Ceilings, NO_CEILINGS};
-use super::constraint::{Fields, PathArgument};
+use super::constraint::Fields;
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
 use super::json;
 use super::limits::{MAX_OPERATION_NAME, MAX_OPERATIONS, MAX_WORK, Work, exceeds};
@@ -34,22 +34,19 @@ pub(super) struct Item {
 #[serde(transparent)]
 struct Operations(BTreeMap<String, Arc<Operation>>);
 
-#[derive(Debug)]
-struct Operation {
-    written: Value,
-    arguments: Fields,
+#[derive(Debug, Serialize)]
+#[serde(transparent)]
+pub(super) struct Operation {
+    pub(super) written: Value,
+    #[serde(skip)]
+    pub(super) arguments: Fields,
+    #[serde(skip)]
     patterns: Vec<Arc<Pattern>>,
 }
 
 impl PartialEq for Operation {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || json::same(&self.written, &other.written)
-    }
-}
-
-impl Serialize for Operation {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.written.serialize(serializer)
     }
 }
 
@@ -138,13 +135,8 @@ impl Item {
         self.operations.0.values().flat_map(|operation| &operation.patterns)
     }
 
-    #[cfg(any(feature = "gateway", feature = "server"))]
-    pub(super) fn written_constraints(&self, operation: &str) -> Option<&Value> {
-        self.operations.0.get(operation).map(|operation| &operation.written)
-    }
-
-    pub(super) fn names_operation(&self, operation: &str) -> bool {
-        self.operations.0.contains_key(operation)
+    pub(super) fn operation(&self, name: &str) -> Option<&Operation> {
+        self.operations.0.get(name).map(Arc::as_ref)
     }
 
     pub(super) fn validity(&self) -> Validity {
@@ -153,7 +145,7 @@ impl Item {
 
     pub(super) fn covers(&self, call: &Call, now: OffsetDateTime) -> Result<(), Denial> {
         let deny = |reason| Denial::new(&call.operation, reason);
-        let operation = self.operations.0.get(&call.operation).ok_or_else(|| deny(Denied::Operation))?;
+        let operation = self.operation(&call.operation).ok_or_else(|| deny(Denied::Operation))?;
         if !self.validity().includes(now) {
             return Err(deny(Denied::Time(self.validity().describe().unwrap_or_default())));
         }
@@ -203,10 +195,6 @@ impl Item {
         let names = operations.0.keys().map(String::as_str);
         let ceilings = self.ceilings.under(ceilings, names, |ceiling| operations.check_stated(ceiling).is_ok());
         Self { operations, validity: self.validity.under(validity), ceilings }
-    }
-
-    pub(super) fn path_arguments(&self, operation: &str) -> Vec<PathArgument> {
-        self.operations.0.get(operation).map(|operation| operation.arguments.path_arguments()).unwrap_or_default()
     }
 
     pub(super) fn describe(&self) -> Description {

@@ -41,8 +41,9 @@ pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     Strict { depth: 0, from_text: false }.deserialize(deserializer)
 }
 
+/// A rule of [`parse`] that a value breaks.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unfit {
+pub(super) enum Violation {
     #[error("arrays and objects are nested more than {0} deep")]
     TooDeep(usize),
     #[error("a number has more than {MAX_NUMBER_DIGITS} digits")]
@@ -51,25 +52,25 @@ pub(super) enum Unfit {
     ReservedKey,
 }
 
-fn check_number(number: &serde_json::Number) -> Result<(), Unfit> {
+fn check_number(number: &serde_json::Number) -> Result<(), Violation> {
     let digits = number.as_str().bytes().filter(u8::is_ascii_digit).count();
-    if exceeds(digits, MAX_NUMBER_DIGITS) { Err(Unfit::LongNumber) } else { Ok(()) }
+    if exceeds(digits, MAX_NUMBER_DIGITS) { Err(Violation::LongNumber) } else { Ok(()) }
 }
 
-fn check_key(key: &str) -> Result<(), Unfit> {
-    if key == NUMBER_TOKEN || key == RAW_VALUE_TOKEN { Err(Unfit::ReservedKey) } else { Ok(()) }
+fn check_key(key: &str) -> Result<(), Violation> {
+    if key == NUMBER_TOKEN || key == RAW_VALUE_TOKEN { Err(Violation::ReservedKey) } else { Ok(()) }
 }
 
 /// Holds the name of a member of an object that is read piece by piece to the rules of [`parse`].
 pub(crate) fn check_member(key: &str, is_first_use: bool) -> Result<(), String> {
-    check_key(key).map_err(|unfit| unfit.to_string())?;
+    check_key(key).map_err(|violation| violation.to_string())?;
     if is_first_use { Ok(()) } else { Err(format!("the key {} appears twice", name(key))) }
 }
 
 /// Holds a value that was built in memory to the rules of [`parse`].
-pub(super) fn check(value: &Value, depth: usize, max_depth: usize) -> Result<(), Unfit> {
+pub(super) fn check(value: &Value, depth: usize, max_depth: usize) -> Result<(), Violation> {
     match value {
-        Value::Array(_) | Value::Object(_) if exceeds(depth + 1, max_depth) => Err(Unfit::TooDeep(max_depth)),
+        Value::Array(_) | Value::Object(_) if exceeds(depth + 1, max_depth) => Err(Violation::TooDeep(max_depth)),
         Value::Array(elements) => elements.iter().try_for_each(|element| check(element, depth + 1, max_depth)),
         Value::Object(members) => members.iter().try_for_each(|(key, member)| {
             check_key(key)?;
@@ -89,7 +90,7 @@ struct Strict {
 impl Strict {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         if exceeds(self.depth + 1, MAX_JSON_DEPTH) {
-            return Err(E::custom(Unfit::TooDeep(MAX_JSON_DEPTH)));
+            return Err(E::custom(Violation::TooDeep(MAX_JSON_DEPTH)));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }
@@ -193,7 +194,7 @@ impl Visitor<'_> for NumberText {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "another key, since {}", Unfit::ReservedKey)
+        write!(f, "another key, since {}", Violation::ReservedKey)
     }
 
     fn visit_string<E: de::Error>(self, text: String) -> Result<Value, E> {
@@ -201,35 +202,27 @@ impl Visitor<'_> for NumberText {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        if self.from_text { Err(E::custom(Unfit::ReservedKey)) } else { Self::read(text) }
+        if self.from_text { Err(E::custom(Violation::ReservedKey)) } else { Self::read(text) }
     }
 }
 
 /// The value with sorted keys, no white space, and equal numbers spelled alike. For digests.
 pub fn canonical(value: &Value) -> String {
-    Canonical(value).to_string()
+    Canonical { value, decimals_as_numbers: false }.to_string()
 }
 
 /// As [`canonical`], with each decimal string spelled as the number that it stands for.
 #[cfg(any(feature = "gateway", feature = "server"))]
 pub(crate) fn canonical_by_value(value: &Value) -> String {
-    Spelling { value, decimals_as_numbers: true }.to_string()
+    Canonical { value, decimals_as_numbers: true }.to_string()
 }
 
-pub(super) struct Canonical<'a>(pub(super) &'a Value);
-
-impl fmt::Display for Canonical<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Spelling { value: self.0, decimals_as_numbers: false }.fmt(f)
-    }
-}
-
-struct Spelling<'a> {
+struct Canonical<'a> {
     value: &'a Value,
     decimals_as_numbers: bool,
 }
 
-impl fmt::Display for Spelling<'_> {
+impl fmt::Display for Canonical<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let inner = |value| Self { value, ..*self };
         let comma = |index: usize| if index == 0 { "" } else { "," };
@@ -343,6 +336,6 @@ pub(super) fn literal(value: &Value) -> impl fmt::Display {
     fmt::from_fn(move |f| match value {
         Value::String(text) => write!(f, "{}", quoted(text)),
         Value::Number(number) => write!(f, "{number}"),
-        other => f.write_str(&visible(&Canonical(other).to_string())),
+        other => f.write_str(&visible(&canonical(other))),
     })
 }

@@ -1,6 +1,7 @@
 //! Every bound on what access rights and calls may cost.
 
 use std::cell::Cell;
+use std::mem::DropGuard;
 
 /// Arrays and objects nested in one JSON document.
 pub const MAX_JSON_DEPTH: usize = 64;
@@ -47,13 +48,7 @@ thread_local! {
 /// Reads stored rights. They kept to the limits of the release that took them, which today's may be below.
 #[cfg(feature = "server")]
 pub(crate) fn without_limits<T>(read: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            LIFTED.set(self.0);
-        }
-    }
-    let _outer = Restore(LIFTED.replace(true));
+    let _restore = DropGuard::new(LIFTED.replace(true), |outer| LIFTED.set(outer));
     read()
 }
 
@@ -65,13 +60,7 @@ pub(super) fn exceeds<N: PartialOrd>(size: N, limit: N) -> bool {
 /// Runs `checks` with [`MAX_WORK`] steps for all of them together, in place of that many for each. So a request cannot
 /// multiply the bound by its number of items.
 pub fn sharing_work<T>(checks: impl FnOnce() -> T) -> T {
-    struct Restore(Option<u64>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            SHARED.set(self.0);
-        }
-    }
-    let _outer = Restore(SHARED.replace(Some(MAX_WORK)));
+    let _restore = DropGuard::new(SHARED.replace(Some(MAX_WORK)), |outer| SHARED.set(outer));
     checks()
 }
 
@@ -100,10 +89,23 @@ impl Work {
         Self { given: steps, left: Some(steps) }
     }
 
-    /// Whether the steps could be afforded.
+    /// Spends `steps`, and says whether that many were left.
     pub(super) fn spend(&mut self, steps: usize) -> bool {
         self.left = self.left.and_then(|left| left.checked_sub(steps as u64));
         self.left.is_some()
+    }
+
+    /// Whether one of `items` passes `test`. It stops when the steps run out.
+    pub(super) fn any<T>(&mut self, items: &[T], test: impl Fn(&T, &mut Self) -> bool) -> bool {
+        for item in items {
+            if self.exhausted() {
+                break;
+            }
+            if test(item, self) {
+                return true;
+            }
+        }
+        false
     }
 
     pub(super) fn give_up(&mut self) {

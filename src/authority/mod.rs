@@ -2,7 +2,6 @@
 //!
 //! `spec/agent-profile.md` is the normative text. Nothing here does I/O or reads a clock.
 
-mod access;
 mod call;
 mod ceiling;
 mod constraint;
@@ -20,14 +19,13 @@ mod typed;
 mod validity;
 mod words;
 
-pub use access::parse_access;
 pub use call::Call;
 pub use ceiling::{Ceiling, Ceilings, Window};
 pub use constraint::{PathArgument, Step};
 pub use error::{Denial, InvalidAccess, Wider};
 pub use json::JsonError;
 pub use number::{add_exactly, parse_decimal};
-pub use right::Right;
+pub use right::{Right, parse_access};
 pub use validity::Validity;
 #[cfg(feature = "server")]
 pub(crate) use words::quoted;

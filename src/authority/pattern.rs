@@ -55,7 +55,7 @@ impl Pattern {
         Ok(pattern)
     }
 
-    /// `None` when the answer is out of reach, which exhausts `work`.
+    /// Whether it matches all of `text`. `None` when the answer is out of reach, which exhausts `work`.
     pub(super) fn matches(&self, text: &str, work: &mut Work) -> Option<bool> {
         if self.max_characters().is_some_and(|max| text.len() as u64 > max.saturating_mul(4)) {
             return Some(false);

@@ -47,7 +47,7 @@ impl Right {
         })
     }
 
-    /// Other rights come back unchanged.
+    /// The item after an edit of its JSON members. Other rights come back unchanged.
     fn rewritten(&self, edit: impl FnOnce(&mut Map<String, Value>)) -> Result<Self, InvalidAccess> {
         let mut written = json!(self);
         written.as_object_mut().filter(|_| self.is_operation()).map(edit);

@@ -1,4 +1,4 @@
-//! One element of an `access` array (RFC 9635 §8).
+//! The elements of an `access` array (RFC 9635 §8).
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::constraint::PathArgument;
 use super::error::{Denial, Denied, InvalidAccess, Widened, Wider};
 use super::item::{self, Item};
 use super::json as strict;
-use super::limits::{MAX_RIGHT_DEPTH, MAX_WORK, Work};
+use super::limits::{MAX_ITEMS, MAX_RIGHT_DEPTH, MAX_WORK, Work};
 use super::read::{self, Budget, Parsed};
 use super::typed::Typed;
 use super::validity::Validity;
@@ -30,12 +30,19 @@ enum Form {
     Typed(Arc<Typed>),
 }
 
+/// Reads a non-empty array of rights, under one set of limits. An error names its place, as `access[0].operations…`.
+pub fn parse_access(value: &Value) -> Result<Vec<Right>, InvalidAccess> {
+    let mut budget = Budget::default();
+    read::list_up_to(value, MAX_ITEMS, |right| Right::read(right, &mut budget))
+        .map_err(|error| error.in_member("access"))
+}
+
 impl Right {
     pub fn from_json(value: &Value) -> Result<Self, InvalidAccess> {
         Self::read(value, &mut Budget::default())
     }
 
-    pub(super) fn read(value: &Value, budget: &mut Budget) -> Parsed<Self> {
+    fn read(value: &Value, budget: &mut Budget) -> Parsed<Self> {
         strict::check(value, 0, MAX_RIGHT_DEPTH).map_err(InvalidAccess::new)?;
         let form = match value {
             Value::String(_) => Form::Reference(read::non_empty_string(value)?.into()),
@@ -53,7 +60,7 @@ impl Right {
         let mut arguments = Map::new();
         for (name, value) in &call.arguments {
             // Cloning recurses, so the depth is checked first.
-            strict::check(value, 0, MAX_RIGHT_DEPTH).map_err(|unfit| InvalidAccess::new(unfit).in_member(name))?;
+            strict::check(value, 0, MAX_RIGHT_DEPTH).map_err(|error| InvalidAccess::new(error).in_member(name))?;
             arguments.insert(name.clone(), object_of("exact", value.clone()));
         }
         let mut written = Map::new();
@@ -108,13 +115,13 @@ impl Right {
     }
 
     pub fn names_operation(&self, operation: &str) -> bool {
-        self.item().is_some_and(|item| item.names_operation(operation))
+        self.item().is_some_and(|item| item.operation(operation).is_some())
     }
 
     /// An operation's constraints by argument, as they were written.
     #[cfg(any(feature = "gateway", feature = "server"))]
     pub(crate) fn written_constraints(&self, operation: &str) -> Option<&Map<String, Value>> {
-        self.item()?.written_constraints(operation)?.as_object()
+        self.item()?.operation(operation)?.written.as_object()
     }
 
     /// The item with only the operations to `keep`, and their ceilings. `None` when no operation is
@@ -187,7 +194,8 @@ impl Right {
     /// The places in a call of `operation` that stand under a `path_in`. That constraint is lexical,
     /// so a resource server resolves relative paths and links there before the check.
     pub fn path_arguments(&self, operation: &str) -> Vec<PathArgument> {
-        self.item().map(|item| item.path_arguments(operation)).unwrap_or_default()
+        let operation = self.item().and_then(|item| item.operation(operation));
+        operation.map(|operation| operation.arguments.path_arguments()).unwrap_or_default()
     }
 
     /// The memory that the regexes and globs of these rights can come to hold. A shared one counts once.
@@ -230,8 +238,7 @@ impl Serialize for Right {
     }
 }
 
-/// Each right gets the limits of a whole array. For an array from outside, use
-/// [`parse_access`](super::parse_access).
+/// Each right gets the limits of a whole array. For an array from outside, use [`parse_access`].
 impl<'de> Deserialize<'de> for Right {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::from_json(&strict::deserialize(deserializer)?).map_err(de::Error::custom)

@@ -5,8 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::error::{InvalidAccess, Widened, Wider};
-use super::json;
-use super::json::literal;
+use super::json::{self, literal};
 use super::read::{self, Parsed};
 use super::words::{ActionDescription, ArgumentDescription, listed, visible};
 

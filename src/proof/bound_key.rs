@@ -103,7 +103,7 @@ impl BoundKey {
         Ok(self)
     }
 
-    /// A JWK names its one algorithm. An RSA certificate does not, and takes the signer's choice.
+    /// The key to verify with. A JWK names its one algorithm. An RSA certificate does not, and takes the signer's choice.
     pub(super) fn key_for(&self, chosen: Option<Algorithm>) -> PublicKey {
         let open = |chosen: &Algorithm| self.certificate.is_some() && *chosen != self.key.algorithm();
         chosen.filter(open).and_then(|chosen| self.key.with_algorithm(chosen).ok()).unwrap_or_else(|| self.key.clone())

@@ -4,16 +4,16 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use time::{Duration, OffsetDateTime};
 
 use super::jws::{self, Unverified};
+use super::request::Check;
 use super::verified::{Passed, fresh_until};
 use super::{BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, ReplayId, SignedRequest, VerifiedKey};
 use super::{digest, excerpt, sha256};
 
 const DETACHED_JWS: HeaderName = HeaderName::from_static("detached-jws");
 const MEDIA_TYPE: &str = "application/jose";
-/// It holds a rotation between two of the largest RSA keys.
+/// The longest `Detached-JWS` header. It holds a rotation between two of the largest RSA keys.
 const MAX_DETACHED_BYTES: usize = 16 << 10;
 
 /// The values of `typ` for one method.
@@ -59,84 +59,80 @@ struct Binding {
     nonce: Option<Value>,
 }
 
-pub struct Check<'a> {
-    pub request: &'a SignedRequest<'a>,
-    pub now: OffsetDateTime,
-    pub max_skew: Duration,
+pub fn verify(check: Check<'_>, key: &BoundKey) -> Result<VerifiedKey, ProofError> {
+    let method = key.proof_method();
+    let signed = outermost(check.request, method)?;
+    // §7.3.4 sends a call without content "as described in §7.3.3", which can be read as either type.
+    let as_detached = check.request.attached.is_none() && signed.has_type(DETACHED.plain);
+    let verified =
+        check_signature(check, &signed, key, if as_detached { DETACHED.plain } else { types(method).plain })?;
+    check_content(check.request, &signed).map(|()| verified)
 }
 
-impl Check<'_> {
-    pub fn verify(&self, key: &BoundKey) -> Result<VerifiedKey, ProofError> {
-        let method = key.proof_method();
-        let signed = self.outermost(method)?;
-        // §7.3.4 sends a call without content "as described in §7.3.3", which can be read as either type.
-        let as_detached = self.request.attached.is_none() && signed.has_type(DETACHED.plain);
-        let verified = self.signature(&signed, key, if as_detached { DETACHED.plain } else { types(method).plain })?;
-        self.content(&signed).map(|()| verified)
+/// Verifies a key rotation (§7.3.3.1, §7.3.4.1), and gives the old key's proof.
+pub fn verify_rotation(check: Check<'_>, old: &BoundKey, new: &BoundKey) -> Result<VerifiedKey, ProofError> {
+    let Types { plain, rotation } = types(old.proof_method());
+    let outer = outermost(check.request, old.proof_method())?;
+    let inner = parse(outer.payload()).map_err(|_| ProofError::NotNested { inner_type: rotation })?;
+    let verified = check_signature(check, &inner, old, rotation)?;
+    check_content(check.request, &inner)?;
+    // The RFC leaves the outer type open.
+    let outer_type = if outer.has_type(rotation) { rotation } else { plain };
+    check_signature(check, &outer, new, outer_type).map_err(|error| ProofError::NewKey(error.into()))?;
+    Ok(verified)
+}
+
+fn outermost<'a>(request: &SignedRequest<'a>, method: ProofMethod) -> Result<Unverified<'a>, ProofError> {
+    match request.attached {
+        Some(body) if is_attached_jws(request.headers) => return parse(body),
+        None if method == ProofMethod::Jwsd || request.body.is_empty() => {}
+        _ => return Err(ProofError::NotAttached),
     }
-
-    /// §7.3.3.1, §7.3.4.1. Gives the old key's proof.
-    pub fn verify_rotation(&self, old: &BoundKey, new: &BoundKey) -> Result<VerifiedKey, ProofError> {
-        let Types { plain, rotation } = types(old.proof_method());
-        let outer = self.outermost(old.proof_method())?;
-        let inner = parse(outer.payload()).map_err(|_| ProofError::NotNested { inner_type: rotation })?;
-        let verified = self.signature(&inner, old, rotation)?;
-        self.content(&inner)?;
-        // The RFC leaves the outer type open.
-        let outer_type = if outer.has_type(rotation) { rotation } else { plain };
-        self.signature(&outer, new, outer_type).map_err(|error| ProofError::NewKey(error.into()))?;
-        Ok(verified)
+    let mut lines = request.headers.get_all(DETACHED_JWS).into_iter();
+    let (Some(line), None) = (lines.next(), lines.next()) else { return Err(ProofError::NoDetachedJws) };
+    if line.len() > MAX_DETACHED_BYTES {
+        return Err(ProofError::TooLong { what: "the Detached-JWS header".into(), limit: MAX_DETACHED_BYTES });
     }
+    parse(line.as_bytes())
+}
 
-    fn outermost(&self, method: ProofMethod) -> Result<Unverified<'_>, ProofError> {
-        match self.request.attached {
-            Some(body) if is_attached_jws(self.request.headers) => return parse(body),
-            None if method == ProofMethod::Jwsd || self.request.body.is_empty() => {}
-            _ => return Err(ProofError::NotAttached),
-        }
-        let mut lines = self.request.headers.get_all(DETACHED_JWS).into_iter();
-        let (Some(line), None) = (lines.next(), lines.next()) else { return Err(ProofError::NoDetachedJws) };
-        if line.len() > MAX_DETACHED_BYTES {
-            return Err(ProofError::TooLong { what: "the Detached-JWS header".into(), limit: MAX_DETACHED_BYTES });
-        }
-        parse(line.as_bytes())
+fn check_signature(
+    check: Check<'_>,
+    signed: &Unverified<'_>,
+    key: &BoundKey,
+    typ: &str,
+) -> Result<VerifiedKey, ProofError> {
+    let Check { request, now, max_skew } = check;
+    let Binding { htm, uri, created, ath, nonce } = signed.header()?;
+    if let Some(kid) = key.required_kid() {
+        expect("kid", signed.kid(), kid)?;
+        expect("alg", Some(signed.alg()), key.key().alg())?;
     }
-
-    fn signature(&self, signed: &Unverified<'_>, key: &BoundKey, typ: &str) -> Result<VerifiedKey, ProofError> {
-        let Binding { htm, uri, created, ath, nonce } = signed.header()?;
-        if let Some(kid) = key.required_kid() {
-            expect("kid", signed.kid(), kid)?;
-            expect("alg", Some(signed.alg()), key.key().alg())?;
-        }
-        expect("htm", htm.as_ref().and_then(Value::as_str), self.request.method.as_str())?;
-        expect("uri", uri.as_ref().and_then(Value::as_str), self.request.target_uri)?;
-        // An `ath` without a token is refused too, or a request could be stripped of its token.
-        if ath != token_hash(self.request)?.map(Value::String) {
-            return Err(ProofError::WrongTokenHash);
-        }
-        let invalid = |name, expected| ProofError::InvalidParameter { name, expected };
-        let created = created.as_ref().and_then(Value::as_i64);
-        let created = created.ok_or(invalid("created", "an integer: the seconds since 1970"))?;
-        let expires_at = fresh_until(created, self.now, self.max_skew)?;
-        let nonce = nonce.as_ref().map(|nonce| nonce.as_str().ok_or(invalid("nonce", "a string"))).transpose()?;
-        signed.verify(&key.key_for(signed.alg().parse().ok()), typ)?;
-
-        let replay_id = match nonce {
-            Some(nonce) => ReplayId::of_nonce(key.thumbprint(), nonce),
-            None => ReplayId::of_content(key.thumbprint(), signed.signing_input()),
-        };
-        let passed = Passed { replay_id, has_nonce: nonce.is_some(), expires_at, covered_headers: Vec::new() };
-        Ok(VerifiedKey::new(key, passed))
+    expect("htm", htm.as_ref().and_then(Value::as_str), request.method.as_str())?;
+    expect("uri", uri.as_ref().and_then(Value::as_str), request.target_uri)?;
+    // An `ath` without a token is refused too, or a request could be stripped of its token.
+    if ath != token_hash(request)?.map(Value::String) {
+        return Err(ProofError::WrongTokenHash);
     }
+    let invalid = |name, expected| ProofError::InvalidParameter { name, expected };
+    let created = created.as_ref().and_then(Value::as_i64);
+    let created = created.ok_or(invalid("created", "an integer: the seconds since 1970"))?;
+    let expires_at = fresh_until(created, now, max_skew)?;
+    let nonce = nonce.as_ref().map(|nonce| nonce.as_str().ok_or(invalid("nonce", "a string"))).transpose()?;
+    signed.verify(&key.key_for(signed.alg().parse().ok()), typ)?;
 
-    fn content(&self, signed: &Unverified<'_>) -> Result<(), ProofError> {
-        let (payload, body) = (signed.payload(), self.request.body);
-        let is_whole = self.request.attached.is_some() || body.is_empty();
-        match is_whole {
-            true if payload == body => Ok(()),
-            false if payload == sha256(body) => Ok(()),
-            _ => Err(ProofError::PayloadMismatch { length: body.len() }),
-        }
+    let replay_id = ReplayId::new(key.thumbprint(), nonce, signed.signing_input());
+    let passed = Passed { replay_id, has_nonce: nonce.is_some(), expires_at, covered_headers: Vec::new() };
+    Ok(VerifiedKey::new(key, passed))
+}
+
+fn check_content(request: &SignedRequest<'_>, signed: &Unverified<'_>) -> Result<(), ProofError> {
+    let (payload, body) = (signed.payload(), request.body);
+    let is_whole = request.attached.is_some() || body.is_empty();
+    match is_whole {
+        true if payload == body => Ok(()),
+        false if payload == sha256(body) => Ok(()),
+        _ => Err(ProofError::PayloadMismatch { length: body.len() }),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use time::{Duration, OffsetDateTime};
 
+use super::request::Check;
 use super::{BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, SignedRequest, VerifiedKey, VerifiedRotation};
 use super::{httpsig, jws_proof, sign_request};
 
@@ -10,9 +11,10 @@ impl SignedRequest<'_> {
     ///
     /// Replay is left to the caller: see [`VerifiedKey::replay_ids`] and [`ReplayMemory`](super::ReplayMemory).
     pub fn verify(&self, key: &BoundKey, now: OffsetDateTime, max_skew: Duration) -> Result<VerifiedKey, ProofError> {
+        let check = Check { request: self, now, max_skew };
         match self.method_of(key)? {
-            ProofMethod::HttpSig => httpsig::verify(self, key, now, max_skew),
-            ProofMethod::Jwsd | ProofMethod::Jws => jws_proof::Check { request: self, now, max_skew }.verify(key),
+            ProofMethod::HttpSig => httpsig::verify(check, key),
+            ProofMethod::Jwsd | ProofMethod::Jws => jws_proof::verify(check, key),
             ProofMethod::Mtls => self.verify_connection(key, now.saturating_add(max_skew)),
         }
     }
@@ -29,11 +31,10 @@ impl SignedRequest<'_> {
         if !old.is_proved_like(new) {
             return Err(ProofError::ProofChanged);
         }
+        let check = Check { request: self, now, max_skew };
         let proof = match self.method_of(old)? {
-            ProofMethod::HttpSig => httpsig::verify_rotation(self, old, new, now, max_skew)?,
-            ProofMethod::Jwsd | ProofMethod::Jws => {
-                jws_proof::Check { request: self, now, max_skew }.verify_rotation(old, new)?
-            }
+            ProofMethod::HttpSig => httpsig::verify_rotation(check, old, new)?,
+            ProofMethod::Jwsd | ProofMethod::Jws => jws_proof::verify_rotation(check, old, new)?,
             ProofMethod::Mtls => return self.verify(old, now, max_skew).and(Err(ProofError::NoRotation)),
         };
         Ok(VerifiedRotation { old: proof, new: new.clone() })
@@ -54,17 +55,6 @@ impl SignedRequest<'_> {
             return Err(ProofError::WrongCertificate { expected, found });
         }
         Ok(VerifiedKey::of_connection(key, expires_at))
-    }
-
-    /// The `kid`s of the keys that claim to have signed, for choosing which keys to try. They prove nothing.
-    pub fn key_ids(&self) -> Vec<String> {
-        httpsig::key_ids(self)
-    }
-
-    /// The signature base (RFC 9421 §2.5) of the signature `label`, to compare with the signer's when one fails.
-    /// It holds every covered header, tokens included.
-    pub fn signature_base(&self, label: &str) -> Result<String, ProofError> {
-        httpsig::signature_base(self, label)
     }
 }
 

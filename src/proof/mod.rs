@@ -67,7 +67,7 @@ pub fn digest(bytes: &[u8]) -> String {
     base64url(&sha256(bytes))
 }
 
-/// Refuses padding and stray trailing bits, so that a value has one spelling.
+/// Decodes base64url. Refuses padding and stray trailing bits, so that a value has one spelling.
 pub(crate) fn from_base64url(text: &str) -> Option<Vec<u8>> {
     URL_SAFE_NO_PAD.decode(text).ok()
 }

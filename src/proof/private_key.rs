@@ -163,7 +163,7 @@ fn ecdsa_numbers(pair: EcdsaKeyPair) -> Result<Numbers, Unspecified> {
     Ok(vec![("x", base64url(x)), ("y", base64url(y)), ("d", base64url(secret.as_ref()))])
 }
 
-/// The library gives up an RSA key's private numbers only inside PKCS #8 (RFC 5208 §5).
+/// The members of an RSA key. The library gives up its private numbers only inside PKCS #8 (RFC 5208 §5).
 fn rsa_numbers(pair: RsaKeyPair) -> Result<Numbers, Unspecified> {
     let pkcs8 = pair.as_der()?;
     let key_info = der_values(pkcs8.as_ref()).next().ok_or(Unspecified)?;

@@ -2,7 +2,7 @@
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, Method};
-use time::OffsetDateTime;
+use time::{Duration, OffsetDateTime};
 
 use super::{Certificate, ProofError};
 
@@ -42,6 +42,14 @@ impl<'a> SignedRequest<'a> {
             _ => Err(ProofError::MalformedAuthorization),
         }
     }
+}
+
+/// A request under verification, whose proof must have been made within `max_skew` of `now`.
+#[derive(Clone, Copy)]
+pub(super) struct Check<'a> {
+    pub request: &'a SignedRequest<'a>,
+    pub now: OffsetDateTime,
+    pub max_skew: Duration,
 }
 
 /// A request that is complete but for its proof. Set `Authorization` and `Idempotency-Key` first.

@@ -118,15 +118,12 @@ pub(super) fn fresh_until(created: i64, now: OffsetDateTime, max_skew: Duration)
 pub struct ReplayId([u8; 16]);
 
 impl ReplayId {
-    pub(super) fn of_nonce(thumbprint: &str, nonce: &str) -> Self {
-        Self::new(thumbprint, " nonce ", nonce)
-    }
-
-    pub(super) fn of_content(thumbprint: &str, signed: &str) -> Self {
-        Self::new(thumbprint, " content ", signed)
-    }
-
-    fn new(thumbprint: &str, kind: &str, text: &str) -> Self {
+    /// The id of a key's nonce or, without one, of the text that it signed.
+    pub(super) fn new(thumbprint: &str, nonce: Option<&str>, signed: &str) -> Self {
+        let (kind, text) = match nonce {
+            Some(nonce) => (" nonce ", nonce),
+            None => (" content ", signed),
+        };
         let hash = sha256([thumbprint, kind, text].concat().as_bytes());
         Self(hash.first_chunk().copied().unwrap_or_default())
     }

@@ -92,7 +92,7 @@ pub enum AuditError {
     #[error("the checkpoint does not match the entries: the last of them was edited, or some were removed")]
     CheckpointMismatch,
     #[error("the earlier checkpoint is of another task")]
-    OtherTree,
+    OtherTask,
     #[error("the log was cut off: it has {now} entries, and the earlier checkpoint counted {earlier}")]
     CutOff { now: u64, earlier: u64 },
     #[error("the log was rewritten: its first {0} entries differ from those of the earlier checkpoint")]
@@ -169,7 +169,7 @@ impl<'a> Verifier<'a> {
             return Err(AuditError::CheckpointMismatch);
         }
         match self.earlier {
-            Some(earlier) if earlier.root_ref != checkpoint.root_ref => Err(AuditError::OtherTree),
+            Some(earlier) if earlier.root_ref != checkpoint.root_ref => Err(AuditError::OtherTask),
             Some(earlier) if earlier.entries > self.entries => {
                 Err(AuditError::CutOff { now: self.entries, earlier: earlier.entries })
             }

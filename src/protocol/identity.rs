@@ -70,7 +70,7 @@ pub struct Subject {
     pub updated_at: Option<String>,
 }
 
-/// OpenID Connect Core §2.
+/// The claims of an ID token (OpenID Connect Core §2).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct IdTokenClaims {
     /// The grant endpoint.

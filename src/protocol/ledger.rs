@@ -1,7 +1,6 @@
 //! Reserve and settle: how a resource server spends a task's allowance.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -115,12 +114,6 @@ pub enum DenialCode {
     DuplicateCall,
 }
 
-impl fmt::Display for DenialCode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReservationState {
@@ -132,12 +125,6 @@ pub enum ReservationState {
     /// The call was refused, and nothing was charged.
     Denied,
     NotFound,
-}
-
-impl fmt::Display for ReservationState {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -66,7 +66,7 @@ impl<'de> Deserialize<'de> for Message<'de> {
     }
 }
 
-/// No fewer than the values in this JSON text, and found without parsing it.
+/// An upper bound on the number of values in this JSON text, found without parsing it.
 fn most_values(text: &RawValue) -> usize {
     1 + text.get().bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count()
 }

@@ -14,7 +14,6 @@ mod message;
 mod owner;
 mod prefer;
 mod resource;
-mod resource_set;
 mod rules;
 mod schema;
 mod secret;
@@ -36,10 +35,22 @@ pub use message::{Message, MessageError, parse};
 pub use owner::*;
 pub use prefer::preferred_wait;
 pub use resource::*;
-pub use resource_set::*;
 pub use rules::*;
 pub use secret::Secret;
 pub use shapes::{OneOrMany, RefOr};
 pub use timestamp::Timestamp;
 pub use token_format::*;
 pub use www_authenticate::TokenChallenge;
+
+/// Displays each of these enums by its name on the wire.
+macro_rules! display_as_serialized {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                serde::Serialize::serialize(self, formatter)
+            }
+        }
+    )*};
+}
+
+display_as_serialized!(DenialCode, ErrorCode, GrantState, ReservationState);

@@ -11,7 +11,6 @@
 //! | `GET reservations?after=` | | [`UnknownOutcomes`] |
 //! | `POST reservations/{id}` | [`Reconcile`] | [`super::SettlementState`] |
 
-use std::fmt;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -32,12 +31,6 @@ pub enum GrantState {
     /// Ended by its own client.
     Cancelled,
     Expired,
-}
-
-impl fmt::Display for GrantState {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

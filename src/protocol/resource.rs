@@ -1,4 +1,4 @@
-//! Discovery and introspection for resource servers (RFC 9767 §3).
+//! Discovery, introspection and the registration of resource sets, for resource servers (RFC 9767 §3).
 
 use rust_decimal::Decimal;
 use schemars::JsonSchema;
@@ -109,4 +109,25 @@ pub struct OperationInfo {
     pub title: Option<String>,
     #[serde(default)]
     pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RegisterSet {
+    pub resource_server: RefOr<ResourceServerKey>,
+    #[serde(deserialize_with = "access::required")]
+    pub access: Vec<Right>,
+    /// The first that the server can issue is used for tokens that are requested by this set's reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_formats_supported: Option<Vec<String>>,
+    /// Every token introspects, so this changes nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub token_introspection_required: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RegisteredSet {
+    /// A string right that stands for the set.
+    pub resource_reference: String,
+    pub instance_id: Option<String>,
+    pub introspection_endpoint: Option<String>,
 }

@@ -56,7 +56,7 @@ fn pieces(line: &str) -> impl Iterator<Item = &str> {
 }
 
 fn unquote(value: &str) -> String {
-    let Some(inner) = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return value.to_owned() };
+    let Some(inner) = value.strip_circumfix('"', '"') else { return value.to_owned() };
     let mut chars = inner.chars();
     std::iter::from_fn(|| chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })).collect()
 }

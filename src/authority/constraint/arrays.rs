@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::values::OneOf;
 use super::{Constraint, Kind, PathFinder, Source, Step};
 use crate::authority::error::Fault;
-use crate::authority::json;
-use crate::authority::json::literal;
+use crate::authority::json::{self, literal};
 use crate::authority::limits::Work;
 use crate::authority::read::{self, Budget, Parsed};
 
@@ -30,11 +29,7 @@ impl Contains {
 
 impl Kind for Contains {
     fn allows(&self, value: &Value, work: &mut Work) -> bool {
-        let Some(elements) = value.as_array() else { return false };
-        elements
-            .iter()
-            .find_map(|element| if self.is(element, work) { Some(true) } else { work.exhausted().then_some(false) })
-            == Some(true)
+        value.as_array().is_some_and(|elements| work.any(elements, |element, work| self.is(element, work)))
     }
 
     fn contains(&self, child: &Constraint, work: &mut Work) -> bool {
@@ -48,7 +43,7 @@ impl fmt::Display for Contains {
     }
 }
 
-/// `subset` is `each` over a set of values.
+/// A constraint on every element of an array. `subset` is `each` over a set of values.
 #[derive(Debug)]
 pub(super) struct Each(Constraint);
 

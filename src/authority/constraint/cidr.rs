@@ -17,8 +17,8 @@ use crate::authority::words::listed;
 #[derive(Debug)]
 pub(super) struct CidrIn(Vec<IpNet>);
 
-/// The standard parser refuses leading zeros, which some read as octal. An IPv4-mapped address is
-/// IPv6 to some software and IPv4 to the rest, so it is refused too.
+/// Reads an IP address. The standard parser refuses leading zeros, which some read as octal. An IPv4-mapped address
+/// is IPv6 to some software and IPv4 to the rest, so it is refused too.
 fn address(text: &str) -> Option<IpAddr> {
     text.parse::<IpAddr>().ok().filter(|address| address.to_canonical() == *address)
 }

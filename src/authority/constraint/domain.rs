@@ -26,7 +26,7 @@ pub(super) struct DomainIn(Vec<String>);
 
 /// A host in lower-case ASCII without a final dot, or an IP address in its usual spelling.
 fn normal_host(text: &str) -> Option<Cow<'_, str>> {
-    if let Some(address) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+    if let Some(address) = text.strip_circumfix('[', ']') {
         return Some(format!("[{}]", address.parse::<Ipv6Addr>().ok()?).into());
     }
     let name = text.strip_suffix('.').unwrap_or(text);
@@ -49,7 +49,7 @@ fn normal_host(text: &str) -> Option<Cow<'_, str>> {
     valid.then_some(name)
 }
 
-/// Takes only a name that needs no mapping but case, and has none of the four characters on which
+/// The ASCII form of a name that needs no mapping but case, and has none of the four characters on which
 /// IDNA 2003 and IDNA 2008 differ (UTS 46, "deviations").
 fn punycode(name: &str) -> Option<String> {
     if name.len() > 4 * MAX_HOST {
@@ -76,7 +76,7 @@ fn url_host(after_scheme: &str) -> Option<&str> {
     }
 }
 
-/// The local part has no quoting, comments, lists, source routes (`%`, `!`) or URL delimiters.
+/// The host of an address whose local part has no quoting, comments, lists, source routes (`%`, `!`) or URL delimiters.
 fn mail_host(text: &str) -> Option<&str> {
     let (local, host) = text.split_once('@')?;
     let plain = local.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._+-='".contains(&byte));
@@ -110,7 +110,8 @@ impl DomainIn {
         Ok(Constraint::new(Self(hosts)))
     }
 
-    /// No valid host is a proper suffix of an IP address, so addresses match only themselves.
+    /// Whether `host` is listed, or beneath one that is. No valid host is a proper suffix of an IP address, so
+    /// addresses match only themselves.
     fn holds(&self, host: &str, work: &mut Work) -> bool {
         let mut suffixes = std::iter::successors(Some(host), |name| name.split_once('.').map(|(_, parent)| parent));
         suffixes.any(|suffix| {

@@ -50,7 +50,7 @@ impl Fields {
         Self { required: fields.iter().filter(|field| !field.optional).count(), fields }
     }
 
-    /// The names must be in sorted order.
+    /// Fields that are all required. The names must be in sorted order.
     pub(super) fn required<const N: usize>(fields: [(&str, Constraint); N]) -> Self {
         Self::new(fields.map(|(name, constraint)| Field { name: name.to_owned(), constraint, optional: false }).into())
     }
@@ -74,7 +74,7 @@ impl Fields {
         self.get(name).is_some()
     }
 
-    /// The first required field that is not `present`.
+    /// Fails on the first required field that is not `present`.
     fn require(&self, work: &mut Work, present: impl Fn(&str) -> bool) -> Result<(), Fault> {
         work.spend(self.fields.len());
         self.fields

@@ -10,7 +10,7 @@ use crate::authority::json::Type;
 use crate::authority::limits::Work;
 use crate::authority::read::{self, Budget, Parsed};
 
-/// Brackets keep one part's "or" from running into the next part.
+/// Writes the parts in brackets, which keep one part's "or" from running into the next part.
 fn join(parts: &[Constraint], conjunction: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     if let [only] = parts {
         return write!(f, "{only}");
@@ -23,7 +23,7 @@ fn join(parts: &[Constraint], conjunction: &str, f: &mut fmt::Formatter<'_>) -> 
 
 #[derive(Debug)]
 pub(super) struct All {
-    parts: Vec<Constraint>,
+    pub(super) parts: Vec<Constraint>,
     /// The part with the fewest candidates.
     listing: Option<Constraint>,
     only_type: Option<Type>,
@@ -39,10 +39,6 @@ impl All {
         let listing = listings.min_by_key(|(count, _)| *count).map(|(_, part)| part.clone());
         let only_type = parts.iter().find_map(|part| part.0.only_type());
         Ok(Constraint::new(Self { parts, listing, only_type }))
-    }
-
-    pub(super) fn parts(&self) -> &[Constraint] {
-        &self.parts
     }
 }
 
@@ -85,27 +81,15 @@ impl AnyOf {
     pub(super) fn read(source: &Source<'_>, budget: &mut Budget) -> Parsed<Constraint> {
         Ok(Constraint::new(Self(read::list(source.body, |option| Constraint::read_inner(option, budget))?)))
     }
-
-    fn some_option(&self, work: &mut Work, test: impl Fn(&Constraint, &mut Work) -> bool) -> bool {
-        for option in &self.0 {
-            if work.exhausted() {
-                break;
-            }
-            if test(option, work) {
-                return true;
-            }
-        }
-        false
-    }
 }
 
 impl Kind for AnyOf {
     fn allows(&self, value: &Value, work: &mut Work) -> bool {
-        self.some_option(work, |option, work| option.allows(value, work))
+        work.any(&self.0, |option, work| option.allows(value, work))
     }
 
     fn contains(&self, child: &Constraint, work: &mut Work) -> bool {
-        if self.some_option(work, |option, work| option.contains(child, work)) {
+        if work.any(&self.0, |option, work| option.contains(child, work)) {
             return true;
         }
         // The entries of a child's list may each fit another option.

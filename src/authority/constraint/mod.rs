@@ -190,7 +190,7 @@ impl Constraint {
 
     /// The parts of an `all`, and nothing for other kinds.
     fn parts(&self) -> &[Self] {
-        self.as_kind::<logic::All>().map_or(&[], logic::All::parts)
+        self.as_kind::<logic::All>().map_or(&[], |all| &all.parts)
     }
 
     /// The constraints of one kind that every allowed value satisfies.

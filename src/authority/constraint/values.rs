@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::{Constraint, Kind, Source};
 use crate::authority::error::InvalidAccess;
-use crate::authority::json::literal;
-use crate::authority::json::{self, Type};
+use crate::authority::json::{self, Type, literal};
 use crate::authority::limits::Work;
 use crate::authority::number::Number;
 use crate::authority::read::{self, Budget, Parsed};
@@ -95,7 +94,7 @@ impl fmt::Display for OneOf {
     }
 }
 
-/// Keeps to one type, since a tool may well read `"1"` or `[1]` as the excluded `1`.
+/// Any value of one type but those listed. One type, since a tool may well read `"1"` or `[1]` as the excluded `1`.
 #[derive(Debug)]
 pub(super) struct NotOneOf {
     excluded: OneOf,

@@ -59,7 +59,7 @@ impl<'a> Input<'a> {
         Ok(Self { member, components, parameters: &list.params })
     }
 
-    /// §2.5. The sender's order of components and parameters is kept, and so are parameters unknown here.
+    /// The signature base (§2.5). It keeps the sender's order of components and parameters, and unknown parameters.
     pub fn base(&self, request: &SignedRequest<'_>) -> Result<String, ProofError> {
         let mut base = String::with_capacity(512);
         for component in &self.components {
@@ -113,7 +113,7 @@ impl Component<'_> {
         matches!(self.form, Form::Plain | Form::Strict | Form::Bytes)
     }
 
-    /// §2.2.
+    /// Appends the value of a derived component (§2.2).
     fn write_derived(&self, request: &SignedRequest<'_>, base: &mut String) -> Result<(), ProofError> {
         let uri = || {
             let uri = request.target_uri.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some());
@@ -140,7 +140,7 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// §2.2.8.
+    /// The encoded value of one query parameter (§2.2.8).
     fn query_parameter(&self, query: &str, name: &str) -> Result<String, ProofError> {
         if query.len() > MAX_FIELD_BYTES {
             return Err(ProofError::TooLong { what: "a query signed by parameter".into(), limit: MAX_FIELD_BYTES });
@@ -154,7 +154,7 @@ impl Component<'_> {
         }
     }
 
-    /// §2.1.
+    /// Appends the value of a header (§2.1).
     fn write_header(&self, request: &SignedRequest<'_>, base: &mut String) -> Result<(), ProofError> {
         let name = self.name;
         let value = field::combined(request.headers, name)
@@ -180,7 +180,7 @@ impl Component<'_> {
         Ok(())
     }
 
-    /// §2.1.1 allows this only for a header whose structured type is known.
+    /// The value in its strict form, which §2.1.1 allows only for a header whose structured type is known.
     fn strictly_serialized(&self, value: &[u8]) -> Result<Option<String>, ProofError> {
         Ok(match self.name {
             "accept-signature"
@@ -198,7 +198,7 @@ impl Component<'_> {
     }
 }
 
-/// §2.2.3: the host in lower case, and the port unless it is the scheme's default.
+/// The host in lower case, and the port unless it is the scheme's default (§2.2.3).
 fn authority(uri: &Uri) -> String {
     let host = uri.host().unwrap_or_default().to_ascii_lowercase();
     match (uri.scheme_str(), uri.port_u16()) {

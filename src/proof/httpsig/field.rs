@@ -27,7 +27,7 @@ pub fn parse<T: FieldType>(name: &str, value: &[u8]) -> Result<T, ProofError> {
     Parser::new(value).parse().map_err(|error| malformed(name, error))
 }
 
-/// An absent header is an empty dictionary (RFC 9651 §3.2).
+/// The header `name` as a dictionary, which is empty if the header is absent (RFC 9651 §3.2).
 pub fn dictionary(headers: &HeaderMap, name: &str) -> Result<Dictionary, ProofError> {
     parse(name, &combined(headers, name).unwrap_or_default())
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use self::content_digest::DigestAlgorithm;
 pub use self::sign::sign_request;
 pub(super) use self::sign::sign_rotation;
-pub(super) use self::verify::{key_ids, signature_base, verify, verify_rotation};
+pub(super) use self::verify::{verify, verify_rotation};
 use super::{Algorithm, KeyError};
 
 pub(super) const METHOD: &str = "httpsig";

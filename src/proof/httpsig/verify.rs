@@ -6,34 +6,23 @@ use sfv::{Dictionary, ListEntry, Parameters};
 use time::{Duration, OffsetDateTime};
 
 use super::base::{Form, Input};
-use super::content_digest::DigestAlgorithm;
 use super::{COUNTERSIGNED, ROTATION_TAG, SIGNATURE, SIGNATURE_INPUT, TAG, field};
+use crate::proof::request::Check;
 use crate::proof::verified::{Passed, fresh_until};
 use crate::proof::{BoundKey, ProofError, ReplayId, SignedRequest, VerifiedKey, excerpt};
 
-/// Each may cost a signature check.
+/// The most signatures in a request, since each may cost a signature check.
 const MAX_SIGNATURES: usize = 8;
 
-pub fn verify(
-    request: &SignedRequest<'_>,
-    key: &BoundKey,
-    now: OffsetDateTime,
-    max_skew: Duration,
-) -> Result<VerifiedKey, ProofError> {
-    Rules::new(request, key, now, max_skew)?.check_all(|_| {})
+pub fn verify(check: Check<'_>, key: &BoundKey) -> Result<VerifiedKey, ProofError> {
+    Rules::new(check, key)?.check_all(|_| {})
 }
 
-/// §7.3.1.1. Gives the old key's proof.
-pub fn verify_rotation(
-    request: &SignedRequest<'_>,
-    old: &BoundKey,
-    new: &BoundKey,
-    now: OffsetDateTime,
-    max_skew: Duration,
-) -> Result<VerifiedKey, ProofError> {
+/// Verifies a key rotation (§7.3.1.1), and gives the old key's proof.
+pub fn verify_rotation(check: Check<'_>, old: &BoundKey, new: &BoundKey) -> Result<VerifiedKey, ProofError> {
     let mut labels = Vec::new();
-    let verified = Rules::new(request, old, now, max_skew)?.check_all(|label| labels.push(label.to_owned()))?;
-    let rules = Rules { succeeds: Some(&labels), ..Rules::new(request, new, now, max_skew)? };
+    let verified = Rules::new(check, old)?.check_all(|label| labels.push(label.to_owned()))?;
+    let rules = Rules { old_labels: Some(&labels), ..Rules::new(check, new)? };
     match rules.check_all(|_| {}) {
         Ok(_) => Ok(verified),
         Err(ProofError::WrongTag) => Err(ProofError::NewKey(ProofError::NotCountersigned.into())),
@@ -55,24 +44,29 @@ fn is_tagged(request: &SignedRequest<'_>, parameters: &Parameters, tag: &str) ->
     text(parameters, "tag") == Some(tag) || request.tag_optional && !parameters.contains_key("tag")
 }
 
-pub fn key_ids(request: &SignedRequest<'_>) -> Vec<String> {
-    let mut ids = Vec::new();
-    for input in inputs(request.headers).unwrap_or_default().values() {
-        if let ListEntry::InnerList(list) = input
-            && is_tagged(request, &list.params, TAG)
-            && let Some(id) = text(&list.params, "keyid")
-            && !ids.iter().any(|known| known == id)
-        {
-            ids.push(id.to_owned());
+impl SignedRequest<'_> {
+    /// The `kid`s of the keys that claim to have signed, for choosing which keys to try. They prove nothing.
+    pub fn key_ids(&self) -> Vec<String> {
+        let mut ids = Vec::new();
+        for input in inputs(self.headers).unwrap_or_default().values() {
+            if let ListEntry::InnerList(list) = input
+                && is_tagged(self, &list.params, TAG)
+                && let Some(id) = text(&list.params, "keyid")
+                && !ids.iter().any(|known| known == id)
+            {
+                ids.push(id.to_owned());
+            }
         }
+        ids
     }
-    ids
-}
 
-pub fn signature_base(request: &SignedRequest<'_>, label: &str) -> Result<String, ProofError> {
-    let inputs = inputs(request.headers)?;
-    let input = inputs.get(label).ok_or_else(|| ProofError::MalformedInput { label: excerpt(label) })?;
-    Input::parse(label, input)?.base(request)
+    /// The signature base (RFC 9421 §2.5) of the signature `label`, to compare with the signer's when one fails.
+    /// It holds every covered header, tokens included.
+    pub fn signature_base(&self, label: &str) -> Result<String, ProofError> {
+        let inputs = inputs(self.headers)?;
+        let input = inputs.get(label).ok_or_else(|| ProofError::MalformedInput { label: excerpt(label) })?;
+        Input::parse(label, input)?.base(self)
+    }
 }
 
 fn inputs(headers: &HeaderMap) -> Result<Dictionary, ProofError> {
@@ -88,21 +82,15 @@ struct Rules<'a> {
     signatures: Dictionary,
     key: &'a BoundKey,
     /// The labels of the old key's signatures, if this is the new key of a rotation.
-    succeeds: Option<&'a [String]>,
-    digest: DigestAlgorithm,
+    old_labels: Option<&'a [String]>,
     now: OffsetDateTime,
     max_skew: Duration,
 }
 
 impl<'a> Rules<'a> {
-    fn new(
-        request: &'a SignedRequest<'a>,
-        key: &'a BoundKey,
-        now: OffsetDateTime,
-        max_skew: Duration,
-    ) -> Result<Self, ProofError> {
+    fn new(Check { request, now, max_skew }: Check<'a>, key: &'a BoundKey) -> Result<Self, ProofError> {
         let signatures = field::dictionary(request.headers, SIGNATURE.as_str())?;
-        Ok(Self { request, signatures, key, succeeds: None, digest: key.settings.digest(), now, max_skew })
+        Ok(Self { request, signatures, key, old_labels: None, now, max_skew })
     }
 
     /// Tries every signature: one that passes is enough, but each that passes must be remembered against replay.
@@ -118,7 +106,7 @@ impl<'a> Rules<'a> {
         }
         let verified = outcome?;
         // Last, so that only the key's holder can have a large body hashed.
-        self.digest.check(self.request)?;
+        self.key.settings.digest().check(self.request)?;
         Ok(verified)
     }
 
@@ -137,13 +125,9 @@ impl<'a> Rules<'a> {
         let base = input.base(self.request)?;
         self.check_signature(label, &base)?;
 
-        let thumbprint = self.key.thumbprint();
         let headers = input.components.iter().filter(|component| !component.is_derived() && component.is_whole());
         Ok(Passed {
-            replay_id: match nonce {
-                Some(nonce) => ReplayId::of_nonce(thumbprint, nonce),
-                None => ReplayId::of_content(thumbprint, &base),
-            },
+            replay_id: ReplayId::new(self.key.thumbprint(), nonce, &base),
             has_nonce: nonce.is_some(),
             expires_at,
             covered_headers: headers.map(|component| component.name.to_owned()).collect(),
@@ -151,7 +135,7 @@ impl<'a> Rules<'a> {
     }
 
     fn check_signer(&self, parameters: &Parameters) -> Result<(), ProofError> {
-        if !is_tagged(self.request, parameters, if self.succeeds.is_some() { ROTATION_TAG } else { TAG }) {
+        if !is_tagged(self.request, parameters, if self.old_labels.is_some() { ROTATION_TAG } else { TAG }) {
             return Err(ProofError::WrongTag);
         }
         let keyid = text(parameters, "keyid");
@@ -188,7 +172,7 @@ impl<'a> Rules<'a> {
 
     fn check_coverage(&self, input: &Input<'_>) -> Result<(), ProofError> {
         // Of Content-Digest, the one member that is checked is enough.
-        let checked_digest = ("content-digest", Form::Member(self.digest.name()));
+        let checked_digest = ("content-digest", Form::Member(self.key.settings.digest().name()));
         let covers = |name| {
             let mut named = input.components.iter().filter(|component| component.name == name);
             named.any(|component| component.is_whole() || (name, component.form) == checked_digest)
@@ -196,7 +180,7 @@ impl<'a> Rules<'a> {
         let covers_member = |name, label| {
             input.components.iter().any(|component| (component.name, component.form) == (name, Form::Member(label)))
         };
-        if let Some(labels) = self.succeeds
+        if let Some(labels) = self.old_labels
             && !labels.iter().any(|label| COUNTERSIGNED.into_iter().all(|name| covers_member(name, label)))
         {
             return Err(ProofError::NotCountersigned);
