@@ -14,12 +14,11 @@ use url::Url;
 
 use super::ClientError;
 use super::tls::TlsSettings;
-use crate::clock;
 use crate::net::outbound::{OutboundError, Route, USER_AGENT, client_builder, read_body};
 use crate::proof::{BoundKey, Certificate, Outgoing, PrivateKey, ProofMethod};
 use crate::protocol::{Continue, ErrorCode, GnapError, RefOr};
 use crate::public_url::is_secure;
-use crate::random;
+use crate::{clock, random};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_RESPONSE_BYTES: usize = 16 << 20;

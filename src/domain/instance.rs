@@ -1,6 +1,6 @@
 //! What the instances of a server keep for each other: their public keys, and the database's place in its history.
 
-use super::txn::{Record, Table};
+use crate::domain::{Record, Table};
 use crate::proof::PublicKey;
 
 /// How many earlier histories a database remembers.

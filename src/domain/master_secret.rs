@@ -1,9 +1,6 @@
 //! The secret from which every instance derives the same keys and pseudonyms.
 
-use super::Txn;
-use super::ids::Seed;
-use super::txn::{Record, Table};
-use crate::domain::error::{Cause, Error};
+use crate::domain::{Cause, Error, Record, Seed, Table, Txn};
 
 /// A secret that is made when the database is, and never changes.
 pub struct MasterSecret(pub String);

@@ -19,4 +19,35 @@ pub mod settings;
 pub mod token;
 pub mod txn;
 
-pub use txn::Txn;
+pub use allowance::Plan;
+pub use allowance::node::{DelegatedItem, Node, NodeSource};
+pub use audit::AuditPreview;
+pub use directory::account::{Account, Method, Session};
+pub use directory::changes::ChangeLog;
+pub use directory::index::{By, Index};
+pub use directory::keys::KeyUse;
+pub use directory::sweep::OwnerSweep;
+pub use directory::{
+    Directory, Edit, Epoch, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
+    VerifiedResourceServer,
+};
+pub use error::{Cause, Error};
+pub use grant::chain::{AllowancePath, GrantChain};
+pub use grant::model::{Grant, Origin};
+pub use grant::outcome::{GrantError, GrantOutcome};
+pub use grant::state::PendingRequest;
+pub use ids::{GrantId, Seed};
+pub use interaction::model::{Callback, Interaction, ReleasedSubject, StartModes, SubjectFormats, UserHint};
+pub use interaction::start::InteractionOptions;
+pub use interrupt::consent::{HeldApproval, ShownRequest};
+pub use interrupt::{Interrupt, Question, Thread};
+pub use ledger::input::ReserveInput;
+pub use ledger::reservation::{ChargedCall, Reservation};
+pub use master_secret::MasterSecret;
+pub use one_time::OneTimeValue;
+pub use settings::Settings;
+pub use token::introspection::TokenRef;
+pub use token::issue::IssuedToken;
+pub use token::model::{DerivedFrom, RequestedTokens, Token, TokenKind, TokenSpec};
+pub use token::request::RequestedAccess;
+pub use txn::{AnyRecord, Columns, Decode, Key, Lock, Record, Table, Txn};

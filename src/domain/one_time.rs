@@ -2,9 +2,7 @@
 
 use time::Duration;
 
-use super::Txn;
-use super::txn::{Columns, Record, Table};
-use crate::domain::error::Error;
+use crate::domain::{Columns, Error, Record, Table, Txn};
 use crate::proof::{VerifiedKey, base64url, sha256};
 use crate::protocol::Timestamp;
 

@@ -2,7 +2,7 @@
 
 use time::Duration;
 
-use super::ids::GrantId;
+use crate::domain::GrantId;
 use crate::proof::ProofMethod;
 use crate::protocol::Threshold;
 use crate::public_url::PublicUrl;

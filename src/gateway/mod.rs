@@ -8,6 +8,7 @@ mod credentials;
 mod faces;
 mod load;
 pub mod pipeline;
+mod transport;
 
 use std::io;
 use std::net::SocketAddr;

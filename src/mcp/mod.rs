@@ -21,13 +21,13 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::client::layer::RefusalCode;
-use crate::client::session::{CallIdentity, SessionError, SessionResult};
-
 use crate::authority::{Call, visible};
 use crate::client::call::OperationListing;
+use crate::client::layer::RefusalCode;
+use crate::client::session::{CallIdentity, SessionError, SessionResult};
 use crate::proof::sha256;
 use crate::random;
+
 use recent_answers::RecentAnswers;
 use results::is_write;
 use tool_names::ToolNames;

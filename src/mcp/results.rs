@@ -5,11 +5,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::separate;
-use crate::client::layer::{Effect, RefusalCode};
-use crate::client::session::{CallOutput, SessionError, SessionResult, is_own};
-
 use crate::authority::Call;
 use crate::client::call::OperationListing;
+use crate::client::layer::{Effect, RefusalCode};
+use crate::client::session::{CallOutput, SessionError, SessionResult, is_own};
 
 /// The member of a result's `_meta` that says what agnap decided.
 const GOVERNANCE: &str = "agnap/governance";

@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use super::jws::{self, Unverified};
 use super::request::Check;
 use super::verified::{Passed, fresh_until};
-use super::{BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, ReplayId, SignedRequest, VerifiedKey};
-use super::{digest, excerpt, sha256};
+use super::{
+    BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, ReplayId, SignedRequest, VerifiedKey, digest, excerpt,
+    sha256,
+};
 
 const DETACHED_JWS: HeaderName = HeaderName::from_static("detached-jws");
 const MEDIA_TYPE: &str = "application/jose";

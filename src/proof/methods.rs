@@ -3,8 +3,10 @@
 use time::{Duration, OffsetDateTime};
 
 use super::request::Check;
-use super::{BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, SignedRequest, VerifiedKey, VerifiedRotation};
-use super::{httpsig, jws_proof, sign_request};
+use super::{
+    BoundKey, Outgoing, PrivateKey, ProofError, ProofMethod, SignedRequest, VerifiedKey, VerifiedRotation, httpsig,
+    jws_proof, sign_request,
+};
 
 impl SignedRequest<'_> {
     /// Checks that the holder of `key` made this very request within `max_skew` of `now`.

@@ -4,7 +4,7 @@ use std::io::{BufRead, Write};
 
 use super::{Clock, Config, StartError, setup};
 use crate::domain::instance::RollbackMarker;
-use crate::domain::txn::{AnyRecord, Record};
+use crate::domain::{AnyRecord, Record};
 use crate::random;
 use crate::store::BackupSummary;
 

@@ -7,7 +7,7 @@ use axum::http::header::{CACHE_CONTROL, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use crate::domain::error::{Cause, Error};
+use crate::domain::{Cause, Error};
 use crate::protocol::{Continue, ErrorCode, ErrorResponse, GnapError};
 
 /// The caller of an API. Each has its own code for a bad proof.

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::ApiError;
-use crate::domain::error::{Cause, Error};
+use crate::domain::{Cause, Error};
 use crate::net::listen::LateBody;
 use crate::net::load::parse_budget::{ParsePermit, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};

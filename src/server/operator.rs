@@ -1,7 +1,7 @@
 //! Managing owners with the configuration and the database, and no credential.
 
 use super::{Clock, Config, StartError, setup};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::service::Service;
 use crate::service::admin::AdminActor;

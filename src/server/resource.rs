@@ -13,9 +13,7 @@ use serde_json::Value;
 use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
 use super::http::{App, Signed, json, no_content, room_for};
-use crate::domain::directory::VerifiedResourceServer;
-use crate::domain::error::Error;
-use crate::domain::ledger::input::ReserveInput;
+use crate::domain::{Error, ReserveInput, VerifiedResourceServer};
 use crate::net::load::parse_budget::{ParsePermit, Weight};
 use crate::protocol::{
     DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,

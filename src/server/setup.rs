@@ -10,9 +10,7 @@ use time::Duration;
 
 use super::config::{Config, LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, entries};
 use super::{Clock, StartError};
-use crate::domain::directory::{Owner, ResourceServer};
-use crate::domain::error::{Cause, Error};
-use crate::domain::settings::Settings;
+use crate::domain::{Cause, Error, Owner, ResourceServer, Settings};
 use crate::files::{self, FileError};
 use crate::net::outbound::Outbound;
 use crate::proof::Algorithm;

@@ -1,11 +1,9 @@
 //! The owner on whose behalf a use case runs, and the transactions that are made in their name.
 
 use super::Service;
-use crate::domain::Txn;
-use crate::domain::directory::index::{self, By};
-use crate::domain::directory::{Edit, Owner, OwnerRef, edit};
-use crate::domain::error::Error;
+use crate::domain::directory::{edit, index};
 use crate::domain::one_time::consume_proof;
+use crate::domain::{By, Edit, Error, Owner, OwnerRef, Txn};
 use crate::proof::{BoundKey, SignedRequest, VerifiedKey};
 
 /// An owner who has shown a credential. Only the checks of a signature, a session and a front-end token make one.

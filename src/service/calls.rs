@@ -3,16 +3,13 @@
 use std::sync::Arc;
 
 use super::Service;
-use crate::domain::Txn;
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::directory::sets::{self, Registration};
-use crate::domain::directory::{Directory, VerifiedResourceServer};
-use crate::domain::error::{Cause, Error};
-use crate::domain::ledger::input::ReserveInput;
-use crate::domain::ledger::reservation::{Reservation, check_opaque_id};
+use crate::domain::ledger::reservation::check_opaque_id;
 use crate::domain::ledger::{reserve, settlement};
 use crate::domain::one_time::consume_proof;
-use crate::domain::token::introspection::{self, TokenRef};
+use crate::domain::token::introspection;
+use crate::domain::{Cause, Directory, Error, Reservation, ReserveInput, TokenRef, Txn, VerifiedResourceServer};
 use crate::proof::{SignedRequest, StatedKey};
 use crate::protocol::{
     ActiveToken, Introspect, MAX_SETTLEMENTS, OperationInfo, RefOr, RegisterSet, ReserveDecision, Secret, Settlement,

@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use super::Service;
 use super::acting::{ActingOwner, no_longer_an_owner};
-use crate::domain::Txn;
 use crate::domain::directory::config_file::{self, Entries};
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{Directory, GROUP_PREFIX, Overlaps, Owner, ResourceServer, Rule};
-use crate::domain::error::Error;
-use crate::domain::txn::Record;
+use crate::domain::directory::{GROUP_PREFIX, Overlaps};
+use crate::domain::{Directory, Error, Owner, Record, ResourceServer, Rule, Txn};
 
 const PAGE: usize = 500;
 

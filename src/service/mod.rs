@@ -22,7 +22,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
-use crate::domain::settings::Settings;
+use crate::domain::Settings;
 use crate::net::load::parse_budget::ParseBudget;
 use crate::net::outbound::Outbound;
 use crate::net::telemetry::metrics::Scrape;

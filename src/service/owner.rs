@@ -7,19 +7,13 @@ use super::acting::{ActingOwner, edit_as};
 use super::rules::always::{self, AlwaysRule};
 use super::throttle::USER_CODES;
 use crate::authority::Right;
-use crate::domain::Txn;
-use crate::domain::allowance::widening;
-use crate::domain::allowance::{Placement, Plan};
-use crate::domain::directory::OwnerRef;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
+use crate::domain::allowance::{Placement, widening};
 use crate::domain::grant::decision::{self, load_own, no_such_grant};
 use crate::domain::grant::view;
-use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity::{self, Disclosure};
 use crate::domain::interaction::{self, confirmation};
-use crate::domain::ledger::reservation::Reservation;
 use crate::domain::ledger::settlement;
+use crate::domain::{Error, GrantChain, GrantId, OwnerRef, Plan, Reservation, Txn};
 use crate::protocol::{
     Decision, GrantKind, GrantList, GrantQuery, GrantState, GrantView, Reconcile, ReservationView, Scope,
     SettlementState, Stopped, Timestamp, UnknownOutcomes, Verdict,

@@ -1,10 +1,7 @@
 //! Checking a request's proof, and keeping count of those that fail.
 
 use super::Service;
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::ids::GrantId;
-use crate::domain::{Txn, ledger};
+use crate::domain::{Cause, Error, GrantChain, GrantId, Txn, ledger};
 use crate::proof::{BoundKey, ReplayError, SignedRequest, VerifiedKey};
 use crate::store::StoreError;
 

@@ -3,8 +3,7 @@
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
 use super::Service;
-use crate::domain::error::{Cause, Error};
-use crate::domain::master_secret::MasterSecret;
+use crate::domain::{Cause, Error, MasterSecret};
 use crate::proof::{base64url, from_base64url};
 
 pub struct Seal(LessSafeKey);

@@ -7,9 +7,8 @@ use parking_lot::RwLock;
 use serde::Serialize;
 
 use super::Service;
-use crate::domain::error::{Cause, Error};
 use crate::domain::instance::PublishedKeys;
-use crate::domain::master_secret::MasterSecret;
+use crate::domain::{Cause, Error, MasterSecret};
 use crate::files::{self, FileError};
 use crate::proof::{Algorithm, PrivateKey, PublicKey, jws};
 use crate::protocol::Jwks;

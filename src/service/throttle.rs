@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use parking_lot::Mutex;
 use time::Duration;
 
-use crate::domain::error::{Cause, Error};
+use crate::domain::{Cause, Error};
 use crate::protocol::Timestamp;
 use crate::rate_limit::RateLimit;
 

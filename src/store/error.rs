@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::domain::error::{Cause, Error};
 use crate::domain::txn::Unreadable;
+use crate::domain::{Cause, Error};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {

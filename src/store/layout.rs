@@ -1,6 +1,6 @@
 //! The tables and their columns, as the migrations leave them.
 
-use crate::domain::txn::Table;
+use crate::domain::Table;
 
 /// The format that this release writes.
 pub const FORMAT: i64 = 2;

@@ -6,8 +6,7 @@ use super::error::StoreError;
 use super::layout::Layout;
 use super::sql::backend::id_among;
 use super::sql::{Maintenance, Statement, Value};
-use crate::domain::ids::GrantId;
-use crate::domain::txn::{Record, Table};
+use crate::domain::{GrantId, Record, Table};
 use crate::protocol::{GrantState, Timestamp};
 
 /// Selects grants by their stored columns, which may lag behind an end that cleanup has yet to write down.

@@ -26,11 +26,8 @@ pub use lists::GrantFilter;
 pub use sql::Location;
 
 use crate::clock::Clock;
-use crate::domain::Txn;
-use crate::domain::ids::Seed;
 use crate::domain::metrics::Totals;
-use crate::domain::settings::Settings;
-use crate::domain::txn::Record;
+use crate::domain::{Record, Seed, Settings, Txn};
 use engine::Shared;
 use engine::backend::Backend;
 use engine::reader::Reader;

@@ -7,7 +7,6 @@ use std::{env, fs};
 use anyhow::Result;
 use toml::Value;
 
-use super::tools::named_file;
 use crate::agent::processes;
 use crate::defaults::{GATEWAY_CONFIG, LOCAL_DATA_DIR, SERVER_CONFIG};
 use crate::files;
@@ -233,4 +232,10 @@ fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<It
         .filter(move |entry| is_wanted(&entry.file_name().to_string_lossy()))
         .map(|entry| entry.path())
         .filter(|path| path.is_file())
+}
+
+/// The existing file that a word names, also as in `--key=FILE`.
+pub(super) fn named_file(cwd: &Path, word: &str) -> Option<PathBuf> {
+    let names = [word].into_iter().chain(word.split_once('=').map(|(_, value)| value));
+    names.map(|name| cwd.join(name)).find(|path| path.is_file())
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
+use super::secrets::named_file;
 use super::{Secrets, looks_like_credential};
 use crate::files;
 
@@ -79,12 +80,6 @@ fn secret(folder: &Path, source: &Value) -> Option<String> {
         Some(file) => Some(files::read_text(&folder.join(file)).ok()?.trim().to_owned()),
         None => env::var(source.get("env")?.as_str()?).ok(),
     }
-}
-
-/// The existing file that a word names, also as in `--key=FILE`.
-pub(super) fn named_file(cwd: &Path, word: &str) -> Option<PathBuf> {
-    let names = [word].into_iter().chain(word.split_once('=').map(|(_, value)| value));
-    names.map(|name| cwd.join(name)).find(|path| path.is_file())
 }
 
 fn has_shebang(file: &Path) -> bool {

@@ -14,7 +14,6 @@ use super::{Session, State};
 use crate::authority::{Call, Right};
 use crate::client::session::{SessionError, SessionResult};
 use crate::client::{ClientError, Grant};
-
 use crate::protocol::{ErrorCode, GrantRequest};
 
 const MAX_PENDING: usize = 8;

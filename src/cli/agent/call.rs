@@ -14,12 +14,11 @@ use crate::cli::terminal::output::{self, Format, remark};
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
 use crate::client::{ClientError, Token};
-use crate::clock;
 use crate::net::listen::shutdown_signal;
 use crate::proof::digest;
 use crate::protocol::ErrorCode;
 use crate::public_url::PublicUrl;
-use crate::{defaults, files, random};
+use crate::{clock, defaults, files, random};
 
 #[derive(clap::Args)]
 pub struct Target {

@@ -17,7 +17,6 @@ use super::ending::{Ending, effect_of};
 use super::run::{Execution, SettlingBody};
 use super::{Guard, Refusal, ReservedCall, VerifiedCaller, read_call};
 use crate::authority::Call;
-
 use crate::protocol;
 
 type ReadCall = dyn Fn(&Parts, &[u8]) -> Result<Call, Refusal> + Send + Sync;

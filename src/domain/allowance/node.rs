@@ -1,7 +1,7 @@
 //! The nodes of the allowance tree.
 
 use crate::authority::{Ceilings, Right};
-use crate::domain::directory::Epoch;
+use crate::domain::Epoch;
 use crate::protocol::Timestamp;
 
 /// An approved right in the allowance tree. It only ever narrows.

@@ -4,13 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::node::{DelegatedItem, Node, NodeSource, SharedBudget};
 use crate::authority::{Ceilings, Right};
-use crate::domain::directory::{Epoch, RuleItem};
-use crate::domain::error::Error;
-use crate::domain::grant::chain::{AllowancePath, GrantChain};
-use crate::domain::grant::model::Origin;
 use crate::domain::grant::state::{Approval, Consent};
-use crate::domain::settings::Settings;
-use crate::domain::token::model::RequestedTokens;
+use crate::domain::{AllowancePath, Epoch, Error, GrantChain, Origin, RequestedTokens, RuleItem, Settings};
 use crate::protocol::{OneOrMany, Timestamp};
 
 /// How many budgets of its own grant one node may draw on. Each split of an item adds one.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::argument_names;
 use crate::authority::Right;
-use crate::domain::error::Error;
+use crate::domain::Error;
 
 /// In an argument's name, these say where a call acts.
 const PLACE_WORDS: &str = "repo repository project bucket container database db table collection channel calendar \

@@ -2,9 +2,8 @@
 
 use time::Duration;
 
-use crate::domain::ids::GrantId;
-use crate::domain::ledger::{CountedDenials, DenialCount};
-use crate::domain::{Txn, audit, ledger};
+use crate::domain::ledger::{self, CountedDenials, DenialCount};
+use crate::domain::{GrantId, Txn, audit};
 use crate::protocol::DenialCode;
 use crate::protocol::audit::{Detail, Event};
 use crate::rate_limit::RateLimit;

@@ -4,11 +4,10 @@ pub mod denials;
 
 use serde_json::{Map, Value};
 
-use super::Txn;
-use super::ids::{GrantId, TOKEN_PREFIX};
-use super::ledger;
+use super::ids::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
+use crate::domain::{GrantId, Txn, ledger};
 use crate::proof::digest;
 use crate::protocol::Timestamp;
 use crate::protocol::audit::{Detail, Entry, Event};

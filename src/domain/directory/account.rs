@@ -6,11 +6,9 @@ use time::Duration;
 
 use super::index::{self, By};
 use super::{Owner, OwnerRef};
-use crate::domain::Txn;
-use crate::domain::error::Error;
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::domain::interaction::identity::Profile;
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Columns, Error, Record, Table, Txn};
 use crate::protocol::Timestamp;
 
 pub const SESSION_LIFETIME: Duration = Duration::hours(12);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::domain::txn::{Record, Table};
+use crate::domain::{Record, Table};
 use crate::protocol::OperationInfo;
 
 /// A resource server's words for its operations, by name.

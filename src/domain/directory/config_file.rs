@@ -5,11 +5,8 @@ use std::sync::Arc;
 
 use super::changes::OPERATOR;
 use super::{Directory, Edit, Owner, RegisteredClient, ResourceServer, Rule, edit};
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::ids::Seed;
-use crate::domain::settings::Settings;
-use crate::domain::txn::{AnyRecord, Decode, Key, Lock, Record, RecordReader};
+use crate::domain::txn::RecordReader;
+use crate::domain::{AnyRecord, Decode, Error, Key, Lock, Record, Seed, Settings, Txn};
 use crate::protocol::Timestamp;
 
 /// What the configuration file holds.

@@ -10,13 +10,12 @@ use super::keys::{KeyUse, Role};
 use super::log_text::{differences, settings, terms, verb, with_key};
 use super::names::{check_email, check_name};
 use super::sweep::OwnerSweep;
-use super::{Directory, Epoch, Overlaps, Owner, RegisteredClient, ResourceServer, Rule, RuleStatus, index};
-use super::{account, sets};
-use crate::domain::audit::{AuditPreview, detail};
-use crate::domain::error::Error;
+use super::{
+    Directory, Epoch, Overlaps, Owner, RegisteredClient, ResourceServer, Rule, RuleStatus, account, index, sets,
+};
+use crate::domain::audit::detail;
 use crate::domain::grant::request::check_display;
-use crate::domain::txn::AnyRecord;
-use crate::domain::{Txn, ledger};
+use crate::domain::{AnyRecord, AuditPreview, Error, Txn, ledger};
 use crate::protocol::Stopped;
 use crate::protocol::audit::Detail;
 

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Directory, Owner, RegisteredClient, Rule};
-use crate::domain::Txn;
-use crate::domain::txn::Record;
+use crate::domain::{Record, Txn};
 use crate::proof::{BoundKey, Certificate, digest};
 
 /// What an entry is found by.

@@ -9,10 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{RegisteredClient, Rule};
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::grant::model::Grant;
-use crate::domain::txn::Columns;
+use crate::domain::{Columns, Error, Grant, Txn};
 use crate::proof::PublicKey;
 use crate::protocol::{ClientDisplay, Timestamp};
 

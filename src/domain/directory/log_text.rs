@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{Owner, ResourceServer, Rule};
-use crate::domain::audit::AuditPreview;
+use crate::domain::AuditPreview;
 
 const MAX_NAMED_OPERATIONS: usize = 10;
 

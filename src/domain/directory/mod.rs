@@ -37,7 +37,7 @@ pub mod sweep;
 
 use std::sync::Arc;
 
-use super::Txn;
+use crate::domain::Txn;
 use crate::proof::BoundKey;
 use crate::protocol::ClientDisplay;
 pub use crate::protocol::Otherwise;

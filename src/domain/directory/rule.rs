@@ -2,7 +2,7 @@
 
 use super::{Epoch, Otherwise};
 use crate::authority::Right;
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, Timestamp};
 

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use super::names::check_name;
 use super::{Epoch, GROUP_PREFIX, Owner};
 use crate::authority::{Ceilings, Right};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey, VerifiedKey};
 use crate::protocol::{Editable, ResourceServerSettings, TokenFormat};

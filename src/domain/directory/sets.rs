@@ -8,11 +8,7 @@ use serde_json::json;
 
 use super::{Rule, RuleItem};
 use crate::authority::{Right, json, parse_access};
-use crate::domain::Txn;
-use crate::domain::directory::VerifiedResourceServer;
-use crate::domain::error::{Cause, Error};
-use crate::domain::master_secret::MasterSecret;
-use crate::domain::txn::{Record, Table};
+use crate::domain::{Cause, Error, MasterSecret, Record, Table, Txn, VerifiedResourceServer};
 use crate::protocol::{RegisterSet, TokenFormat};
 
 const REFERENCE_PREFIX: &str = "agnap-set-";

@@ -9,13 +9,8 @@ use super::state::Approval;
 use super::undecided;
 use crate::authority::limits::sharing_work;
 use crate::authority::{Right, Validity};
-use crate::domain::Txn;
-use crate::domain::allowance::node::{Node, NodeRef, NodeSource};
-use crate::domain::directory::{Directory, Epoch, Owner, Rule};
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
-use crate::domain::token::model::DerivedFrom;
-use crate::domain::txn::{Lock, Table};
+use crate::domain::allowance::node::NodeRef;
+use crate::domain::{DerivedFrom, Directory, Epoch, Error, GrantId, Lock, Node, NodeSource, Owner, Rule, Table, Txn};
 use crate::protocol::{DelegationPolicy, GrantKind, GrantState, Timestamp};
 
 #[derive(Clone)]

@@ -8,17 +8,11 @@ use super::outcome::{GrantError, GrantOutcome, NextCall, Reply, next_call};
 use super::revision::{Revision, apply_revision};
 use super::state::RequestOutcome;
 use super::{decision, lifecycle};
-use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
-use crate::domain::error::{Cause, Error};
-use crate::domain::ids::{GrantId, Seed};
 use crate::domain::interaction::identity::{self, IdentityRequest};
-use crate::domain::interaction::start::InteractionOptions;
 use crate::domain::one_time::consume_proof;
 use crate::domain::token::issue::{issue, reissue};
-use crate::domain::token::model::RequestedTokens;
-use crate::domain::token::request::RequestedAccess;
-use crate::domain::txn::Lock;
+use crate::domain::{Cause, Error, GrantId, InteractionOptions, Lock, RequestedAccess, RequestedTokens, Seed, Txn};
 use crate::proof::{VerifiedKey, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{GrantState, Secret};
@@ -229,7 +223,7 @@ impl ContinueHandler<'_> {
             identity: change.identity.clone(),
         };
 
-        txn.charge_cpu(Lock::tree(&self.call.grant)).map_err(|error| self.retryable(error))?;
+        txn.charge_cpu(Lock::task(&self.call.grant)).map_err(|error| self.retryable(error))?;
         let (before, mut chain) = (txn.savepoint(), self.chain.clone());
         match apply_revision(txn, &mut chain, &revision, &self.seed) {
             Ok(tokens) => {

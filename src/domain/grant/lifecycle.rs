@@ -5,10 +5,9 @@ use time::Duration;
 use super::chain::GrantChain;
 use super::model::Grant;
 use super::state::RequestOutcome;
-use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
-use crate::domain::ids::GrantId;
 use crate::domain::ledger::{self, Counters};
+use crate::domain::{GrantId, Txn};
 use crate::protocol::GrantState;
 use crate::protocol::audit::{Detail, Event};
 

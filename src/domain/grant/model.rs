@@ -2,12 +2,11 @@
 
 use super::state::{Lifecycle, PendingRequest};
 use crate::authority::Right;
-use crate::domain::allowance::node::{DelegatedItem, Node};
-use crate::domain::directory::{Epoch, OwnerRef};
-use crate::domain::ids::GrantId;
-use crate::domain::interaction::model::{Identity, ReleasedSubject};
-use crate::domain::token::model::{DerivedFrom, RequestedTokens, Token};
-use crate::domain::txn::{Columns, Lock, Record, Table};
+use crate::domain::interaction::model::Identity;
+use crate::domain::{
+    Columns, DelegatedItem, DerivedFrom, Epoch, GrantId, Lock, Node, OwnerRef, Record, ReleasedSubject,
+    RequestedTokens, Table, Token,
+};
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{ClientDisplay, DelegationPolicy, GrantKind, Timestamp};
 
@@ -156,7 +155,7 @@ impl Record for Grant {
     }
 
     fn lock(id: &str) -> Lock {
-        Lock::tree(id)
+        Lock::task(id)
     }
 
     fn heap_bytes(&self) -> usize {

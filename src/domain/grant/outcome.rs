@@ -2,12 +2,10 @@
 
 use super::chain::GrantChain;
 use super::model::Origin;
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::ids::{GrantId, Seed, TOKEN_PREFIX};
-use crate::domain::interaction::model::ReleasedSubject;
+use crate::domain::ids::TOKEN_PREFIX;
 use crate::domain::interaction::start::{self, StartedInteraction};
 use crate::domain::token::issue::IssuedTokens;
+use crate::domain::{Error, GrantId, ReleasedSubject, Seed, Txn};
 use crate::proof::digest;
 use crate::protocol::{ReceiptClaims, Secret};
 

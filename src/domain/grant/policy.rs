@@ -4,10 +4,8 @@ use std::collections::HashSet;
 
 use super::chain::GrantChain;
 use crate::authority::Right;
-use crate::domain::allowance::{Placement, Plan, why_wider};
-use crate::domain::directory::{Otherwise, Rule};
-use crate::domain::error::Error;
-use crate::domain::token::model::RequestedTokens;
+use crate::domain::allowance::{Placement, why_wider};
+use crate::domain::{Error, Otherwise, Plan, RequestedTokens, Rule};
 use crate::protocol::{DelegationMode, GrantKind};
 
 pub enum PolicyOutcome {

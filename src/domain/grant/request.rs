@@ -8,16 +8,13 @@ use super::outcome::{GrantOutcome, Reply, next_call};
 use super::revision::{Revision, apply_revision};
 use super::state::Lifecycle;
 use super::statements::{Verified, unknown_parent};
-use crate::domain::Txn;
 use crate::domain::allowance::attach_to_paths;
 use crate::domain::audit::denials;
-use crate::domain::directory::{Owner, OwnerRef, keys};
-use crate::domain::error::{Cause, Error};
-use crate::domain::ids::GrantId;
+use crate::domain::directory::keys;
 use crate::domain::ledger::{self, Counters};
 use crate::domain::one_time::consume_proof;
 use crate::domain::token::derivation::{Derivation, not_active};
-use crate::domain::txn::Lock;
+use crate::domain::{Cause, Error, GrantId, Lock, Owner, OwnerRef, Txn};
 use crate::proof::VerifiedKey;
 use crate::protocol::audit::Detail;
 use crate::protocol::{AssertionClaims, AttestationClaims, ClientDisplay, DelegationMode, GrantKind};
@@ -68,7 +65,7 @@ pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Reply, Error> 
         RequestKind::Ask { asker } => (asker, unknown_asker as fn() -> Error),
         RequestKind::Derived { parent, .. } => (parent, not_active as fn() -> Error),
     };
-    txn.charge_cpu(Lock::tree(above))?;
+    txn.charge_cpu(Lock::task(above))?;
     let parent = GrantChain::load(txn, above).ok_or_else(unknown)?;
     parent.charge_cpu_to_rule(txn)?;
     let source = match &request.kind {

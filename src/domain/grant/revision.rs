@@ -4,16 +4,13 @@ use super::chain::GrantChain;
 use super::policy::{PolicyOutcome, evaluate};
 use super::state::PendingRequest;
 use super::undecided;
-use crate::domain::allowance::Plan;
-use crate::domain::audit::{self, AuditPreview, detail};
-use crate::domain::error::{Cause, Error};
-use crate::domain::ids::Seed;
+use crate::domain::audit::{self, detail};
 use crate::domain::interaction::identity::{self, IdentityRequest};
-use crate::domain::interaction::start::InteractionOptions;
 use crate::domain::token::issue::{IssuedTokens, issue};
-use crate::domain::token::model::RequestedTokens;
-use crate::domain::token::request::{RequestedAccess, check_bearer};
-use crate::domain::{Txn, ledger};
+use crate::domain::token::request::check_bearer;
+use crate::domain::{
+    AuditPreview, Cause, Error, InteractionOptions, Plan, RequestedAccess, RequestedTokens, Seed, Txn, ledger,
+};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{GrantKind, Timestamp};
 

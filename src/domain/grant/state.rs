@@ -1,11 +1,7 @@
 //! The states of a grant (RFC 9635 §1.5), and the transitions between them.
 
 use crate::authority::Right;
-use crate::domain::allowance::node::Node;
-use crate::domain::directory::Epoch;
-use crate::domain::error::Error;
-use crate::domain::interaction::model::{Callback, Interaction};
-use crate::domain::token::model::{RequestedTokens, Token, TokenSpec};
+use crate::domain::{Callback, Epoch, Error, Interaction, Node, RequestedTokens, Token, TokenSpec};
 use crate::protocol::{DelegationPolicy, GrantState, OneOrMany, Timestamp};
 
 /// A grant's state, which only the methods here can change. Each leaves it as it was if it fails.

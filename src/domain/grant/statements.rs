@@ -2,11 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
 use crate::domain::one_time::{consume, one_time_id};
-use crate::domain::settings::Settings;
+use crate::domain::{Error, GrantId, Settings, Txn};
 use crate::proof::{PublicKey, jws};
 use crate::protocol::{
     self, ASSERTION_TYPE, ATTESTATION_TYPE, AssertionClaims, AttestationClaims, MAX_STATEMENT_SECONDS, Timestamp,

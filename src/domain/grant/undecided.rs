@@ -3,9 +3,7 @@
 use time::Duration;
 
 use super::model::{Grant, Origin};
-use crate::domain::Txn;
-use crate::domain::error::{Cause, Error};
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Cause, Columns, Error, Record, Table, Txn};
 use crate::protocol::Timestamp;
 
 /// Time for cleanup to write down that the last request lapsed.

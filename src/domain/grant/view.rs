@@ -2,11 +2,9 @@
 
 use super::chain::GrantChain;
 use crate::authority::Right;
-use crate::domain::Txn;
 use crate::domain::allowance::Placement;
-use crate::domain::allowance::node::NodeSource;
 use crate::domain::directory::keys::vouches_for_display;
-use crate::domain::ledger;
+use crate::domain::{NodeSource, Txn, ledger};
 use crate::protocol::{ClientView, GrantState, GrantView, Usage};
 
 /// What the grant holds, with what it inherits. For a grant that is over, it is what it last held or asked for.

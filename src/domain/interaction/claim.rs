@@ -2,15 +2,8 @@
 
 use super::model::Interaction;
 use super::start::code_id;
-use crate::domain::Txn;
-use crate::domain::allowance::Plan;
-use crate::domain::directory::OwnerRef;
-use crate::domain::directory::keys::{self, KeyUse};
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::{Grant, Origin};
-use crate::domain::ids::GrantId;
-use crate::domain::one_time::OneTimeValue;
+use crate::domain::directory::keys;
+use crate::domain::{Cause, Error, Grant, GrantChain, GrantId, KeyUse, OneTimeValue, Origin, OwnerRef, Plan, Txn};
 use crate::proof::digest;
 use crate::protocol::GrantState;
 

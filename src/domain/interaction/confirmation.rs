@@ -6,11 +6,7 @@ use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
 use crate::authority::{Right, parse_decimal, visible};
-use crate::domain::Txn;
-use crate::domain::directory::{OwnerRef, Patterns};
-use crate::domain::error::{Cause, Error};
-use crate::domain::token::model::RequestedTokens;
-use crate::domain::txn::{Record, Table};
+use crate::domain::{Cause, Error, OwnerRef, Patterns, Record, RequestedTokens, Table, Txn};
 use crate::protocol::{Challenge, Threshold};
 
 const MAX_ENTRIES: usize = 100;

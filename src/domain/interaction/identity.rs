@@ -1,15 +1,9 @@
 //! Whom a client expects to decide, and telling it who did (RFC 9635 §2.2, §2.4, §3.4).
 
 use super::model::{Identity, ReleasedSubject, SubjectFormats, UserHint};
-use crate::domain::Txn;
-use crate::domain::directory::index::{self, By};
-use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::Grant;
-use crate::domain::master_secret::MasterSecret;
+use crate::domain::directory::index;
 use crate::domain::one_time::one_time_id;
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{By, Cause, Columns, Error, Grant, GrantChain, MasterSecret, Owner, OwnerRef, Record, Table, Txn};
 use crate::protocol::{GrantKind, Timestamp};
 
 const MAX_HINTS: usize = 16;

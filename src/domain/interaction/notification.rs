@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use time::Duration;
 
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Columns, Record, Table};
 use crate::protocol::Timestamp;
 
 const KEPT_FOR: Duration = Duration::days(7);

@@ -4,11 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backoff::Backoff;
-use crate::domain::Txn;
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::ids::GrantId;
-use crate::domain::interaction::model::Callback;
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Callback, Columns, GrantChain, GrantId, Record, Table, Txn};
 use crate::proof::digest;
 use crate::protocol::{PushedFinish, Timestamp};
 

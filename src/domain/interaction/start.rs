@@ -4,13 +4,9 @@ use time::Duration;
 use url::Url;
 
 use super::model::{Callback, Interaction, StartModes};
-use crate::domain::Txn;
-use crate::domain::directory::Rule;
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::model::Grant;
-use crate::domain::grant::state::PendingRequest;
-use crate::domain::ids::{Seed, symbol};
-use crate::domain::one_time::{OneTimeValue, one_time_id};
+use crate::domain::ids::symbol;
+use crate::domain::one_time::one_time_id;
+use crate::domain::{Cause, Error, Grant, OneTimeValue, PendingRequest, Rule, Seed, Txn};
 use crate::proof::digest;
 use crate::protocol::Finish;
 use crate::public_url::is_loopback;

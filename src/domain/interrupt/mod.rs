@@ -5,11 +5,8 @@ pub mod consent;
 use serde_json::{Number, Value};
 use time::Duration;
 
-use super::allowance::node::NodeSource;
-use super::grant::chain::GrantChain;
-use super::ids::GrantId;
-use super::txn::{Columns, Lock, Record, Table};
 use crate::authority::visible;
+use crate::domain::{Columns, GrantChain, GrantId, Lock, NodeSource, Record, Table};
 use crate::proof::sha256;
 use crate::protocol::{GrantKind, ReservationView, Timestamp};
 use consent::{ConsentRef, HeldApproval, ShownRequest};
@@ -124,7 +121,7 @@ impl Record for Thread {
     }
 
     fn lock(id: &str) -> Lock {
-        Lock::tree(id)
+        Lock::task(id)
     }
 }
 

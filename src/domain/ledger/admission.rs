@@ -7,12 +7,8 @@ use super::repeats::{self, Among};
 use super::reservation::{ChargedCall, Reservation};
 use super::{BudgetOwner, Charge, ChargeError};
 use crate::authority::Call;
-use crate::domain::Txn;
-use crate::domain::directory::ResourceServer;
-use crate::domain::grant::chain::{AllowancePath, GrantChain};
-use crate::domain::ids::GrantId;
-use crate::domain::ledger;
-use crate::domain::one_time::{OneTimeValue, one_time_id};
+use crate::domain::one_time::one_time_id;
+use crate::domain::{AllowancePath, GrantChain, GrantId, OneTimeValue, ResourceServer, Txn, ledger};
 use crate::protocol::{CallDenial, DenialCode, Effect, ReservationState, Timestamp};
 
 /// How often one reservation may be sent again, since an agent may be able to make any call end unknown.
@@ -100,8 +96,8 @@ pub(super) fn admit(
     }
 
     let key_id = key.map(|key| one_time_id("idempotency_key", grant.id.root(), key));
-    if let Some(used) = key_id.as_ref().and_then(|key_id| txn.get_under_tree_lock::<OneTimeValue>(key_id, &grant.id)) {
-        let earlier = txn.get_under_tree_lock::<Reservation>(&used.belongs_to, &grant.id);
+    if let Some(used) = key_id.as_ref().and_then(|key_id| txn.get_under_task_lock::<OneTimeValue>(key_id, &grant.id)) {
+        let earlier = txn.get_under_task_lock::<Reservation>(&used.belongs_to, &grant.id);
         match earlier.map_or(ReservationState::Used, |earlier| earlier.state_at(txn.now)) {
             ReservationState::Released => {}
             state => return Err(duplicate("this task has already used this idempotency key", state).into()),

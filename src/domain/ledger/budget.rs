@@ -6,11 +6,7 @@ use rust_decimal::Decimal;
 
 use super::counters::{Counter, Counters};
 use crate::authority::{Call, Ceiling, Ceilings, Right, Window, add_exactly};
-use crate::domain::Txn;
-use crate::domain::directory::{ResourceServer, Rule, RuleItem};
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::AllowancePath;
-use crate::domain::ids::GrantId;
+use crate::domain::{AllowancePath, Cause, Error, GrantId, ResourceServer, Rule, RuleItem, Txn};
 use crate::protocol::{Timestamp, Usage};
 
 /// What is counted: an operation's calls or one argument's total, in one window.

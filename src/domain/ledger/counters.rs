@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use rust_decimal::Decimal;
 
-use crate::domain::Txn;
-use crate::domain::ids::GrantId;
-use crate::domain::txn::{Lock, Record, Table};
+use crate::domain::{GrantId, Lock, Record, Table, Txn};
 use crate::protocol::Timestamp;
 
 /// The counters of one grant, rule or resource server.
@@ -81,7 +79,7 @@ impl Record for Counters {
     const TABLE: Table = Table::Counters;
 
     fn lock(id: &str) -> Lock {
-        if id.contains(':') { Lock::new(Table::Counters, id) } else { Lock::tree(id) }
+        if id.contains(':') { Lock::new(Table::Counters, id) } else { Lock::task(id) }
     }
 }
 

@@ -4,9 +4,8 @@ use serde_json::Value;
 
 use super::reservation::{ChargedCall, Reservation};
 use crate::authority::json;
-use crate::domain::Txn;
 use crate::domain::one_time::one_time_id;
-use crate::domain::txn::{Record, Table};
+use crate::domain::{Record, Table, Txn};
 use crate::proof::digest;
 use crate::protocol::ReservationState;
 

@@ -1,9 +1,7 @@
 //! The record of one call's reservation.
 
 use super::Charge;
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Columns, Error, GrantId, Record, Table};
 use crate::protocol::{CallDenial, MAX_OPAQUE_ID_CHARS, ReservationState, ReserveDecision, Timestamp};
 
 #[derive(Clone, Debug)]

@@ -7,13 +7,8 @@ use super::input::ReserveInput;
 use super::reservation::Reservation;
 use super::{repeats, settlement};
 use crate::domain::audit::{self, denials};
-use crate::domain::directory::VerifiedResourceServer;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::one_time::{OneTimeValue, one_time_id, replayed};
-use crate::domain::token::introspection::TokenRef;
-use crate::domain::txn::Lock;
-use crate::domain::{Txn, ledger};
+use crate::domain::one_time::{one_time_id, replayed};
+use crate::domain::{Error, GrantChain, Lock, OneTimeValue, TokenRef, Txn, VerifiedResourceServer, ledger};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{DenialCode, Effect, ReservationState, ReserveDecision};
 
@@ -43,7 +38,7 @@ pub fn reserve(txn: &mut Txn, caller: &VerifiedResourceServer, input: &ReserveIn
         (txn.get_for_update::<Reservation>(&id), txn.get_for_update::<OneTimeValue>(&proof_id));
     let chain = input.token.chain(txn);
     if let Some(chain) = &chain {
-        txn.charge_cpu(Lock::tree(&chain.grant().id))?;
+        txn.charge_cpu(Lock::task(&chain.grant().id))?;
         chain.charge_cpu_to_rule(txn)?;
     }
     let live = input.token.paths(chain.as_ref(), server).and_then(|(chain, paths)| {

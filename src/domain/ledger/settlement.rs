@@ -6,16 +6,11 @@ use std::sync::Arc;
 use rust_decimal::Decimal;
 use time::Duration;
 
-use super::Meter;
-use super::repeats;
 use super::reservation::{Reservation, check_opaque_id};
+use super::{Meter, repeats};
 use crate::authority::{add_exactly, parse_decimal};
-use crate::domain::Txn;
 use crate::domain::audit::{self, detail};
-use crate::domain::directory::VerifiedResourceServer;
-use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::error::{Cause, Error};
-use crate::domain::ledger;
+use crate::domain::{Cause, Error, Owner, OwnerRef, Txn, VerifiedResourceServer, ledger};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Outcome, Reconcile, ReservationState, Settlement, SettlementState};
 
@@ -27,7 +22,7 @@ type Totals = BTreeMap<String, Decimal>;
 /// Loads a reservation that was allowed, under its task's lock.
 fn load(txn: &mut Txn, id: &str) -> Option<Arc<Reservation>> {
     let grant = txn.get::<Reservation>(id)?.call.as_ref()?.grant.clone();
-    txn.get_under_tree_lock(id, &grant)
+    txn.get_under_task_lock(id, &grant)
 }
 
 /// Settles reservations as their resource server says, and returns the state of each.

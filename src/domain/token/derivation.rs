@@ -4,10 +4,7 @@
 use super::introspection::TokenRef;
 use super::model::{DerivedFrom, RequestedTokens};
 use crate::domain::allowance::attach_to_paths;
-use crate::domain::allowance::node::DelegatedItem;
-use crate::domain::directory::VerifiedResourceServer;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
+use crate::domain::{DelegatedItem, Error, GrantChain, VerifiedResourceServer};
 
 /// A request to derive a token.
 pub struct Derivation {

@@ -3,13 +3,9 @@
 use super::issue::grant_of_token;
 use super::model::Token;
 use crate::authority::Right;
-use crate::domain::Txn;
-use crate::domain::directory::{ResourceServer, VerifiedResourceServer};
-use crate::domain::error::Error;
-use crate::domain::grant::chain::{AllowancePath, GrantChain};
-use crate::domain::grant::model::Grant;
-use crate::domain::ids::GrantId;
-use crate::domain::ledger;
+use crate::domain::{
+    AllowancePath, Error, Grant, GrantChain, GrantId, ResourceServer, Txn, VerifiedResourceServer, ledger,
+};
 use crate::proof::digest;
 use crate::protocol::{ActiveToken, Introspect, token_flags};
 

@@ -5,10 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::model::Token;
-use crate::domain::Txn;
-use crate::domain::grant::chain::{AllowancePath, GrantChain};
-use crate::domain::grant::model::Grant;
-use crate::domain::ids::GrantId;
+use crate::domain::{AllowancePath, Grant, GrantChain, GrantId, Txn};
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{digest, from_base64url};
 use crate::protocol::{AccessTokenClaims, Confirmation, TokenFormat, token_flags};

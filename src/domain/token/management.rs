@@ -2,14 +2,9 @@
 
 use super::issue::{IssuedToken, access_value, expiry, issued, log, paths};
 use super::model::{Binding, RotatedKey, Token};
-use crate::domain::Txn;
 use crate::domain::audit::detail;
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::Grant;
-use crate::domain::ids::GrantId;
 use crate::domain::one_time::consume_proof;
-use crate::domain::txn::{Columns, Record, Table};
+use crate::domain::{Cause, Columns, Error, Grant, GrantChain, GrantId, Record, Table, Txn};
 use crate::proof::{BoundKey, VerifiedKey, VerifiedRotation, digest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{DelegationMode, GrantKind, Secret, Timestamp};

@@ -3,10 +3,7 @@
 use std::collections::HashSet;
 
 use super::model::RequestedTokens;
-use crate::domain::audit::AuditPreview;
-use crate::domain::directory::ResourceServer;
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::chain::GrantChain;
+use crate::domain::{AuditPreview, Cause, Error, GrantChain, ResourceServer};
 use crate::protocol::OneOrMany;
 
 const MAX_TOKENS_REQUESTED: usize = 32;

@@ -1,7 +1,7 @@
 //! What a transaction sees of the store: typed records by id.
 //!
 //! Every write holds its record's lock, which debug builds assert. There are three exceptions: a record that is guarded
-//! by its task's lock ([`Txn::get_under_tree_lock`]), one under a new id that nobody else knows ([`Txn::put_new`]), and
+//! by its task's lock ([`Txn::get_under_task_lock`]), one under a new id that nobody else knows ([`Txn::put_new`]), and
 //! those of the task that the transaction itself creates.
 
 mod record;
@@ -12,10 +12,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::error::{Cause, Error};
-use super::ids::{GrantId, Seed};
-use super::metrics::{self, Series};
-use super::settings::Settings;
+use super::metrics::Series;
+use crate::domain::{Cause, Error, GrantId, Seed, Settings, metrics};
 use crate::protocol::Timestamp;
 use crate::protocol::audit::{Detail, Event};
 pub use record::{AnyRecord, Columns, Decode, Key, Lock, Record, Stored, Table, Unreadable, decode};
@@ -74,8 +72,8 @@ impl<'a> Txn<'a> {
     }
 
     /// Reads a record that, once made, is only ever changed under the lock of this grant's task.
-    pub fn get_under_tree_lock<R: Record>(&mut self, id: &str, grant: &GrantId) -> Option<Arc<R>> {
-        self.read(id, Some(Lock::tree(grant)))
+    pub fn get_under_task_lock<R: Record>(&mut self, id: &str, grant: &GrantId) -> Option<Arc<R>> {
+        self.read(id, Some(Lock::task(grant)))
     }
 
     /// Reads a record without a lock, as it was at some moment during this transaction. Not for one that it changes.
@@ -181,7 +179,7 @@ impl<'a> Txn<'a> {
 
     fn change<R: Record>(&mut self, id: &str, record: Option<Arc<R>>) {
         debug_assert!(
-            self.guards.contains(&R::lock(id)) || R::lock(id) == Lock::tree(&GrantId::new(self.now, &self.seed, None)),
+            self.guards.contains(&R::lock(id)) || R::lock(id) == Lock::task(&GrantId::new(self.now, &self.seed, None)),
             "{:?} is written without its lock",
             R::key(id)
         );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserializer, Serializer};
 
-use crate::domain::ids::GrantId;
+use crate::domain::GrantId;
 use crate::protocol::Timestamp;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,7 +46,7 @@ impl Lock {
     }
 
     /// The lock of a whole task: its grants, their counters and its audit chain.
-    pub fn tree(grant_id: &str) -> Self {
+    pub fn task(grant_id: &str) -> Self {
         Self::new(Table::Grants, GrantId::root_of(grant_id))
     }
 }

@@ -13,7 +13,7 @@ use url::Url;
 use super::{CredentialError, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
 use crate::files::{self, FileError};
 use crate::gateway::config::{ConfigError, Within, require_tls};
-use crate::gateway::connectors::http::transport;
+use crate::gateway::transport;
 use crate::net::oauth_client::{AuthorizationGrant, ClientAuth, OAuthClient, Tokens};
 use crate::net::outbound::{ChosenBy, Outbound};
 use crate::protocol::Secret;

@@ -9,7 +9,7 @@ use axum::http::header::{
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::server::error::{ApiError, ByOwner};
 use crate::server::http::Signed;
 use crate::server::session;

@@ -21,7 +21,7 @@ use axum::routing::post;
 
 use super::App;
 use super::error::{ApiError, ByOwner};
-use crate::domain::error::Cause;
+use crate::domain::Cause;
 use crate::service::Service;
 pub use wire::ROUTE;
 

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::authority::json as strict;
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol::Timestamp;
 use crate::random;
 use crate::server::error::{ByOwner, error_object};

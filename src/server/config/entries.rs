@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::authority::{Ceilings, Right};
+use crate::domain::directory::TokenOptions;
 use crate::domain::directory::config_file::Entries;
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{Owner, Patterns, RegisteredClient, ResourceServer, Rule, TokenOptions};
+use crate::domain::{Owner, Patterns, RegisteredClient, ResourceServer, Rule};
 use crate::files::{self, FileError};
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, ProofMethod};

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::authority::json::{self, JsonError};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::proof::PublicKey;
 
 /// A ticked box that nobody sees. A browser sends no field for an unticked box, so this one tells a form with every

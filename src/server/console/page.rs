@@ -13,8 +13,8 @@ use cookie::{Cookie, SameSite};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::domain::Error;
 use crate::domain::directory::account::SESSION_LIFETIME;
-use crate::domain::error::Error;
 use crate::protocol::Secret;
 use crate::random;
 use crate::server::error::status_of;

@@ -15,7 +15,7 @@ use super::fields::{Fields, pasted_json};
 use super::page::{Layout, OrFailure, Page, PageRequest, Submitted};
 use super::widgets::{self, Bar, DELEGATION_MODES};
 use crate::authority::{self, Right, parse_access};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
 use crate::server::text;

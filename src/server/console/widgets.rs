@@ -5,7 +5,7 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::authority::{Right, visible};
-use crate::domain::grant::chain::GrantChain;
+use crate::domain::GrantChain;
 use crate::protocol::{DelegationMode, GrantKind, GrantState, GrantView, Timestamp, Usage};
 use crate::server::text::{client_name, minute, summary, title_of};
 use crate::service::audit::activity::OperationLabels;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::domain::error::{Cause, Error};
-use crate::domain::interaction::model::{StartModes, SubjectFormats, UserHint};
-use crate::domain::interaction::start::InteractionOptions;
-use crate::domain::token::model::{RequestedTokens, TokenKind, TokenSpec};
+use crate::domain::{
+    Cause, Error, InteractionOptions, RequestedTokens, StartModes, SubjectFormats, TokenKind, TokenSpec, UserHint,
+};
 use crate::protocol::{
     BEARER_FLAG, GrantRequest, ID_TOKEN_FORMAT, InteractRequest, Message, OneOrMany, RefOr, SubjectId, SubjectRequest,
     TokenRequest,
@@ -53,7 +52,7 @@ pub fn modification(message: Message, endpoint: &str) -> Result<ContinueCommand,
     refuse_members(&message, &["interact_ref"], "a modification")?;
     let request: GrantRequest = message.read()?;
     Ok(ContinueCommand::Modify {
-        identity: identity(&request, endpoint)?,
+        identity: identity(&request, endpoint)?.into(),
         tokens: request.access_token.map(tokens).transpose()?,
         interaction: request.interact.map(interaction).transpose()?,
     })

@@ -1,10 +1,8 @@
 //! From outcomes to GNAP responses (RFC 9635 §3).
 
-use crate::domain::grant::outcome::{GrantError, GrantOutcome, NextCall};
-use crate::domain::interaction::model::ReleasedSubject;
+use crate::domain::grant::outcome::NextCall;
 use crate::domain::interaction::start::StartedInteraction;
-use crate::domain::settings::Settings;
-use crate::domain::token::issue::IssuedToken;
+use crate::domain::{GrantError, GrantOutcome, IssuedToken, ReleasedSubject, Settings};
 use crate::protocol::{
     AccessToken, Continue, GrantResponse, ID_TOKEN_FORMAT, IdentityAssertion, InteractResponse, Manage, Subject,
     SubjectId, TokenValue, UserCodeUri, token_flags,

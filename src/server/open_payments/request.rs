@@ -6,10 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::authority::parse_access;
-use crate::domain::error::Error;
-use crate::domain::interaction::model::StartModes;
-use crate::domain::interaction::start::InteractionOptions;
-use crate::domain::token::model::{RequestedTokens, TokenKind, TokenSpec};
+use crate::domain::{Error, InteractionOptions, RequestedTokens, StartModes, TokenKind, TokenSpec};
 use crate::proof::{Algorithm, BoundKey, PublicKey, SignedRequest};
 use crate::protocol::{ClientDisplay, Finish, Message, OneOrMany, RefOr};
 use crate::service::Service;

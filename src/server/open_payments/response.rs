@@ -5,10 +5,9 @@
 
 use serde_json::{Value, json};
 
-use crate::domain::error::Error;
-use crate::domain::grant::outcome::{GrantError, NextCall};
+use crate::domain::grant::outcome::NextCall;
 use crate::domain::ids::TOKEN_PREFIX;
-use crate::domain::token::issue::IssuedToken;
+use crate::domain::{Error, GrantError, IssuedToken};
 use crate::protocol::{Continue, Secret, TokenValue};
 use crate::random;
 use crate::server::error::ApiError;

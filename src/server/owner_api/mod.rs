@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::App;
 use super::error::{ApiError, ByOwner};
 use super::http::{Segments, Signed, download, json, no_content};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol;
 use crate::service::Service;
 use crate::service::acting::ActingOwner;

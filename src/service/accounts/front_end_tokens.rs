@@ -2,11 +2,10 @@
 
 use time::Duration;
 
-use crate::domain::Txn;
 use crate::domain::directory::account::{FrontEndToken, FrontEndTokens};
-use crate::domain::directory::{OwnerRef, changes};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::changes;
 use crate::domain::ids::TOKEN_PREFIX;
+use crate::domain::{Cause, Error, OwnerRef, Txn};
 use crate::proof::{base64url, digest, from_base64url};
 use crate::protocol::{FrontEndList, FrontEndView, IssuedFrontEnd, NewFrontEnd, Secret};
 use crate::service::Service;

@@ -4,13 +4,11 @@ use time::Duration;
 
 use super::passwords::Credentials;
 use super::sessions::{Browser, Cookies, open_session};
-use crate::domain::Txn;
-use crate::domain::directory::account::{Account, Method, edit_account};
-use crate::domain::directory::changes::{self, ChangeLog};
+use crate::domain::directory::account::edit_account;
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{Owner, edit};
-use crate::domain::error::{Cause, Error};
-use crate::domain::one_time::{OneTimeValue, one_time_id};
+use crate::domain::directory::{changes, edit};
+use crate::domain::one_time::one_time_id;
+use crate::domain::{Account, Cause, ChangeLog, Error, Method, OneTimeValue, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::{Invitation, Secret};
 use crate::service::Service;

@@ -3,13 +3,25 @@
 //! A sign-in leaves a lasting cookie, which signs nobody in. It only gives that browser a rate limit of its own for that
 //! owner. It holds only together with the browser's origin key, which no other port of the host can get.
 
-use super::sessions::Browser;
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::master_secret::MasterSecret;
+use std::net::IpAddr;
+
+use crate::domain::{Error, MasterSecret, Txn};
 use crate::proof::digest;
 use crate::protocol::Secret;
 use crate::service::Service;
+
+/// The browser that sent a form.
+#[derive(Clone)]
+pub struct Browser {
+    pub cookie: Secret,
+    /// A secret that the browser keeps for our origin alone. Browsers send cookies to every port of a host, so any
+    /// program on the server's machine can get the cookie by showing the owner a link, but not this.
+    pub origin_key: Option<String>,
+    /// The cookie that an earlier sign-in left.
+    pub known_as: Option<Secret>,
+    pub peer: IpAddr,
+    pub user_agent: String,
+}
 
 pub(crate) struct KnownBrowser {
     /// The name of the owner who signed in with it.

@@ -14,10 +14,9 @@ pub mod thresholds;
 
 use super::Service;
 use super::acting::edit_as;
-use crate::domain::Txn;
-use crate::domain::directory::account::{Account, edit_account};
-use crate::domain::directory::{Owner, changes};
-use crate::domain::error::Error;
+use crate::domain::directory::account::edit_account;
+use crate::domain::directory::changes;
+use crate::domain::{Account, Error, Owner, Txn};
 use crate::proof::PublicKey;
 use sessions::SignedIn;
 

@@ -4,11 +4,9 @@ use serde_json::json;
 use webauthn_rs::prelude::{self as webauthn, Url, Uuid, Webauthn, WebauthnBuilder};
 
 use super::sessions::{Browser, Cookies, SignedIn, open_session};
-use crate::domain::Txn;
-use crate::domain::directory::Owner;
-use crate::domain::directory::account::{Account, Method, Passkey, edit_account};
-use crate::domain::directory::index::{self, By};
-use crate::domain::error::Error;
+use crate::domain::directory::account::{Passkey, edit_account};
+use crate::domain::directory::index;
+use crate::domain::{Account, By, Error, Method, Owner, Txn};
 use crate::proof::{digest, sha256};
 use crate::service::Service;
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_session};
-use crate::domain::Txn;
-use crate::domain::directory::account::{Account, Method, Password, edit_account};
-use crate::domain::directory::{Owner, changes};
-use crate::domain::error::Error;
+use crate::domain::directory::account::{Password, edit_account};
+use crate::domain::directory::changes;
+use crate::domain::{Account, Error, Method, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::Secret;
 use crate::service::Service;

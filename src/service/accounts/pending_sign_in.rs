@@ -5,10 +5,9 @@ use serde::de::DeserializeOwned;
 use time::Duration;
 
 use super::sessions::Browser;
-use crate::domain::Txn;
 use crate::domain::directory::account::PendingSignIn;
-use crate::domain::error::Error;
 use crate::domain::one_time::one_time_id;
+use crate::domain::{Error, Txn};
 use crate::proof::digest;
 use crate::random;
 use crate::service::Service;

@@ -1,14 +1,13 @@
 //! Owners' sessions in a browser.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use time::Duration;
 
 use super::known_browsers;
-use crate::domain::Txn;
-use crate::domain::directory::account::{Account, Method, SESSION_LIFETIME, Session, edit_account};
-use crate::domain::error::Error;
+pub use super::known_browsers::Browser;
+use crate::domain::directory::account::{SESSION_LIFETIME, edit_account};
+use crate::domain::{Account, Error, Method, Session, Txn};
 use crate::proof::digest;
 use crate::protocol::Secret;
 use crate::service::Service;
@@ -18,19 +17,6 @@ use crate::service::acting::ActingOwner;
 const RECENT: Duration = Duration::minutes(10);
 const MAX_USER_AGENT_CHARS: usize = 200;
 const LIST_STEP: usize = 500;
-
-/// The browser that sent a form.
-#[derive(Clone)]
-pub struct Browser {
-    pub cookie: Secret,
-    /// A secret that the browser keeps for our origin alone. Browsers send cookies to every port of a host, so any
-    /// program on the server's machine can get the cookie by showing the owner a link, but not this.
-    pub origin_key: Option<String>,
-    /// The cookie that an earlier sign-in left: see [`known_browsers`].
-    pub known_as: Option<Secret>,
-    pub peer: IpAddr,
-    pub user_agent: String,
-}
 
 /// What a sign-in gives the browser.
 pub struct Cookies {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::domain::Error;
 use crate::domain::directory::changes;
-use crate::domain::error::Error;
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::protocol::{Threshold, Thresholds};
 use crate::service::Service;

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use super::Service;
 use super::acting::ActingOwner;
 use super::audit::export::AuditExport;
-use crate::domain::Txn;
 use crate::domain::directory::changes::OPERATOR;
-use crate::domain::directory::{Directory, Edit, Owner, OwnerRef, edit};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::edit;
+use crate::domain::{Cause, Directory, Edit, Error, Owner, OwnerRef, Txn};
 
 /// Who asks for an administrative use case.
 #[derive(Clone, Copy)]

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{AdminActor, not_found, set_in_file};
 use crate::domain::directory::account::{edit_account, revoke_front_end_tokens};
-use crate::domain::directory::{Directory, Edit, Owner, OwnerRef};
-use crate::domain::error::Error;
+use crate::domain::{Directory, Edit, Error, Owner, OwnerRef};
 use crate::protocol::{Editable, Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
 use crate::service::Service;
 

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{AdminActor, not_found, set_in_file};
-use crate::domain::Txn;
-use crate::domain::directory::{Directory, GROUP_PREFIX, ResourceServer};
-use crate::domain::error::Error;
+use crate::domain::directory::GROUP_PREFIX;
+use crate::domain::{Directory, Error, ResourceServer, Txn};
 use crate::protocol::{Editable, ResourceServerList, ResourceServerSettings, ResourceServerView};
 use crate::service::Service;
 

@@ -8,14 +8,10 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::domain::audit::denials;
 use crate::domain::directory::catalog::Catalog;
-use crate::domain::directory::{Directory, Owner, ResourceServer};
-use crate::domain::error::{Cause, Error};
 use crate::domain::grant::decision::load_own;
-use crate::domain::grant::model::Grant;
 use crate::domain::grant::view;
-use crate::domain::ids::GrantId;
-use crate::domain::ledger::TaskStats;
-use crate::domain::{Txn, ledger};
+use crate::domain::ledger::{self, TaskStats};
+use crate::domain::{Cause, Directory, Error, Grant, GrantId, Owner, ResourceServer, Txn};
 use crate::protocol::{GrantQuery, GrantView, OperationInfo, Timeline, TimelineQuery};
 use crate::service::Service;
 use crate::service::acting::{ActingOwner, no_longer_an_owner};

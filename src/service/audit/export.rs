@@ -1,11 +1,8 @@
 //! What the server signs for an owner to keep: receipts, checkpoints, and a task's log up to one.
 
-use crate::domain::Txn;
-use crate::domain::directory::changes::ChangeLog;
-use crate::domain::error::Error;
 use crate::domain::grant::decision::load_own;
 use crate::domain::grant::outcome;
-use crate::domain::ids::GrantId;
+use crate::domain::{ChangeLog, Error, GrantId, Txn};
 use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{GrantState, RECEIPT_TYPE, ReceiptClaims};
 use crate::service::Service;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::directory::keys::KeyUse;
+use crate::domain::directory::index;
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{RegisteredClient, index};
-use crate::domain::error::Error;
+use crate::domain::{Error, KeyUse, RegisteredClient};
 use crate::proof::{BoundKey, SignedRequest, StatedKey};
 use crate::protocol::{ClientDisplay, RefOr, Secret};
 use crate::service::Service;
@@ -71,7 +70,7 @@ impl Service {
                 None => self.store.read(|txn| Ok::<_, Error>(index::certificate(txn, wanted))).await?,
             },
         };
-        stated.resolve(|_| certificate).map_err(|error| Error::unauthenticated(error))
+        stated.resolve(|_| certificate).map_err(Error::unauthenticated)
     }
 
     async fn dereference(&self, id: &str, member: &str) -> Result<ClientInstance, Error> {

@@ -7,17 +7,10 @@ use tokio::time::{Instant, timeout_at};
 
 use super::identity::IdentityCommand;
 use super::signing::SignedOutcome;
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::continuation::{
     self, ContinueRequest, Modification, Step, has_nothing_to_tell, invalid_continuation, match_token,
 };
-use crate::domain::grant::model::Grant;
-use crate::domain::grant::outcome::GrantError;
-use crate::domain::ids::GrantId;
-use crate::domain::interaction::start::InteractionOptions;
-use crate::domain::token::model::RequestedTokens;
+use crate::domain::{Error, Grant, GrantChain, GrantError, GrantId, InteractionOptions, RequestedTokens, Txn};
 use crate::proof::{SignedRequest, digest};
 use crate::protocol::Secret;
 use crate::service::Service;
@@ -46,7 +39,7 @@ pub enum ContinueCommand {
     Modify {
         tokens: Option<RequestedTokens>,
         interaction: Option<Option<InteractionOptions>>,
-        identity: IdentityCommand,
+        identity: Box<IdentityCommand>,
     },
 }
 
@@ -101,7 +94,7 @@ impl Service {
                     None => None,
                 };
                 interaction.iter().flatten().try_for_each(|options| self.check_push(options))?;
-                let identity = self.identity_request(identity, request.proof.key().thumbprint()).await?;
+                let identity = self.identity_request(*identity, request.proof.key().thumbprint()).await?;
                 Step::Modify(Box::new(Modification { access, interaction, identity }))
             }
         };

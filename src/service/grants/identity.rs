@@ -2,9 +2,8 @@
 
 use time::Duration;
 
-use crate::domain::error::Error;
 use crate::domain::interaction::identity::{IdentityRequest, check_hints, is_user_reference, unknown_user};
-use crate::domain::interaction::model::{SubjectFormats, UserHint};
+use crate::domain::{Error, SubjectFormats, UserHint};
 use crate::protocol::{ID_TOKEN_TYPE, IdTokenClaims, Timestamp};
 use crate::service::Service;
 

@@ -6,23 +6,17 @@ use std::sync::Arc;
 use super::client::{ClientInstance, ClientRef};
 use super::identity::IdentityCommand;
 use super::signing::SignedOutcome;
-use crate::domain::Txn;
-use crate::domain::directory::index::{self, ATTESTORS, By, Index};
-use crate::domain::directory::keys::{self, KeyUse};
-use crate::domain::directory::{Rule, VerifiedResourceServer};
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::model::Grant;
-use crate::domain::grant::outcome::GrantError;
+use crate::domain::directory::index::{self, ATTESTORS};
+use crate::domain::directory::keys;
 use crate::domain::grant::request::{self, NewGrant, RequestKind, check_display, unknown_asker};
 use crate::domain::grant::revision::Revision;
 use crate::domain::grant::statements::{Assertion, Attestation, VerificationContext, Verified, unknown_parent};
-use crate::domain::ids::GrantId;
-use crate::domain::interaction::start::InteractionOptions;
 use crate::domain::metrics::Series;
 use crate::domain::token::derivation::{Derivation, not_active};
-use crate::domain::token::introspection::TokenRef;
-use crate::domain::token::model::{RequestedTokens, TokenKind, TokenSpec};
-use crate::domain::token::request::RequestedAccess;
+use crate::domain::{
+    By, Cause, Error, Grant, GrantError, GrantId, Index, InteractionOptions, KeyUse, RequestedAccess, RequestedTokens,
+    Rule, TokenKind, TokenRef, TokenSpec, Txn, VerifiedResourceServer,
+};
 use crate::proof::{BoundKey, PublicKey, SignedRequest, VerifiedKey};
 use crate::protocol::{AttestationClaims, OneOrMany, Secret};
 use crate::service::Service;

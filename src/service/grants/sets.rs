@@ -3,9 +3,8 @@
 use super::client::MAX_UNKNOWN_CLIENT_BYTES;
 use crate::authority::Right;
 use crate::domain::directory::sets::{Expansion, has_reference};
-use crate::domain::error::Error;
-use crate::domain::token::model::RequestedTokens;
-use crate::domain::token::request::{RequestedAccess, check_labels};
+use crate::domain::token::request::check_labels;
+use crate::domain::{Error, RequestedAccess, RequestedTokens};
 use crate::service::Service;
 
 const MAX_EXPANDED_BYTES: usize = 2 << 20;

@@ -2,12 +2,8 @@
 
 use serde_json::Map;
 
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::grant::outcome::GrantOutcome;
-use crate::domain::master_secret::MasterSecret;
-use crate::domain::token::issue::IssuedToken;
 use crate::domain::token::jwt::{UnsignedJwt, admit_jwt};
+use crate::domain::{Error, GrantOutcome, IssuedToken, MasterSecret, Txn};
 use crate::proof::{digest, jws};
 use crate::protocol::{ACCESS_TOKEN_TYPE, ID_TOKEN_TYPE, IdTokenClaims, RECEIPT_TYPE, Secret};
 use crate::service::Service;

@@ -1,10 +1,7 @@
 //! Token management (RFC 9635 §6): rotation, with or without a new key, and revocation.
 
-use crate::domain::Txn;
-use crate::domain::error::{Cause, Error};
-use crate::domain::grant::model::Grant;
-use crate::domain::token::issue::IssuedToken;
 use crate::domain::token::management::{ManagedToken, unknown_token};
+use crate::domain::{Cause, Error, Grant, IssuedToken, Txn};
 use crate::proof::{BoundKey, ProofError, SignedRequest, StatedKey, VerifiedKey, digest};
 use crate::protocol::RefOr;
 use crate::service::Service;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
-use crate::domain::txn::Lock;
+use crate::domain::Lock;
 
 /// Tasks share this many notifiers. A poll that is woken for another task costs one look-up.
 const SHARDS: usize = 251;
@@ -23,7 +23,7 @@ impl Default for Wakeups {
 
 impl Wakeups {
     fn shard(&self, grant: &str) -> &Notify {
-        &self.shards[Lock::tree(grant).0.unsigned_abs() as usize % SHARDS]
+        &self.shards[Lock::task(grant).0.unsigned_abs() as usize % SHARDS]
     }
 
     /// Completes at the next change, so take it before looking at the grant.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 use url::Url;
 
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::net::outbound::{ChosenBy, OutboundError};
 use crate::proof::SignedRequest;
 use crate::service::Service;

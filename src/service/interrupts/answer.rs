@@ -7,12 +7,11 @@ use super::commands::{ConsentRecord, Effect, NoEffect, Render, Reply, ResumeInpu
 use super::thread::{ThreadTxn, find};
 use crate::authority::Right;
 use crate::domain::audit::{self, detail};
-use crate::domain::error::{Cause, Error};
 use crate::domain::interaction::identity::unknown_user;
-use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict, HeldApproval, ShownRequest};
-use crate::domain::interrupt::{Answered, Interrupt, Question, Rating, hex, is_finished_task, issuing_rule, record_id};
+use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict};
+use crate::domain::interrupt::{Answered, Rating, hex, is_finished_task, issuing_rule, record_id};
 use crate::domain::ledger::{self, settlement};
-use crate::domain::master_secret::MasterSecret;
+use crate::domain::{Cause, Error, HeldApproval, Interrupt, MasterSecret, Question, ShownRequest};
 use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Decision, GrantState, Reconcile, RuleChange, Verdict};
 use crate::service::{owner, rules};

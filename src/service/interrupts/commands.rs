@@ -2,12 +2,9 @@
 
 use serde_json::{Number, Value};
 
-use crate::domain::error::Error;
-use crate::domain::grant::model::Grant;
-use crate::domain::ids::GrantId;
-use crate::domain::interrupt::consent::{Choice, ConsentReply, HeldApproval, ShownRequest};
-use crate::domain::interrupt::{Interrupt, UnknownCall};
-use crate::domain::settings::Settings;
+use crate::domain::interrupt::UnknownCall;
+use crate::domain::interrupt::consent::{Choice, ConsentReply};
+use crate::domain::{Error, Grant, GrantId, HeldApproval, Interrupt, Settings, ShownRequest};
 use crate::protocol::{Outcome, Timestamp};
 
 /// A front end's answer to one interrupt.

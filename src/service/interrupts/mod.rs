@@ -13,10 +13,7 @@ use serde_json::{Number, Value};
 
 use super::Service;
 use super::acting::ActingOwner;
-use crate::domain::Txn;
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
-use crate::domain::interrupt::{Interrupt, Question, Thread};
+use crate::domain::{Error, GrantId, Interrupt, Question, Thread, Txn};
 use answer::Answering;
 use commands::{Render, Reply, Resolution, ResumeInput};
 use thread::ThreadTxn;

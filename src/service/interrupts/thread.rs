@@ -2,13 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::domain::Txn;
-use crate::domain::directory::OwnerRef;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
 use crate::domain::grant::decision::load_own;
-use crate::domain::ids::GrantId;
-use crate::domain::interrupt::{Interrupt, Question, Thread};
+use crate::domain::{Error, GrantChain, GrantId, Interrupt, OwnerRef, Question, Thread, Txn};
 
 pub struct ThreadTxn<'a, 't> {
     pub txn: &'a mut Txn<'t>,
@@ -23,7 +18,7 @@ pub struct ThreadTxn<'a, 't> {
 /// Returns the owner's interrupt with this id, which must be in `thread`. Another owner's is as good as missing.
 pub fn find(txn: &mut Txn, owner: &OwnerRef, thread: &str, id: &str) -> Result<Option<Arc<Interrupt>>, Error> {
     match txn.get::<Interrupt>(id).filter(|found| found.owner == owner.storage_key()) {
-        Some(found) if *found.thread == *thread => Ok(txn.get_under_tree_lock(id, &found.thread)),
+        Some(found) if *found.thread == *thread => Ok(txn.get_under_task_lock(id, &found.thread)),
         Some(_) => Err(Error::invalid(format!("interrupt `{id}` belongs to another thread"))),
         None => Ok(None),
     }
@@ -75,7 +70,7 @@ impl<'a, 't> ThreadTxn<'a, 't> {
         let is_rated = self.thread.rating.is_some();
         let applicable = || applicable.iter().filter(|question| !(is_rated && **question == Question::Rating {}));
         let unanswered = std::mem::take(&mut self.thread.open);
-        let found = unanswered.iter().filter_map(|id| self.txn.get_under_tree_lock(id, self.grant));
+        let found = unanswered.iter().filter_map(|id| self.txn.get_under_task_lock(id, self.grant));
         let mut open: Vec<Arc<Interrupt>> = found.collect();
         open.retain(|one| self.txn.now < one.expires_at && applicable().any(|due| one.question.covers(due)));
         self.thread.open = open.iter().map(|interrupt| interrupt.id.clone()).collect();

@@ -3,15 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::domain::Txn;
-use crate::domain::directory::sweep::OwnerSweep;
-use crate::domain::directory::{Owner, OwnerRef};
-use crate::domain::error::Error;
 use crate::domain::grant::lifecycle::{self, CleanupAction};
-use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity::Pairwise;
 use crate::domain::ledger::settlement;
-use crate::domain::txn::Table;
+use crate::domain::{Error, GrantId, Owner, OwnerRef, OwnerSweep, Table, Txn};
 use crate::protocol::GrantState;
 use crate::service::Service;
 use crate::store::GrantFilter;

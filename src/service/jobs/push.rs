@@ -7,9 +7,8 @@ use http::Request;
 use http::header::CONTENT_TYPE;
 use tokio::task::JoinSet;
 
-use crate::domain::Txn;
-use crate::domain::error::Error;
 use crate::domain::interaction::push::{self, Push, QUEUE};
+use crate::domain::{Error, Txn};
 use crate::net::outbound::ChosenBy;
 use crate::service::Service;
 

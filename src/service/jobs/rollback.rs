@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::domain::Txn;
-use crate::domain::directory::account::{FrontEndTokens, Session};
-use crate::domain::directory::{Owner, Rule, edit};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::account::FrontEndTokens;
+use crate::domain::directory::edit;
 use crate::domain::instance::RollbackMarker;
 use crate::domain::ledger::{self, BudgetOwner};
-use crate::domain::txn::{AnyRecord, Record, decode};
+use crate::domain::txn::decode;
+use crate::domain::{AnyRecord, Cause, Error, Owner, Record, Rule, Session, Txn};
 use crate::files;
 use crate::service::Service;
 

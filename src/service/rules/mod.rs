@@ -7,11 +7,8 @@ use std::sync::Arc;
 use super::Service;
 use super::acting::{ActingOwner, edit_as, no_longer_an_owner};
 use crate::authority::Right;
-use crate::domain::directory::keys::KeyUse;
 use crate::domain::directory::names::check_name;
-use crate::domain::directory::{Edit, Owner, OwnerRef, Rule, RuleItem};
-use crate::domain::error::{Cause, Error};
-use crate::domain::{Txn, ledger};
+use crate::domain::{Cause, Edit, Error, KeyUse, Owner, OwnerRef, Rule, RuleItem, Txn, ledger};
 use crate::proof::digest;
 use crate::protocol::{NewRule, RuleChange, RuleList, RuleView};
 

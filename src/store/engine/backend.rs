@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::cache::{ReadSet, StaleRow};
-use crate::domain::txn::{AnyRecord, AuditRow, Changes, Key, Lock};
+use crate::domain::txn::{AuditRow, Changes};
+use crate::domain::{AnyRecord, Key, Lock};
 use crate::store::error::StoreError;
 
 /// The future of one round trip to the database.

@@ -14,10 +14,9 @@ use super::backend::{Backend, BackendConnection, Step, Writes};
 use super::cache::{Cache, CachedRead, ReadSet, Versioned};
 use super::cpu_quota::CpuQuota;
 use crate::authority::limits::sharing_work;
-use crate::domain::Txn;
-use crate::domain::ids::Seed;
 use crate::domain::metrics::Series;
-use crate::domain::txn::{AnyRecord, Changes, Decode, Key, Lock, RecordReader};
+use crate::domain::txn::{Changes, RecordReader};
+use crate::domain::{AnyRecord, Decode, Key, Lock, Seed, Txn};
 use crate::store::error::StoreError;
 
 /// How far the clock may move while a batch runs. After a longer freeze, cleanup may have deleted a one-time value that

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use quick_cache::{OptionsBuilder, Weighter, sync};
 
 use crate::authority::limits::without_limits;
-use crate::domain::txn::{AnyRecord, Decode, Key, Table, Unreadable};
+use crate::domain::txn::Unreadable;
+use crate::domain::{AnyRecord, Decode, Key, Table};
 use crate::store::layout::Layout;
 
 const IN_USE_BYTES: u64 = 24 << 20;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::domain::txn::Lock;
+use crate::domain::Lock;
 use crate::rate_limit::RateLimit;
 
 /// An ordinary transaction takes microseconds, and is free.

@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use crate::clock::Clock;
+use crate::domain::Settings;
 use crate::domain::metrics::Totals;
-use crate::domain::settings::Settings;
 
 /// What one instance's reader, its writer and their callers share.
 pub struct Shared<B> {

@@ -10,9 +10,8 @@ use super::backend::{Backend, BackendConnection};
 use super::cache::{Cache, CachedRead, ReadSet};
 use super::queue::Queue;
 use crate::authority::limits::sharing_work;
-use crate::domain::Txn;
-use crate::domain::ids::Seed;
-use crate::domain::txn::{AnyRecord, Decode, Key, Lock, RecordReader};
+use crate::domain::txn::RecordReader;
+use crate::domain::{AnyRecord, Decode, Key, Lock, Seed, Txn};
 use crate::store::error::StoreError;
 
 const MAX_BATCH: usize = 256;

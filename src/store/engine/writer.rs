@@ -13,8 +13,7 @@ use super::batch::{self, Job, Transaction};
 use super::cache::ReadSet;
 use super::cpu_quota::CpuQuota;
 use super::queue::Queue;
-use crate::domain::Txn;
-use crate::domain::ids::Seed;
+use crate::domain::{Seed, Txn};
 use crate::store::error::StoreError;
 
 /// Keeps a batch's locks well within what PostgreSQL has room for by default.

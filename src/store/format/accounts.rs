@@ -6,14 +6,11 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_objects};
-use crate::domain::directory::OwnerRef;
-use crate::domain::directory::account::{
-    Account, FrontEndToken, FrontEndTokens, Method, Passkey, Password, PendingSignIn, Session,
-};
+use crate::domain::directory::account::{FrontEndToken, FrontEndTokens, Passkey, Password, PendingSignIn};
 use crate::domain::instance::{PublishedKeys, RollbackMarker};
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::domain::interaction::notification::DeliveryState;
-use crate::domain::master_secret::MasterSecret;
+use crate::domain::{Account, MasterSecret, Method, OwnerRef, Session};
 use crate::proof::PublicKey;
 use crate::protocol::{Threshold, Timestamp};
 

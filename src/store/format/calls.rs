@@ -8,12 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Right, Window};
 use crate::domain::directory::catalog::Catalog;
-use crate::domain::ids::GrantId;
 use crate::domain::ledger::repeats::OpenCalls;
-use crate::domain::ledger::reservation::{ChargedCall, Reservation};
-use crate::domain::ledger::{AbuseSignals, Charge, Counter, Counters, Meter, TaskStats};
-use crate::domain::ledger::{CountedDenials, DenialCount};
-use crate::domain::one_time::OneTimeValue;
+use crate::domain::ledger::{AbuseSignals, Charge, CountedDenials, Counter, Counters, DenialCount, Meter, TaskStats};
+use crate::domain::{ChargedCall, GrantId, OneTimeValue, Reservation};
 use crate::protocol::{CallDenial, DenialCode, OperationInfo, ReservationState, Timestamp};
 
 stored_objects! {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::authority::{Ceilings, Right};
-use crate::domain::ids::GrantId;
+use crate::domain::GrantId;
 use crate::domain::txn::Stored;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};

@@ -6,15 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
-use crate::domain::directory::TokenOptions;
-use crate::domain::directory::changes::ChangeLog;
 use crate::domain::directory::config_file::ConfigIds;
-use crate::domain::directory::index::Index;
-use crate::domain::directory::keys::{KeyUse, Role};
-use crate::domain::directory::sweep::OwnerSweep;
-use crate::domain::directory::{
-    Directory, Listing, Otherwise, Owner, OwnerRef, Patterns, RegisteredClient, ResourceServer, Rule, RuleItem,
-    RuleStatus, Upstream,
+use crate::domain::directory::keys::Role;
+use crate::domain::directory::{Listing, RuleStatus, TokenOptions, Upstream};
+use crate::domain::{
+    ChangeLog, Directory, Index, KeyUse, Otherwise, Owner, OwnerRef, OwnerSweep, Patterns, RegisteredClient,
+    ResourceServer, Rule, RuleItem,
 };
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey};

@@ -5,23 +5,23 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{self, stored_as, stored_names, stored_objects};
 use crate::authority::{Ceilings, Right};
-use crate::domain::allowance::node::{DelegatedItem, Node, NodeRef, NodeSource, SharedBudget};
-use crate::domain::directory::OwnerRef;
+use crate::domain::allowance::node::{NodeRef, SharedBudget};
 use crate::domain::directory::sets::{ResourceSet, SetCount};
-use crate::domain::grant::model::{Continuation, Grant, LastCall, Origin, RuleRef};
+use crate::domain::grant::model::{Continuation, LastCall, RuleRef};
 use crate::domain::grant::state::{
-    Approval, AwaitingInteractRef, Consent, Granted, Lifecycle, PendingRequest, RecordedEnd, RequestOutcome, State,
-    UndeliveredOutcome,
+    Approval, AwaitingInteractRef, Consent, Granted, Lifecycle, RecordedEnd, RequestOutcome, State, UndeliveredOutcome,
 };
 use crate::domain::grant::undecided::Undecided;
-use crate::domain::ids::GrantId;
 use crate::domain::interaction::identity::{EarlierSubjects, Pairwise, Profile};
-use crate::domain::interaction::model::{
-    Callback, Identity, Interaction, ReleasedSubject, StartModes, SubjectFormats, UserHint,
-};
+use crate::domain::interaction::model::Identity;
 use crate::domain::interaction::push::Push;
 use crate::domain::token::management::LastKey;
-use crate::domain::token::model::{Binding, DerivedFrom, RequestedTokens, RotatedKey, Token, TokenKind, TokenSpec};
+use crate::domain::token::model::{Binding, RotatedKey};
+use crate::domain::{
+    Callback, DelegatedItem, DerivedFrom, Grant, GrantId, Interaction, Node, NodeSource, Origin, OwnerRef,
+    PendingRequest, ReleasedSubject, RequestedTokens, StartModes, SubjectFormats, Token, TokenKind, TokenSpec,
+    UserHint,
+};
 use crate::proof::{BoundKey, PublicKey};
 use crate::protocol::{
     ClientDisplay, DelegationMode, DelegationPolicy, Finish, GrantState, HashMethod, OneOrMany, PushedFinish,

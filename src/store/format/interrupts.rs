@@ -7,9 +7,9 @@ use serde_json::{Number, Value};
 
 use super::codec::{self, stored_as, stored_as_serialized, stored_names};
 use crate::authority::Right;
-use crate::domain::ids::GrantId;
-use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict, HeldApproval, Permission, ShownRequest};
-use crate::domain::interrupt::{Answered, Interrupt, Question, Rating, Thread, UnknownCall};
+use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict, Permission};
+use crate::domain::interrupt::{Answered, Rating, UnknownCall};
+use crate::domain::{GrantId, HeldApproval, Interrupt, Question, ShownRequest, Thread};
 use crate::protocol::{DelegationPolicy, Timestamp};
 
 /// Like `stored_objects`, but leaves no member out.

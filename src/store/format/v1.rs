@@ -9,21 +9,17 @@ use std::sync::Arc;
 use super::codec::stored_objects;
 use crate::authority::limits::without_limits;
 use crate::authority::{Ceilings, Right, json};
-use crate::domain::directory as current;
-use crate::domain::directory::TokenOptions;
-use crate::domain::directory::account::Account;
-use crate::domain::directory::changes::ChangeLog;
 use crate::domain::directory::config_file::ConfigIds;
-use crate::domain::directory::index::Index;
-use crate::domain::directory::keys::{KeyUse, Role};
-use crate::domain::directory::sweep::OwnerSweep;
-use crate::domain::directory::{Listing, Otherwise, Patterns, RegisteredClient, RuleItem, RuleStatus, Upstream};
-use crate::domain::grant::model::{Grant, Origin};
+use crate::domain::directory::keys::Role;
+use crate::domain::directory::{Listing, RuleStatus, TokenOptions, Upstream};
 use crate::domain::interaction::identity::{EarlierSubjects, Profile};
 use crate::domain::ledger::BudgetOwner;
 use crate::domain::ledger::repeats::{self, Among, OpenCalls};
-use crate::domain::ledger::reservation::{ChargedCall, Reservation};
-use crate::domain::txn::{Changes, Key, Record, Table, decode};
+use crate::domain::txn::{Changes, decode};
+use crate::domain::{
+    Account, ChangeLog, ChargedCall, Grant, Index, Key, KeyUse, Origin, Otherwise, OwnerSweep, Patterns, Record,
+    RegisteredClient, Reservation, RuleItem, Table, directory as current,
+};
 use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::{DelegationPolicy, ReservationState, Timestamp};
 use crate::store::engine::backend::{BackendConnection, Writes};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::{CLOCK_TOLERANCE, Connection, Database, Insert, Maintenance, Statement, postgres};
 use crate::clock::Clock;
-use crate::domain::txn::{Columns, Key, Lock, Table};
+use crate::domain::{Columns, Key, Lock, Table};
 use crate::store::engine::backend::{Backend, BackendConnection, Step, Writes};
 use crate::store::engine::cache::{ReadSet, StaleRow};
 use crate::store::error::StoreError;

@@ -1,5 +1,5 @@
 use super::{link, stranger, with_finish, world_with_passwords};
-use crate::support::{Draft, FormBrowser, PASSWORD, World, on_both};
+use crate::support::{Database, Draft, FormBrowser, PASSWORD, World, on_both};
 
 async fn is_signed_in(browser: &mut FormBrowser<'_>) -> bool {
     browser.fetch("/owner", None).await.reply.status == 200
@@ -122,5 +122,20 @@ on_both! {
             assert_eq!(browser.submit(&consent, &[("decision", "approve"), ("origin_key", origin_key)]).await.reply.status, 403);
         }
         assert_eq!(browser.submit(&consent, &[("decision", "approve"), ("origin_key", "kept by the browser")]).await.reply.status, 303);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_memory_of_a_hash_goes_back_to_the_system() {
+    let mut world = World::stopped(Database::Sqlite).await;
+    world.write_config(&World::parties_with_passwords());
+    let server = world.spawn_server().await;
+    world.address = server.address;
+    for name in ["alice", "bob"] {
+        FormBrowser::signed_in(&world, name).await;
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id().unwrap())).unwrap();
+        let kib: u32 = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        assert!(kib < 19 << 10, "{kib} KiB");
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use super::Findings;
-use crate::domain::directory::ResourceServer;
+use crate::domain::ResourceServer;
 use crate::gateway::Gateway;
 use crate::public_url::{PublicUrl, is_loopback};
 use crate::server::{Config, StartError};

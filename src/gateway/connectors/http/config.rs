@@ -12,13 +12,14 @@ use url::Url;
 use super::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
 use super::openapi::OpenApiConfig;
 use super::path::PathTemplate;
-use super::{Endpoint, HttpConnector, Service, transport};
+use super::{Endpoint, HttpConnector, Service};
 use crate::client::layer::effect_of;
 use crate::gateway::config::{ConfigError, Within, folder_of};
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
 use crate::gateway::pipeline::catalog::Catalog;
 use crate::gateway::pipeline::connector::{CountedStatuses, Operation};
 use crate::gateway::pipeline::schema::{Definitions, Fragment, Schema};
+use crate::gateway::transport;
 use crate::protocol::Effect;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;

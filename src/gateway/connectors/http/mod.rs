@@ -4,7 +4,6 @@ mod config;
 mod mapping;
 mod openapi;
 pub(crate) mod path;
-pub(crate) mod transport;
 
 use std::sync::{Arc, LazyLock};
 
@@ -111,7 +110,7 @@ impl Service {
     async fn exchange(&self, request: reqwest::Request, scrubber: &Scrubber, task: &str) -> Sent {
         let response = self.client.execute(request).await.map_err(|error| {
             let never_left = error.is_connect() || error.is_builder();
-            let mut cause = transport::cause(error);
+            let mut cause = crate::gateway::transport::cause(error);
             scrubber.text(&mut cause);
             if never_left {
                 Failure::not_sent(format!("the service could not be reached: {cause}"))
@@ -125,7 +124,7 @@ impl Service {
         }
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = media_type.and_then(|value| value.split(';').next()).map(|name| name.trim().to_lowercase());
-        let mut description = match transport::read(response, self.max_response_bytes).await {
+        let mut description = match crate::gateway::transport::read(response, self.max_response_bytes).await {
             Ok(body) if status.is_success() => {
                 let weight = Weight::of(&body);
                 let _room = RESULTS.take(task, weight).await;

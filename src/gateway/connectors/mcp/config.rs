@@ -15,9 +15,9 @@ use super::session::Limits;
 use super::upstream::{Transport, Upstream};
 use crate::files;
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::connectors::http::transport;
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, header_parts, static_header_secrets};
 use crate::gateway::pipeline::connector::CountedStatuses;
+use crate::gateway::transport;
 use crate::public_url::is_loopback;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 45;

@@ -19,8 +19,8 @@ use tokio::time::timeout;
 
 use super::pins::Definitions;
 use crate::client::layer::outcome_of;
-use crate::gateway::connectors::http::transport::cause;
 use crate::gateway::pipeline::connector::Failure;
+use crate::gateway::transport::cause;
 use crate::protocol::Outcome;
 
 /// How long a server may take to start. A launcher such as `npx` may first have to download it.

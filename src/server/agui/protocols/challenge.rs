@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::domain::interrupt::Interrupt;
-use crate::domain::interrupt::consent::HeldApproval;
+use crate::domain::{HeldApproval, Interrupt};
 use crate::public_url::PublicUrl;
 use crate::server::agui::wire::{Event, Prompt, ROUTE, Schema};
 use crate::service::interrupts::commands::Reply;

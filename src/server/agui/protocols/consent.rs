@@ -9,10 +9,9 @@ use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
 use crate::authority::parse_access;
-use crate::domain::error::Error;
-use crate::domain::interrupt::consent::{ConsentReply, ConsentVerdict, ShownRequest};
-use crate::domain::interrupt::{Thread, record_id};
-use crate::domain::settings::Settings;
+use crate::domain::interrupt::consent::{ConsentReply, ConsentVerdict};
+use crate::domain::interrupt::record_id;
+use crate::domain::{Error, Settings, ShownRequest, Thread};
 use crate::proof::base64url;
 use crate::protocol::audit::{self, Entry};
 use crate::protocol::{DelegationMode, DenialCode, GrantKind, MAX_DELEGATION_DEPTH, Timestamp};

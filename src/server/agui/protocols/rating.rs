@@ -4,9 +4,8 @@ use std::sync::LazyLock;
 
 use serde_json::{Number, Value, json};
 
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
 use crate::domain::interrupt::{Rating, record_id};
+use crate::domain::{Error, GrantId};
 use crate::protocol::Timestamp;
 use crate::server::agui::wire::{Event, Prompt, Schema, compact};
 use crate::service::interrupts::commands::Reply;

@@ -4,8 +4,7 @@
 
 use serde_json::json;
 
-use crate::domain::error::Error;
-use crate::domain::ids::GrantId;
+use crate::domain::{Error, GrantId};
 use crate::protocol::GrantView;
 use crate::server::agui::wire::{self, Event};
 use crate::server::gnap::JWKS_ROUTE;

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::domain::Reservation;
 use crate::domain::interrupt::UnknownCall;
-use crate::domain::ledger::reservation::Reservation;
 use crate::protocol::{Outcome, ReservationView, Timestamp};
 use crate::server::agui::wire::{Event, Prompt, Schema, name_of, named};
 use crate::service::interrupts::commands::Reply;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fields::Fields;
 use super::widgets::TimeTag;
 use crate::authority::{ArgumentDescription, Right, Validity, visible};
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::server::text::{missing_ceilings, title_of};
 use crate::service::audit::activity::OperationLabels;
 use limit_controls::{LimitControl, Tightening, controls};

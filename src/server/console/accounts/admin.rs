@@ -10,7 +10,7 @@ use axum::routing::get;
 use serde::Deserialize;
 
 use crate::authority::visible;
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol::{
     Editable, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
 };

@@ -7,7 +7,7 @@ use axum::Router;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol::{FrontEndView, IssuedFrontEnd, NewFrontEnd, Threshold};
 use crate::server::agui;
 use crate::server::console::fields::entries;

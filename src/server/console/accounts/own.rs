@@ -9,9 +9,7 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 
 use crate::authority::visible;
-use crate::domain::directory::Owner;
-use crate::domain::directory::account::{Account, Method, Session};
-use crate::domain::error::Error;
+use crate::domain::{Account, Error, Method, Owner, Session};
 use crate::protocol::Secret;
 use crate::server::console::fields::pasted_key;
 use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};

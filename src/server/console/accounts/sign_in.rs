@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::domain::error::{Cause, Error};
+use crate::domain::{Cause, Error};
 use crate::protocol::Secret;
 use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
 use crate::service::Service;

@@ -1,8 +1,8 @@
 //! The answers to an ask: just this once, for the rest of the task, or always.
 
 use crate::authority::{Right, visible};
+use crate::domain::Error;
 use crate::domain::allowance::widening::{ExactArgument, Widening, exact_arguments, widen};
-use crate::domain::error::Error;
 use crate::protocol::{Decision, Scope};
 use crate::server::console::access::Actions;
 use crate::server::console::fields::Fields;

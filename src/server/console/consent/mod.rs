@@ -17,8 +17,8 @@ use super::fields::Fields;
 use super::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
 use super::tasks::task::{self, Paging};
 use super::widgets::{self, DELEGATION_MODES, TimeTag};
-use crate::domain::error::{Cause, Error};
 use crate::domain::interaction::identity::Disclosure;
+use crate::domain::{Cause, Error};
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Timestamp, Verdict,
 };

@@ -11,7 +11,7 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 
 use super::timeline::{self, TimelinePage};
-use crate::domain::ids::GrantId;
+use crate::domain::GrantId;
 use crate::protocol::{GrantKind, GrantState, GrantView};
 use crate::server::console::access::{Actions, Change};
 use crate::server::console::fields::Fields;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::domain::error::Error;
+use crate::domain::Error;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::{Entry, Event};
 use crate::server::console::widgets::TimeTag;

@@ -8,12 +8,10 @@ use time::Duration;
 use url::Url;
 
 use super::sessions::{Browser, Cookies, open_session};
-use crate::domain::Txn;
-use crate::domain::directory::account::{Method, edit_account, revoke_front_end_tokens};
-use crate::domain::directory::index::{By, Index};
+use crate::domain::directory::account::{edit_account, revoke_front_end_tokens};
 use crate::domain::directory::names::{check_email, check_name};
-use crate::domain::directory::{Edit, Owner, Upstream, edit};
-use crate::domain::error::{Cause, Error};
+use crate::domain::directory::{Upstream, edit};
+use crate::domain::{By, Cause, Edit, Error, Index, Method, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::Timestamp;
 use crate::random;

@@ -2,8 +2,7 @@
 
 use super::request_key;
 use crate::authority::Right;
-use crate::domain::grant::model::Grant;
-use crate::domain::settings::Settings;
+use crate::domain::{Grant, Settings};
 use crate::proof::digest;
 
 /// Limits under which the details fit the 3000 characters of a Slack block, whatever a client writes.

@@ -16,12 +16,8 @@ use futures_util::StreamExt;
 use tokio::task::JoinSet;
 
 use crate::backoff::Backoff;
-use crate::domain::Txn;
-use crate::domain::directory::Owner;
-use crate::domain::error::Error;
-use crate::domain::grant::chain::GrantChain;
-use crate::domain::grant::model::{Grant, Origin};
 use crate::domain::interaction::notification::DeliveryState;
+use crate::domain::{Error, Grant, GrantChain, Origin, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::{GrantState, Timestamp};
 use crate::rate_limit::RateLimit;

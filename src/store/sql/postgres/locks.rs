@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::domain::txn::Lock;
+use crate::domain::Lock;
 use crate::store::sql::Statement;
 
 /// The statement that takes locks. Prepared by name, it can share a round trip with `BEGIN` and still be planned once.

@@ -90,7 +90,7 @@ impl Sources {
 
     /// For each file, the files whose items it uses.
     pub fn imports(&self) -> BTreeMap<&Name, BTreeSet<Name>> {
-        let spelled = Regex::new(r"(?-u)\buse [^;]*;|\b\w+(::\w+)+").unwrap();
+        let spelled = Regex::new(r"(?-u:\b)use [^;]*;|[A-Za-z_0-9]+(::[A-Za-z_0-9]+)+").unwrap();
         let of_file = |(module, code): (&Name, &String)| {
             let (modules, mut items): (Vec<_>, Vec<_>) =
                 self.uses(module, false).into_iter().partition(|path| self.0.contains_key(path));

@@ -6,7 +6,7 @@ use http::HeaderValue;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
 use url::Url;
 
-use crate::gateway::config::ConfigError;
+use super::config::ConfigError;
 use crate::net::outbound::{CONNECT_TIMEOUT, OutboundError, Route, USER_AGENT, client_builder, read_body};
 use crate::public_url::is_secure;
 
