@@ -154,9 +154,8 @@ impl Agent {
         let mut failures = 0;
         while let Some(interact) = grant.interact() {
             if interact.finish.is_some() {
-                return Err(
-                    ClientError::State("this grant ends in a callback, so call `finish` and do not poll").into()
-                );
+                let cause = "this grant ends in a callback, so call `finish` and do not poll";
+                return Err(ClientError::State(cause).into());
             }
             let earliest_next = Instant::now() + MIN_POLL_INTERVAL;
             let polled = self.long_poll(grant, Some(LONG_POLL)).await;
@@ -185,10 +184,7 @@ impl Agent {
             let prefer = format!("wait={}", hold.as_secs());
             request = request.header(HeaderName::from_static("prefer"), &prefer).timeout(hold * 2);
         }
-        let sent_at = now();
-        let response = request.fetch().await.inspect_err(|error| note_poll_failure(grant, error))?;
-        grant.update(response, sent_at);
-        Ok(())
+        continue_grant(request, grant).await
     }
 
     /// Continues with the `interact_ref` and `hash` that the redirect or push brought (§5.1). Nothing is sent unless
@@ -202,11 +198,7 @@ impl Agent {
             .map_err(|_| ClientError::InteractionHash)?;
 
         let content = GrantRequest { interact_ref: Some(interact_ref.to_owned()), ..GrantRequest::default() };
-        let sent_at = now();
-        let request = self.continuing(Method::POST, grant)?.json(&content);
-        let response = request.fetch().await.inspect_err(|error| note_poll_failure(grant, error))?;
-        grant.update(response, sent_at);
-        Ok(())
+        continue_grant(self.continuing(Method::POST, grant)?.json(&content), grant).await
     }
 
     /// Changes what the grant holds to `access` (§5.3). Less is issued at once. More waits for the owner, and until
@@ -325,13 +317,19 @@ fn keep_continuation(grant: &mut Grant, error: &ClientError) {
     }
 }
 
-fn note_poll_failure(grant: &mut Grant, error: &ClientError) {
-    keep_continuation(grant, error);
-    match error.code() {
-        Some(ErrorCode::UserDenied | ErrorCode::RequestDenied) => grant.pending = None,
-        Some(ErrorCode::TooFast) => grant.restart_wait(),
-        _ => {}
-    }
+/// Sends a poll or a callback's reference, and updates the grant by the answer or the error.
+async fn continue_grant(request: Request<'_>, grant: &mut Grant) -> Result<(), ClientError> {
+    let sent_at = now();
+    let response = request.fetch().await.inspect_err(|error| {
+        keep_continuation(grant, error);
+        match error.code() {
+            Some(ErrorCode::UserDenied | ErrorCode::RequestDenied) => grant.pending = None,
+            Some(ErrorCode::TooFast) => grant.restart_wait(),
+            _ => {}
+        }
+    })?;
+    grant.update(response, sent_at);
+    Ok(())
 }
 
 /// The usual requests, as starting points for [`Agent::request_with`].

@@ -20,7 +20,6 @@
 mod admin;
 mod agent;
 pub mod call;
-mod discovery;
 mod error;
 mod grant;
 pub mod layer;
@@ -33,22 +32,35 @@ mod signer;
 mod tls;
 
 pub use agent::Agent;
-pub use discovery::{discover, fetch_jwks};
 pub use error::ClientError;
 pub use grant::{Grant, Token};
 pub use owner::Owner;
 pub use resource_server::ResourceServer;
 pub use signer::{Download, Request, Response, Signer};
 
+use http::Method;
+use url::Url;
+
 use crate::clock;
-use crate::protocol::Timestamp;
+use crate::protocol::{Discovery, Jwks, Timestamp};
+use signer::Connections;
+
+/// What the server at this grant endpoint supports (RFC 9635 §9).
+pub async fn discover(grant_endpoint: Url) -> Result<Discovery, ClientError> {
+    Connections::default().unsigned(Method::OPTIONS, grant_endpoint).fetch().await
+}
+
+/// The keys that sign a server's receipts and audit checkpoints.
+pub async fn fetch_jwks(jwks_uri: Url) -> Result<Jwks, ClientError> {
+    Connections::default().unsigned(Method::GET, jwks_uri).fetch().await
+}
 
 fn now() -> Timestamp {
     clock::now().into()
 }
 
 /// Parses a URL that the server gave us.
-fn parse_url(text: &str) -> Result<url::Url, ClientError> {
+fn parse_url(text: &str) -> Result<Url, ClientError> {
     text.parse()
         .map_err(|error: url::ParseError| ClientError::InvalidUrl { url: text.into(), cause: error.to_string() })
 }

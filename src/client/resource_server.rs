@@ -11,7 +11,7 @@ use url::Url;
 
 use super::{Agent, ClientError, Grant, Response, Signer, parse_url};
 use crate::authority::Right;
-use crate::net::load::parse_budget::Weight;
+use crate::net::load::Weight;
 use crate::proof::PrivateKey;
 use crate::protocol::{
     ActiveToken, DescribeOperations, GrantRequest, Introspect, MAX_SETTLEMENTS, OperationInfo, RESOURCE_DISCOVERY_PATH,

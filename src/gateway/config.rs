@@ -6,6 +6,16 @@ use std::path::Path;
 use crate::files::FileError;
 use crate::public_url::is_secure;
 
+/// Returns early with this message, as a [`ConfigError`] or a `String`, unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $message:literal) => {
+        if !$condition {
+            return Err(format!($message).into());
+        }
+    };
+}
+pub(super) use ensure;
+
 /// The folder against which a configuration file's relative paths resolve.
 pub(super) fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(Path::new(""))
@@ -13,10 +23,8 @@ pub(super) fn folder_of(file: &Path) -> &Path {
 
 /// Refuses a URL without TLS. It is for those whose answers decide what runs, or are credentials.
 pub(super) fn require_tls(url: &url::Url) -> Result<(), ConfigError> {
-    if is_secure(url) {
-        return Ok(());
-    }
-    Err(ConfigError::new("it must start with https://, or with http:// for localhost"))
+    ensure!(is_secure(url), "it must start with https://, or with http:// for localhost");
+    Ok(())
 }
 
 /// A fault in the configuration, with the way to where it stands.
@@ -27,6 +35,12 @@ pub(crate) struct ConfigError(String);
 impl ConfigError {
     pub fn new(cause: impl Display) -> Self {
         Self(cause.to_string())
+    }
+}
+
+impl From<String> for ConfigError {
+    fn from(message: String) -> Self {
+        Self(message)
     }
 }
 

@@ -7,9 +7,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::config::{ConfigError, Within, folder_of, require_tls};
-use super::pipeline::Pipeline;
-use super::pipeline::catalog::Catalog;
-use super::pipeline::policy::Policies;
+use super::pipeline::{Catalog, Pipeline, Policies};
 use super::{Gateway, connectors};
 use crate::client::layer::Guard;
 use crate::client::{ResourceServer, Signer};

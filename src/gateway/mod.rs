@@ -7,7 +7,7 @@ pub(crate) mod connectors;
 mod credentials;
 mod faces;
 mod load;
-pub mod pipeline;
+mod pipeline;
 mod transport;
 
 use std::io;

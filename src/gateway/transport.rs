@@ -6,7 +6,7 @@ use http::HeaderValue;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING};
 use url::Url;
 
-use super::config::ConfigError;
+use super::config::{ConfigError, ensure};
 use crate::net::outbound::{CONNECT_TIMEOUT, OutboundError, Route, USER_AGENT, client_builder, read_body};
 use crate::public_url::is_secure;
 
@@ -18,10 +18,8 @@ const MAX_TIMEOUT_SECONDS: u64 = 600;
 const USUAL_RESERVATION_SECONDS: u64 = 120;
 
 /// Checks a service's `timeout_seconds`.
-pub(in crate::gateway) fn call_timeout(seconds: u64, service: &str) -> Result<Duration, ConfigError> {
-    if !(1..=MAX_TIMEOUT_SECONDS).contains(&seconds) {
-        return Err(ConfigError::new(format!("timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}")));
-    }
+pub fn call_timeout(seconds: u64, service: &str) -> Result<Duration, ConfigError> {
+    ensure!((1..=MAX_TIMEOUT_SECONDS).contains(&seconds), "timeout_seconds must be from 1 to {MAX_TIMEOUT_SECONDS}");
     if seconds >= USUAL_RESERVATION_SECONDS {
         tracing::warn!(
             service,
@@ -33,11 +31,7 @@ pub(in crate::gateway) fn call_timeout(seconds: u64, service: &str) -> Result<Du
 }
 
 /// Checks that a credential leaves this machine in clear only if the operator allows it.
-pub(in crate::gateway) fn check_encryption(
-    url: &Url,
-    has_credential: bool,
-    allow_plain_http: bool,
-) -> Result<(), ConfigError> {
+pub fn check_encryption(url: &Url, has_credential: bool, allow_plain_http: bool) -> Result<(), ConfigError> {
     if allow_plain_http || is_secure(url) {
         return Ok(());
     }
@@ -50,12 +44,12 @@ pub(in crate::gateway) fn check_encryption(
     Ok(())
 }
 
-pub(in crate::gateway) fn client(url: &Url, timeout: Duration) -> Result<reqwest::Client, ConfigError> {
+pub fn client(url: &Url, timeout: Duration) -> Result<reqwest::Client, ConfigError> {
     configure(client_builder(Route::to(url)), timeout).build().map_err(|error| ConfigError::new(cause(error)))
 }
 
 /// Sets a client up to send each request once, on a connection of its own.
-pub(in crate::gateway) fn configure(builder: reqwest::ClientBuilder, timeout: Duration) -> reqwest::ClientBuilder {
+pub fn configure(builder: reqwest::ClientBuilder, timeout: Duration) -> reqwest::ClientBuilder {
     builder
         .user_agent(USER_AGENT)
         // Compression would delay a stream of events. An answer that is compressed anyway is still decoded.
@@ -70,14 +64,13 @@ pub(in crate::gateway) fn configure(builder: reqwest::ClientBuilder, timeout: Du
 }
 
 /// The innermost reason, without the URL.
-pub(in crate::gateway) fn cause(error: reqwest::Error) -> String {
+pub fn cause(error: reqwest::Error) -> String {
     OutboundError::from(error).to_string()
 }
 
 /// Reads a service's whole answer, if it is in a coding in which a credential can be found.
-pub(in crate::gateway) async fn read(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {
-    if response.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
-        return Err("its answer is in a coding other than gzip and deflate".to_owned());
-    }
+pub async fn read(mut response: reqwest::Response, limit: usize) -> Result<Vec<u8>, String> {
+    let is_decoded = response.headers().get_all(CONTENT_ENCODING).iter().all(|coding| coding == "identity");
+    ensure!(is_decoded, "its answer is in a coding other than gzip and deflate");
     read_body(&mut response, limit).await.map_err(|error| error.to_string())
 }

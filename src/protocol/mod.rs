@@ -52,5 +52,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
+#[cfg(feature = "client")]
+pub(crate) use display_as_serialized;
 
 display_as_serialized!(DenialCode, ErrorCode, GrantState, ReservationState);

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::error::ApiError;
 use crate::domain::{Cause, Error};
 use crate::net::listen::LateBody;
-use crate::net::load::parse_budget::{ParsePermit, Weight};
+use crate::net::load::{ParsePermit, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::Secret;
 use crate::service::Service;

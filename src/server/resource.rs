@@ -14,7 +14,7 @@ use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
 use super::http::{App, Signed, json, no_content, room_for};
 use crate::domain::{Error, ReserveInput, VerifiedResourceServer};
-use crate::net::load::parse_budget::{ParsePermit, Weight};
+use crate::net::load::{ParsePermit, Weight};
 use crate::protocol::{
     DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,
     ReserveDecision, ReserveResult, ReserveResults, ResourceDiscovery, ResourceServerKey, Settle, Settled, TokenFormat,

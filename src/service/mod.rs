@@ -23,7 +23,7 @@ use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
 use crate::domain::Settings;
-use crate::net::load::parse_budget::ParseBudget;
+use crate::net::load::ParseBudget;
 use crate::net::outbound::Outbound;
 use crate::net::telemetry::metrics::Scrape;
 use crate::proof::ReplayMemory;

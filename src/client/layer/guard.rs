@@ -17,7 +17,7 @@ use super::{Refusal, RefusalCode, ReservedCall, SERVER_TIMEOUT};
 use crate::authority::Call;
 use crate::client::ResourceServer;
 use crate::net::context;
-use crate::net::load::parse_budget::{ParseBudget, ParsePermit, Weight};
+use crate::net::load::{ParseBudget, ParsePermit, Weight};
 use crate::proof::{self, ReplayMemory};
 use crate::protocol::{ActiveToken, DenialCode, Effect, Outcome, Reserve, ReserveDecision, Secret, TokenChallenge};
 use crate::public_url::PublicUrl;

@@ -9,7 +9,7 @@ use http_body_util::Full;
 use serde::{Deserialize, Serialize};
 
 use crate::authority::Right;
-use crate::protocol::{CallDenial, DenialCode, ReservationState};
+use crate::protocol::{CallDenial, DenialCode, ReservationState, display_as_serialized};
 
 /// The longest description. They quote the call or the service, so they are cut.
 const MAX_DESCRIPTION_BYTES: usize = 4096;
@@ -154,14 +154,4 @@ impl From<CallDenial> for Refusal {
     }
 }
 
-impl fmt::Display for RefusalCode {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Effect {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+display_as_serialized!(RefusalCode, Effect);

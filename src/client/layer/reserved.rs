@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ending::Ending;
 use super::settler::{PendingSettlement, Settler};
 use crate::authority::{Call, parse_decimal};
-use crate::net::load::parse_budget::ParsePermit;
+use crate::net::load::ParsePermit;
 use crate::proof::digest;
 use crate::protocol::{ActiveToken, Effect, Outcome, Reserve, Settlement};
 
@@ -187,11 +187,8 @@ pub(super) struct SettlementGuard {
 impl SettlementGuard {
     /// A guard for a reservation that is about to be requested. Nothing has run, so it would be released.
     pub(super) fn unanswered(settler: &Settler) -> Self {
-        let settlement = Settlement {
-            reservation: crate::random::reservation_id(),
-            outcome: Outcome::Released,
-            totals: BTreeMap::new(),
-        };
+        let reservation = crate::random::reservation_id();
+        let settlement = Settlement { reservation, outcome: Outcome::Released, totals: BTreeMap::new() };
         Self { settler: settler.clone(), pending: Some(settler.pending(settlement)) }
     }
 

@@ -98,9 +98,7 @@ async fn send(server: ResourceServer, batch: Vec<Waiting>) {
     }
     let requests: Vec<_> = batch.iter().map(|waiting| &*waiting.request).collect();
     let results = match timeout(SERVER_TIMEOUT, server.reserve_many(requests)).await {
-        Ok(Ok(None)) => return,
-        Ok(Ok(Some(results))) => Ok(results),
-        Ok(Err(error)) => Err(ReserveError::from(error)),
+        Ok(results) => results.map_err(ReserveError::from),
         Err(elapsed) => Err(ReserveError::Unavailable(elapsed.to_string())),
     };
     let answer_of = |result| match result {
@@ -108,9 +106,9 @@ async fn send(server: ResourceServer, batch: Vec<Waiting>) {
         ReserveResult::Error(error) => Err(ReserveError::from(error)),
     };
     let answers = match results {
-        Ok(results) => results.into_iter().map(answer_of).collect(),
+        Ok(Some(results)) => results.into_iter().map(answer_of).collect(),
         // Nothing was done. Sent alone, the one at fault fails no neighbour.
-        Err(ReserveError::Invalid(_)) => return,
+        Ok(None) | Err(ReserveError::Invalid(_)) => return,
         Err(failure) => vec![Err(failure); batch.len()],
     };
     for (waiting, answer) in batch.into_iter().zip(answers) {

@@ -141,11 +141,8 @@ impl Settler {
             }
             Ok(Err(error)) => {
                 tracing::warn!(%error, calls = settlements.len(), "could not settle");
-                Err(if error.code() == Some(ErrorCode::InvalidRequest) {
-                    SettleError::Refused
-                } else {
-                    SettleError::Unreachable
-                })
+                let is_invalid = error.code() == Some(ErrorCode::InvalidRequest);
+                Err(if is_invalid { SettleError::Refused } else { SettleError::Unreachable })
             }
             Err(_) => {
                 tracing::warn!(calls = settlements.len(), "could not settle: the server did not answer in time");

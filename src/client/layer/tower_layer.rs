@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;

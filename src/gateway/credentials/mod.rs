@@ -79,17 +79,13 @@ impl Credentials {
         per_owner: BTreeMap<String, CredentialConfig>,
         folder: &Path,
     ) -> Result<Self, ConfigError> {
+        let of_owner = |(owner, config): (String, _)| {
+            Credential::load(config, folder).within(format!("credentials.{owner}")).map(|loaded| (owner, loaded))
+        };
         match (shared, per_owner.is_empty()) {
             (None, true) => Ok(Self::None),
             (Some(shared), true) => Ok(Self::Shared(Credential::load(shared, folder).within("credential")?)),
-            (None, false) => per_owner
-                .into_iter()
-                .map(|(owner, config)| {
-                    let credential = Credential::load(config, folder).within(format_args!("credentials.{owner}"))?;
-                    Ok((owner, credential))
-                })
-                .collect::<Result<_, _>>()
-                .map(Self::PerOwner),
+            (None, false) => per_owner.into_iter().map(of_owner).collect::<Result<_, _>>().map(Self::PerOwner),
             (Some(_), false) => Err(ConfigError::new("give `credential` or `credentials`, not both")),
         }
     }

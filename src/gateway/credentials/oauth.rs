@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{CredentialError, StoredSecret, StoredSecretConfig, clean_secret, on_file, read_secret};
 use crate::files::{self, FileError};
-use crate::gateway::config::{ConfigError, Within, require_tls};
+use crate::gateway::config::{ConfigError, Within, ensure, require_tls};
 use crate::gateway::transport;
 use crate::net::oauth_client::{AuthorizationGrant, ClientAuth, OAuthClient, Tokens};
 use crate::net::outbound::{ChosenBy, Outbound};
@@ -73,13 +73,9 @@ impl OAuth {
         let client_secret =
             config.client_secret.map(|secret| secret.load(folder)).transpose().within("client_secret")?;
         let refresh_token_file = config.refresh_token_file.map(|file| folder.join(file));
-        match &refresh_token_file {
-            Some(path) => check_replaceable(path).within("refresh_token_file")?,
-            None if client_secret.is_none() => {
-                return Err(ConfigError::new("give `client_secret`, `refresh_token_file` or both"));
-            }
-            None => {}
-        }
+        let has_grant = client_secret.is_some() || refresh_token_file.is_some();
+        ensure!(has_grant, "give `client_secret`, `refresh_token_file` or both");
+        refresh_token_file.as_deref().map_or(Ok(()), check_replaceable).within("refresh_token_file")?;
         let mut parameters = config.parameters;
         parameters.extend(config.scope.map(|scope| ("scope".to_owned(), scope)));
         Ok(Self {

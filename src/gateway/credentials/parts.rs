@@ -29,7 +29,7 @@ const SECRET_WORDS: [&str; 15] = [
 ];
 
 /// What follows the scheme, the pieces of a Basic pair, and the values of cookies and parameters.
-pub(in crate::gateway) fn header_parts(value: &str) -> Vec<String> {
+pub fn header_parts(value: &str) -> Vec<String> {
     let mut parts = Vec::new();
     if let Some((scheme, rest)) = value.split_once(' ').filter(|(scheme, _)| !scheme.contains('=')) {
         parts.push(rest.trim().to_owned());
@@ -50,7 +50,7 @@ pub(in crate::gateway) fn header_parts(value: &str) -> Vec<String> {
 }
 
 /// The value and its parts, if the header looks like a credential.
-pub(in crate::gateway) fn static_header_secrets(name: &str, value: &str) -> Vec<String> {
+pub fn static_header_secrets(name: &str, value: &str) -> Vec<String> {
     let value = value.trim();
     let has_scheme = ["Bearer ", "Basic "].iter().any(|scheme| value.starts_with(scheme));
     if value.len() < MIN_SECRET_BYTES || !(has_scheme || names_a_secret(name)) {

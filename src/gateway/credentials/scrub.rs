@@ -14,7 +14,6 @@ use super::fragments::{Fragments, widen};
 use super::parts::{base64_forms, header_parts};
 
 const REDACTED: &str = "[redacted]";
-
 const MAX_PATTERN_BYTES: usize = 256 << 20;
 /// What may stand between a secret's characters: the zero bytes of UTF-16, and a line break with its indentation.
 const GAP: &str = r"(?:\x00|\\+u0000|(?:[\r\n]|\\+[rn]|(?i:%0[ad]|&#x[ad];)|&#1[03];)[ \t]*)+";

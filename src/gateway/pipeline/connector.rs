@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::Response;
+use http::{Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use serde::Deserialize;
@@ -13,9 +13,9 @@ use serde_json::Value;
 use super::policy::Policy;
 use super::schema::Schema;
 use crate::authority::Call;
-use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller};
+use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller, outcome_of};
 use crate::gateway::credentials::{CredentialHeader, Credentials};
-use crate::protocol::Effect;
+use crate::protocol::{Effect, Outcome};
 
 /// One thing that agents can call.
 pub(crate) struct Operation {
@@ -103,6 +103,12 @@ impl Failure {
             is_reported: false,
             result: None,
         }
+    }
+
+    /// The failure that a service's HTTP status stands for.
+    pub fn answered(status: StatusCode, description: impl Into<String>) -> Self {
+        let may_have_run = outcome_of(status) != Outcome::Released;
+        Self { may_have_run, service_status: Some(status.as_u16()), ..Self::uncertain(description) }
     }
 
     pub fn reported(description: impl Into<String>, result: Option<Value>) -> Self {

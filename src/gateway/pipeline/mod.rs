@@ -2,10 +2,10 @@
 //!
 //! Faces call it and connectors plug into it. It knows neither.
 
-pub mod catalog;
-pub mod connector;
-pub mod policy;
-pub mod schema;
+mod catalog;
+mod connector;
+mod policy;
+mod schema;
 
 use std::sync::Arc;
 
@@ -14,8 +14,10 @@ use http::Response;
 use crate::authority::Call;
 use crate::client::layer::{Effect, Ending, Execution, Guard, Refusal, ReservedCall, SettlingBody, VerifiedCaller};
 use crate::protocol::Effect::{IdempotentWrite, Read};
-use catalog::Catalog;
-use connector::{Body, Failure, Operation, Prepared, Sent};
+pub(super) use catalog::{Catalog, OperationMap, OperationSource, check_name};
+pub(super) use connector::{Body, Connector, CountedStatuses, Failure, Operation, Prepared, Sent, json_result};
+pub(super) use policy::Policies;
+pub(super) use schema::{Fragment, Schema};
 
 pub(super) struct Pipeline {
     pub guard: Guard,

@@ -19,7 +19,7 @@ pub(crate) struct Fragment {
 }
 
 /// What the operations of one OpenAPI document share. Each may reach most of it, so none holds a copy until it is called.
-pub(crate) type Definitions = Arc<HashMap<String, Fragment>>;
+type Definitions = Arc<HashMap<String, Fragment>>;
 
 pub(crate) struct Schema {
     root: Fragment,

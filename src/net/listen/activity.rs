@@ -10,8 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use super::timeouts::{Timeouts, seconds};
-use crate::net::load::ConnectionPermit;
-use crate::net::load::eviction::Waiter;
+use crate::net::load::{ConnectionPermit, Waiter};
 
 /// Whether a connection waits for us or for its peer.
 #[derive(Clone)]

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::activity::Activity;
+use super::timeouts::seconds;
 use super::{Serving, ShutdownPhase, exchange};
 use crate::proof::Certificate;
 
@@ -35,7 +36,7 @@ pub(super) async fn serve(
         return Connection { serving, activity, peer, certificate: None }.serve(stream, stopping).await;
     };
     // Boxed, so that a plain connection's task does not hold room for the state of TLS.
-    let handshake = Box::pin(timeout(serving.transport.timeouts.handshake(), tls.accept(stream)));
+    let handshake = Box::pin(timeout(seconds(serving.transport.timeouts.handshake_seconds), tls.accept(stream)));
     let stream = tokio::select! {
         finished = handshake => match finished.unwrap_or_else(|elapsed| Err(elapsed.into())) {
             Ok(stream) => Box::new(stream),

@@ -106,12 +106,8 @@ impl Transport {
         if tls.is_some() && !public_url.is_https() {
             return Err(TransportError::PlainUrl);
         }
-        Ok(Self {
-            tls: tls.map(|tls| tls.acceptor(folder)).transpose()?,
-            proxies,
-            timeouts,
-            options: ServeOptions::default(),
-        })
+        let tls = tls.map(|tls| tls.acceptor(folder)).transpose()?;
+        Ok(Self { tls, proxies, timeouts, options: ServeOptions::default() })
     }
 
     /// Serves until `shutdown` completes, then gives requests in flight [`Timeouts::shutdown_seconds`] to finish.

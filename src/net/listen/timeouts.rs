@@ -39,10 +39,6 @@ impl Timeouts {
     pub(crate) fn shutdown(&self) -> Duration {
         seconds(self.shutdown_seconds)
     }
-
-    pub(super) fn handshake(&self) -> Duration {
-        seconds(self.handshake_seconds)
-    }
 }
 
 pub(super) fn seconds(number: NonZeroU32) -> Duration {

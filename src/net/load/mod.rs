@@ -3,8 +3,8 @@
 //! Anyone can hold a connection, a request or a body by saying nothing more, and unknown clients may share an address
 //! with known ones. So at a limit, the peer that has kept us waiting longest is evicted, whatever its address.
 
-pub mod eviction;
-pub mod parse_budget;
+mod eviction;
+mod parse_budget;
 mod shares;
 
 use std::num::NonZeroUsize;
@@ -15,7 +15,8 @@ use std::sync::{Arc, OnceLock};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
-use eviction::{EvictionQueue, Waiter};
+pub use eviction::{EvictionQueue, Waiter};
+pub use parse_budget::{ParseBudget, ParsePermit, Weight};
 use shares::{Share, Shares};
 
 /// So much of each body is not counted, so that large requests cannot crowd out ordinary ones.

@@ -15,7 +15,7 @@ use super::error::{ApiError, as_rotation_error};
 use super::http::{App, Segments, Signed, json, no_content, peer_of, room_for};
 use crate::domain::token::management::{ManagedToken, unknown_token};
 use crate::domain::{Cause, Error, GrantId};
-use crate::net::load::parse_budget::Weight;
+use crate::net::load::Weight;
 use crate::protocol::{
     Discovery, GrantRequest, GrantResponse, ID_TOKEN_FORMAT, Message, OneOrMany, RefOr, SUB_ID_FORMATS, preferred_wait,
 };

@@ -14,11 +14,9 @@ use super::openapi::OpenApiConfig;
 use super::path::PathTemplate;
 use super::{Endpoint, HttpConnector, Service};
 use crate::client::layer::effect_of;
-use crate::gateway::config::{ConfigError, Within, folder_of};
+use crate::gateway::config::{ConfigError, Within, ensure, folder_of};
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, static_header_secrets};
-use crate::gateway::pipeline::catalog::Catalog;
-use crate::gateway::pipeline::connector::{CountedStatuses, Operation};
-use crate::gateway::pipeline::schema::{Definitions, Fragment, Schema};
+use crate::gateway::pipeline::{Catalog, CountedStatuses, Fragment, Operation, Schema};
 use crate::gateway::transport;
 use crate::protocol::Effect;
 
@@ -94,9 +92,7 @@ impl Config {
         if let Some(openapi) = self.openapi {
             endpoints.extend(openapi.load(folder, &headers).within("openapi")?);
         }
-        if endpoints.is_empty() {
-            return Err(ConfigError::new("it has no `operations` and no `openapi`"));
-        }
+        ensure!(!endpoints.is_empty(), "it has no `operations` and no `openapi`");
         let timeout = transport::call_timeout(self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &base_url)?;
         let idempotency_header = match self.idempotency_header.as_deref().unwrap_or("idempotency-key") {
             "" if self.honors_idempotency_key => {
@@ -108,7 +104,6 @@ impl Config {
         let service = Arc::new(Service {
             base_url,
             client: transport::client(&self.base_url, timeout)?,
-
             headers,
             scrubber: Scrubber::new(secrets.iter().map(String::as_str)).within("headers")?,
             idempotency_header,
@@ -136,13 +131,12 @@ impl Config {
     }
 }
 
-fn base_url(url: &Url) -> Result<String, &'static str> {
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err("it must start with https:// or http://");
-    }
-    if url.query().is_some() || url.fragment().is_some() || !url.username().is_empty() || url.password().is_some() {
-        return Err("it may have a path, but no user, query or fragment");
-    }
+/// Checks a service's address, and returns it without a trailing slash.
+fn base_url(url: &Url) -> Result<String, ConfigError> {
+    ensure!(matches!(url.scheme(), "http" | "https"), "it must start with https:// or http://");
+    let has_user = !url.username().is_empty() || url.password().is_some();
+    let has_suffix = url.query().is_some() || url.fragment().is_some();
+    ensure!(!has_user && !has_suffix, "it may have a path, but no user, query or fragment");
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
@@ -175,7 +169,7 @@ impl OperationConfig {
             body_format: self.body_format,
         };
         let root = Fragment { schema: complete_schema(self.schema, &mapping).within("schema")?, uses: Vec::new() };
-        let schema = Schema::new(root, Definitions::default()).within("schema")?;
+        let schema = Schema::new(root, Arc::default()).within("schema")?;
         let Self { title, description, read_only, idempotent, .. } = self;
         Ok(Endpoint { mapping, schema, title, description, read_only, idempotent })
     }

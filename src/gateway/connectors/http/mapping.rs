@@ -13,7 +13,8 @@ use url::Url;
 use super::path::PathTemplate;
 use crate::client::call::URL_ENCODED;
 use crate::client::layer::MAX_CALL_BYTES;
-use crate::gateway::pipeline::schema::Schema;
+use crate::gateway::config::ensure;
+use crate::gateway::pipeline::Schema;
 
 const MAX_URL_BYTES: usize = 16 * 1024;
 
@@ -83,14 +84,14 @@ impl Mapping {
     }
 
     /// Refuses an argument that has no place: checked and then dropped, it would make the call another than the one allowed.
-    pub(super) fn check_all_mapped(&self, arguments: &Arguments) -> Result<(), String> {
+    pub fn check_all_mapped(&self, arguments: &Arguments) -> Result<(), String> {
         match arguments.keys().find(|name| !self.arguments().any(|mapped| mapped == *name)) {
             Some(unmapped) => Err(format!("the operation has no argument {unmapped:?}")),
             None => Ok(()),
         }
     }
 
-    pub(super) fn declared_arrays(&self, schema: &Schema) -> DeclaredArrays {
+    pub fn declared_arrays(&self, schema: &Schema) -> DeclaredArrays {
         let form_members = match (&self.body, self.body_format) {
             (BodyMapping::Whole(name), BodyFormat::Form) => schema.arrays(Some(name)),
             _ => BTreeSet::new(),
@@ -99,7 +100,7 @@ impl Mapping {
     }
 
     /// Refuses an undeclared array. A query or form sends `["x"]` as it sends `"x"`, but a constraint tells them apart.
-    pub(super) fn check_arrays(&self, arguments: &Arguments, declared: &DeclaredArrays) -> Result<(), String> {
+    pub fn check_arrays(&self, arguments: &Arguments, declared: &DeclaredArrays) -> Result<(), String> {
         let check = |name: &String, holder: &Arguments, arrays: &BTreeSet<String>| {
             if holder.get(name).is_some_and(Value::is_array) && !arrays.contains(name) {
                 return Err(format!("`{name}` may not be an array, since the operation's schema declares none"));
@@ -120,7 +121,7 @@ impl Mapping {
     }
 
     /// The request's URL. `base` has no trailing slash.
-    pub(super) fn url(&self, base: &str, arguments: &Arguments) -> Result<Url, String> {
+    pub fn url(&self, base: &str, arguments: &Arguments) -> Result<Url, String> {
         let mut text = base.to_owned();
         self.path.expand(&mut text, |name| {
             scalar_text(name, arguments.get(name).ok_or_else(|| format!("the argument `{name}` is missing"))?)
@@ -134,9 +135,7 @@ impl Mapping {
         if !query.is_empty() {
             text.extend(["?", &query]);
         }
-        if text.len() > MAX_URL_BYTES {
-            return Err(format!("the arguments make a URL of more than {MAX_URL_BYTES} bytes"));
-        }
+        ensure!(text.len() <= MAX_URL_BYTES, "the arguments make a URL of more than {MAX_URL_BYTES} bytes");
         // If parsing changes anything, what would be sent is not what was built.
         Url::parse(&text)
             .ok()
@@ -144,7 +143,7 @@ impl Mapping {
             .ok_or_else(|| "the arguments make no safe URL".to_owned())
     }
 
-    pub(super) fn body(&self, arguments: &Arguments) -> Result<Option<Vec<u8>>, String> {
+    pub fn body(&self, arguments: &Arguments) -> Result<Option<Vec<u8>>, String> {
         match (&self.body, self.body_format) {
             (BodyMapping::Members(names), _) if names.is_empty() => Ok(None),
             (BodyMapping::Members(names), format) => {
@@ -185,10 +184,8 @@ fn append_member(
     limit: usize,
 ) -> Result<(), String> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    if items.is_empty() {
-        // It would vanish, and the service's default for a missing member may be "all of them".
-        return Err(format!("`{name}` may not be an empty array"));
-    }
+    // An empty one would vanish, and the service's default for a missing member may be "all of them".
+    ensure!(!items.is_empty(), "`{name}` may not be an empty array");
     for (index, item) in items.iter().enumerate() {
         let text = scalar_text(name, item)?;
         match delimiter {
@@ -204,9 +201,7 @@ fn append_member(
             }
         }
         form.extend(utf8_percent_encode(&text, URL_ENCODED));
-        if form.len() > limit {
-            return Err(format!("`{name}` is too long: the encoded arguments may be {limit} bytes at most"));
-        }
+        ensure!(form.len() <= limit, "`{name}` is too long: the encoded arguments may be {limit} bytes at most");
     }
     Ok(())
 }

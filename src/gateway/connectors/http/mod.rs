@@ -14,12 +14,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
 use crate::authority::{self, Call};
-use crate::client::layer::{Refusal, ReservedCall, VerifiedCaller, outcome_of};
+use crate::client::layer::{Refusal, ReservedCall, VerifiedCaller};
 use crate::gateway::credentials::{CredentialHeader, Scrubber};
-use crate::gateway::pipeline::connector::{Connector, Failure, Prepared, Sent, json_result};
-use crate::gateway::pipeline::schema::Schema;
-use crate::net::load::parse_budget::{ParseBudget, Weight};
-use crate::protocol::Outcome;
+use crate::gateway::pipeline::{Connector, Failure, Prepared, Schema, Sent, json_result};
+use crate::gateway::transport;
+use crate::net::load::{ParseBudget, Weight};
 pub(crate) use config::{Config, load};
 use mapping::{DeclaredArrays, Mapping};
 
@@ -28,14 +27,14 @@ static RESULTS: LazyLock<ParseBudget> = LazyLock::new(ParseBudget::default);
 
 /// An operation as a configuration or an OpenAPI document describes it.
 struct Endpoint {
-    pub mapping: Mapping,
-    pub schema: Schema,
-    pub title: Option<String>,
-    pub description: Option<String>,
+    mapping: Mapping,
+    schema: Schema,
+    title: Option<String>,
+    description: Option<String>,
     /// By default, what the method implies.
-    pub read_only: Option<bool>,
+    read_only: Option<bool>,
     /// By default, what the method or the service implies.
-    pub idempotent: Option<bool>,
+    idempotent: Option<bool>,
 }
 
 /// The method of this name. TRACE is left out, since it exists to echo the request.
@@ -49,7 +48,6 @@ struct Service {
     /// The address, with no trailing slash.
     base_url: String,
     client: reqwest::Client,
-
     headers: HeaderMap,
     /// Removes the secrets among `headers`.
     scrubber: Scrubber,
@@ -110,7 +108,7 @@ impl Service {
     async fn exchange(&self, request: reqwest::Request, scrubber: &Scrubber, task: &str) -> Sent {
         let response = self.client.execute(request).await.map_err(|error| {
             let never_left = error.is_connect() || error.is_builder();
-            let mut cause = crate::gateway::transport::cause(error);
+            let mut cause = transport::cause(error);
             scrubber.text(&mut cause);
             if never_left {
                 Failure::not_sent(format!("the service could not be reached: {cause}"))
@@ -124,7 +122,7 @@ impl Service {
         }
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let media_type = media_type.and_then(|value| value.split(';').next()).map(|name| name.trim().to_lowercase());
-        let mut description = match crate::gateway::transport::read(response, self.max_response_bytes).await {
+        let mut description = match transport::read(response, self.max_response_bytes).await {
             Ok(body) if status.is_success() => {
                 let weight = Weight::of(&body);
                 let _room = RESULTS.take(task, weight).await;
@@ -139,8 +137,7 @@ impl Service {
         };
         // Before the description is cut to length, which could leave half a credential that nothing matches.
         scrubber.text(&mut description);
-        let may_have_run = outcome_of(status) != Outcome::Released;
-        Err(Failure { may_have_run, service_status: Some(status.as_u16()), ..Failure::uncertain(description) })
+        Err(Failure::answered(status, description))
     }
 }
 

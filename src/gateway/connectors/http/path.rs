@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::{percent_decode, utf8_percent_encode};
 
 use crate::client::call::URL_ENCODED;
-use crate::gateway::config::ConfigError;
+use crate::gateway::config::{ConfigError, ensure};
 
 /// How many times over a value may look percent-encoded.
 const MAX_DECODINGS: usize = 4;
@@ -25,18 +25,14 @@ enum Part {
 impl PathTemplate {
     pub fn parse(template: &str) -> Result<Self, ConfigError> {
         let invalid = |cause: &str| ConfigError::new(format!("the path {template:?} {cause}"));
-        if !template.starts_with('/') {
-            return Err(invalid("must start with a slash"));
-        }
-        if template.split('/').any(|segment| matches!(segment, "." | "..")) {
-            return Err(invalid("has a `.` or `..` segment"));
-        }
+        ensure!(template.starts_with('/'), "the path {template:?} must start with a slash");
+        let has_dots = template.split('/').any(|segment| matches!(segment, "." | ".."));
+        ensure!(!has_dots, "the path {template:?} has a `.` or `..` segment");
         let (mut parts, mut rest) = (Vec::new(), template);
         while !rest.is_empty() {
             let (literal, placeholder) = rest.split_at(rest.find('{').unwrap_or(rest.len()));
-            if let Some(bad) =
-                literal.chars().find(|c| !c.is_ascii_alphanumeric() && !"/-._~!$&'()*+,;=:@%".contains(*c))
-            {
+            let is_allowed = |c: &char| c.is_ascii_alphanumeric() || "/-._~!$&'()*+,;=:@%".contains(*c);
+            if let Some(bad) = literal.chars().find(|c| !is_allowed(c)) {
                 return Err(invalid(&format!("may not hold {bad:?}")));
             }
             parts.push(Part::Literal(literal.to_owned()));
@@ -71,9 +67,8 @@ impl PathTemplate {
                 Part::Argument { name, spans_segments } => {
                     let text = text_of(name)?;
                     for (index, segment) in text.split(|c| *spans_segments && c == '/').enumerate() {
-                        if segment.is_empty() && !text.is_empty() {
-                            return Err(format!("`{name}` may not start or end with a slash, or hold two in a row"));
-                        }
+                        let has_stray_slash = segment.is_empty() && !text.is_empty();
+                        ensure!(!has_stray_slash, "`{name}` may not start or end with a slash, or hold two in a row");
                         check(segment, self.takes_encoded_slashes)
                             .map_err(|cause| format!("`{name}` goes in a URL's path, so it may not {cause}"))?;
                         url.push_str(if index == 0 { "" } else { "/" });
@@ -87,28 +82,21 @@ impl PathTemplate {
 }
 
 /// Checks one segment. Encoding is not enough: services and proxies decode a path, some twice, before they resolve it.
-fn check(text: &str, takes_encoded_slashes: bool) -> Result<(), &'static str> {
-    if text.is_empty() {
-        return Err("be empty");
-    }
+fn check(text: &str, takes_encoded_slashes: bool) -> Result<(), String> {
+    ensure!(!text.is_empty(), "be empty");
     let mut reading = text.as_bytes().to_vec();
     for _ in 0..MAX_DECODINGS {
-        if reading.iter().any(u8::is_ascii_control) {
-            return Err("hold control characters");
-        }
-        if !takes_encoded_slashes && reading.iter().any(is_slash) {
-            return Err("hold a slash or a backslash within a segment, encoded or not");
-        }
-        if reading.split(is_slash).any(is_dot_segment) {
-            return Err("hold a `.` or `..` segment");
-        }
+        ensure!(!reading.iter().any(u8::is_ascii_control), "hold control characters");
+        let is_one_segment = takes_encoded_slashes || !reading.iter().any(is_slash);
+        ensure!(is_one_segment, "hold a slash or a backslash within a segment, encoded or not");
+        ensure!(!reading.split(is_slash).any(is_dot_segment), "hold a `.` or `..` segment");
         let decoded: Vec<u8> = percent_decode(&reading).collect();
         if decoded == reading {
             return Ok(());
         }
         reading = decoded;
     }
-    Err("be percent-encoded many times over")
+    Err("be percent-encoded many times over".to_owned())
 }
 
 fn is_slash(byte: &u8) -> bool {

@@ -14,9 +14,9 @@ use super::path_resolver::PathResolver;
 use super::session::Limits;
 use super::upstream::{Transport, Upstream};
 use crate::files;
-use crate::gateway::config::{ConfigError, Within};
+use crate::gateway::config::{ConfigError, Within, ensure};
 use crate::gateway::credentials::{CredentialConfig, Credentials, Scrubber, header_parts, static_header_secrets};
-use crate::gateway::pipeline::connector::CountedStatuses;
+use crate::gateway::pipeline::CountedStatuses;
 use crate::gateway::transport;
 use crate::public_url::is_loopback;
 
@@ -89,16 +89,10 @@ impl Settings<'_> {
             Setting::Secret(SecretSetting::Env(name)) => std::env::var(&name)
                 .map_err(|_| ConfigError::new(format!("the environment variable {name} is not set")))?,
         };
-        if secret.is_empty() {
-            return Err(ConfigError::new("the secret is empty"));
-        }
+        ensure!(!secret.is_empty(), "the secret is empty");
         self.secrets.push(secret.clone());
         self.secrets.extend(secret_parts(&secret));
         Ok(secret)
-    }
-
-    fn scrubber(self) -> Result<Scrubber, ConfigError> {
-        Scrubber::new(self.secrets.iter().map(String::as_str)).map_err(ConfigError::new)
     }
 }
 
@@ -135,9 +129,8 @@ impl Config {
     /// Reads the secrets that the table names, and starts nothing.
     pub(super) fn load(self, folder: &Path) -> Result<(Upstream, Option<PathResolver>, Credentials), ConfigError> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        if self.name.is_empty() || self.name.len() > MAX_NAME_BYTES || !self.name.bytes().all(is_plain) {
-            return Err(ConfigError::new(format!("a name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`")));
-        }
+        let is_name = (1..=MAX_NAME_BYTES).contains(&self.name.len()) && self.name.bytes().all(is_plain);
+        ensure!(is_name, "a name is 1 to {MAX_NAME_BYTES} letters, digits, `-` and `_`");
         let limits = Limits {
             timeout: transport::call_timeout(self.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS), &self.name)?,
             recheck: Duration::from_secs(self.recheck_seconds.unwrap_or(DEFAULT_RECHECK_SECONDS)),
@@ -149,10 +142,8 @@ impl Config {
         let mut home = std::env::home_dir();
         let (transport, is_local) = match (self.command, self.url) {
             (Some(command), None) if self.credential.is_none() && self.headers.is_empty() => {
-                let mut words = Vec::new();
-                for word in command {
-                    words.push(settings.read(word).within("command")?);
-                }
+                let words = command.into_iter().map(|word| settings.read(word));
+                let words = words.collect::<Result<_, _>>().within("command")?;
                 let mut env: BTreeMap<String, OsString> = (self.inherit_env.into_iter())
                     .filter_map(|name| std::env::var_os(&name).map(|value| (name, value)))
                     .collect();
@@ -188,15 +179,14 @@ impl Config {
         };
         let resolver = self.local.unwrap_or(is_local).then(|| PathResolver::new(folders, home));
         let credentials = Credentials::load(self.credential, BTreeMap::new(), folder)?;
-        Ok((Upstream::new(self.name, transport, limits, settings.scrubber()?), resolver, credentials))
+        let scrubber = Scrubber::new(settings.secrets.iter().map(String::as_str)).map_err(ConfigError::new)?;
+        Ok((Upstream::new(self.name, transport, limits, scrubber), resolver, credentials))
     }
 }
 
 fn endpoint(text: &str) -> Result<Url, ConfigError> {
     let url = Url::parse(text).map_err(ConfigError::new)?;
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err(ConfigError::new("it must start with https:// or http://"));
-    }
+    ensure!(matches!(url.scheme(), "http" | "https"), "it must start with https:// or http://");
     Ok(url)
 }
 

@@ -24,12 +24,11 @@ use tokio::sync::Notify;
 
 use crate::argument_names::names_a_path;
 use crate::files::FileError;
-use crate::gateway::config::{ConfigError, Within, folder_of};
+use crate::gateway::config::{ConfigError, Within, ensure, folder_of};
 use crate::gateway::credentials::Credentials;
-use crate::gateway::pipeline::catalog::{Catalog, OperationMap, OperationSource, check_name};
-use crate::gateway::pipeline::connector::{CountedStatuses, Operation};
-use crate::gateway::pipeline::policy::Policies;
-use crate::gateway::pipeline::schema::{Fragment, Schema};
+use crate::gateway::pipeline::{
+    Catalog, CountedStatuses, Fragment, Operation, OperationMap, OperationSource, Policies, Schema, check_name,
+};
 use crate::protocol::Effect;
 pub(crate) use config::Config;
 use path_arguments::PathArguments;
@@ -73,9 +72,8 @@ pub(crate) fn load(configs: Vec<Config>, file: &Path, catalog: &mut Catalog) -> 
 pub(crate) fn load_servers(configs: Vec<Config>, file: &Path, catalog: &Catalog) -> Result<Vec<Server>, ConfigError> {
     let mut servers: Vec<Server> = Vec::new();
     for config in configs {
-        if servers.iter().any(|server| server.name() == config.name) {
-            return Err(ConfigError::new(format!("two [[mcp]] servers are named {:?}", config.name)));
-        }
+        let name = &config.name;
+        ensure!(servers.iter().all(|server| server.name() != name), "two [[mcp]] servers are named {name:?}");
         servers.push(Server::load(config, file, catalog)?);
     }
     Ok(servers)

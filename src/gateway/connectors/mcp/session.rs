@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ClientCapabilities, ClientConfig, ClientRequest, ErrorCode,
     Implementation, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, ServerResult,
@@ -18,10 +19,8 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use super::pins::Definitions;
-use crate::client::layer::outcome_of;
-use crate::gateway::pipeline::connector::Failure;
+use crate::gateway::pipeline::Failure;
 use crate::gateway::transport::cause;
-use crate::protocol::Outcome;
 
 /// How long a server may take to start. A launcher such as `npx` may first have to download it.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -127,13 +126,12 @@ impl Session {
                     return Err(Failure::not_sent(format!("it lists the tool {name:?} twice")));
                 }
             }
+            if tools.len() > MAX_TOOLS {
+                return Err(Failure::not_sent(format!("it has over {MAX_TOOLS} tools")));
+            }
             cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
-            match cursor {
-                _ if tools.len() > MAX_TOOLS => {
-                    return Err(Failure::not_sent(format!("it has over {MAX_TOOLS} tools")));
-                }
-                Some(_) => {}
-                None => return Ok(tools),
+            if cursor.is_none() {
+                return Ok(tools);
             }
         }
     }
@@ -222,11 +220,6 @@ fn precedes_the_tool(message: &str) -> bool {
 }
 
 fn undelivered(error: DynamicTransportError) -> Failure {
-    let answered = |status: http::StatusCode, description| Failure {
-        may_have_run: outcome_of(status) != Outcome::Released,
-        service_status: Some(status.as_u16()),
-        ..Failure::uncertain(description)
-    };
     let error = match error.error.downcast::<StreamableHttpError<reqwest::Error>>() {
         Ok(error) => *error,
         Err(error) => return Failure::uncertain(format!("the MCP server did not answer: {error}")),
@@ -239,22 +232,22 @@ fn undelivered(error: DynamicTransportError) -> Failure {
             Failure::uncertain(format!("the MCP server did not answer: {}", cause(error)))
         }
         StreamableHttpError::AuthRequired(_) => {
-            answered(http::StatusCode::UNAUTHORIZED, "the MCP server refused the gateway's credential".to_owned())
+            Failure::answered(StatusCode::UNAUTHORIZED, "the MCP server refused the gateway's credential")
         }
         StreamableHttpError::InsufficientScope(_) => {
-            answered(http::StatusCode::FORBIDDEN, "the gateway's credential does not allow this".to_owned())
+            Failure::answered(StatusCode::FORBIDDEN, "the gateway's credential does not allow this")
         }
         // A server also answers so for a session that ends while its tool runs.
         StreamableHttpError::SessionExpired => Failure::uncertain("the MCP server ended its session during the call"),
         StreamableHttpError::HttpStatus(error) => {
-            let status = http::StatusCode::from_u16(error.status).unwrap_or(http::StatusCode::BAD_GATEWAY);
-            answered(status, format!("the MCP server answered {status}"))
+            let status = StatusCode::from_u16(error.status).unwrap_or(StatusCode::BAD_GATEWAY);
+            Failure::answered(status, format!("the MCP server answered {status}"))
         }
         // rmcp gives other statuses only as text: "HTTP 400 Bad Request: …".
         StreamableHttpError::UnexpectedServerResponse(text) => {
             let description = format!("the MCP server answered {text}");
             match text.strip_prefix("HTTP ").and_then(|rest| rest.get(..3)?.parse().ok()) {
-                Some(status) => answered(status, description),
+                Some(status) => Failure::answered(status, description),
                 None => Failure::uncertain(description),
             }
         }

@@ -15,7 +15,7 @@ use super::upstream::Upstream;
 use crate::authority::Call;
 use crate::client::layer::{Arguments, Refusal, ReservedCall, VerifiedCaller};
 use crate::gateway::credentials::CredentialHeader;
-use crate::gateway::pipeline::connector::{Connector, Failure, Prepared, Sent, json_result};
+use crate::gateway::pipeline::{Connector, Failure, Prepared, Sent, json_result};
 
 /// How long a move that waits for its turn keeps later calls back, and then how long it lets them go first.
 const MOVE_WAIT: Duration = Duration::from_millis(250);

@@ -20,7 +20,7 @@ use super::pins::Definitions;
 use super::session::{Limits, Session};
 use crate::backoff::Backoff;
 use crate::gateway::credentials::{CredentialHeader, Scrubber};
-use crate::gateway::pipeline::connector::Failure;
+use crate::gateway::pipeline::Failure;
 
 const RESTART: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 /// A call sits out a pause up to this long, and is refused during a longer one.
@@ -194,9 +194,9 @@ impl Upstream {
                 Err((_, true)) => self.start(program, ClientLifecycleMode::Initialize).await,
                 started => started,
             }
-            .map(|(session, child)| (session, child, None))
+            .map(|(session, child)| (session, Some(child), None))
             .map_err(|(cause, _)| Failure::not_sent(cause)),
-            Transport::Http { url, client, headers, .. } => {
+            Transport::Http { url, client, headers } => {
                 let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
                 config.custom_headers = headers.clone();
                 config.custom_headers.extend(credential.map(|sent| (sent.name.clone(), sent.value.clone())));
@@ -214,17 +214,13 @@ impl Upstream {
     }
 
     /// Starts the process. The error says why that failed, and whether the process gave up by itself.
-    async fn start(
-        &self,
-        program: &Program,
-        mode: ClientLifecycleMode,
-    ) -> Result<(Session, Option<Child>), (String, bool)> {
+    async fn start(&self, program: &Program, mode: ClientLifecycleMode) -> Result<(Session, Child), (String, bool)> {
         let (mut child, output, input) = program.start(&self.name, &self.scrubber).map_err(|cause| (cause, false))?;
         let transport =
             AsyncRwTransport::new_client(output, input).with_max_line_length(self.limits.max_response_bytes);
         let started = Instant::now();
         match Session::open(transport, self.limits, mode).await {
-            Ok(session) => Ok((session, Some(child))),
+            Ok(session) => Ok((session, child)),
             Err(failure) => {
                 let gave_up = child.has_exited() || started.elapsed() < STABLE_UPTIME;
                 let hint = if program.has_search_path() { "" } else { " (it has no PATH: see `inherit_env`)" };

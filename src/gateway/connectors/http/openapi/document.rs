@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 
 use crate::files::{self, FileError};
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::pipeline::schema::Fragment;
+use crate::gateway::pipeline::Fragment;
 
 /// How many references may lead from one to the next with nothing in between.
-pub(super) const MAX_HOPS: usize = 32;
+const MAX_HOPS: usize = 32;
 const MAX_YAML_NODES: usize = 20_000_000;
 
 const ONE_SCHEMA: [&str; 11] = [
@@ -61,10 +61,8 @@ impl Document {
     /// The object that `value` is or refers to.
     pub fn resolve<'a>(&'a self, mut value: &'a Value) -> Result<&'a Value, ConfigError> {
         for _ in 0..MAX_HOPS {
-            match reference(value) {
-                Some(reference) => value = self.target(reference)?,
-                None => return Ok(value),
-            }
+            let Some(reference) = text(value, "$ref") else { return Ok(value) };
+            value = self.target(reference)?;
         }
         Err(ConfigError::new("its `$ref`s run in a circle"))
     }
@@ -79,13 +77,16 @@ impl Document {
 
     /// A property that only the service sends (OpenAPI 3.0.3, Schema Object).
     pub fn is_read_only(&self, property: &Value) -> bool {
-        let is_marked = |schema: &Value| schema.get("readOnly") == Some(&Value::Bool(true));
-        is_marked(property) || self.resolve(property).is_ok_and(is_marked)
+        is_true(property, "readOnly") || self.resolve(property).is_ok_and(|schema| is_true(schema, "readOnly"))
     }
 }
 
-pub(super) fn reference(value: &Value) -> Option<&str> {
-    value.get("$ref")?.as_str()
+pub(super) fn text<'a>(object: &'a Value, member: &str) -> Option<&'a str> {
+    object.get(member)?.as_str()
+}
+
+pub(super) fn is_true(object: &Value, member: &str) -> bool {
+    object.get(member) == Some(&Value::Bool(true))
 }
 
 /// Converts schemas, and each definition that they reach just once, however many reach it.
@@ -140,7 +141,7 @@ impl<'a> Converter<'a> {
                 }
             }
         }
-        if keywords.get("nullable") != Some(&Value::Bool(true)) {
+        if !is_true(schema, "nullable") {
             return converted.into();
         }
         match converted.get_mut("type") {

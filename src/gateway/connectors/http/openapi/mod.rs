@@ -13,9 +13,9 @@ use serde::Deserialize;
 
 use super::Endpoint;
 use crate::gateway::config::{ConfigError, Within};
-use crate::gateway::pipeline::schema::Schema;
-use document::{Converter, Document};
-use operation::{OperationEntry, Reader, text};
+use crate::gateway::pipeline::Schema;
+use document::{Converter, Document, text};
+use operation::{OperationEntry, Reader};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 
-use super::document::{Converter, Document, reference};
-use crate::gateway::config::ConfigError;
+use super::document::{Converter, Document, is_true, text};
+use crate::gateway::config::{ConfigError, ensure};
 use crate::gateway::connectors::http::mapping::{BodyFormat, BodyMapping, Mapping, QueryMember};
 use crate::gateway::connectors::http::path::PathTemplate;
-use crate::gateway::pipeline::schema::Fragment;
+use crate::gateway::pipeline::Fragment;
 
 /// Keywords of an object's schema that survive spreading its properties among the arguments.
 const SPREADABLE: [&str; 15] = [
@@ -29,6 +29,8 @@ const SPREADABLE: [&str; 15] = [
     "deprecated",
     "default",
 ];
+/// The header parameters that OpenAPI says to ignore.
+const IGNORED_HEADERS: [&str; 3] = ["accept", "content-type", "authorization"];
 /// How many schemas one body may be composed of and still be spread.
 const MAX_BODY_PARTS: usize = 64;
 
@@ -93,10 +95,8 @@ impl<'a, 'b> Reader<'a, 'b> {
                 ("query", None | Some("form" | "spaceDelimited" | "pipeDelimited")) if is_plain => {
                     query.push(QueryMember { name: name.to_owned(), delimiter: self.delimiter(parameter) });
                 }
-                // OpenAPI has the first three ignored. No argument ever becomes a header.
-                ("header", _) if ["accept", "content-type", "authorization"].contains(&&*name.to_lowercase()) => {
-                    continue;
-                }
+                // No argument ever becomes a header.
+                ("header", _) if IGNORED_HEADERS.contains(&&*name.to_lowercase()) => continue,
                 ("header", _) if headers.contains_key(name) => continue,
                 _ if !is_required => continue,
                 ("header", _) => {
@@ -133,9 +133,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             Some((format, media.get("schema").unwrap_or(&Value::Bool(true))))
         });
         let Some((format, schema)) = offered else {
-            if is_required {
-                return Err(ConfigError::new("its body is neither application/json nor a URL-encoded form"));
-            }
+            ensure!(!is_required, "its body is neither application/json nor a URL-encoded form");
             return Ok(Default::default());
         };
         if let Some(members) = self.spread(schema) {
@@ -157,7 +155,7 @@ impl<'a, 'b> Reader<'a, 'b> {
             if !is_plain || parts.len() == MAX_BODY_PARTS {
                 return None;
             }
-            if let Some(reference) = reference(part) {
+            if let Some(reference) = text(part, "$ref") {
                 pending.push(self.document.target(reference).ok()?);
             }
             pending.extend(items(part, "allOf"));
@@ -193,14 +191,6 @@ impl<'a, 'b> Reader<'a, 'b> {
         self.properties.insert(name.to_owned(), schema);
         self.required.extend(is_required.then_some(name));
     }
-}
-
-pub(super) fn text<'a>(object: &'a Value, member: &str) -> Option<&'a str> {
-    object.get(member)?.as_str()
-}
-
-fn is_true(object: &Value, member: &str) -> bool {
-    object.get(member) == Some(&Value::Bool(true))
 }
 
 fn items<'a>(object: &'a Value, member: &str) -> &'a [Value] {
