@@ -47,7 +47,7 @@ impl Backend for SessionHandle {
         match self {
             Self::Local(session) => Ok(session.operations().await),
             Self::Remote(remote) => {
-                Ok(read::<Listing>(remote.client.get(remote.route("/operations"))).await?.operations)
+                Ok(read::<Listing>(remote.client.get(format!("{}/operations", remote.url))).await?.operations)
             }
         }
     }
@@ -56,7 +56,7 @@ impl Backend for SessionHandle {
         match self {
             Self::Local(session) => session.call(call, key, wait).await,
             Self::Remote(remote) => {
-                let url = remote.route(&format!("/operations/{}", utf8_percent_encode(&call.operation, URL_ENCODED)));
+                let url = format!("{}/operations/{}", remote.url, utf8_percent_encode(&call.operation, URL_ENCODED));
                 let mut request = remote.client.post(url).header("prefer", format!("wait={}", wait.as_secs()));
                 if let Some(key) = key {
                     request = request.header("idempotency-key", key);
@@ -88,7 +88,7 @@ impl SessionHandle {
 /// A client of a session's endpoint.
 #[derive(Clone)]
 pub struct RemoteSession {
-    url: String,
+    pub url: String,
     client: reqwest::Client,
 }
 
@@ -106,19 +106,11 @@ impl RemoteSession {
         Ok(Some(Self { url, client }))
     }
 
-    pub fn url(&self) -> &str {
-        &self.url
-    }
-
     /// Makes this process, with all that it starts, a session of its own with a child grant.
     pub async fn child(&self, name: String, access: Vec<Right>) -> SessionResult<Self> {
-        let request = self.client.post(self.route("/sessions")).header("connection", "close");
+        let request = self.client.post(format!("{}/sessions", self.url)).header("connection", "close");
         let ChildEndpoint { endpoint } = read(request.json(&NewChild { name, access })).await?;
         Ok(Self { url: endpoint, client: self.client.clone() })
-    }
-
-    fn route(&self, route: &str) -> String {
-        format!("{}{route}", self.url)
     }
 }
 

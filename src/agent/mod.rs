@@ -3,7 +3,6 @@
 //! A [`Session`] holds the key and the grants. [`crate::mcp`] and the HTTP endpoint are two ways in to it.
 
 mod endpoint;
-
 mod handle;
 mod processes;
 pub mod sandbox;

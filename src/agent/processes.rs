@@ -92,13 +92,10 @@ fn holds(id: u32, sockets: &[PathBuf]) -> bool {
     descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| sockets.contains(&target)))
 }
 
-fn strings(id: u32, name: &str) -> Vec<String> {
+/// The strings in `cmdline` or `environ`.
+pub(super) fn strings(id: u32, name: &str) -> Vec<String> {
     let bytes = fs::read(entry(id, name)).unwrap_or_default();
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
-}
-
-pub(super) fn arguments(id: u32) -> Vec<String> {
-    strings(id, "cmdline")
 }
 
 pub(super) fn environment(id: u32) -> HashMap<String, String> {

@@ -31,9 +31,10 @@ pub use platform::Signals;
 pub struct Supervised(Child);
 
 impl Supervised {
+    /// Starts the command. On Linux this process takes over its orphans.
     pub fn start(command: std::process::Command) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
-        orphans::adopt()?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self(Command::from(command).kill_on_drop(true).spawn()?))
     }
 
@@ -78,10 +79,6 @@ mod orphans {
     use super::platform::pid;
     use super::{Duration, EXIT_TIMEOUT, io};
     use crate::agent::processes::descendants;
-
-    pub fn adopt() -> io::Result<()> {
-        Ok(system::set_child_subreaper(Some(system::getpid()))?)
-    }
 
     pub async fn keep_reaping(command: Option<u32>) -> io::Error {
         let mut exits = match signal(SignalKind::child()) {

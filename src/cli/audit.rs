@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 
 use super::options::{self, ServerOption};
-use super::terminal::output::{self, Format};
+use super::terminal::{self, Format};
 use crate::protocol::audit::{CHANGE_LOG, Checkpoint, CheckpointLine, Verifier};
 use crate::protocol::{Jwks, Timestamp};
 use crate::{client, files};
@@ -37,10 +37,8 @@ pub struct Verify {
 impl Verify {
     pub async fn run(self) -> Result<()> {
         let keys = self.keys().await.context("cannot get the server's keys (see --jwks)")?;
-        let earlier = match &self.earlier {
-            Some(path) => Some(last_checkpoint(path, &keys).with_context(|| path.display().to_string())?),
-            None => None,
-        };
+        let read = |path: &Path| last_checkpoint(path, &keys).with_context(|| path.display().to_string());
+        let earlier = self.earlier.as_deref().map(read).transpose()?;
         let extends =
             earlier.as_ref().map(|earlier| format!("It extends the earlier log of {} entries.", earlier.entries));
         let checkpoint = verify(&self.export, &keys, earlier).with_context(|| self.export.display().to_string())?;
@@ -64,7 +62,11 @@ impl Verify {
 
 /// Prints whole lines of an export: escaped on a terminal, and otherwise byte for byte, as the chain hashes them.
 pub fn print_export(lines: &str) -> Result<()> {
-    if io::stdout().is_terminal() { lines.lines().try_for_each(output::line) } else { output::bytes(lines.as_bytes()) }
+    if io::stdout().is_terminal() {
+        lines.lines().try_for_each(terminal::line)
+    } else {
+        terminal::bytes(lines.as_bytes())
+    }
 }
 
 pub async fn print_download(mut export: client::Download) -> Result<()> {
@@ -72,7 +74,7 @@ pub async fn print_download(mut export: client::Download) -> Result<()> {
         return print_export(&String::from_utf8(export.read_all().await?.body)?);
     }
     while let Some(chunk) = export.chunk().await? {
-        output::bytes(&chunk)?;
+        terminal::bytes(&chunk)?;
     }
     Ok(())
 }

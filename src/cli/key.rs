@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::options::ConfigOption;
-use super::terminal::output::{Format, remark};
+use super::terminal::{Format, remark};
 use crate::files;
 use crate::proof::jwe::DecryptionKey;
 use crate::proof::{Algorithm, PrivateKey};

@@ -34,9 +34,9 @@ enum Verb {
     /// Write a configuration for a server and its gateway
     Init(setup::init::Command),
     /// Run a gateway, which holds credentials and makes agents' calls
-    Gateway(gateway::Command),
+    Gateway(options::GatewayConfigOption),
     /// Serve a gateway's operations to an MCP client, on standard input and output
-    Mcp(agent::session::Mcp),
+    Mcp(agent::session::Options),
     /// Run a command with a grant, confined so that it cannot read agnap's secrets
     Run(agent::session::Run),
     /// Act as an agent: request a grant, use it, delegate from it
@@ -80,16 +80,16 @@ impl Verb {
             Self::Init(command) => command.run().await,
             Self::Access(setup::access::Verb::New(command)) => command.run().await,
             Self::Tools(command) => command.run().await,
-            Self::Config(verb) => verb.run(),
+            Self::Config(setup::doctor::ConfigVerb::Check(options)) => options.check_config(),
             Self::Doctor(options) => options.doctor().await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "agnap", &mut script);
-                terminal::output::bytes(&script)
+                terminal::bytes(&script)
             }
-            Self::Gateway(command) => command.run().await,
-            Self::Mcp(command) => command.run().await,
-            Self::Run(command) => command.run().await,
+            Self::Gateway(config) => gateway::BoundGateway::new(&config.path).await?.serve().await,
+            Self::Mcp(options) => options.serve_mcp().await,
+            Self::Run(command) => std::process::exit(command.run().await?),
             Self::Agent(verb) => verb.run().await,
             Self::Owner(command) => command.run().await,
             Self::Accounts(command) => command.run().await,
@@ -124,9 +124,9 @@ async fn run_verb() -> ExitCode {
     match run.await {
         Ok(()) => ExitCode::SUCCESS,
         // The reader, such as `head`, has all that it wants.
-        Err(error) if error.is::<terminal::output::StdoutClosed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::output::report(&error);
+            terminal::report(&error);
             ExitCode::FAILURE
         }
     }

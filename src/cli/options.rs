@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::terminal::output::remark;
+use super::terminal::remark;
 use crate::authority::{Right, json, parse_access};
 use crate::protocol::{DelegationMode, DelegationPolicy, MAX_DELEGATION_DEPTH};
 use crate::public_url::PublicUrl;

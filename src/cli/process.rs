@@ -45,7 +45,7 @@ fn log_format() -> String {
 
 /// Prints a remark of a long-running process, whose standard error may have to be JSON throughout.
 pub fn announce(text: String) {
-    if log_format() == "json" { tracing::info!("{text}") } else { super::terminal::output::remark(text) }
+    if log_format() == "json" { tracing::info!("{text}") } else { super::terminal::remark(text) }
 }
 
 /// Raises the limit on open files. A shell's usual 1,024 would run out long before the limit on connections.

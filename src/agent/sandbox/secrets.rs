@@ -28,25 +28,26 @@ const BROWSER_PROFILES: [&str; 8] = [
 #[derive(Clone, Default)]
 pub struct Secrets {
     /// Paths that are neither readable nor writable.
-    pub(super) hidden: BTreeSet<PathBuf>,
+    pub hidden: BTreeSet<PathBuf>,
     /// Hidden files that the gateway replaces as it runs.
     pub(super) replaced: BTreeSet<PathBuf>,
     /// Files that are no secret, but decide what the gateway runs or the server allows.
     pub(super) read_only: BTreeSet<PathBuf>,
-    /// The access file, which is read-only where mounts can make it so. It is not worth closing the working folder for.
-    pub(super) task: Option<PathBuf>,
+    /// The access file's absolute path. The next run requests it again, so it is read-only where mounts can make it so.
+    /// It is not worth closing the working folder for.
+    pub task: Option<PathBuf>,
     /// Folders of configuration, to hide whole where the command can do without them.
     pub(super) folders: BTreeSet<PathBuf>,
-    pub(super) variables: BTreeSet<String>,
+    pub variables: BTreeSet<String>,
     pub(super) values: BTreeSet<String>,
     /// Where the gateway's stdio tools start.
-    pub(super) tool_folders: BTreeSet<PathBuf>,
+    pub tool_folders: BTreeSet<PathBuf>,
     /// Those of `read_only` that a tool may have to write, such as its database.
     pub(super) tool_data: BTreeSet<PathBuf>,
     /// The tools that have a secret in their command line.
     pub(super) exposing_tools: BTreeSet<String>,
-    pub(super) unconfined_tools: BTreeSet<String>,
-    configs: BTreeSet<PathBuf>,
+    pub unconfined_tools: BTreeSet<String>,
+    pub configs: BTreeSet<PathBuf>,
 }
 
 /// How a server or gateway was, or would be, started.
@@ -86,12 +87,6 @@ impl Secrets {
         Ok(())
     }
 
-    /// Adds the session's access file, which the next run will request again.
-    pub fn add_task(&mut self, path: &Path) -> Result<()> {
-        self.task = Some(std::path::absolute(path)?);
-        Ok(())
-    }
-
     /// Adds what agnap would use if it were started here.
     pub fn add_local(&mut self) -> Result<()> {
         let invocation = Invocation::here(Vec::new())?;
@@ -103,9 +98,8 @@ impl Secrets {
 
     /// Adds what this process was started with.
     pub fn add_own(&mut self) -> Result<()> {
-        self.add_invocation(&Invocation::here(
-            env::args_os().map(|word| word.to_string_lossy().into_owned()).collect(),
-        )?)
+        let arguments = env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        self.add_invocation(&Invocation::here(arguments)?)
     }
 
     /// Adds what the server or gateway at `url` uses, if it runs here as a process that this user may inspect.
@@ -114,7 +108,7 @@ impl Secrets {
             return Ok(());
         };
         for id in processes::listeners(port) {
-            let arguments = processes::arguments(id);
+            let arguments = processes::strings(id, "cmdline");
             let is_agnap = arguments.get(1).is_some_and(|verb| verb == "serve" || verb == "gateway");
             let Some(folder) = processes::link(id, "cwd").filter(|_| is_agnap) else { continue };
             self.read_only.extend(processes::link(id, "exe").filter(|binary| binary.exists()));
@@ -123,21 +117,9 @@ impl Secrets {
         Ok(())
     }
 
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.hidden.iter().map(PathBuf::as_path)
-    }
-
     /// Files that are no secret, but decide what the gateway runs or the server allows.
     pub fn trusted(&self) -> impl Iterator<Item = &Path> {
         self.read_only.difference(&self.tool_data).map(PathBuf::as_path)
-    }
-
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.variables.iter().map(String::as_str)
-    }
-
-    pub fn has_config(&self) -> bool {
-        !self.configs.is_empty()
     }
 
     fn add_invocation(&mut self, invocation: &Invocation) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What an `[[mcp]]` table with a `command` adds to the secrets, and what its own process is spared.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use toml::{Table, Value};
 
@@ -52,14 +52,6 @@ impl Secrets {
         self.exposing_tools.iter().map(|name| {
             format!("the `command` of `{name}` holds a secret, which any process can read, a confined one too")
         })
-    }
-
-    pub fn unconfined_tools(&self) -> impl Iterator<Item = &str> {
-        self.unconfined_tools.iter().map(String::as_str)
-    }
-
-    pub fn tool_folders(&self) -> impl Iterator<Item = &Path> {
-        self.tool_folders.iter().map(PathBuf::as_path)
     }
 
     /// The secrets to keep from a tool: all but the files that its own `words` name, such as its credential.

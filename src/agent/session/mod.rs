@@ -52,7 +52,6 @@ pub struct Session {
 #[derive(Default)]
 struct State {
     root: Option<Arc<ActiveGrant>>,
-
     approved_asks: Vec<Arc<ActiveGrant>>,
     requests: Vec<Arc<AccessRequest>>,
     /// Requests for access that were approved since the agent last made them.
@@ -64,23 +63,9 @@ struct State {
 
 impl Session {
     /// Makes a session and its key, and sends nothing yet.
-    pub fn new(runtime: Arc<Runtime>, name: String, task: Option<Vec<Right>>) -> SessionResult<Arc<Self>> {
-        Self::with_parent(None, runtime, name, task)
-    }
-
-    /// A session for a part of this one's root grant, which is requested here and may be left pending.
-    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> SessionResult<Arc<Self>> {
-        self.root().await?.ok_or_else(nothing_to_delegate)?;
-        let child = Self::with_parent(Some(self.clone()), self.runtime.clone(), name, Some(access))?;
-        match child.root().await {
-            Err(error) if error.approval_link().is_none() => Err(error),
-            _ => Ok(child),
-        }
-    }
-
-    fn with_parent(
-        parent: Option<Arc<Self>>,
+    pub fn new(
         runtime: Arc<Runtime>,
+        parent: Option<Arc<Self>>,
         name: String,
         task: Option<Vec<Right>>,
     ) -> SessionResult<Arc<Self>> {
@@ -98,6 +83,16 @@ impl Session {
             read_only: Mutex::default(),
             requesting: tokio::sync::Mutex::default(),
         }))
+    }
+
+    /// A session for a part of this one's root grant, which is requested here and may be left pending.
+    pub(super) async fn child(self: &Arc<Self>, name: String, access: Vec<Right>) -> SessionResult<Arc<Self>> {
+        self.root().await?.ok_or_else(nothing_to_delegate)?;
+        let child = Self::new(self.runtime.clone(), Some(self.clone()), name, Some(access))?;
+        match child.root().await {
+            Err(error) if error.approval_link().is_none() => Err(error),
+            _ => Ok(child),
+        }
     }
 
     /// Gives the session an endpoint, and returns its URL. With `process`, no process outside that one's tree can use it.
@@ -171,7 +166,7 @@ impl Session {
     async fn client(&self) -> SessionResult<&GatewayClient> {
         let connect = async || {
             let agent = self.runtime.attestor().await?.with_key(self.key.clone()).named(&self.name);
-            Ok(GatewayClient::new(self.runtime.gateway().clone(), agent))
+            Ok(GatewayClient::new(self.runtime.gateway.clone(), agent))
         };
         self.client.get_or_try_init(connect).await
     }

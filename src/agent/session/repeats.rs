@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-
 use tokio::sync::watch;
 
 use crate::client::session::{CallIdentity, SessionError, SessionResult, as_repeated, has_run};

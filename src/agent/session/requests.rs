@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -94,13 +93,8 @@ impl Session {
         let is_modifying = {
             let mut state = self.state.lock();
             state.check_request(&access, trigger.as_ref())?;
-            if let Some(trigger) = &trigger
-                && state
-                    .approved_asks
-                    .iter()
-                    .flat_map(|it| &it.only)
-                    .any(|only| only.fingerprint == trigger.fingerprint)
-            {
+            let mut approved_calls = state.approved_asks.iter().flat_map(|ask| &ask.only);
+            if trigger.as_ref().is_some_and(|trigger| approved_calls.any(|it| it.fingerprint == trigger.fingerprint)) {
                 // It was approved while the call was being refused.
                 return Ok(());
             }

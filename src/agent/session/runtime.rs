@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
-use url::Url;
 
 use crate::agent::endpoint::Endpoint;
 use crate::client::call::PublicCatalog;
@@ -13,7 +12,7 @@ use crate::proof::PrivateKey;
 use crate::public_url::PublicUrl;
 
 pub struct Runtime {
-    gateway: PublicUrl,
+    pub gateway: PublicUrl,
     signer: Signer,
     /// The agent that vouches for sessions' keys. It is made once the gateway has named its server.
     attestor: OnceCell<Agent>,
@@ -26,19 +25,11 @@ impl Runtime {
         Arc::new(Self { gateway, signer: Signer::new(attestor), attestor: OnceCell::new(), endpoint: OnceCell::new() })
     }
 
-    pub fn gateway(&self) -> &PublicUrl {
-        &self.gateway
-    }
-
-    pub async fn grant_endpoint(&self) -> SessionResult<&Url> {
-        Ok(self.attestor().await?.grant_endpoint())
-    }
-
     pub(super) async fn catalog(&self) -> SessionResult<PublicCatalog> {
         Ok(PublicCatalog::fetch(&self.gateway, &self.signer).await?)
     }
 
-    pub(super) async fn attestor(&self) -> SessionResult<&Agent> {
+    pub async fn attestor(&self) -> SessionResult<&Agent> {
         let discover = async || Ok(Agent::new(self.catalog().await?.grant_endpoint, self.signer.key().clone()));
         self.attestor.get_or_try_init(discover).await
     }

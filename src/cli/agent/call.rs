@@ -1,6 +1,5 @@
 //! `agnap agent call` and `agnap agent operations`.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,8 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::grant_file::{GrantFile, GrantOption};
 use crate::authority::{self, Call, Right};
-use crate::cli::terminal::describe;
-use crate::cli::terminal::output::{self, Format, remark};
+use crate::cli::terminal::{self, Format, describe, remark};
 use crate::client::call::{CallError, GatewayClient, OperationListing};
 use crate::client::layer::{Effect, RefusalCode};
 use crate::client::{ClientError, Token};
@@ -35,7 +33,7 @@ impl Target {
     pub async fn list_operations(self) -> Result<()> {
         let (mut file, gateway) = self.open()?;
         let listing = gateway.operations(&file.live_token().await?).await.map_err(|error| self.explain(error))?;
-        let table = output::table(["OPERATION", "ARGUMENTS", "DOES"], listing.operations.iter().map(row));
+        let table = terminal::table(["OPERATION", "ARGUMENTS", "DOES"], listing.operations.iter().map(row));
         self.format.print(&listing, table.into_iter().chain(describe::usage(&listing.remaining)))
     }
 
@@ -60,7 +58,7 @@ impl Target {
         };
         if self.format.json {
             // The refusal is the error to report, even if nobody reads this.
-            let _ = output::json(&json!({ "error": refusal }));
+            let _ = terminal::json(&json!({ "error": refusal }));
         }
         let advice = match (refusal.code, refusal.effect) {
             _ if refusal.required_access.is_some() => "\nWith --ask, the owner is asked for this one call.",
@@ -131,9 +129,9 @@ impl Command {
             answer = gateway.call(&token, &call, self.idempotency_key.as_deref()).await;
         }
         match answer.map_err(|error| self.target.explain(error))? {
-            result if self.target.format.json => output::json(&json!({ "result": result })),
-            Value::String(text) => text.lines().try_for_each(output::line),
-            result => format!("{result:#}").lines().try_for_each(output::line),
+            result if self.target.format.json => terminal::json(&json!({ "result": result })),
+            Value::String(text) => text.lines().try_for_each(terminal::line),
+            result => format!("{result:#}").lines().try_for_each(terminal::line),
         }
     }
 
@@ -165,7 +163,7 @@ impl Command {
         }
         let asks = ApprovedAsks::of(file);
         let mut approved =
-            GrantFile::new(asks.new_path(), file.server.clone(), file.agent.clone(), file.key_path(), ask)?;
+            GrantFile::new(asks.new_path(), file.server.clone(), file.agent.clone(), &file.key_path, ask)?;
         files::create_private_dir(&asks.folder)?;
         approved.save()?;
         remark(format!("The owner allowed more than this call. Later calls find it in {}.", approved.path.display()));
@@ -176,8 +174,7 @@ impl Command {
         let given = match self.arguments.as_deref() {
             None => json!({}),
             Some("-") => {
-                let mut text = String::new();
-                std::io::stdin().read_to_string(&mut text).context("cannot read standard input")?;
+                let text = std::io::read_to_string(std::io::stdin()).context("cannot read standard input")?;
                 authority::json::parse(text.trim_start_matches('\u{feff}').as_bytes()).context("--arguments")?
             }
             Some(text) if text.trim_start().starts_with(['{', '[']) => {

@@ -23,7 +23,7 @@ pub struct GrantFile {
     pub server: PublicUrl,
     pub agent: Agent,
     pub grant: Grant,
-    key_path: PathBuf,
+    pub key_path: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,10 +54,6 @@ impl GrantFile {
         let key = key::read(&key_path, &format!("the grant in {} is of no use without it", path.display()))?;
         let agent = Agent::new(options::grant_endpoint(&server)?, key);
         Ok(Self { path: path.to_owned(), server, agent, grant: stored.grant, key_path })
-    }
-
-    pub fn key_path(&self) -> &Path {
-        &self.key_path
     }
 
     pub fn save(&self) -> Result<()> {

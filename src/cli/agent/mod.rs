@@ -12,8 +12,7 @@ use serde_json::json;
 
 use super::key;
 use super::options::{self, AccessOptions, ServerOption};
-use super::terminal::describe;
-use super::terminal::output::{Format, remark};
+use super::terminal::{self, Format, describe, remark};
 use crate::client::{Agent, Grant};
 use crate::protocol::{GrantRequest, RuntimeEvidence};
 use crate::public_url::PublicUrl;
@@ -166,10 +165,8 @@ impl NewGrant {
         let grant = agent.request_with(request).await?;
         let file = GrantFile::new(path, server, agent, key, grant)?;
         if let Err(error) = file.save() {
-            file.agent
-                .cancel(&file.grant)
-                .await
-                .with_context(|| format!("{error}; the grant could not be cancelled"))?;
+            let cancelled = file.agent.cancel(&file.grant).await;
+            cancelled.with_context(|| format!("{error}; the grant could not be cancelled"))?;
             return Err(error.context("the grant could not be saved, so it was cancelled"));
         }
         if self.no_wait {
@@ -197,12 +194,10 @@ impl Waiting {
         announce(&file.grant);
         remark("Waiting for the owner…");
         let limit = self.timeout.map_or(Duration::MAX, Duration::from_secs);
-        match tokio::time::timeout(limit, file.wait()).await {
-            Ok(decided) => decided?,
-            Err(_) => {
-                bail!("the owner has not decided yet; go on with `agnap agent wait --grant {}`", file.path.display())
-            }
-        }
+        let Ok(decided) = tokio::time::timeout(limit, file.wait()).await else {
+            bail!("the owner has not decided yet; go on with `agnap agent wait --grant {}`", file.path.display())
+        };
+        decided?;
         print(&file, self.format)
     }
 }
@@ -213,7 +208,7 @@ fn announce(grant: &Grant) {
     match grant.link() {
         Some(link) => {
             remark(format!("To approve, the owner opens {link}"));
-            super::terminal::qr::show(link);
+            terminal::show_qr_code(link);
         }
         None => remark("The request is in the owner's inbox."),
     }
@@ -229,7 +224,7 @@ fn print(file: &GrantFile, format: Format) -> Result<()> {
         "state": if grant.is_pending() { "pending" } else { "approved" },
         "id": grant.delegation_ref,
         "grant_file": file.path,
-        "key_file": file.key_path(),
+        "key_file": file.key_path,
         "link": grant.link(),
         "user_code": grant.interact().and_then(|interact| interact.user_code_uri.as_ref()),
         "access": access,

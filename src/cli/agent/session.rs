@@ -14,7 +14,7 @@ use crate::agent::{RemoteSession, Runtime, SESSION_VARIABLE, Session, SessionHan
 use crate::authority::Right;
 use crate::cli::key;
 use crate::cli::options::settings_folder;
-use crate::cli::terminal::output::remark;
+use crate::cli::terminal::remark;
 use crate::client::session::SessionError;
 use crate::mcp::{self, Backend};
 use crate::proof::{Algorithm, PrivateKey};
@@ -25,7 +25,7 @@ use crate::{defaults, files};
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
-struct Options {
+pub struct Options {
     /// The gateway's public URL
     #[arg(long, env = "AGNAP_GATEWAY_URL", default_value = defaults::GATEWAY_URL, value_name = "URL")]
     gateway: PublicUrl,
@@ -41,6 +41,27 @@ struct Options {
 }
 
 impl Options {
+    /// Runs `agnap mcp`.
+    pub async fn serve_mcp(self) -> Result<()> {
+        let mut signals = Signals::catch()?;
+        let name = self.name.clone().unwrap_or_else(|| "MCP client".to_owned());
+        let (session, is_ours) = match RemoteSession::enclosing()? {
+            Some(enclosing) if self.access.is_none() => (SessionHandle::Remote(enclosing), false),
+            Some(enclosing) => (SessionHandle::Remote(self.child_of(&enclosing, name).await?), true),
+            None => (SessionHandle::Local(Session::new(self.runtime()?, None, name, self.task()?)?), true),
+        };
+        // The root is requested at the first call: clients start servers to probe them, and ones they never use.
+        let served = tokio::select! {
+            served = mcp::serve_stdio(session.clone()) => served,
+            _ = signals.next() => Ok(()),
+        };
+        if is_ours {
+            session.close().await;
+        }
+        // Returning would wait for the thread that reads standard input.
+        process::exit(served.inspect_err(|error| remark(format!("error: {error}"))).map_or(1, |()| 0))
+    }
+
     fn task(&self) -> Result<Option<Vec<Right>>> {
         Ok(self.access.as_deref().map(files::read_access).transpose()?)
     }
@@ -74,34 +95,6 @@ fn attestor(path: &Path) -> Result<PrivateKey> {
 }
 
 #[derive(clap::Args)]
-pub struct Mcp {
-    #[command(flatten)]
-    options: Options,
-}
-
-impl Mcp {
-    pub async fn run(self) -> Result<()> {
-        let (options, mut signals) = (self.options, Signals::catch()?);
-        let name = options.name.clone().unwrap_or_else(|| "MCP client".to_owned());
-        let (session, is_ours) = match RemoteSession::enclosing()? {
-            Some(enclosing) if options.access.is_none() => (SessionHandle::Remote(enclosing), false),
-            Some(enclosing) => (SessionHandle::Remote(options.child_of(&enclosing, name).await?), true),
-            None => (SessionHandle::Local(Session::new(options.runtime()?, name, options.task()?)?), true),
-        };
-        // The root is requested at the first call: clients start servers to probe them, and ones they never use.
-        let served = tokio::select! {
-            served = mcp::serve_stdio(session.clone()) => served,
-            _ = signals.next() => Ok(()),
-        };
-        if is_ours {
-            session.close().await;
-        }
-        // Returning would wait for the thread that reads standard input.
-        process::exit(served.inspect_err(|error| remark(format!("error: {error}"))).map_or(1, |()| 0))
-    }
-}
-
-#[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
     options: Options,
@@ -129,11 +122,8 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(self) -> Result<()> {
-        process::exit(self.run_to_exit().await?)
-    }
-
-    async fn run_to_exit(self) -> Result<i32> {
+    /// Runs the command in a session, and returns the code to exit with.
+    pub async fn run(self) -> Result<i32> {
         let (program, arguments) = self.command.split_first().context("give a command after --")?;
         let name = self.options.name.clone().unwrap_or_else(|| program.to_string_lossy().into_owned());
         let (enclosing, task) = (RemoteSession::enclosing()?, self.options.task()?);
@@ -161,13 +151,13 @@ impl Run {
         let mut signals = Signals::catch()?;
         let (session, url) = match (runtime, enclosing) {
             (Some(runtime), _) => {
-                let session = Session::new(runtime, name, task)?;
+                let session = Session::new(runtime, None, name, task)?;
                 let url = session.open_endpoint(cfg!(target_os = "linux").then(process::id)).await?;
                 (SessionHandle::Local(session), url)
             }
             (None, enclosing) => {
                 let child = self.options.child_of(&enclosing.context("there is no session")?, name).await?;
-                (SessionHandle::Remote(child.clone()), child.url().to_owned())
+                (SessionHandle::Remote(child.clone()), child.url)
             }
         };
         command.env(SESSION_VARIABLE, url);
@@ -196,15 +186,15 @@ impl Run {
         self.configs.iter().try_for_each(|config| secrets.add_config(config))?;
         let Some(runtime) = runtime else { return Ok(secrets) };
 
-        let gateway = runtime.gateway().origin().parse()?;
-        let server = runtime.grant_endpoint().await?;
+        let gateway = runtime.gateway.origin().parse()?;
+        let server = runtime.attestor().await?.grant_endpoint();
         secrets.add_running(&gateway)?;
         secrets.add_running(server)?;
         secrets.add_local()?;
         secrets.hide(&self.options.attestor_path()?)?;
         settings_folder().filter(|folder| folder.exists()).map(|folder| secrets.hide(&folder)).transpose()?;
-        self.options.access.as_deref().filter(|it| it.is_file()).map(|it| secrets.add_task(it)).transpose()?;
-        if is_loopback(&gateway) && !secrets.has_config() && !self.unconfined {
+        secrets.task = self.options.access.as_deref().filter(|it| it.is_file()).map(std::path::absolute).transpose()?;
+        if is_loopback(&gateway) && secrets.configs.is_empty() && !self.unconfined {
             remark("The gateway's configuration was not found. If this user can read it, name it with --config.");
         }
         Ok(secrets)

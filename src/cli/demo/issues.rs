@@ -49,8 +49,9 @@ body = ["body"]
 
 pub struct IssueService {
     pub credential: String,
-    requests: Mutex<Vec<String>>,
-    comments: Mutex<Vec<Value>>,
+    /// What has arrived and is not checked yet, such as `GET /repos/acme/docs/issues`.
+    pub requests: Mutex<Vec<String>>,
+    pub comments: Mutex<Vec<Value>>,
 }
 
 impl IssueService {
@@ -66,15 +67,6 @@ impl IssueService {
             .route("/repos/{owner}/{name}/issues/{number}/comments", post(comment))
             .layer(middleware::from_fn_with_state(Arc::clone(self), authenticate))
             .with_state(Arc::clone(self))
-    }
-
-    /// What has arrived since this was last asked, such as `GET /repos/acme/docs/issues`.
-    pub fn take_requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.requests.lock())
-    }
-
-    pub fn comments(&self) -> Vec<Value> {
-        self.comments.lock().clone()
     }
 }
 

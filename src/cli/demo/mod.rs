@@ -52,22 +52,52 @@ pub struct Command {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let folder = ScratchFolder::new("agnap-demo")?;
-        let mut parts = Parts::default();
+        let (mut gateway, mut others) = (Running::default(), Running::default());
+        let play = async { story::run(self.start(folder.path(), &mut gateway, &mut others).await?).await };
         let outcome = tokio::select! {
-            outcome = async { story::run(parts.start(folder.path(), self.unattended).await?).await } => outcome,
+            outcome = play => outcome,
             () = shutdown_signal() => Err(anyhow!("the demo was stopped before its end")),
         };
-        outcome.and(parts.gateway.stop().await).and(parts.others.stop().await)
+        // The gateway stops first, since it needs the server for its last settlements.
+        outcome.and(gateway.stop().await).and(others.stop().await)
+    }
+
+    async fn start(&self, folder: &Path, gateway_part: &mut Running, others: &mut Running) -> Result<Parties> {
+        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        let (server_socket, gateway_socket, service_socket) = tokio::try_join!(bind(), bind(), bind())?;
+        let [server_file, gateway_file, ..] =
+            init::write_pair(folder, server_socket.local_addr()?.port(), gateway_socket.local_addr()?.port())?;
+
+        let service = IssueService::new();
+        let service_url = format!("http://{}", service_socket.local_addr()?);
+        files::write_private(&folder.join(CREDENTIAL_FILE), service.credential.as_bytes())?;
+        append(&gateway_file, &issues::connector(&service_url, CREDENTIAL_FILE))?;
+        others.tasks.spawn(listen::serve(service_socket, service.router(), others.shutdown()));
+
+        let password = random::id();
+        files::write_private(&folder.join("owner.password"), password.as_bytes())?;
+        let owner_key = key::create(&folder.join("owner.jwk"), Algorithm::Ed25519)?;
+        let agent_key = key::create(&folder.join("agent.jwk"), Algorithm::Ed25519)?;
+        append(&server_file, PARTIES)?;
+        let server = Server::open(Config::load(&server_file)?, server_socket, Clock::system()).await?;
+        let server_url = server.public_url().clone();
+        others.tasks.spawn(server.run(others.shutdown()));
+
+        let gateway = Gateway::load(&gateway_file)?;
+        gateway.announce().await.context("the gateway cannot reach the server")?;
+        let gateway_url = gateway.public_url().clone();
+        gateway_part.tasks.spawn(gateway.serve(gateway_socket, gateway_part.shutdown()));
+
+        let owner = match self.unattended {
+            true => DemoOwner::Script(Owner::new(server_url.to_string().parse()?, owner_key)),
+            false => DemoOwner::Person { name: OWNER, password },
+        };
+        let agent = Agent::new(options::grant_endpoint(&server_url)?, agent_key).named("Demo agent");
+        Ok(Parties { agent, gateway_url, service_url, service, owner })
     }
 }
 
-/// What is running, in the order in which it must stop: the gateway needs the server for its last settlements.
-#[derive(Default)]
-struct Parts {
-    gateway: Running,
-    others: Running,
-}
-
+/// Tasks that stop together.
 #[derive(Default)]
 struct Running {
     tasks: JoinSet<std::io::Result<()>>,
@@ -83,42 +113,6 @@ impl Running {
     async fn stop(self) -> Result<()> {
         self.stopping.send_replace(());
         Ok(self.tasks.join_all().await.into_iter().collect::<Result<(), _>>()?)
-    }
-}
-
-impl Parts {
-    async fn start(&mut self, folder: &Path, unattended: bool) -> Result<Parties> {
-        let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-        let (server_socket, gateway_socket, service_socket) = tokio::try_join!(bind(), bind(), bind())?;
-        let [server_file, gateway_file, ..] =
-            init::write_pair(folder, server_socket.local_addr()?.port(), gateway_socket.local_addr()?.port())?;
-
-        let service = IssueService::new();
-        let service_url = format!("http://{}", service_socket.local_addr()?);
-        files::write_private(&folder.join(CREDENTIAL_FILE), service.credential.as_bytes())?;
-        append(&gateway_file, &issues::connector(&service_url, CREDENTIAL_FILE))?;
-        self.others.tasks.spawn(listen::serve(service_socket, service.router(), self.others.shutdown()));
-
-        let password = random::id();
-        files::write_private(&folder.join("owner.password"), password.as_bytes())?;
-        let owner_key = key::create(&folder.join("owner.jwk"), Algorithm::Ed25519)?;
-        let agent_key = key::create(&folder.join("agent.jwk"), Algorithm::Ed25519)?;
-        append(&server_file, PARTIES)?;
-        let server = Server::open(Config::load(&server_file)?, server_socket, Clock::system()).await?;
-        let server_url = server.public_url().clone();
-        self.others.tasks.spawn(server.run(self.others.shutdown()));
-
-        let gateway = Gateway::load(&gateway_file)?;
-        gateway.announce().await.context("the gateway cannot reach the server")?;
-        let gateway_url = gateway.public_url().clone();
-        self.gateway.tasks.spawn(gateway.serve(gateway_socket, self.gateway.shutdown()));
-
-        let owner = match unattended {
-            true => DemoOwner::Script(Owner::new(server_url.to_string().parse()?, owner_key)),
-            false => DemoOwner::Person { name: OWNER, password },
-        };
-        let agent = Agent::new(options::grant_endpoint(&server_url)?, agent_key).named("Demo agent");
-        Ok(Parties { agent, gateway_url, service_url, service, owner })
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::issues::{IssueService, TITLES};
 use crate::authority::{Call, Right, parse_access};
-use crate::cli::terminal::{describe, output};
+use crate::cli::terminal::{self, describe};
 use crate::client::call::{CallError, GatewayClient};
 use crate::client::layer::{Refusal, RefusalCode};
 use crate::client::{Agent, Grant, Owner};
@@ -19,6 +19,9 @@ use crate::public_url::PublicUrl;
 const REPOSITORY: &str = "acme/docs";
 const COMMENT: &str = "The missing step is `acme login`, before `acme deploy`.";
 const READS: usize = 3;
+
+/// What the gateway says to a call.
+type Answer = Result<Value, Refusal>;
 
 pub struct Parties {
     pub agent: Agent,
@@ -47,18 +50,18 @@ struct Story {
 }
 
 pub async fn run(parties: Parties) -> Result<()> {
-    output::line("A sample issue service has one credential, which can read and write every repository.")?;
-    output::line("The gateway holds that credential. The agent will get a grant in its place.")?;
+    terminal::line("A sample issue service has one credential, which can read and write every repository.")?;
+    terminal::line("The gateway holds that credential. The agent will get a grant in its place.")?;
     say(format!("Server   {}", parties.agent.grant_endpoint()))?;
     say(format!("Gateway  {}", parties.gateway_url))?;
     say(format!("Service  {}", parties.service_url))?;
     if let DemoOwner::Person { name, password } = &parties.owner {
-        output::line(format!("You are the owner. Sign in as `{name}`, with the password {password}"))?;
+        terminal::line(format!("You are the owner. Sign in as `{name}`, with the password {password}"))?;
     }
 
     let mut story = Story { parties, seen_by_agents: String::new() };
     let Some(mut agent) = story.request_access().await? else {
-        return output::line(
+        return terminal::line(
             "With no grant the agent can do nothing. Run the demo again and approve, to see the rest.",
         );
     };
@@ -68,8 +71,8 @@ pub async fn run(parties: Parties) -> Result<()> {
     let helpers = story.share_a_ceiling(&agent).await?;
     story.cancel(agent, helpers).await?;
     story.search_for_the_credential()?;
-    output::line("")?;
-    output::line("Every step came out as narrated. `agnap init` sets up the same for a service of your own.")
+    terminal::line("")?;
+    terminal::line("Every step came out as narrated. `agnap init` sets up the same for a service of your own.")
 }
 
 impl Story {
@@ -120,7 +123,7 @@ impl Story {
             return self.expect_requests(&[]);
         };
         self.call(&mut asker, "issues.comment", arguments).await??;
-        ensure!(self.parties.service.comments() == [json!({"body": COMMENT})], "the service stored another text");
+        ensure!(*self.parties.service.comments.lock() == [json!({"body": COMMENT})], "the service stored another text");
         self.expect_requests(&["POST /repos/acme/docs/issues/1/comments"])
     }
 
@@ -206,23 +209,13 @@ impl Story {
         Ok(Some(grantee))
     }
 
-    async fn call(
-        &mut self,
-        grantee: &mut Grantee,
-        operation: &str,
-        arguments: Value,
-    ) -> Result<Result<Value, Refusal>> {
+    async fn call(&mut self, grantee: &mut Grantee, operation: &str, arguments: Value) -> Result<Answer> {
         // A person may take longer to decide than a token lasts.
         grantee.agent.live_token(&mut grantee.grant).await?;
         self.call_as_is(grantee, operation, arguments).await
     }
 
-    async fn call_as_is(
-        &mut self,
-        grantee: &Grantee,
-        operation: &str,
-        arguments: Value,
-    ) -> Result<Result<Value, Refusal>> {
+    async fn call_as_is(&mut self, grantee: &Grantee, operation: &str, arguments: Value) -> Result<Answer> {
         say(format!("{} calls {operation} {arguments}", grantee.name))?;
         let call = Call { operation: operation.to_owned(), arguments: serde_json::from_value(arguments)? };
         let gateway = GatewayClient::new(self.parties.gateway_url.clone(), grantee.agent.clone());
@@ -237,7 +230,7 @@ impl Story {
     }
 
     fn expect_requests(&self, expected: &[&str]) -> Result<()> {
-        let received = self.parties.service.take_requests();
+        let received = std::mem::take(&mut *self.parties.service.requests.lock());
         ensure!(received == expected, "the service received {received:?}, and should have received {expected:?}");
         match received.len() {
             0 => say("The service received nothing."),
@@ -259,7 +252,7 @@ fn any_issue() -> Value {
     json!({"repository": {"exact": REPOSITORY}, "issue": {"wildcard": true}})
 }
 
-fn refused(answer: Result<Value, Refusal>, code: RefusalCode) -> Result<Refusal> {
+fn refused(answer: Answer, code: RefusalCode) -> Result<Refusal> {
     match answer {
         Err(refusal) if refusal.code == code => Ok(refusal),
         _ => bail!("that call should have been refused with {code}"),
@@ -267,10 +260,10 @@ fn refused(answer: Result<Value, Refusal>, code: RefusalCode) -> Result<Refusal>
 }
 
 fn step(number: u8, title: impl Display) -> Result<()> {
-    output::line("")?;
-    output::line(format!("{number}. {title}"))
+    terminal::line("")?;
+    terminal::line(format!("{number}. {title}"))
 }
 
 fn say(text: impl Display) -> Result<()> {
-    output::line(format!("   {text}"))
+    terminal::line(format!("   {text}"))
 }

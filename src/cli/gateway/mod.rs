@@ -9,23 +9,10 @@ use anyhow::{Context, Result, bail};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 
-use super::options::GatewayConfigOption;
 use super::process::announce;
 use crate::gateway::Gateway;
 use crate::net::listen::shutdown_signal;
 use crate::server::Server;
-
-#[derive(clap::Args)]
-pub struct Command {
-    #[command(flatten)]
-    config: GatewayConfigOption,
-}
-
-impl Command {
-    pub async fn run(self) -> Result<()> {
-        BoundGateway::new(&self.config.path).await?.serve().await
-    }
-}
 
 /// A gateway that has its configuration and its port.
 pub struct BoundGateway {
@@ -58,7 +45,7 @@ impl BoundGateway {
         tokio::try_join!(gateway, server).map(drop)
     }
 
-    async fn serve(self) -> Result<()> {
+    pub async fn serve(self) -> Result<()> {
         let url = self.gateway.public_url();
         match self.gateway.operations().count() {
             0 => announce(format!("The gateway at {url} has no operations yet. Add a service to its configuration.")),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use crate::cli::options::GatewayConfigOption;
-use crate::cli::terminal::output::{self, Format, name_of, remark};
+use crate::cli::terminal::{self, Format, name_of, remark};
 use crate::gateway::admin::read_mcp_servers;
 use crate::gateway::connectors::mcp::{Definition, Server};
 
@@ -69,13 +69,13 @@ impl Command {
             tools.retain(|tool| tool.state != State::Pinned);
         }
         let lines = match self.verb {
-            Verb::List(_) => output::table(["OPERATION", "STATE", "READ-ONLY"], tools.iter().map(Tool::row)),
+            Verb::List(_) => terminal::table(["OPERATION", "STATE", "READ-ONLY"], tools.iter().map(Tool::row)),
             _ if tools.is_empty() && unreached.is_empty() => vec!["Every tool is as pinned.".to_owned()],
             _ => tools.iter().flat_map(Tool::difference).collect(),
         };
         self.format.print(&tools, lines)?;
         if matches!(self.verb, Verb::Accept(_)) && !tools.is_empty() {
-            ensure!(output::ask("Accept these definitions?")?.unwrap_or(true), "nothing was accepted");
+            ensure!(terminal::ask("Accept these definitions?")?.unwrap_or(true), "nothing was accepted");
             for same_server in tools.chunk_by(|one, other| one.server.name() == other.server.name()) {
                 let changes = same_server.iter().map(|tool| (tool.name.clone(), tool.offered.clone()));
                 same_server.first().map(|tool| tool.server.accept(changes)).transpose()?;

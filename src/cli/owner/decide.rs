@@ -8,8 +8,7 @@ use super::Id;
 use super::grants::details;
 use crate::authority::Right;
 use crate::cli::options::{AccessOptions, DelegationOptions, wire_name};
-use crate::cli::terminal::describe;
-use crate::cli::terminal::output::{self, Format, remark};
+use crate::cli::terminal::{self, Format, describe, remark};
 use crate::client::{ClientError, Owner};
 use crate::protocol::{Decision, ErrorCode, GrantState, GrantView, Scope, Verdict};
 
@@ -43,7 +42,7 @@ impl Approve {
         let access = access.or(grant.wider_access.clone().filter(|_| self.scope != Scope::Once));
         let revision = match self.revision {
             Some(revision) => revision,
-            None if output::is_interactive() => {
+            None if terminal::is_interactive() => {
                 confirm(&GrantView { delegation: delegation.unwrap_or(grant.delegation), ..grant }, access.as_deref())?
             }
             // Only a first revision cannot have changed since the owner saw it.
@@ -103,7 +102,7 @@ fn confirm(grant: &GrantView, instead: Option<&[Right]>) -> Result<u64> {
         remark("You approve this in its place:");
         describe::access(access).into_iter().for_each(remark);
     }
-    match output::ask("Approve?")? {
+    match terminal::ask("Approve?")? {
         Some(true) => Ok(grant.revision),
         _ => bail!("not approved; the request stays pending, and `agnap owner deny {}` refuses it", grant.id),
     }
@@ -115,10 +114,10 @@ async fn send_approval(owner: &Owner, id: &str, mut decision: Decision) -> Resul
         Err(ClientError::Gnap { error, .. }) if error.code == ErrorCode::ChallengeRequired => error.description,
         outcome => return Ok(outcome?),
     };
-    if decision.challenge_response.is_some() || !output::is_interactive() {
+    if decision.challenge_response.is_some() || !terminal::is_interactive() {
         bail!("not approved. {prompt} (give the answer with --confirm)");
     }
     remark(prompt);
-    decision.challenge_response = Some(output::prompt(">")?);
+    decision.challenge_response = Some(terminal::prompt(">")?);
     Ok(owner.decide(id, &decision).await?)
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::cli::terminal::output::{Format, remark, table};
+use crate::cli::terminal::{Format, remark, table};
 use crate::client::Owner;
 use crate::protocol::{NewFrontEnd, Threshold};
 

@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use crate::authority::visible;
 use crate::cli::options::wire_name;
-use crate::cli::terminal::describe;
-use crate::cli::terminal::output::{Format, name_of, remark, table};
+use crate::cli::terminal::{Format, describe, name_of, remark, table};
 use crate::client::Owner;
 use crate::protocol::{GrantList, GrantQuery, GrantState, GrantView};
 

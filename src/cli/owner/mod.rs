@@ -16,7 +16,7 @@ use serde_json::json;
 use super::key;
 use super::options::ServerOption;
 use super::server::accounts;
-use super::terminal::output::Format;
+use super::terminal::Format;
 use crate::client::Owner;
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::cli::options::wire_name;
-use crate::cli::terminal::output::{Format, table};
+use crate::cli::terminal::{Format, table};
 use crate::client::Owner;
 use crate::protocol::{Outcome, Reconcile, ReservationState};
 
@@ -45,10 +45,7 @@ async fn list_unknown_outcomes(owner: &Owner, format: Format) -> Result<()> {
     if all.reservations.is_empty() {
         return format.print(&all, ["No call has an unknown outcome."]);
     }
-    let rows = all
-        .reservations
-        .iter()
-        .cloned()
-        .map(|call| [call.id, call.reserved_at, call.resource_server, call.grant, call.operation, call.preview]);
+    let calls = all.reservations.iter().cloned();
+    let rows = calls.map(|it| [it.id, it.reserved_at, it.resource_server, it.grant, it.operation, it.preview]);
     format.print(&all, table(["RESERVATION", "RESERVED", "SERVER", "GRANT", "OPERATION", "ARGUMENTS"], rows))
 }

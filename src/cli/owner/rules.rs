@@ -6,8 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::cli::options::{AccessOptions, DelegationOptions, wire_name};
-use crate::cli::terminal::describe;
-use crate::cli::terminal::output::{Format, table};
+use crate::cli::terminal::{Format, describe, table};
 use crate::client::Owner;
 use crate::files::read_public_key;
 use crate::protocol::{DelegationPolicy, NewRule, Otherwise, RuleChange, RuleView};

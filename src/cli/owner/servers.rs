@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::authority::json;
-use crate::cli::terminal::output::{Format, table};
+use crate::cli::terminal::{Format, table};
 use crate::client::Owner;
 use crate::files;
 use crate::protocol::{Editable, ResourceServerSettings, ResourceServerView};

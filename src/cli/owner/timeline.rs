@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::cli::terminal::output::{self, Format};
+use crate::cli::terminal::{self, Format};
 use crate::client::Owner;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::Entry;
@@ -41,7 +41,7 @@ impl Command {
                 return format.print(&timeline, timeline.entries.iter().map(line));
             }
             for entry in &timeline.entries {
-                if format.json { output::json(entry)? } else { output::line(line(entry))? }
+                if format.json { terminal::json(entry)? } else { terminal::line(line(entry))? }
             }
             match timeline.entries.last() {
                 Some(last) => query.after = Some(last.seq),

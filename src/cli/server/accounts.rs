@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::cli::audit::{print_download, print_export};
 use crate::cli::options::ConfigOption;
-use crate::cli::terminal::output::{Format, table};
+use crate::cli::terminal::{Format, table};
 use crate::client::Owner;
 use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerView};
 use crate::server::Operator;

@@ -2,13 +2,13 @@
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::cli::options::ConfigOption;
-use crate::cli::terminal::output::{Format, remark};
+use crate::cli::terminal::{Format, remark};
 use crate::server::{self, Config};
 
 #[derive(clap::Args)]
@@ -56,8 +56,7 @@ pub struct Restore {
 
 impl Restore {
     pub async fn run(self) -> Result<()> {
-        let path: &Path = &self.file;
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let file = File::open(&self.file).with_context(|| format!("cannot read {}", self.file.display()))?;
         let summary = server::restore(&self.config.load()?, BufReader::new(file), self.nothing_lost).await?;
         let (rows, taken_at) = (summary.rows, summary.taken_at);
         let said = format!("Restored {rows} rows, as of {taken_at}.");

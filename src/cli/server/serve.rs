@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cli::options::load_config;
+use crate::cli::gateway::BoundGateway;
+use crate::cli::{options, terminal};
 use crate::defaults::SERVER_CONFIG;
 use crate::net::listen::shutdown_signal;
 use crate::server::{LOCAL_KEY_FILE, LOCAL_RESOURCE_SERVER, Server};
@@ -19,15 +20,15 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
-        let config = load_config(self.config.as_deref())?;
+        let config = options::load_config(self.config.as_deref())?;
         let local_key = self.config.is_none().then(|| config.data_dir.join(LOCAL_KEY_FILE));
         let server = Server::bind(config).await?;
         // After the server, which makes the key that a gateway for `local` reads.
         let gateway = match &self.gateway {
-            Some(path) => Some(crate::cli::gateway::BoundGateway::new(path).await?),
+            Some(path) => Some(BoundGateway::new(path).await?),
             None => None,
         };
-        crate::cli::terminal::output::bytes(welcome(&server, local_key.as_deref()).as_bytes())?;
+        terminal::bytes(welcome(&server, local_key.as_deref()).as_bytes())?;
         match gateway {
             Some(gateway) => gateway.serve_beside(server).await,
             None => Ok(server.run(shutdown_signal()).await?),

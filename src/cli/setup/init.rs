@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::import::{Import, known_client_configs};
 use crate::cli::key;
-use crate::cli::terminal::output::{Format, shell_words};
+use crate::cli::terminal::{Format, shell_words};
 use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
 use crate::files;
 use crate::proof::Algorithm;
@@ -46,22 +46,15 @@ impl Command {
         }
         let folder = self.folder.strip_prefix(".").unwrap_or(&self.folder);
         let [server, gateway, private_key, public_key] = pair_paths(folder);
-        let import = self.from.as_deref().map(|from| Import::plan(from, &gateway)).transpose()?;
-        let import = if self.unconfined { import.map(Import::unconfined) } else { import };
+        let import = self.from.as_deref().map(|from| Import::plan(from, &gateway, self.unconfined)).transpose()?;
         let mut lines = Vec::new();
         if import.is_none() || !gateway.exists() {
             write_pair(folder, self.port, self.gateway_port)?;
             let [server, gateway, key] = [&server, &gateway, &private_key].map(|path| path.display());
             lines.push(format!("Wrote {server}, {gateway} and the gateway's key, {key}."));
         }
-        let start = shell_words([
-            "agnap",
-            "serve",
-            "--config",
-            &server.to_string_lossy(),
-            "--gateway",
-            &gateway.to_string_lossy(),
-        ]);
+        let [server_file, gateway_file] = [&server, &gateway].map(|path| path.to_string_lossy());
+        let start = shell_words(["agnap", "serve", "--config", &server_file, "--gateway", &gateway_file]);
         let report = match import {
             Some(import) => Some(import.write(&gateway, self.yes).await?),
             None => None,

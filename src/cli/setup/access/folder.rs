@@ -59,11 +59,9 @@ impl Folder {
         let mut unreadable: BTreeSet<_> = UNREADABLE.into_iter().map(any_case).collect();
         unreadable.extend(except.iter().map(|glob| glob.trim_start_matches("./").trim_end_matches('/').to_owned()));
         unreadable.extend(except.iter().filter_map(|glob| resolved(glob)));
-        let own: Vec<PathBuf> = secrets.paths().filter_map(|path| path.canonicalize().ok()).collect();
-        unreadable.extend(
-            own.iter().filter(|secret| secret.starts_with(&folder)).map(|secret| escaped(&secret.to_string_lossy())),
-        );
-        let launched = secrets.tool_folders().flat_map(|folder| LAUNCHER_FILES.map(|name| folder.join(name)));
+        let own = secrets.hidden.iter().filter_map(|path| path.canonicalize().ok());
+        unreadable.extend(own.filter(|path| path.starts_with(&folder)).map(|path| escaped(&path.to_string_lossy())));
+        let launched = secrets.tool_folders.iter().flat_map(|folder| LAUNCHER_FILES.map(|name| folder.join(name)));
         let trusted = secrets.trusted().chain([out]).map(Path::to_owned).chain(launched).chain(env::current_exe());
         let trusted = trusted.flat_map(|path| names_of(&path)).filter(|path| path.starts_with(&folder));
         let mut unwritable: BTreeSet<_> = trusted.map(|path| escaped(&path.to_string_lossy())).collect();

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::agent::sandbox::Secrets;
 use crate::authority::parse_access;
-use crate::cli::terminal::output::{self, Format};
+use crate::cli::terminal::{self, Format};
 use crate::client::Signer;
 use crate::client::call::{OperationListing, PublicCatalog};
 use crate::gateway::Gateway;
@@ -137,7 +137,7 @@ impl New {
         parse_access(&access)?;
         fs::write(&self.out, format!("{access:#}\n")).with_context(|| format!("cannot write {out}"))?;
         lines.insert(0, format!("Wrote {out}."));
-        let file = output::shell_words([out.to_string()]);
+        let file = terminal::shell_words([out.to_string()]);
         lines.push(format!("Use it with `agnap run --access {file} -- YOUR_AGENT`, or `agnap mcp --access {file}`."));
         self.format.print(&json!({"file": self.out, "access": access, "left_out": left_out}), lines)
     }

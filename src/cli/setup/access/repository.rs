@@ -1,7 +1,7 @@
 //! "Read this repository".
 
 use anyhow::{Context, Result};
-use serde_json::{Map, json};
+use serde_json::json;
 
 use super::{Fit, NOT_READ_ONLY, anything};
 use crate::client::call::OperationListing;
@@ -40,7 +40,5 @@ pub(super) fn fit(operation: &OperationListing, owner: &str, name: &str) -> Fit 
         _ if REPOSITORIES.contains(&argument) => json!({"exact": repository}),
         _ => anything(),
     };
-    Fit::Granted(
-        operation.arguments().map(|(argument, _)| (argument.clone(), constraint(argument))).collect::<Map<_, _>>(),
-    )
+    Fit::Granted(operation.arguments().map(|(argument, _)| (argument.clone(), constraint(argument))).collect())
 }

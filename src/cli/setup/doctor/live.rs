@@ -13,6 +13,7 @@ use url::Url;
 
 use super::Findings;
 use super::offline::Setup;
+use crate::cli::options::grant_endpoint;
 use crate::client::call::PublicCatalog;
 use crate::client::{ClientError, ResourceServer};
 use crate::clock;
@@ -29,10 +30,10 @@ const CERTIFICATE_ADVICE: &str = "serve a current certificate for that host, wit
                                 trust a private authority by `ca` in the gateway's file, or by SSL_CERT_FILE";
 
 pub(super) async fn check(setup: &Setup, findings: &mut Findings) -> Result<()> {
-    if let Some((_, outline)) = &setup.server {
-        check_database(&outline.database, findings).await;
+    if let Some(server) = &setup.server {
+        check_database(&server.database, findings).await;
     }
-    let listen = setup.server.as_ref().map(|(listen, _)| *listen);
+    let listen = setup.server.as_ref().map(|server| server.listen);
     match (&setup.gateway, &setup.server) {
         (Some(gateway), _) => {
             if check_server(gateway.authorization_server(), listen, findings).await? {
@@ -46,9 +47,9 @@ pub(super) async fn check(setup: &Setup, findings: &mut Findings) -> Result<()> 
                 check_service(service, findings).await;
             }
         }
-        (None, Some((_, outline))) => {
+        (None, Some(server)) => {
             let key = PrivateKey::generate(Algorithm::Ed25519)?;
-            let unknown_client = ResourceServer::new(outline.public_url.join("/gnap").parse()?, String::new(), key);
+            let unknown_client = ResourceServer::new(grant_endpoint(&server.public_url)?, String::new(), key);
             check_server(&unknown_client, listen, findings).await?;
         }
         (None, None) => {}
@@ -93,11 +94,8 @@ async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findi
                 _ if is_about_certificate(&error) => findings.fail("TLS", error, CERTIFICATE_ADVICE),
                 Some(listen) if is_listening(listen).await => {
                     let advice = "make the server's public_url, and grant_endpoint, the address at which it is reached";
-                    findings.fail(
-                        "public URL",
-                        format!("the server listens on {listen}, but there is {error}"),
-                        advice,
-                    );
+                    let cause = format!("the server listens on {listen}, but there is {error}");
+                    findings.fail("public URL", cause, advice);
                 }
                 _ => {
                     findings.fail("server", error, "start it with `agnap serve --config FILE`, or correct its address")
@@ -106,10 +104,8 @@ async fn check_server(client: &ResourceServer, listen: Option<SocketAddr>, findi
             return Ok(false);
         }
     };
-    let date = health
-        .headers
-        .get(http::header::DATE)
-        .and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok());
+    let date = health.headers.get(http::header::DATE);
+    let date = date.and_then(|date| OffsetDateTime::parse(date.to_str().ok()?, &Rfc2822).ok());
     match date.map(|date| (date - clock::now()).whole_seconds()) {
         Some(skew) if skew.abs() > WORRYING_SKEW_SECONDS => {
             let way = if skew > 0 { "ahead of" } else { "behind" };

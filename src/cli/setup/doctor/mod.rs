@@ -1,6 +1,5 @@
 //! `agnap config check`, which reads files, and `agnap doctor`, which also tries what they name.
 
-mod confinement;
 mod live;
 mod offline;
 mod secrets;
@@ -12,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cli::terminal::output::{Format, name_of};
+use crate::cli::terminal::{Format, name_of};
 use crate::defaults::{GATEWAY_CONFIG, SERVER_CONFIG};
 use offline::Setup;
 
@@ -87,19 +86,16 @@ impl Findings {
     }
 }
 
-impl ConfigVerb {
-    pub fn run(self) -> Result<()> {
-        let (Self::Check(options), mut findings) = (self, Findings::default());
-        let (server, gateway) = options.files();
+impl Options {
+    pub fn check_config(self) -> Result<()> {
+        let ((server, gateway), mut findings) = (self.files(), Findings::default());
         if server.is_none() && gateway.is_none() {
             bail!("there is no agnap.toml or gateway.toml here; give --config or --gateway, or run `agnap init`");
         }
         Setup::check(server.as_deref(), gateway.as_deref(), &mut findings);
-        findings.print(options.format)
+        findings.print(self.format)
     }
-}
 
-impl Options {
     /// The server's file and the gateway's. One that is not given is looked for beside the other.
     fn files(&self) -> (Option<PathBuf>, Option<PathBuf>) {
         // `agnap gateway` calls its own file --config.
@@ -127,7 +123,7 @@ impl Options {
             return findings.print(self.format);
         }
         live::check(&setup, &mut findings).await?;
-        confinement::check(gateway.as_deref(), &mut findings);
+        secrets::check_confinement(gateway.as_deref(), &mut findings);
         secrets::check(server.as_deref(), gateway.as_deref(), &mut findings);
         findings.print(self.format)
     }

@@ -13,20 +13,21 @@ use crate::store::Location;
 
 /// What a server's configuration comes to.
 pub struct ServerSetup {
+    pub listen: SocketAddr,
     pub public_url: PublicUrl,
     resource_servers: BTreeMap<String, ResourceServer>,
     pub database: Location,
 }
 
-fn read_server(path: &Path) -> Result<(SocketAddr, ServerSetup), StartError> {
+fn read_server(path: &Path) -> Result<ServerSetup, StartError> {
     let config = Config::load(path)?.with_environment()?;
     let (public_url, resource_servers, database) = config.outline()?;
-    Ok((config.listen, ServerSetup { public_url, resource_servers, database }))
+    Ok(ServerSetup { listen: config.listen, public_url, resource_servers, database })
 }
 
 /// The parts whose configuration loads.
 pub struct Setup {
-    pub server: Option<(SocketAddr, ServerSetup)>,
+    pub server: Option<ServerSetup>,
     pub gateway: Option<Gateway>,
 }
 
@@ -34,8 +35,8 @@ impl Setup {
     pub(super) fn check(server: Option<&Path>, gateway: Option<&Path>, findings: &mut Findings) -> Self {
         let server = server.and_then(|path| loaded("server configuration", path, read_server(path), findings));
         let gateway = gateway.and_then(|path| loaded("gateway configuration", path, Gateway::load(path), findings));
-        if let Some((listen, outline)) = &server {
-            check_port("server", &outline.public_url, *listen, findings);
+        if let Some(server) = &server {
+            check_port("server", &server.public_url, server.listen, findings);
         }
         if let Some(gateway) = &gateway {
             check_port("gateway", gateway.public_url(), gateway.listen_address(), findings);
@@ -45,8 +46,8 @@ impl Setup {
                 }
             }
         }
-        if let Some(((_, outline), gateway)) = server.as_ref().zip(gateway.as_ref()) {
-            check_pair(outline, gateway, findings);
+        if let Some((server, gateway)) = server.as_ref().zip(gateway.as_ref()) {
+            check_pair(server, gateway, findings);
         }
         Self { server, gateway }
     }
@@ -81,15 +82,15 @@ fn check_port(part: &str, public_url: &PublicUrl, listen: SocketAddr, findings: 
     }
 }
 
-fn check_pair(outline: &ServerSetup, gateway: &Gateway, findings: &mut Findings) {
-    let (client, endpoint) = (gateway.authorization_server(), outline.public_url.join("/gnap"));
+fn check_pair(server: &ServerSetup, gateway: &Gateway, findings: &mut Findings) {
+    let (client, endpoint) = (gateway.authorization_server(), server.public_url.join("/gnap"));
     if client.grant_endpoint().as_str() != endpoint {
         let cause =
             format!("the gateway's grant_endpoint is {}, but the server's is {endpoint}", client.grant_endpoint());
         findings.fail("public URL", cause, "make grant_endpoint the server's public_url followed by /gnap");
     }
     let id = client.id();
-    let Some(entry) = outline.resource_servers.get(id) else {
+    let Some(entry) = server.resource_servers.get(id) else {
         let advice = format!("add a [[resource_server]] with id = {id:?} and the gateway's public key");
         return findings.warn("pairing", format!("the server's configuration has no resource server `{id}`"), advice);
     };

@@ -1,7 +1,6 @@
 //! `agnap init --from`: moves a client's MCP servers behind the gateway.
 
 mod client_config;
-mod read_only;
 mod secrecy;
 mod table;
 
@@ -14,7 +13,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::agent::sandbox::{SECRET_ARGUMENT_ADVICE, Secrets};
-use crate::cli::terminal::output::{self, remark};
+use crate::argument_names::words;
+use crate::cli::terminal::{self, remark};
 use crate::files;
 use crate::gateway::admin::read_mcp_servers;
 use crate::gateway::connectors::mcp;
@@ -67,12 +67,12 @@ pub fn imported_from(config: &Path) -> BTreeSet<PathBuf> {
 
 impl Import {
     /// Reads the servers in `from`. `config` is the gateway's file, and need not exist yet.
-    pub fn plan(from: &Path, config: &Path) -> Result<Self> {
+    pub fn plan(from: &Path, config: &Path, unconfined: bool) -> Result<Self> {
         let source = ClientConfig::read(from)?;
         let existing = config.exists().then(|| read_mcp_servers(config)).transpose()?.unwrap_or_default();
         let (mut tables, mut skipped) = (Vec::<Table>::new(), Vec::new());
         for (name, entry) in &source.servers {
-            let table = Table::new(name, entry, &source).and_then(|table| {
+            let table = Table::new(name, entry, &source, unconfined).and_then(|table| {
                 let mut taken = existing.iter().map(mcp::Server::name).chain(tables.iter().map(|it| it.name.as_str()));
                 let is_taken = taken.any(|name| name.eq_ignore_ascii_case(&table.name));
                 ensure!(!is_taken, "the gateway has a server named {}", table.name);
@@ -88,11 +88,6 @@ impl Import {
         let reasons: Vec<_> = skipped.iter().map(|it| format!("\n  {}: {}", it.name, it.reason)).collect();
         ensure!(!tables.is_empty(), "no server of {} can be imported:{}", from.display(), reasons.concat());
         Ok(Self { source, tables, skipped })
-    }
-
-    pub fn unconfined(mut self) -> Self {
-        self.tables.iter_mut().for_each(Table::leave_unconfined);
-        self
     }
 
     /// Adds the servers to the configuration, and starts each once to pin its tools. `yes` confirms the marks.
@@ -153,8 +148,8 @@ impl Import {
         let url = settings.get("public_url").and_then(toml::Value::as_str).context("the gateway has no public_url")?;
         // Desktop clients start with a PATH of their own.
         let mut entry = json!({"command": env::current_exe()?, "args": ["mcp", "--gateway", url]});
-        if let Some(members) = entry.as_object_mut().filter(|_| self.source.is_vs_code) {
-            members.insert("type".to_owned(), "stdio".into());
+        if self.source.is_vs_code {
+            entry["type"] = "stdio".into();
         }
         let list = if self.source.is_vs_code { "servers" } else { "mcpServers" };
         let config = std::path::absolute(config)?.display().to_string();
@@ -176,12 +171,12 @@ impl Imported {
         };
         server.pin_first(&tools)?;
         self.tools = tools.len();
-        let reading = tools.iter().filter(|(name, definition)| read_only::seems_read_only(name, definition));
+        let reading = tools.iter().filter(|(name, definition)| seems_read_only(name, definition));
         self.proposed_read_only = reading.map(|(name, _)| name.clone()).collect();
         if !self.proposed_read_only.is_empty() {
             let question =
                 format!("These seem only to read: {}. Mark them read-only?", self.proposed_read_only.join(", "));
-            self.confirmed = yes || output::ask(&question)?.unwrap_or(false);
+            self.confirmed = yes || terminal::ask(&question)?.unwrap_or(false);
         }
         Ok(())
     }
@@ -218,14 +213,33 @@ impl Report {
             lines.extend(body.lines().map(|line| format!("     {line}")));
         };
         step("1. Start the server and the gateway:".into(), start);
-        step(
-            format!("2. In {from}, replace those servers, and so their secrets, with:"),
-            &format!("{:#}", self.replacement),
-        );
-        let config = output::shell_words([config.display().to_string()]);
+        let replace = format!("2. In {from}, replace those servers, and so their secrets, with:");
+        step(replace, &format!("{:#}", self.replacement));
+        let config = terminal::shell_words([config.display().to_string()]);
         step("3. Say what a task may do:".into(), &format!("agnap access new edit-folder FOLDER --config {config}"));
         let confined = "4. An agent with a shell can read these secrets unless it is confined, so start it with:";
-        step(confined.into(), &output::shell_words(&self.confined_command));
+        step(confined.into(), &terminal::shell_words(&self.confined_command));
         lines
     }
+}
+
+const READING: [&str; 14] = [
+    "read", "get", "list", "search", "find", "show", "describe", "view", "status", "diff", "log", "tree", "info",
+    "stat",
+];
+const CHANGING: [&str; 31] = [
+    "write", "edit", "create", "update", "delete", "remove", "move", "rename", "set", "add", "put", "post", "send",
+    "run", "exec", "execute", "push", "merge", "reset", "checkout", "apply", "upload", "install", "kill", "drop",
+    "insert", "append", "replace", "mark", "clear", "pay",
+];
+/// Arguments that carry something to store or to run.
+const PAYLOADS: [&str; 9] = ["content", "contents", "body", "edits", "command", "script", "code", "sql", "destination"];
+
+/// Whether a tool seems only to read. A server can claim anything, so this is a proposal for the operator.
+fn seems_read_only(name: &str, definition: &mcp::Definition) -> bool {
+    let has = |listed: &[&str]| words(name).iter().any(|word| listed.contains(&word.as_str()));
+    let arguments = definition.schema().get("properties").and_then(Value::as_object);
+    let takes_payload = arguments.is_some_and(|named| named.keys().any(|name| PAYLOADS.contains(&name.as_str())));
+    let claim = definition.as_json().pointer("/annotations/readOnlyHint").and_then(Value::as_bool);
+    claim.unwrap_or_else(|| has(&READING)) && !has(&CHANGING) && !takes_payload
 }

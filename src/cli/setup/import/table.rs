@@ -45,7 +45,7 @@ fn variable_name(value: &str) -> Option<&str> {
 
 impl Table {
     /// Converts a client's entry. The error says why the server is left out.
-    pub fn new(name: &str, entry: &Value, source: &ClientConfig) -> Result<Self> {
+    pub fn new(name: &str, entry: &Value, source: &ClientConfig, unconfined: bool) -> Result<Self> {
         // serde's own message would quote a value, which may be a secret.
         let entry = Entry::deserialize(entry).ok().context("its entry is not in a form that clients use")?;
         ensure!(!entry.disabled, "it is disabled");
@@ -53,7 +53,7 @@ impl Table {
         let lines = vec!["[[mcp]]".to_owned(), format!("name = {}", quoted(&name))];
         let mut table = Self { name, lines, secrets: BTreeMap::new(), missing: Vec::new() };
         match (&entry.command, &entry.url) {
-            (Some(command), _) => table.add_command(command, &entry, source)?,
+            (Some(command), _) => table.add_command(command, &entry, source, unconfined)?,
             (_, Some(url)) if entry.r#type.as_deref().map_or(url.ends_with("/sse"), |kind| kind == "sse") => {
                 bail!("it uses the older SSE transport; give its Streamable HTTP address, which often ends in /mcp")
             }
@@ -66,7 +66,7 @@ impl Table {
         Ok(table)
     }
 
-    fn add_command(&mut self, command: &str, entry: &Entry, source: &ClientConfig) -> Result<()> {
+    fn add_command(&mut self, command: &str, entry: &Entry, source: &ClientConfig, unconfined: bool) -> Result<()> {
         let expand = |text: &str| source.expand(text).unwrap_or_else(|partly| partly);
         // Cursor takes a whole command line here.
         let is_one_word =
@@ -89,6 +89,7 @@ impl Table {
             .map(|(index, (name, word))| self.setting(&format!("argument-{index}"), name, &anchored(word), source))
             .collect();
         self.lines.push(format!("command = [{}]", settings.join(", ")));
+        self.lines.extend(unconfined.then(|| "confine = false".to_owned()));
         self.lines.extend(cwd.map(|cwd| format!("cwd = {}", quoted(&cwd.display().to_string()))));
         self.lines.push(r#"inherit_env = ["PATH", "HOME", "USER"]"#.to_owned());
 
@@ -144,12 +145,6 @@ impl Table {
         self.missing.extend(expanded.is_err().then(|| format!("replace the ${{…}} in {file}")));
         self.secrets.insert(file.clone().into(), expanded.unwrap_or_else(|partly| partly));
         format!("{{ file = {} }}", quoted(&file))
-    }
-
-    pub fn leave_unconfined(&mut self) {
-        if let Some(command) = self.lines.iter().position(|line| line.starts_with("command =")) {
-            self.lines.insert(command + 1, "confine = false".to_owned());
-        }
     }
 
     /// The table as TOML. One that lacks a value is a comment, so that the gateway starts without it.
