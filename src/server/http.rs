@@ -18,12 +18,16 @@ use crate::net::listen::LateBody;
 use crate::net::load::{ParsePermit, Weight};
 use crate::proof::{SignedRequest, attached_content, is_attached_jws};
 use crate::protocol::Secret;
-use crate::service::Service;
-use crate::service::audit::export::AuditExport;
+use crate::service::{AuditExport, Service};
 
 pub const MAX_BODY_BYTES: usize = 2 << 20;
 
+/// The service, as a handler extracts it.
 pub type App = State<Arc<Service>>;
+/// The routes of a face.
+pub type Routes = axum::Router<Arc<Service>>;
+/// What a handler answers a client, in either dialect of GNAP.
+pub type GnapReply = Result<Response, ApiError>;
 
 /// A request whose signature the service has yet to check.
 pub struct Signed {
@@ -35,6 +39,30 @@ pub struct Signed {
 }
 
 impl Signed {
+    /// Reads the content, as JSON or as an attached JWS.
+    pub async fn read(request: Request, service: &Service) -> Result<Self, Error> {
+        let (parts, body) = request.into_parts();
+        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|error| {
+            if let Some(late) = LateBody::behind(&error) {
+                return Error::invalid(late);
+            }
+            Error::too_large(format!("the content must arrive whole, and may be {} MiB at most", MAX_BODY_BYTES >> 20))
+        })?;
+        let media_type = parts.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+        let is_json = media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"));
+        let (body, attached) = if body.is_empty() || is_json {
+            (body, None)
+        } else if is_attached_jws(&parts.headers) {
+            (attached_content(&body).map_err(Error::invalid)?.into(), Some(body))
+        } else {
+            let description =
+                "send the content as `Content-Type: application/json` or, with the proof `jws`, `application/jose`";
+            return Err(Error::invalid(description));
+        };
+        let received = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0);
+        Ok(Self { target_uri: service.settings.public_url.target_uri(received), parts, body, attached })
+    }
+
     pub fn request(&self) -> SignedRequest<'_> {
         SignedRequest {
             method: &self.parts.method,
@@ -70,32 +98,6 @@ impl FromRequest<Arc<Service>> for Signed {
 
     async fn from_request(request: Request, service: &Arc<Service>) -> Result<Self, ApiError> {
         Ok(Self::read(request, service).await?)
-    }
-}
-
-impl Signed {
-    /// Reads the content, as JSON or as an attached JWS.
-    pub async fn read(request: Request, service: &Service) -> Result<Self, Error> {
-        let (parts, body) = request.into_parts();
-        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|error| {
-            if let Some(late) = LateBody::behind(&error) {
-                return Error::invalid(late);
-            }
-            Error::too_large(format!("the content must arrive whole, and may be {} MiB at most", MAX_BODY_BYTES >> 20))
-        })?;
-        let media_type = parts.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-        let is_json = media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("application/json"));
-        let (body, attached) = if body.is_empty() || is_json {
-            (body, None)
-        } else if is_attached_jws(&parts.headers) {
-            (attached_content(&body).map_err(Error::invalid)?.into(), Some(body))
-        } else {
-            let description =
-                "send the content as `Content-Type: application/json` or, with the proof `jws`, `application/jose`";
-            return Err(Error::invalid(description));
-        };
-        let received = parts.extensions.get::<OriginalUri>().map_or(&parts.uri, |original| &original.0);
-        Ok(Self { target_uri: service.settings.public_url.target_uri(received), parts, body, attached })
     }
 }
 

@@ -75,7 +75,7 @@ impl Server {
     /// Like [`Self::bind`], with a listener and a clock of your own.
     pub async fn open(config: Config, listener: TcpListener, clock: Clock) -> Result<Self, StartError> {
         let address = listener.local_addr().map_err(|error| StartError::Listen(config.listen, error))?;
-        let service = Arc::new(setup::open_service(&config, address, clock).await?);
+        let service = Arc::new(setup::open(&config, address, clock, false).await?);
         let mut transport = config.transport(&service.settings.public_url)?;
         transport.options = serve_options(&config, service.clone());
         let setup_link = service.new_setup_link().await.map_err(|error| StartError::Database(error.description))?;

@@ -3,8 +3,7 @@
 use super::{Clock, Config, StartError, setup};
 use crate::domain::Error;
 use crate::protocol::{Invitation, NewOwner, OwnerChange, OwnerList, OwnerView, Stopped};
-use crate::service::Service;
-use crate::service::admin::AdminActor;
+use crate::service::{AdminActor, Service};
 
 /// The operator's use cases. They work beside any number of running servers, which see each change at once.
 pub struct Operator(Service);
@@ -12,7 +11,10 @@ pub struct Operator(Service);
 impl Operator {
     /// Opens the database. Its entries stay those of the server's last start, even if the file has changed since.
     pub async fn open(config: &Config) -> Result<Self, StartError> {
-        setup::open_beside_server(config, Clock::system()).await.map(Self)
+        if config.folder.is_none() {
+            setup::require_database(config)?;
+        }
+        setup::open(config, config.listen, Clock::system(), true).await.map(Self)
     }
 
     pub async fn owners(&self) -> Result<OwnerList, Error> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -12,15 +11,14 @@ use serde_json::Value;
 
 use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
-use super::http::{App, Signed, json, no_content, room_for};
+use super::http::{App, Routes, Signed, json, no_content, room_for};
 use crate::domain::{Error, ReserveInput, VerifiedResourceServer};
 use crate::net::load::{ParsePermit, Weight};
 use crate::protocol::{
     DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,
     ReserveDecision, ReserveResult, ReserveResults, ResourceDiscovery, ResourceServerKey, Settle, Settled, TokenFormat,
 };
-use crate::service::Service;
-use crate::service::calls::Reserver;
+use crate::service::{Reserver, Service};
 
 const INTROSPECT: &str = "/gnap/introspect";
 const REGISTER: &str = "/gnap/register";
@@ -31,8 +29,8 @@ const OPERATIONS: &str = "/gnap/operations";
 
 type Reply = Result<Response, ApiError<ByResourceServer>>;
 
-pub fn routes(base: &str) -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes(base: &str) -> Routes {
+    Routes::new()
         .route(RESOURCE_DISCOVERY_PATH, get(discover))
         .route(&format!("{base}{INTROSPECT}"), post(introspect))
         .route(&format!("{base}{REGISTER}"), post(register_set))

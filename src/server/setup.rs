@@ -22,18 +22,7 @@ use crate::store::{Location, Store};
 
 const DATABASE_FILE: &str = "agnap.sqlite";
 
-pub async fn open_service(config: &Config, address: SocketAddr, clock: Clock) -> Result<Service, StartError> {
-    open(config, address, clock, false).await
-}
-
-/// Opens the service for a command beside the server. It applies the file only to a database that no server has used yet.
-pub async fn open_beside_server(config: &Config, clock: Clock) -> Result<Service, StartError> {
-    if config.folder.is_none() {
-        require_database(config)?;
-    }
-    open(config, config.listen, clock, true).await
-}
-
+/// Checks that there is a database, so that a command in the wrong folder makes no new one.
 pub fn require_database(config: &Config) -> Result<(), StartError> {
     if matches!(location(config)?, Location::Sqlite(path) if !path.exists()) {
         return Err(StartError::Config(format!(
@@ -60,7 +49,13 @@ pub async fn open_store(
     Store::open(&location, settings, clock, may_upgrade).await.map_err(|error| StartError::Database(error.to_string()))
 }
 
-async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server: bool) -> Result<Service, StartError> {
+/// Opens the service. A command `beside_server` applies the file only to a database that no server has used yet.
+pub async fn open(
+    config: &Config,
+    address: SocketAddr,
+    clock: Clock,
+    beside_server: bool,
+) -> Result<Service, StartError> {
     let mut entries = entries::read(config)?;
     let mut passwords = entries::passwords(config)?;
     let (provider, channels) = (config.provider()?, config.channels()?);
@@ -71,7 +66,7 @@ async fn open(config: &Config, address: SocketAddr, clock: Clock, beside_server:
     }
 
     let outbound = Outbound::new(&config.outbound_allow);
-    let mut service = Service::new(store.settings(), clock, store, signing_keys, outbound, &config.data_dir);
+    let mut service = Service::new(clock, store, signing_keys, outbound, &config.data_dir);
     (service.provider, service.channels) = (provider, channels);
     let failed = |error: Error| match error.cause {
         Cause::Invalid => StartError::Config(error.description),

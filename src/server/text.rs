@@ -6,8 +6,7 @@ use time::Duration;
 use crate::authority::{Right, quoted, visible};
 use crate::domain::allowance::widening::name_has;
 use crate::protocol::{GrantKind, GrantView, Timestamp};
-use crate::service::audit::activity::OperationLabels;
-use crate::service::owner::GrantDetails;
+use crate::service::{GrantDetails, OperationLabels};
 
 /// How much of a name is shown. A client's name is its own word, and may not crowd out ours.
 const MAX_NAME_CHARS: usize = 80;

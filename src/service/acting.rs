@@ -40,11 +40,10 @@ impl Service {
     /// Returns the owner whose key signed a request, by GNAP's `httpsig` profile and with no token.
     pub async fn owner_by_signature(&self, signed: &SignedRequest<'_>) -> Result<ActingOwner, Error> {
         let key_ids = signed.key_ids();
-        let holders = |txn: &mut Txn| {
-            Ok::<_, Error>(txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid)))))
-        };
+        let holders =
+            |txn: &mut Txn| txn.find_each(&key_ids, |txn, kid| Some(index::find::<Owner>(txn, By::OwnerKid(kid))));
         let mut last_error = Error::unauthenticated("sign the request with an owner's key (RFC 9635 §7.3.1)");
-        for owner in self.store.read(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
+        for owner in self.look_up(holders).await?.concat().iter().filter(|owner| !owner.disabled) {
             let Some(key) = &owner.key else { continue };
             match self.verify(signed, &BoundKey::httpsig(key.clone())) {
                 Ok(proof) => {

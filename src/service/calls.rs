@@ -115,8 +115,7 @@ impl Service {
         // A reservation names the lock that settling it needs. Found late, that makes the writer's whole batch start over.
         let ids = settlements.iter().map(|settlement| Reservation::id(&caller.id, &settlement.reservation));
         let cold: Vec<_> = ids.filter(|id| self.store.cached::<Reservation>(id).is_none()).collect();
-        let fetch = |txn: &mut Txn| Ok::<_, Error>(txn.find_each(&cold, |txn, id| txn.get::<Reservation>(id)).len());
-        self.store.read(fetch).await?;
+        self.look_up(|txn| txn.find_each(&cold, |txn, id| txn.get::<Reservation>(id)).len()).await?;
         self.write_as(caller, settlements.len(), move |txn, caller| settlement::settle(txn, caller, &settlements)).await
     }
 

@@ -14,7 +14,7 @@ const PAGE: usize = 500;
 
 impl Service {
     pub async fn directory(&self) -> Result<Arc<Directory>, Error> {
-        self.store.read(|txn| Ok(txn.directory())).await
+        self.look_up(|txn| txn.directory()).await
     }
 
     pub async fn own_record(&self, acting: &ActingOwner) -> Result<Arc<Owner>, Error> {
@@ -25,7 +25,7 @@ impl Service {
     pub async fn records<R: Record>(&self, ids: &[String]) -> Result<Vec<Arc<R>>, Error> {
         let mut records = Vec::new();
         for page in ids.chunks(PAGE) {
-            records.extend(self.store.read(|txn| Ok::<_, Error>(txn.find_each(page, |txn, id| txn.get(id)))).await?);
+            records.extend(self.look_up(|txn| txn.find_each(page, |txn, id| txn.get(id))).await?);
         }
         Ok(records)
     }

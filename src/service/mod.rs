@@ -22,7 +22,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, Notify, OnceCell};
 
 use crate::clock::Clock;
-use crate::domain::Settings;
+use crate::domain::{Error, Settings, Txn};
 use crate::net::load::ParseBudget;
 use crate::net::outbound::Outbound;
 use crate::net::telemetry::metrics::Scrape;
@@ -35,6 +35,19 @@ use grants::wakeups::Wakeups;
 use signing::SigningKeys;
 use throttle::Throttles;
 
+pub use accounts::known_browsers::Browser;
+pub use accounts::sessions::{Cookies, SignedIn};
+pub use acting::ActingOwner;
+pub use admin::AdminActor;
+pub use audit::activity::{GrantNode, OperationLabels};
+pub use audit::export::AuditExport;
+pub use calls::Reserver;
+pub use grants::client::ClientRef;
+pub use grants::continuation::ContinueCommand;
+pub use grants::identity::{ExpectedUser, IdentityCommand};
+pub use grants::request::{Access, Basis, ClientClaim, GrantCommand};
+pub use owner::GrantDetails;
+
 /// How many nonces of read-only requests one instance remembers at once.
 const REPLAY_MEMORY: usize = 8_000_000;
 
@@ -44,7 +57,7 @@ pub struct Service {
     store: Store,
     pub provider: Option<accounts::sso::Provider>,
     pub channels: Vec<jobs::notify::Channel>,
-    pub held_polls: HeldPolls,
+    held_polls: HeldPolls,
     outbound: Outbound,
     signing_keys: SigningKeys,
     instance_seal: OnceCell<seal::Seal>,
@@ -63,16 +76,9 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(
-        settings: Arc<Settings>,
-        clock: Clock,
-        store: Store,
-        signing_keys: SigningKeys,
-        outbound: Outbound,
-        data_dir: &Path,
-    ) -> Self {
+    pub fn new(clock: Clock, store: Store, signing_keys: SigningKeys, outbound: Outbound, data_dir: &Path) -> Self {
         Self {
-            settings,
+            settings: store.settings(),
             clock,
             store,
             provider: None,
@@ -92,6 +98,16 @@ impl Service {
             cleanup_wakeup: Notify::new(),
             pushes: Notify::new(),
         }
+    }
+
+    /// Runs a look-up that only the database can make fail: see [`Store::read`].
+    async fn look_up<T>(&self, look_up: impl Fn(&mut Txn) -> T) -> Result<T, Error> {
+        self.store.read(move |txn| Ok(look_up(txn))).await
+    }
+
+    /// Runs a transaction that only the database can make fail: see [`Store::write`].
+    async fn commit<T: Send + 'static>(&self, change: impl Fn(&mut Txn) -> T + Send + 'static) -> Result<T, Error> {
+        self.store.write(move |txn| Ok(change(txn))).await
     }
 
     /// Answers every long poll now, so that a shutdown need not wait for them.

@@ -100,7 +100,7 @@ impl Service {
                 GrantChain::load(txn, id).filter(|chain| query.state.is_none_or(|state| state == chain.state()))?;
             Some(view::summary(txn, &chain))
         };
-        let grants = self.store.read(|txn| Ok::<_, Error>(txn.find_each(&ids, matching))).await?;
+        let grants = self.look_up(|txn| txn.find_each(&ids, matching)).await?;
         Ok(GrantList { grants, next })
     }
 
@@ -204,7 +204,7 @@ impl Service {
                 reserved_at: call.at.to_string(),
             })
         };
-        let reservations = self.store.read(|txn| Ok::<_, Error>(txn.find_each(&ids, describe))).await?;
+        let reservations = self.look_up(|txn| txn.find_each(&ids, describe)).await?;
         Ok(UnknownOutcomes { reservations, next: ids.last().filter(|_| ids.len() == DEFAULT_PAGE).cloned() })
     }
 

@@ -3,7 +3,6 @@
 use super::Service;
 use crate::domain::{Cause, Error, GrantChain, GrantId, Txn, ledger};
 use crate::proof::{BoundKey, ReplayError, SignedRequest, VerifiedKey};
-use crate::store::StoreError;
 
 impl Service {
     /// Checks that the request is signed by `key`.
@@ -28,9 +27,8 @@ impl Service {
                 if GrantChain::load(txn, &grant).is_some_and(|chain| chain.grant().owner.is_some()) {
                     ledger::update_task(txn, &grant, |task| task.abuse_signals.failed_proofs += 1);
                 }
-                Ok::<_, StoreError>(())
             };
-            self.store.write(count).await?;
+            self.commit(count).await?;
         }
         outcome
     }

@@ -82,18 +82,15 @@ impl Service {
     }
 
     async fn publish(&self, key: PublicKey) -> Result<(), Error> {
-        self.store
-            .write(move |txn| {
-                MasterSecret::create_once(txn);
-                let mut published =
-                    txn.get_for_update::<PublishedKeys>("").map(Arc::unwrap_or_clone).unwrap_or_default();
-                if !published.0.contains(&key) {
-                    published.0.push(key.clone());
-                    txn.put("", published);
-                }
-                Ok(())
-            })
-            .await
+        self.commit(move |txn| {
+            MasterSecret::create_once(txn);
+            let mut published = txn.get_for_update::<PublishedKeys>("").map(Arc::unwrap_or_clone).unwrap_or_default();
+            if !published.0.contains(&key) {
+                published.0.push(key.clone());
+                txn.put("", published);
+            }
+        })
+        .await
     }
 
     /// Takes up a rotated key, which is published before it signs anything.
@@ -121,7 +118,7 @@ impl Service {
     }
 
     pub async fn jwks(&self) -> Result<Jwks, Error> {
-        let published = self.store.read(|txn| Ok::<_, Error>(txn.get::<PublishedKeys>(""))).await?;
+        let published = self.look_up(|txn| txn.get::<PublishedKeys>("")).await?;
         let keys = published.iter().flat_map(|published| &published.0);
         Ok(Jwks { keys: keys.filter(|key| !self.signing_keys.is_withdrawn(key)).cloned().collect() })
     }

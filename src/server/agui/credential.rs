@@ -13,8 +13,7 @@ use crate::domain::Error;
 use crate::server::error::{ApiError, ByOwner};
 use crate::server::http::Signed;
 use crate::server::session;
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Service};
 
 /// The headers that carry what a form's hidden fields do.
 const CSRF_HEADER: &str = "agnap-csrf";

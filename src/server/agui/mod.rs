@@ -10,23 +10,20 @@ mod run;
 mod snapshot;
 mod wire;
 
-use std::sync::Arc;
-
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::HeaderValue;
 use axum::http::header::ACCESS_CONTROL_ALLOW_ORIGIN;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 
-use super::App;
 use super::error::{ApiError, ByOwner};
+use super::http::{App, Routes};
 use crate::domain::Cause;
 use crate::service::Service;
 pub use wire::ROUTE;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new().route(ROUTE, post(serve).options(credential::preflight))
+pub fn routes() -> Routes {
+    Routes::new().route(ROUTE, post(serve).options(credential::preflight))
 }
 
 async fn serve(State(service): App, request: Request) -> Response {
@@ -39,7 +36,7 @@ async fn serve(State(service): App, request: Request) -> Response {
 }
 
 /// Bad credentials and unreadable input get an HTTP error. Every later failure is a `RUN_ERROR`.
-async fn respond(service: &Arc<Service>, request: Request) -> Result<Response, ApiError<ByOwner>> {
+async fn respond(service: &Service, request: Request) -> Result<Response, ApiError<ByOwner>> {
     let (acting, body) = credential::authenticate(service, request).await?;
     let input = wire::Input::parse(&body)?;
     let events = match run::run(service, &acting, &input).await {

@@ -9,8 +9,7 @@ use crate::domain::interrupt::hex;
 use crate::proof::sha256;
 use crate::protocol::DelegationMode;
 use crate::server::text::missing_ceilings;
-use crate::service::audit::activity::OperationLabels;
-use crate::service::owner::GrantDetails;
+use crate::service::{GrantDetails, OperationLabels};
 
 /// The largest document. Clients send the state back with each run, and that has to fit in a request.
 const MAX_DOCUMENT_BYTES: usize = 128 << 10;

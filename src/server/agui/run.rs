@@ -10,9 +10,8 @@ use super::snapshot::{ThreadSnapshot, brief};
 use super::wire::{self, Event, Input, compact};
 use crate::domain::{Error, GrantId, Question};
 use crate::protocol::{GrantQuery, GrantState};
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
 use crate::service::interrupts::commands::NoEffect;
+use crate::service::{ActingOwner, Service};
 
 const INBOX_GRANTS: usize = 50;
 

@@ -10,10 +10,7 @@ use crate::domain::{Error, GrantId, PendingRequest};
 use crate::protocol::audit::Entry;
 use crate::protocol::{GrantKind, GrantState, GrantView, ReservationView, TimelineQuery};
 use crate::server::text::{client_name, quoted_name, warnings};
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
-use crate::service::audit::activity::OperationLabels;
-use crate::service::owner::GrantDetails;
+use crate::service::{ActingOwner, GrantDetails, OperationLabels, Service};
 
 const MAX_UNKNOWN_OUTCOMES: usize = 20;
 const FIRST_ENTRIES: usize = 100;

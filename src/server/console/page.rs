@@ -21,9 +21,7 @@ use crate::server::error::status_of;
 use crate::server::http::{MAX_BODY_BYTES, peer_of};
 use crate::server::session::{cookie_name, csrf_token, is_from_own_page, sent_cookie};
 use crate::server::text::sentence;
-use crate::service::Service;
-use crate::service::accounts::sessions::{Browser, Cookies, SignedIn};
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Browser, Cookies, Service, SignedIn};
 
 /// The policy of every page. It has no `form-action`, since browsers apply that to the redirect to a callback too.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -54,7 +52,7 @@ pub struct PageRequest {
     peer: IpAddr,
     /// The route that was asked for, below the public URL.
     pub route: String,
-    cookie: Secret,
+    pub cookie: Secret,
     cookie_is_new: bool,
     known_as: Option<Secret>,
     session: Option<SignedIn>,
@@ -105,10 +103,6 @@ impl PageRequest {
             route: self.route.clone(),
             error: None,
         }
-    }
-
-    pub fn cookie(&self) -> &Secret {
-        &self.cookie
     }
 
     /// Returns the signed-in owner, or else a redirect to sign in and come back to this page.

@@ -1,9 +1,6 @@
 //! The pages of an owner's standing rules.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -11,15 +8,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::access::{Actions, Change};
-use super::fields::{Fields, pasted_json};
-use super::page::{Layout, OrFailure, Page, PageRequest, Submitted};
+use super::fields::pasted_json;
 use super::widgets::{self, Bar, DELEGATION_MODES};
+use super::{Fields, Layout, OrFailure, Page, PageRequest, Routes, Submitted};
 use crate::authority::{self, Right, parse_access};
 use crate::domain::Error;
 use crate::proof::{PublicKey, digest};
 use crate::protocol::{DelegationPolicy, MAX_DELEGATION_DEPTH, NewRule, RuleChange, RuleView};
 use crate::server::text;
-use crate::service::Service;
 use crate::service::rules::always::rule_like;
 
 const BARS_IN_LIST: usize = 3;
@@ -30,13 +26,13 @@ const OTHERWISE: [(&str, &str, &str); 3] = [
     ("deny", "Refuse", "It gets nothing, and you are not asked."),
 ];
 
-pub fn routes() -> Router<Arc<Service>> {
+pub fn routes() -> Routes {
     let switch = |suspended| {
         post(async move |Path(name): Path<String>, form: Submitted<IgnoredAny>| {
             suspend(form.request, name, suspended).await
         })
     };
-    Router::new()
+    Routes::new()
         .route("/owner/rules", get(list))
         .route("/owner/new-rule", get(show_new).post(create))
         .route("/owner/rules/{name}", get(show).post(edit))

@@ -8,7 +8,7 @@ use crate::authority::{Right, visible};
 use crate::domain::GrantChain;
 use crate::protocol::{DelegationMode, GrantKind, GrantState, GrantView, Timestamp, Usage};
 use crate::server::text::{client_name, minute, summary, title_of};
-use crate::service::audit::activity::OperationLabels;
+use crate::service::OperationLabels;
 
 /// An RFC 3339 time in UTC, which the page's script puts into the reader's own zone.
 #[derive(Template)]

@@ -3,30 +3,25 @@
 pub mod request;
 mod response;
 
-use std::sync::Arc;
-
-use axum::Router;
 use axum::extract::State;
 use axum::http::Method;
 use axum::response::Response;
 use axum::routing::{get, post};
 
-use super::error::{ApiError, as_rotation_error};
-use super::http::{App, Segments, Signed, json, no_content, peer_of, room_for};
+use super::error::as_rotation_error;
+use super::http::{App, GnapReply, Routes, Segments, Signed, json, no_content, peer_of, room_for};
 use crate::domain::token::management::{ManagedToken, unknown_token};
 use crate::domain::{Cause, Error, GrantId};
 use crate::net::load::Weight;
 use crate::protocol::{
     Discovery, GrantRequest, GrantResponse, ID_TOKEN_FORMAT, Message, OneOrMany, RefOr, SUB_ID_FORMATS, preferred_wait,
 };
-use crate::service::Service;
-use crate::service::grants::client::ClientRef;
-use crate::service::grants::request::Basis;
+use crate::service::{Basis, ClientRef};
 
 pub const JWKS_ROUTE: &str = "/gnap/jwks";
 
-pub fn routes(base: &str) -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes(base: &str) -> Routes {
+    Routes::new()
         .route(&format!("{base}/gnap"), post(request_grant).options(discover))
         .route(
             &format!("{base}/gnap/continue/{{grant}}"),
@@ -51,12 +46,12 @@ async fn discover(State(service): App) -> Response {
     })
 }
 
-async fn jwks(State(service): App) -> Result<Response, ApiError> {
+async fn jwks(State(service): App) -> GnapReply {
     Ok(json(&service.jwks().await?))
 }
 
 /// RFC 9635 §2. The access rights, which can be costly to read, are read only once the key is proved and admitted.
-async fn request_grant(State(service): App, signed: Signed) -> Result<Response, ApiError> {
+async fn request_grant(State(service): App, signed: Signed) -> GnapReply {
     let mut message = Message::parse(&signed.body)?;
     let access_token = message.split_off("access_token");
     message.check_small("beside `access_token`, a request")?;
@@ -75,11 +70,7 @@ async fn request_grant(State(service): App, signed: Signed) -> Result<Response, 
 }
 
 /// RFC 9635 §5.
-async fn continue_grant(
-    State(service): App,
-    Segments(grant): Segments<String>,
-    signed: Signed,
-) -> Result<Response, ApiError> {
+async fn continue_grant(State(service): App, Segments(grant): Segments<String>, signed: Signed) -> GnapReply {
     let token = signed.token(Cause::NotContinuable, "continue.access_token")?;
     let call = service.admit_call(&signed.request(), peer_of(&signed.parts), &grant, token).await?;
     let room;
@@ -102,11 +93,7 @@ fn managed_token((grant, number): (String, String), signed: &Signed) -> Result<M
 }
 
 /// RFC 9635 §6.1. With a new key, a fault in either proof is `invalid_rotation` (§6.1.1).
-async fn rotate_token(
-    State(service): App,
-    Segments(at): Segments<(String, String)>,
-    signed: Signed,
-) -> Result<Response, ApiError> {
+async fn rotate_token(State(service): App, Segments(at): Segments<(String, String)>, signed: Signed) -> GnapReply {
     let rotate = async {
         let managed = managed_token(at, &signed)?;
         let message = (!signed.body.is_empty()).then(|| Message::parse(&signed.body)).transpose()?;
@@ -122,11 +109,7 @@ async fn rotate_token(
 }
 
 /// RFC 9635 §6.2.
-async fn revoke_token(
-    State(service): App,
-    Segments(at): Segments<(String, String)>,
-    signed: Signed,
-) -> Result<Response, ApiError> {
+async fn revoke_token(State(service): App, Segments(at): Segments<(String, String)>, signed: Signed) -> GnapReply {
     service.revoke_token(&signed.request(), managed_token(at, &signed)?).await?;
     Ok(no_content())
 }

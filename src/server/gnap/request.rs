@@ -9,10 +9,9 @@ use crate::protocol::{
     BEARER_FLAG, GrantRequest, ID_TOKEN_FORMAT, InteractRequest, Message, OneOrMany, RefOr, SubjectId, SubjectRequest,
     TokenRequest,
 };
-use crate::service::grants::client::ClientRef;
-use crate::service::grants::continuation::ContinueCommand;
-use crate::service::grants::identity::{ExpectedUser, IdentityCommand};
-use crate::service::grants::request::{Access, Basis, ClientClaim, GrantCommand};
+use crate::service::{
+    Access, Basis, ClientClaim, ClientRef, ContinueCommand, ExpectedUser, GrantCommand, IdentityCommand,
+};
 
 const MAX_ASSERTIONS: usize = 4;
 

@@ -16,11 +16,9 @@ pub fn grant(settings: &Settings, outcome: Result<SignedOutcome, GrantError>) ->
         access_token: TokenValue { value: next.token },
         wait: settings.poll_wait_seconds(),
     };
-    let SignedOutcome {
-        outcome: GrantOutcome { next, tokens, interaction, subject, is_in_inbox, .. },
-        receipt,
-        id_token,
-    } = outcome.map_err(|failed| ApiError::continuing(failed.error, failed.next.map(|next| continuation(*next))))?;
+    let failure = |GrantError { error, next }| ApiError::continuing(error, next.map(|next| continuation(*next)));
+    let SignedOutcome { outcome, receipt, id_token } = outcome.map_err(failure)?;
+    let GrantOutcome { next, tokens, interaction, subject, is_in_inbox, .. } = outcome;
     Ok(GrantResponse {
         delegation_ref: (tokens.is_some() || subject.is_some()).then(|| next.grant.to_string()),
         approval_uri: is_in_inbox.then(|| settings.owner_page_uri(&next.grant)),

@@ -5,35 +5,33 @@ mod response;
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::Method;
-use axum::response::Response;
 use axum::routing::post;
-use axum::{Extension, Router};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::error::{ApiError, as_rotation_error};
+use super::error::as_rotation_error;
 use super::gnap::request::poll_or_redemption;
-use super::http::{App, Segments, Signed, json, no_content, peer_of};
+use super::http::{App, GnapReply, Routes, Segments, Signed, json, no_content, peer_of};
 use crate::domain::grant::continuation::invalid_continuation;
 use crate::domain::ids::TOKEN_PREFIX;
 use crate::domain::token::management::{ManagedToken, unknown_token};
 use crate::domain::{Cause, Error, GrantId};
 use crate::proof::{SignedRequest, digest};
 use crate::protocol::Message;
-use crate::service::Service;
-use crate::service::grants::request::{Access, Basis, ClientClaim, GrantCommand};
 use crate::service::seal::Seal;
+use crate::service::{Access, Basis, ClientClaim, GrantCommand, Service};
 use response::Dialect;
 
 const ROUTE: &str = "/open-payments";
 
 type LazySeal = Extension<Arc<OnceCell<Seal>>>;
 
-pub fn routes(base: &str) -> Router<Arc<Service>> {
+pub fn routes(base: &str) -> Routes {
     let base = [base, ROUTE].concat();
-    Router::new()
+    Routes::new()
         .route(&base, post(request_grant))
         .route(&format!("{base}/continue/{{grant}}"), post(continue_grant).delete(continue_grant))
         .route(&format!("{base}/token/{{grant}}/{{number}}/{{sealed}}"), post(manage_token).delete(manage_token))
@@ -50,7 +48,7 @@ fn untagged(signed: &Signed) -> SignedRequest<'_> {
     SignedRequest { tag_optional: true, ..signed.request() }
 }
 
-async fn request_grant(State(service): App, seal: LazySeal, signed: Signed) -> Result<Response, ApiError> {
+async fn request_grant(State(service): App, seal: LazySeal, signed: Signed) -> GnapReply {
     let (dialect, peer, signed) = (dialect(&service, &seal).await?, peer_of(&signed.parts), &untagged(&signed));
     let message = Message::parse(signed.body)?;
     if message.has("subject") {
@@ -70,7 +68,7 @@ async fn continue_grant(
     seal: LazySeal,
     Segments(grant): Segments<String>,
     signed: Signed,
-) -> Result<Response, ApiError> {
+) -> GnapReply {
     let dialect = dialect(&service, &seal).await?;
     let sealed = signed.token(Cause::NotContinuable, "continue.access_token")?;
     let token = (sealed.expose().strip_prefix(TOKEN_PREFIX).and_then(|sealed| dialect.decrypt(sealed, &grant)))
@@ -88,7 +86,7 @@ async fn manage_token(
     seal: LazySeal,
     Segments((grant, number, sealed)): Segments<(String, u32, String)>,
     signed: Signed,
-) -> Result<Response, ApiError> {
+) -> GnapReply {
     let dialect = dialect(&service, &seal).await?;
     let managed = signed.token(Cause::UnknownToken, "access_token").and_then(|value| {
         let (grant, management) =

@@ -9,8 +9,7 @@ use crate::authority::parse_access;
 use crate::domain::{Error, InteractionOptions, RequestedTokens, StartModes, TokenKind, TokenSpec};
 use crate::proof::{Algorithm, BoundKey, PublicKey, SignedRequest};
 use crate::protocol::{ClientDisplay, Finish, Message, OneOrMany, RefOr};
-use crate::service::Service;
-use crate::service::grants::client::ClientRef;
+use crate::service::{ClientRef, Service};
 
 const ACCESS_TYPES: [&str; 3] = ["incoming-payment", "outgoing-payment", "quote"];
 const MAX_ACCESS_ITEMS: usize = 3;

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{FromRequest, Request, State};
 use axum::routing::{get, post, put};
 
 use super::{ApiResult, OwnerCall};
 use crate::protocol::ServedOwners;
-use crate::server::App;
 use crate::server::error::{ApiError, ByOwner};
-use crate::server::http::{Segments, download, json, no_content};
-use crate::service::Service;
-use crate::service::admin::AdminActor;
+use crate::server::http::{App, Routes, Segments, download, json, no_content};
+use crate::service::{AdminActor, Service};
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/admin/owners", get(list_owners).post(invite))
         .route("/admin/owners/{name}", get(show_owner).patch(change_owner).delete(remove_owner))
         .route("/admin/owners/{name}/recovery", post(recover))

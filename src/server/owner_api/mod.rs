@@ -4,7 +4,6 @@ mod admin;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Query, Request, State};
 use axum::response::Response;
@@ -12,18 +11,16 @@ use axum::routing::{delete, get, post};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::App;
 use super::error::{ApiError, ByOwner};
-use super::http::{Segments, Signed, download, json, no_content};
+use super::http::{App, Routes, Segments, Signed, download, json, no_content};
 use crate::domain::Error;
 use crate::protocol;
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Service};
 
 type ApiResult = Result<Response, ApiError<ByOwner>>;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/grants", get(list))
         .route("/grants/{id}", get(show).delete(revoke))
         .route("/grants/{id}/decision", post(decide))

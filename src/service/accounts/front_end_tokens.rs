@@ -8,8 +8,7 @@ use crate::domain::ids::TOKEN_PREFIX;
 use crate::domain::{Cause, Error, OwnerRef, Txn};
 use crate::proof::{base64url, digest, from_base64url};
 use crate::protocol::{FrontEndList, FrontEndView, IssuedFrontEnd, NewFrontEnd, Secret};
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Service};
 
 const MAX_FRONT_ENDS: usize = 20;
 const MAX_NAME_CHARS: usize = 80;
@@ -40,7 +39,7 @@ fn owner_of_token(token: &str) -> Option<String> {
 
 impl Service {
     pub async fn front_end_tokens(&self, acting: &ActingOwner) -> Result<FrontEndList, Error> {
-        let live = self.store.read(|txn| Ok::<_, Error>(live_tokens(txn, &acting.owner))).await?;
+        let live = self.look_up(|txn| live_tokens(txn, &acting.owner)).await?;
         Ok(FrontEndList { front_ends: live.iter().map(FrontEndToken::view).collect() })
     }
 

@@ -3,7 +3,7 @@
 use time::Duration;
 
 use super::passwords::Credentials;
-use super::sessions::{Browser, Cookies, open_session};
+use super::sessions::{Cookies, open_session};
 use crate::domain::directory::account::edit_account;
 use crate::domain::directory::names::check_name;
 use crate::domain::directory::{changes, edit};
@@ -11,7 +11,7 @@ use crate::domain::one_time::one_time_id;
 use crate::domain::{Account, Cause, ChangeLog, Error, Method, OneTimeValue, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::{Invitation, Secret};
-use crate::service::Service;
+use crate::service::{Browser, Service};
 
 const SETUP_LINK_LIFETIME: Duration = Duration::days(1);
 const INVITATION_LIFETIME: Duration = Duration::days(3);
@@ -63,7 +63,7 @@ impl Service {
             txn.put_new(&one_time_id("setup", "", &link), OneTimeValue { belongs_to: String::new(), until });
             txn.settings.public_url.join(&format!("/setup/{link}"))
         };
-        self.store.write(move |txn| Ok(ChangeLog::get(txn).awaits_first_owner().then(|| new_link(txn)))).await
+        self.commit(move |txn| ChangeLog::get(txn).awaits_first_owner().then(|| new_link(txn))).await
     }
 
     pub async fn check_setup_link(&self, link: &str) -> Result<(), Error> {

@@ -10,19 +10,22 @@ pub mod passwords;
 pub mod pending_sign_in;
 pub mod sessions;
 pub mod sso;
-pub mod thresholds;
 
-use super::Service;
+use std::sync::Arc;
+
 use super::acting::edit_as;
+use super::{ActingOwner, Service};
 use crate::domain::directory::account::edit_account;
 use crate::domain::directory::changes;
+use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::domain::{Account, Error, Owner, Txn};
 use crate::proof::PublicKey;
+use crate::protocol::{Threshold, Thresholds};
 use sessions::SignedIn;
 
 impl Service {
     pub async fn account(&self, session: &SignedIn) -> Result<Account, Error> {
-        self.store.read(|txn| Ok(Account::clone(&txn.get(&session.account).unwrap_or_default()))).await
+        self.look_up(|txn| Account::clone(&txn.get(&session.account).unwrap_or_default())).await
     }
 
     /// Changes the password or the passkeys of an owner who signed in a moment ago, logged as `what`.
@@ -73,5 +76,25 @@ impl Service {
             })
         })
         .await
+    }
+
+    /// Returns the owner's and the operator's thresholds, above which an approval needs the answer to a challenge.
+    pub async fn thresholds(&self, acting: &ActingOwner) -> Result<Thresholds, Error> {
+        let own = self.look_up(|txn| OwnThreshold::of(txn, &acting.owner)).await?;
+        Ok(Thresholds { owner: own.0.clone(), operator: self.settings.threshold.clone() })
+    }
+
+    pub async fn set_threshold(&self, acting: &ActingOwner, threshold: Threshold) -> Result<Thresholds, Error> {
+        threshold.check().map_err(Error::invalid)?;
+        let record = Arc::new(OwnThreshold(threshold.clone()));
+        self.write_as_owner(acting, move |txn, owner| {
+            let id = OwnThreshold::id(txn, owner);
+            txn.lock::<OwnThreshold>(&id);
+            txn.put::<OwnThreshold>(&id, record.clone());
+            changes::record(txn, &owner.actor(), "threshold_set", format!("owner {}", owner.name));
+            Ok(())
+        })
+        .await?;
+        Ok(Thresholds { owner: threshold, operator: self.settings.threshold.clone() })
     }
 }

@@ -3,12 +3,12 @@
 use serde_json::json;
 use webauthn_rs::prelude::{self as webauthn, Url, Uuid, Webauthn, WebauthnBuilder};
 
-use super::sessions::{Browser, Cookies, SignedIn, open_session};
+use super::sessions::{Cookies, SignedIn, open_session};
 use crate::domain::directory::account::{Passkey, edit_account};
 use crate::domain::directory::index;
 use crate::domain::{Account, By, Error, Method, Owner, Txn};
 use crate::proof::{digest, sha256};
-use crate::service::Service;
+use crate::service::{Browser, Service};
 
 const MAX_PASSKEYS: usize = 20;
 const MAX_LABEL_CHARS: usize = 60;
@@ -63,10 +63,8 @@ impl Service {
         let mut options = json!(options.public_key);
         options["authenticatorSelection"] =
             json!({"residentKey": "required", "requireResidentKey": true, "userVerification": "required"});
-        Ok(PasskeyOptions {
-            handle: self.begin_sign_in(REGISTRATION, browser, &state).await?,
-            json: options.to_string(),
-        })
+        let handle = self.begin_sign_in(REGISTRATION, browser, &state).await?;
+        Ok(PasskeyOptions { handle, json: options.to_string() })
     }
 
     pub async fn add_passkey(

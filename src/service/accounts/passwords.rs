@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::sessions::{Browser, Cookies, SignedIn, end_other_sessions, open_session};
+use super::sessions::{Cookies, SignedIn, end_other_sessions, open_session};
 use crate::domain::directory::account::{Password, edit_account};
 use crate::domain::directory::changes;
 use crate::domain::{Account, Error, Method, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::Secret;
-use crate::service::Service;
 use crate::service::throttle::{
     PASSWORDS_FOR_NAME, PASSWORDS_FOR_NAME_FROM_ADDRESS, PASSWORDS_FROM_ADDRESS, PASSWORDS_FROM_BROWSER, network_of,
 };
+use crate::service::{Browser, Service};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub const MIN_PASSWORD_CHARS: usize = 10;
@@ -58,7 +58,7 @@ impl Service {
             let id = txn.owner_named(name)?.account_id();
             Some(txn.get_for_update::<Account>(&id)?.password.as_ref()?.hash.clone())
         };
-        let hash = self.store.read(|txn| Ok::<_, Error>(stored_hash(txn, &name))).await?;
+        let hash = self.look_up(|txn| stored_hash(txn, &name)).await?;
         if !self.hasher.matches(password, hash.clone()).await? {
             return Err(wrong_password());
         }
@@ -122,9 +122,9 @@ impl Service {
         let stored_hash = |account: &Account| {
             account.password.as_ref().filter(|password| password.from_config).map(|password| password.hash.clone())
         };
-        let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Account>(&id)));
+        let read = |txn: &mut Txn| txn.if_readable(|txn| txn.get::<Account>(&id));
         // An unreadable account keeps out its own owner, and nobody else.
-        let Some(account) = self.store.read(read).await? else { return Ok(true) };
+        let Some(account) = self.look_up(read).await? else { return Ok(true) };
         let seen = account.as_deref().and_then(stored_hash);
         let password = match queued.password.clone() {
             None if seen.is_none() => return Ok(true),

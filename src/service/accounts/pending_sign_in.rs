@@ -4,14 +4,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use time::Duration;
 
-use super::sessions::Browser;
 use crate::domain::directory::account::PendingSignIn;
 use crate::domain::one_time::one_time_id;
 use crate::domain::{Error, Txn};
 use crate::proof::digest;
 use crate::random;
-use crate::service::Service;
 use crate::service::throttle::{SIGN_INS_FROM_ADDRESS, SIGN_INS_FROM_BROWSER, network_of};
+use crate::service::{Browser, Service};
 
 const LIFETIME: Duration = Duration::minutes(10);
 
@@ -37,11 +36,9 @@ impl Service {
         self.throttles.take(&[bucket], 1, self.clock.now())?;
         let (handle, state) = (random::id(), serde_json::json!(state).to_string());
         let id = pending_id(kind, browser, &handle);
-        let keep = move |txn: &mut Txn| {
-            txn.put_new(&id, PendingSignIn { state: state.clone(), until: txn.now + LIFETIME });
-            Ok::<_, Error>(())
-        };
-        self.store.write(keep).await.map(|()| handle)
+        self.commit(move |txn| txn.put_new(&id, PendingSignIn { state: state.clone(), until: txn.now + LIFETIME }))
+            .await?;
+        Ok(handle)
     }
 
     /// Returns the state, once.

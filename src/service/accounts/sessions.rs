@@ -5,13 +5,11 @@ use std::sync::Arc;
 use time::Duration;
 
 use super::known_browsers;
-pub use super::known_browsers::Browser;
 use crate::domain::directory::account::{SESSION_LIFETIME, edit_account};
 use crate::domain::{Account, Error, Method, Session, Txn};
 use crate::proof::digest;
 use crate::protocol::Secret;
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Browser, Service};
 
 /// How long after showing a credential an owner may add another, or administer.
 const RECENT: Duration = Duration::minutes(10);
@@ -129,17 +127,12 @@ impl Service {
     pub async fn session(&self, cookie: &str) -> Result<Option<SignedIn>, Error> {
         self.store_config_passwords().await?;
         let id = digest(cookie.as_bytes());
-        self.store.read(|txn| Ok(live_session(txn, &id))).await
+        self.look_up(|txn| live_session(txn, &id)).await
     }
 
     pub async fn sign_out(&self, cookie: &str) -> Result<(), Error> {
         let id = digest(cookie.as_bytes());
-        self.store
-            .write(move |txn| {
-                txn.erase::<Session>(&id);
-                Ok(())
-            })
-            .await
+        self.commit(move |txn| txn.erase::<Session>(&id)).await
     }
 
     /// Returns the owner's live sessions with their ids, newest first.
@@ -147,11 +140,8 @@ impl Service {
         let (mut sessions, mut after) = (Vec::new(), String::new());
         loop {
             let ids = self.store.owned::<Session>(&own.acting.owner.storage_key(), &after, LIST_STEP).await?;
-            let live = |txn: &mut Txn| {
-                let live = ids.iter().filter_map(|id| live_session(txn, id));
-                Ok::<Vec<_>, Error>(live.map(|live| (live.id, live.session)).collect())
-            };
-            sessions.extend(self.store.read(live).await?);
+            let live = self.look_up(|txn| Vec::from_iter(ids.iter().filter_map(|id| live_session(txn, id)))).await?;
+            sessions.extend(live.into_iter().map(|live| (live.id, live.session)));
             match ids.last().filter(|_| ids.len() == LIST_STEP) {
                 Some(last) => after.clone_from(last),
                 None => break,

@@ -5,9 +5,7 @@ mod servers;
 
 use std::sync::Arc;
 
-use super::Service;
-use super::acting::ActingOwner;
-use super::audit::export::AuditExport;
+use super::{ActingOwner, AuditExport, Service};
 use crate::domain::directory::changes::OPERATOR;
 use crate::domain::directory::edit;
 use crate::domain::{Cause, Directory, Edit, Error, Owner, OwnerRef, Txn};

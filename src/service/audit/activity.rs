@@ -4,8 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-
 use crate::domain::audit::denials;
 use crate::domain::directory::catalog::Catalog;
 use crate::domain::grant::decision::load_own;
@@ -70,11 +68,8 @@ impl OperationLabels {
 fn build_tree(id: &GrantId, views: &mut HashMap<GrantId, GrantView>, below: &ShownChildren) -> Option<GrantNode> {
     let (children, has_more) = below.get(id).map_or((&[][..], false), |(ids, more)| (ids.as_slice(), *more));
     let grant = views.remove(id)?;
-    Some(GrantNode {
-        grant,
-        children: children.iter().filter_map(|child| build_tree(child, views, below)).collect(),
-        has_more,
-    })
+    let children = children.iter().filter_map(|child| build_tree(child, views, below)).collect();
+    Some(GrantNode { grant, children, has_more })
 }
 
 /// For each grant, the children that are shown, and whether it has others.
@@ -119,8 +114,7 @@ impl Service {
             let chain = load_own(txn, &acting.owner, id).ok()?;
             Some((id.clone(), GrantView { usage: Some(view::usage(txn, &chain)), ..view::summary(txn, &chain) }))
         };
-        let read = |txn: &mut Txn| Ok::<_, Error>(HashMap::from_iter(txn.find_each(&all, describe)));
-        let mut views = self.store.read(read).await?;
+        let mut views = self.look_up(|txn| HashMap::from_iter(txn.find_each(&all, describe))).await?;
         Ok(Descendants { nodes: top.iter().filter_map(|id| build_tree(id, &mut views, &below)).collect(), next })
     }
 
@@ -143,7 +137,7 @@ impl Service {
             let grant = txn.get::<Grant>(id).filter(|grant| grant.owner.as_ref() == Some(&acting.owner))?;
             Some(((*id).to_owned(), grant.display.name.clone()?))
         };
-        self.store.read(|txn| Ok(HashMap::from_iter(txn.find_each(ids, name)))).await
+        self.look_up(|txn| HashMap::from_iter(txn.find_each(ids, name))).await
     }
 
     pub async fn task_stats(&self, acting: &ActingOwner, grant: &GrantId) -> Result<TaskStats, Error> {
@@ -161,9 +155,9 @@ impl Service {
             if ledger::task_stats(txn, &grant).has_counted_denials() {
                 denials::log_counted(txn, &grant);
             }
-            Ok(ledger::task_stats(txn, &grant))
+            ledger::task_stats(txn, &grant)
         };
-        self.store.write(log).await
+        self.commit(log).await
     }
 
     /// Waits until the log of this grant's task is longer than `entries`, or `timeout` has passed.
@@ -174,14 +168,7 @@ impl Service {
         entries: u64,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let deadline = Instant::now() + timeout;
-        loop {
-            let wakeup = self.wakeups.subscribe(grant);
-            let is_over = self.wakeups.is_closed() || Instant::now() >= deadline;
-            if is_over || self.task_stats(acting, grant).await?.entries > entries {
-                return Ok(());
-            }
-            let _ = timeout_at(deadline.min(Instant::now() + LOG_RECHECK), wakeup).await;
-        }
+        let is_quiet = || async move { Ok(self.task_stats(acting, grant).await?.entries <= entries) };
+        self.wakeups.wait_while(grant, timeout, LOG_RECHECK, is_quiet).await
     }
 }

@@ -5,9 +5,8 @@ use crate::domain::grant::outcome;
 use crate::domain::{ChangeLog, Error, GrantId, Txn};
 use crate::protocol::audit::{CHANGE_LOG, CHECKPOINT_TYPE, Checkpoint, CheckpointLine};
 use crate::protocol::{GrantState, RECEIPT_TYPE, ReceiptClaims};
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
 use crate::service::owner::parse_id;
+use crate::service::{ActingOwner, Service};
 
 const AUDIT_PAGE: usize = 2000;
 
@@ -36,10 +35,10 @@ impl Service {
         let claims = |txn: &mut Txn| {
             let chains = txn.find_each(grants, |txn, id| load_own(txn, &acting.owner, id).ok());
             let live = chains.into_iter().filter(|chain| chain.state() == GrantState::Approved);
-            Ok::<Vec<_>, Error>(live.filter_map(|chain| outcome::receipt(&chain)).collect())
+            live.filter_map(|chain| outcome::receipt(&chain)).collect::<Vec<_>>()
         };
         let sign = |claims: ReceiptClaims| self.sign(RECEIPT_TYPE, &claims).map(|jws| (claims, jws));
-        self.store.read(claims).await?.into_iter().map(sign).collect()
+        self.look_up(claims).await?.into_iter().map(sign).collect()
     }
 
     /// Signs a checkpoint of the log of this grant's task as it now stands.
@@ -60,7 +59,7 @@ impl Service {
     }
 
     pub(crate) async fn export_change_log(&self) -> Result<AuditExport, Error> {
-        let log = self.store.read(|txn| Ok::<_, Error>(ChangeLog::get(txn))).await?;
+        let log = self.look_up(ChangeLog::get).await?;
         // Beside a server that has not yet taken up a rotated key, nobody could check the checkpoint otherwise.
         self.publish_signing_key().await?;
         self.sign_checkpoint(CHANGE_LOG, log.entries, log.head.clone()).map(AuditExport::up_to)

@@ -67,7 +67,7 @@ impl Service {
             None => None,
             Some(wanted) => match signed.certificate.filter(|presented| presented.thumbprint() == wanted) {
                 Some(presented) => Some(presented.clone()),
-                None => self.store.read(|txn| Ok::<_, Error>(index::certificate(txn, wanted))).await?,
+                None => self.look_up(|txn| index::certificate(txn, wanted)).await?,
             },
         };
         stated.resolve(|_| certificate).map_err(Error::unauthenticated)
@@ -89,7 +89,7 @@ impl Service {
     }
 
     async fn registered_client(&self, id: &str) -> Result<Option<Arc<RegisteredClient>>, Error> {
-        self.store.read(|txn| Ok(check_name("a client", id).ok().and_then(|()| txn.get(id)))).await
+        self.look_up(|txn| check_name("a client", id).ok().and_then(|()| txn.get(id))).await
     }
 
     /// Issues an instance id (RFC 9635 §3.5). It is the client's key and display, sealed, so nothing is stored.
@@ -105,7 +105,7 @@ impl Service {
     }
 
     pub(super) async fn key_use(&self, key: &BoundKey) -> Result<Arc<KeyUse>, Error> {
-        self.store.read(|txn| Ok(KeyUse::of(txn, key.thumbprint()))).await
+        self.look_up(|txn| KeyUse::of(txn, key.thumbprint())).await
     }
 
     /// Holds an unknown client's request to its size and rate limits.

@@ -3,8 +3,6 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-
 use super::identity::IdentityCommand;
 use super::signing::SignedOutcome;
 use crate::domain::grant::continuation::{
@@ -119,17 +117,8 @@ impl Service {
 
     /// Waits until the grant has news for its client.
     async fn hold_poll(&self, id: &GrantId, hold: Duration) -> Result<(), Error> {
-        let deadline = Instant::now() + hold;
-        loop {
-            let wakeup = self.wakeups.subscribe(id);
-            let quiet = |txn: &mut Txn| {
-                Ok::<_, Error>(GrantChain::load(txn, id).is_some_and(|chain| has_nothing_to_tell(&chain)))
-            };
-            if self.wakeups.is_closed() || Instant::now() >= deadline || !self.store.read(quiet).await? {
-                return Ok(());
-            }
-            let _ = timeout_at(deadline.min(Instant::now() + LONG_POLL_RECHECK), wakeup).await;
-        }
+        let is_quiet = |txn: &mut Txn| GrantChain::load(txn, id).is_some_and(|chain| has_nothing_to_tell(&chain));
+        self.wakeups.wait_while(id, hold, LONG_POLL_RECHECK, || self.look_up(is_quiet)).await
     }
 
     /// Wakes the long polls on a grant that has changed, and cleanup.

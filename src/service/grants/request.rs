@@ -184,12 +184,11 @@ impl Service {
 
     /// The key of an approved grant.
     async fn key_of(&self, id: &GrantId) -> Result<Option<PublicKey>, Error> {
-        let key = |txn: &mut Txn| Some(txn.get::<Grant>(id).filter(|grant| grant.was_approved())?.key.key().clone());
-        self.store.read(|txn| Ok(key(txn))).await
+        self.look_up(|txn| Some(txn.get::<Grant>(id).filter(|grant| grant.was_approved())?.key.key().clone())).await
     }
 
     async fn rule_for(&self, client: &BoundKey, attestor: Option<&PublicKey>) -> Result<Option<Arc<Rule>>, Error> {
-        self.store.read(|txn| Ok(keys::rule_for_request(txn, client.key(), attestor))).await
+        self.look_up(|txn| keys::rule_for_request(txn, client.key(), attestor)).await
     }
 
     /// The keys of the standing rules' attestors that may have signed evidence which does not carry its key.
@@ -199,8 +198,7 @@ impl Service {
             (None, Some(kid)) => vec![By::AttestorKid(kid).id()],
             (None, None) => self.store.ids::<Index>(ATTESTORS, "", MAX_UNNAMED_ATTESTORS).await?,
         };
-        let rules =
-            |txn: &mut Txn| Ok::<_, Error>(txn.find_each(&indexes, |txn, id| Some(index::find_by_id::<Rule>(txn, id))));
-        Ok(self.store.read(rules).await?.concat().iter().map(|rule| rule.key.clone()).collect())
+        let rules = |txn: &mut Txn| txn.find_each(&indexes, |txn, id| Some(index::find_by_id::<Rule>(txn, id)));
+        Ok(self.look_up(rules).await?.concat().iter().map(|rule| rule.key.clone()).collect())
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Map;
 
 use crate::domain::token::jwt::{UnsignedJwt, admit_jwt};
-use crate::domain::{Error, GrantOutcome, IssuedToken, MasterSecret, Txn};
+use crate::domain::{Error, GrantOutcome, IssuedToken, MasterSecret};
 use crate::proof::{digest, jws};
 use crate::protocol::{ACCESS_TOKEN_TYPE, ID_TOKEN_TYPE, IdTokenClaims, RECEIPT_TYPE, Secret};
 use crate::service::Service;
@@ -51,11 +51,8 @@ impl Service {
         if signed.is_empty() {
             return Ok(());
         }
-        let admit = move |txn: &mut Txn| {
-            signed.iter().for_each(|(grant, [opaque, jwt])| admit_jwt(txn, grant, opaque, jwt));
-            Ok(())
-        };
-        self.store.write(admit).await
+        self.commit(move |txn| signed.iter().for_each(|(grant, [opaque, jwt])| admit_jwt(txn, grant, opaque, jwt)))
+            .await
     }
 
     async fn sign_jwt(&self, UnsignedJwt { mut claims, recipient, owner }: UnsignedJwt) -> Result<String, Error> {

@@ -1,11 +1,12 @@
 //! Tells long polls on this instance that their grant may have changed.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::sync::futures::Notified;
+use tokio::time::{Instant, timeout_at};
 
-use crate::domain::Lock;
+use crate::domain::{Error, Lock};
 
 /// Tasks share this many notifiers. A poll that is woken for another task costs one look-up.
 const SHARDS: usize = 251;
@@ -26,9 +27,23 @@ impl Wakeups {
         &self.shards[Lock::task(grant).0.unsigned_abs() as usize % SHARDS]
     }
 
-    /// Completes at the next change, so take it before looking at the grant.
-    pub fn subscribe(&self, grant: &str) -> Notified<'_> {
-        self.shard(grant).notified()
+    /// Waits while `is_quiet`, until the `timeout` or a shutdown. It asks at each wakeup, and at least every `recheck`.
+    pub async fn wait_while<F: Future<Output = Result<bool, Error>>>(
+        &self,
+        grant: &str,
+        timeout: Duration,
+        recheck: Duration,
+        is_quiet: impl Fn() -> F,
+    ) -> Result<(), Error> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            // Taken before looking at the grant, so that no change is missed.
+            let wakeup = self.shard(grant).notified();
+            if self.closed.load(Ordering::SeqCst) || Instant::now() >= deadline || !is_quiet().await? {
+                return Ok(());
+            }
+            let _ = timeout_at(deadline.min(Instant::now() + recheck), wakeup).await;
+        }
     }
 
     pub fn notify(&self, grant: &str) {
@@ -38,9 +53,5 @@ impl Wakeups {
     pub fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
         self.shards.iter().for_each(Notify::notify_waiters);
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.closed.load(Ordering::SeqCst)
     }
 }

@@ -11,8 +11,7 @@ use std::sync::Arc;
 
 use serde_json::{Number, Value};
 
-use super::Service;
-use super::acting::ActingOwner;
+use super::{ActingOwner, Service};
 use crate::domain::{Error, GrantId, Interrupt, Question, Thread, Txn};
 use answer::Answering;
 use commands::{Render, Reply, Resolution, ResumeInput};

@@ -175,16 +175,13 @@ impl Service {
         for owner in owners.iter().filter(|owner| seen.insert(owner.storage_key())) {
             self.sweep_owner(owner).await?;
         }
-        let finish = move |txn: &mut Txn| {
-            ids.iter().for_each(|id| txn.erase::<OwnerSweep>(id));
-            Ok(true)
-        };
-        self.store.write(finish).await
+        self.commit(move |txn| ids.iter().for_each(|id| txn.erase::<OwnerSweep>(id))).await?;
+        Ok(true)
     }
 
     async fn sweep_owner(&self, owner: &OwnerRef) -> Result<(), Error> {
-        let read = |txn: &mut Txn| Ok::<_, Error>(txn.if_readable(|txn| txn.get::<Owner>(&owner.name)));
-        let Some(entry) = self.store.read(read).await? else { return Ok(()) };
+        let read = |txn: &mut Txn| txn.if_readable(|txn| txn.get::<Owner>(&owner.name));
+        let Some(entry) = self.look_up(read).await? else { return Ok(()) };
         if let Some(entry) = &entry {
             self.drop_lapsed_groups(entry).await?;
         }

@@ -40,9 +40,9 @@ impl Service {
                 // One that cannot be read would stay at the head of the queue.
                 let leased = txn.if_readable(|txn| push::lease(txn, &id));
                 txn.delete::<Push>(&id);
-                Ok::<_, Error>(leased.flatten())
+                leased.flatten()
             };
-            if let Some((id, push)) = self.store.write(lease).await? {
+            if let Some((id, push)) = self.commit(lease).await? {
                 in_flight.spawn(self.clone().attempt_push(id, push));
             }
         }
@@ -52,12 +52,8 @@ impl Service {
     async fn attempt_push(self: Arc<Self>, id: String, push: Push) {
         let sent = self.send_push(&push).await;
         let delivered = sent.inspect_err(|why| tracing::info!(grant = %push.grant, why, "a push failed")).is_ok();
-        let conclude = move |txn: &mut Txn| {
-            push::conclude(txn, &id, delivered);
-            Ok::<_, Error>(())
-        };
         // If this fails, the lease runs out and the push is sent again.
-        let _ = self.store.write(conclude).await;
+        let _ = self.commit(move |txn| push::conclude(txn, &id, delivered)).await;
     }
 
     async fn send_push(&self, push: &Push) -> Result<(), String> {

@@ -124,9 +124,9 @@ impl Service {
             seen.iter().for_each(|seen| marker.descend_from(seen));
             marker.counter += 1;
             txn.put("", marker.clone());
-            Ok::<_, Error>(marker)
+            marker
         };
-        let marker = self.store.write(advance).await?;
+        let marker = self.commit(advance).await?;
         if marker.rolled_back {
             self.make_rollback_safe().await?;
         }
@@ -165,8 +165,7 @@ impl Service {
             if let Some(marker) = txn.get_for_update::<RollbackMarker>("") {
                 txn.put("", RollbackMarker { rolled_back: false, ..RollbackMarker::clone(&marker) });
             }
-            Ok(())
         };
-        self.store.write(finish).await
+        self.commit(finish).await
     }
 }

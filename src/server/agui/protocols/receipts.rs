@@ -8,8 +8,7 @@ use crate::domain::{Error, GrantId};
 use crate::protocol::GrantView;
 use crate::server::agui::wire::{self, Event};
 use crate::server::gnap::JWKS_ROUTE;
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
+use crate::service::{ActingOwner, Service};
 
 pub const URI: &str = "https://ravikiran438.github.io/pramana-attestation/v1";
 const MAX_CHILD_RECEIPTS: usize = 20;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::authority::{Ceiling, Ceilings, Right, Window, parse_decimal, visible};
 use crate::domain::allowance::widening::name_has;
-use crate::server::console::fields::Fields;
+use crate::server::console::Fields;
 use crate::server::text::{AMOUNT_WORDS, unsummed_amounts};
 
 /// Constraints that are a list, of which any entry can go.

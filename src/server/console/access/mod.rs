@@ -6,12 +6,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::fields::Fields;
-use super::widgets::TimeTag;
+use super::{Fields, TimeTag};
 use crate::authority::{ArgumentDescription, Right, Validity, visible};
 use crate::domain::Error;
 use crate::server::text::{missing_ceilings, title_of};
-use crate::service::audit::activity::OperationLabels;
+use crate::service::OperationLabels;
 use limit_controls::{LimitControl, Tightening, controls};
 
 /// The most actions and arguments that a form can send. Larger access is decided as a whole.

@@ -1,9 +1,6 @@
 //! The pages on which an administrator manages owners and resource servers.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::Path;
 use axum::response::Response;
 use axum::routing::get;
@@ -15,15 +12,14 @@ use crate::protocol::{
     Editable, Invitation, NewOwner, OwnerChange, OwnerView, ResourceServerSettings, ResourceServerView,
 };
 use crate::server::console::fields::{entries, pasted_json, pasted_key};
-use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
-use crate::service::Service;
-use crate::service::admin::AdminActor;
+use crate::server::console::{Layout, OrFailure, Page, PageRequest, Routes, Submitted};
+use crate::service::AdminActor;
 
 const OWNERS: &str = "/owner/admin/owners";
 const SERVERS: &str = "/owner/admin/servers";
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route(OWNERS, get(async |request| owners_page(&request, InviteForm::default(), None).await).post(invite))
         .route("/owner/admin/owners/{name}", get(show_owner).post(change_owner))
         .route(SERVERS, get(list_servers))

@@ -1,9 +1,6 @@
 //! The pages on which an owner makes tokens for front ends, and sets the threshold for challenges.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::routing::{get, post};
 use serde::Deserialize;
 
@@ -11,16 +8,15 @@ use crate::domain::Error;
 use crate::protocol::{FrontEndView, IssuedFrontEnd, NewFrontEnd, Threshold};
 use crate::server::agui;
 use crate::server::console::fields::entries;
-use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
+use crate::server::console::{Layout, OrFailure, Page, PageRequest, Routes, Submitted};
 use crate::server::text::minute;
-use crate::service::Service;
 use crate::service::accounts::front_end_tokens::{DEFAULT_TOKEN_DAYS, MAX_TOKEN_DAYS};
 
 const FRONT_ENDS: &str = "/owner/front-ends";
 const THRESHOLD: &str = "/owner/threshold";
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route(FRONT_ENDS, get(async |request| front_ends_page(&request, None, None).await).post(add_front_end))
         .route("/owner/front-ends/revoke", post(revoke_front_end))
         .route(THRESHOLD, get(async |request| threshold_page(&request, None).await).post(set_threshold))

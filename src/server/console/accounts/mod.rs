@@ -7,13 +7,9 @@ mod own;
 mod passkeys;
 mod sign_in;
 
-use std::sync::Arc;
+use super::Routes;
 
-use axum::Router;
-
-use crate::service::Service;
-
-pub fn routes() -> Router<Arc<Service>> {
+pub fn routes() -> Routes {
     let pages = sign_in::routes().merge(own::routes()).merge(governance::routes()).merge(admin::routes());
     #[cfg(feature = "passkeys")]
     let pages = pages.merge(passkeys::routes());

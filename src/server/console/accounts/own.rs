@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::Router;
 use axum::extract::Query;
 use axum::routing::{get, post};
 use serde::Deserialize;
@@ -12,13 +11,11 @@ use crate::authority::visible;
 use crate::domain::{Account, Error, Method, Owner, Session};
 use crate::protocol::Secret;
 use crate::server::console::fields::pasted_key;
-use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
-use crate::server::console::widgets::TimeTag;
-use crate::service::Service;
+use crate::server::console::{Layout, OrFailure, Page, PageRequest, Routes, Submitted, TimeTag};
 use crate::service::accounts::passwords::MIN_PASSWORD_CHARS;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/owner/account", get(show_account))
         .route("/owner/account/password", post(set_password))
         .route("/owner/account/passkey/remove", post(remove_passkey))
@@ -47,13 +44,8 @@ async fn account_page(request: &PageRequest, done: &str, error: Option<Error>) -
     let (owner, account) =
         tokio::try_join!(service.own_record(&session.acting), service.account(session)).or_failure(request)?;
     let offers_passkeys = service.offers_passkeys();
-    Ok(request.form("/owner/account", error.as_ref(), |layout| AccountPage {
-        layout,
-        owner,
-        account,
-        offers_passkeys,
-        done,
-    }))
+    let page = |layout| AccountPage { layout, owner, account, offers_passkeys, done };
+    Ok(request.form("/owner/account", error.as_ref(), page))
 }
 
 /// Shows the account page after a change, with what was `done` or with the error.

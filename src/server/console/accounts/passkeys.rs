@@ -1,21 +1,17 @@
 //! The pages on which a browser's authenticator makes a passkey, or signs in with one.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::response::Response;
 use axum::routing::post;
 use serde::Deserialize;
 
 use super::own::conclude_change;
 use super::sign_in::conclude;
-use crate::server::console::page::{Layout, Page, PageRequest, Submitted};
-use crate::service::Service;
+use crate::server::console::{Layout, Page, PageRequest, Routes, Submitted};
 use crate::service::accounts::passkeys::PasskeyOptions;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/sign-in/passkey", post(begin_sign_in))
         .route("/sign-in/passkey/finish", post(sign_in))
         .route("/owner/account/passkey", post(begin_adding))

@@ -1,9 +1,6 @@
 //! Signing in by password or through a provider, signing out, and the one-time pages that set a first password.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -12,14 +9,14 @@ use serde::de::IgnoredAny;
 
 use crate::domain::{Cause, Error};
 use crate::protocol::Secret;
-use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
-use crate::service::Service;
+use crate::server::console::page::see_other;
+use crate::server::console::{Layout, OrFailure, Page, PageRequest, Routes, Submitted};
+use crate::service::Cookies;
 use crate::service::accounts::passwords::{Credentials, MIN_PASSWORD_CHARS};
-use crate::service::accounts::sessions::Cookies;
 use crate::service::accounts::sso::CALLBACK_ROUTE;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/sign-in", get(show_sign_in).post(sign_in))
         .route("/sign-in/oidc", post(go_to_provider))
         .route(CALLBACK_ROUTE, get(return_from_provider).post(sign_in_through_provider))
@@ -106,7 +103,7 @@ async fn sign_in(form: Submitted<SignInForm>) -> Response {
 }
 
 async fn sign_out(Submitted { request, .. }: Submitted<IgnoredAny>) -> Page {
-    request.service.sign_out(request.cookie().expose()).await.or_failure(&request)?;
+    request.service.sign_out(request.cookie.expose()).await.or_failure(&request)?;
     Ok(request.redirect("/sign-in"))
 }
 

@@ -4,10 +4,10 @@ use crate::authority::{Right, visible};
 use crate::domain::Error;
 use crate::domain::allowance::widening::{ExactArgument, Widening, exact_arguments, widen};
 use crate::protocol::{Decision, Scope};
+use crate::server::console::Fields;
 use crate::server::console::access::Actions;
-use crate::server::console::fields::Fields;
 use crate::server::text::sentence;
-use crate::service::owner::GrantDetails;
+use crate::service::GrantDetails;
 
 /// The answers that an ask's page offers.
 pub struct AskChoices {

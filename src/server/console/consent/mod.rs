@@ -2,10 +2,7 @@
 
 mod ask;
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use axum::routing::get;
@@ -13,26 +10,25 @@ use serde::Deserialize;
 use time::Duration;
 
 use super::access::{Actions, Change};
-use super::fields::Fields;
-use super::page::{Layout, OrFailure, Page, PageRequest, Submitted, see_other};
+use super::page::see_other;
 use super::tasks::task::{self, Paging};
-use super::widgets::{self, DELEGATION_MODES, TimeTag};
+use super::widgets::{self, DELEGATION_MODES};
+use super::{Fields, Layout, OrFailure, Page, PageRequest, Routes, Submitted, TimeTag};
 use crate::domain::interaction::identity::Disclosure;
 use crate::domain::{Cause, Error};
 use crate::protocol::{
     Decision, DelegationMode, DelegationPolicy, GrantKind, GrantState, GrantView, Scope, Timestamp, Verdict,
 };
 use crate::server::text::{self, Lifetime, UNKNOWN_CLIENT, client_name};
-use crate::service::Service;
-use crate::service::owner::GrantDetails;
+use crate::service::GrantDetails;
 use ask::AskChoices;
 
 const LIFETIMES: [Duration; 6] =
     [Duration::minutes(15), Duration::HOUR, Duration::hours(8), Duration::DAY, Duration::WEEK, Duration::days(30)];
 const MAX_URI_CHARS: usize = 200;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/interact/{id}/{link}", get(follow_link).post(decide_by_link))
         .route("/code", get(show_code).post(enter_code))
         .route("/owner/grants/{id}", get(show_grant).post(decide_from_inbox))
@@ -113,12 +109,8 @@ impl ConsentForm {
         let labels = request.service.operation_labels(request.owner()?).await.or_failure(request)?;
         let (mut actions, approved) = (Actions::new(&details.effective, &labels), &details.view.approved_access);
         let given_up = approved.as_ref().map(|approved| actions.compare(approved, &details.already_held, &labels));
-        Ok(Self {
-            cautions: text::cautions(&details, &labels),
-            details,
-            actions,
-            given_up: given_up.unwrap_or_default(),
-        })
+        let cautions = text::cautions(&details, &labels);
+        Ok(Self { details, actions, given_up: given_up.unwrap_or_default(), cautions })
     }
 
     fn page(&self, request: &PageRequest, came_by_link: bool, fields: &Fields, error: Option<&Error>) -> Response {

@@ -3,22 +3,17 @@
 pub mod task;
 mod timeline;
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::Query;
 use axum::routing::get;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::fields::Fields;
-use super::page::{Layout, OrFailure, Page, PageRequest, Submitted};
-use super::widgets::{Row, TimeTag, state_words};
+use super::widgets::{Row, state_words};
+use super::{Fields, Layout, OrFailure, Page, PageRequest, Routes, Submitted, TimeTag};
 use crate::protocol::{GrantList, GrantQuery, GrantState, Outcome, Reconcile, ReservationView};
 use crate::server::text::{client_name, title_of};
-use crate::service::Service;
-use crate::service::audit::activity::OperationLabels;
+use crate::service::OperationLabels;
 use timeline::arguments;
 
 const INBOX_ROWS: usize = 20;
@@ -32,8 +27,8 @@ const STATES: [GrantState; 6] = [
     GrantState::Expired,
 ];
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/", get(async |request: PageRequest| request.redirect("/owner")))
         .route("/owner", get(inbox))
         .route("/owner/grants", get(list))

@@ -1,9 +1,6 @@
 //! The page of a grant at work: what it has spent, the agents below it, and what they did.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::Router;
 use axum::extract::{Path, Query};
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
@@ -14,20 +11,17 @@ use super::timeline::{self, TimelinePage};
 use crate::domain::GrantId;
 use crate::protocol::{GrantKind, GrantState, GrantView};
 use crate::server::console::access::{Actions, Change};
-use crate::server::console::fields::Fields;
-use crate::server::console::page::{Layout, OrFailure, Page, PageRequest, Submitted};
-use crate::server::console::widgets::{self, Bar, DELEGATION_MODES, Row, TimeTag};
+use crate::server::console::widgets::{self, Bar, DELEGATION_MODES, Row};
+use crate::server::console::{Fields, Layout, OrFailure, Page, PageRequest, Routes, Submitted, TimeTag};
 use crate::server::http::download;
 use crate::server::text;
-use crate::service::Service;
-use crate::service::audit::activity::{GrantNode, OperationLabels};
-use crate::service::owner::GrantDetails;
+use crate::service::{GrantDetails, GrantNode, OperationLabels};
 
 /// How many usage bars each grant below the page's own shows.
 const BARS_OF_NODE: usize = 2;
 
-pub fn routes() -> Router<Arc<Service>> {
-    Router::new()
+pub fn routes() -> Routes {
+    Routes::new()
         .route("/owner/grants/{id}/activity", get(show_activity))
         .route("/owner/grants/{id}/audit", get(download_audit))
         .route("/owner/grants/{id}/revoke", post(revoke))

@@ -5,11 +5,10 @@ use serde_json::Value;
 use crate::domain::Error;
 use crate::protocol::TimelineQuery;
 use crate::protocol::audit::{Entry, Event};
-use crate::server::console::widgets::TimeTag;
+use crate::server::console::TimeTag;
 use crate::server::text::{client_name, sentence, shortened, title_of};
-use crate::service::Service;
-use crate::service::acting::ActingOwner;
-use crate::service::audit::activity::{MAX_TIMELINE_PAGE, OperationLabels};
+use crate::service::audit::activity::MAX_TIMELINE_PAGE;
+use crate::service::{ActingOwner, OperationLabels, Service};
 
 const PAGE: usize = 25;
 /// How many entries a page reads. Most calls leave two, of which one is shown.

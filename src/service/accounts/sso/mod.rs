@@ -7,7 +7,7 @@ use std::sync::Arc;
 use time::Duration;
 use url::Url;
 
-use super::sessions::{Browser, Cookies, open_session};
+use super::sessions::{Cookies, open_session};
 use crate::domain::directory::account::{edit_account, revoke_front_end_tokens};
 use crate::domain::directory::names::{check_email, check_name};
 use crate::domain::directory::{Upstream, edit};
@@ -15,7 +15,7 @@ use crate::domain::{By, Cause, Edit, Error, Index, Method, Owner, Txn};
 use crate::proof::digest;
 use crate::protocol::Timestamp;
 use crate::random;
-use crate::service::Service;
+use crate::service::{Browser, Service};
 pub use provider::Provider;
 use provider::{Identity, OidcState, RelyingParty};
 
@@ -78,15 +78,11 @@ fn suspend_user(edit: &mut Edit, owner: Owner) -> Result<(), Error> {
 impl Service {
     fn oidc_party(&self) -> Result<RelyingParty<'_>, Error> {
         let missing = || Error::new(Cause::NotFound, "This server has no single sign-on.");
+        let callback = self.settings.public_url.join(CALLBACK_ROUTE);
         Ok(RelyingParty {
             provider: self.provider.as_ref().ok_or_else(missing)?,
             outbound: &self.outbound,
-            redirect_uri: self
-                .settings
-                .public_url
-                .join(CALLBACK_ROUTE)
-                .parse()
-                .expect("a public URL with a route is a URL"),
+            redirect_uri: callback.parse().expect("a public URL with a route is a URL"),
             now: self.clock.now(),
             clock_skew: self.settings.clock_skew,
         })

@@ -118,20 +118,16 @@ impl Service {
     async fn notify(&self, owner: &Owner, channel: &Channel, address: &str) -> Result<(), Error> {
         let (name, column) = (owner.name.as_str(), owner.reference().storage_key());
         let id = format!("{column}/{}", digest(address.as_bytes()));
-        let state = self.store.read(|txn| Ok::<_, Error>(txn.get::<DeliveryState>(&id))).await?.unwrap_or_default();
+        let state = self.look_up(|txn| txn.get::<DeliveryState>(&id)).await?.unwrap_or_default();
         if self.clock.now() < state.not_before {
             return Ok(());
         }
         let filter = GrantFilter { owner: Some(column), state: Some(GrantState::Pending), ..Default::default() };
         let ids = self.store.grant_ids(&filter, MAX_REQUESTS).await?;
-        let load =
-            |txn: &mut Txn| Ok(txn.find_each(&ids, |txn, id| GrantChain::load(txn, id).filter(needs_notification)));
-        let waiting: Vec<GrantChain> = self.store.read::<_, Error>(load).await?;
-        let new_requests: Vec<_> = waiting
-            .iter()
-            .map(GrantChain::grant)
-            .filter(|grant| !state.requests.contains(&request_key(grant)))
-            .collect();
+        let load = |txn: &mut Txn| txn.find_each(&ids, |txn, id| GrantChain::load(txn, id).filter(needs_notification));
+        let waiting = self.look_up(load).await?;
+        let is_new = |grant: &&Grant| !state.requests.contains(&request_key(grant));
+        let new_requests: Vec<_> = waiting.iter().map(GrantChain::grant).filter(is_new).collect();
         if new_requests.is_empty() || !self.lease(id.clone(), state.not_before).await? {
             return Ok(());
         }
@@ -151,26 +147,23 @@ impl Service {
                 state.after_failure(self.clock.now())
             }
         });
-        self.store
-            .write(move |txn| {
-                txn.lock::<DeliveryState>(&id);
-                txn.put::<DeliveryState>(&id, next.clone());
-                Ok(())
-            })
-            .await
+        self.commit(move |txn| {
+            txn.lock::<DeliveryState>(&id);
+            txn.put::<DeliveryState>(&id, next.clone());
+        })
+        .await
     }
 
     /// Claims a delivery. Of the rounds, on any instance, that saw the record in the same state, only one succeeds.
     async fn lease(&self, id: String, seen: Timestamp) -> Result<bool, Error> {
-        self.store
-            .write(move |txn| {
-                let state = txn.get_for_update::<DeliveryState>(&id).unwrap_or_default();
-                if state.not_before == seen {
-                    txn.put(&id, DeliveryState { not_before: txn.now + LEASE, ..DeliveryState::clone(&state) });
-                }
-                Ok(state.not_before == seen)
-            })
-            .await
+        self.commit(move |txn| {
+            let state = txn.get_for_update::<DeliveryState>(&id).unwrap_or_default();
+            if state.not_before == seen {
+                txn.put(&id, DeliveryState { not_before: txn.now + LEASE, ..DeliveryState::clone(&state) });
+            }
+            state.not_before == seen
+        })
+        .await
     }
 }
 
