@@ -194,12 +194,13 @@ fn normalize(response: &HttpResponse, secrets: &[&str]) -> Result<HttpResponse, 
     Ok(HttpResponse::new(normal.to_string().into_bytes()))
 }
 
-/// Whether an error code echoes none of the secrets. It must be lower-case words, which no encoding of one is.
+/// Whether an error code echoes none of the secrets. It must be words in one case, which no encoding of one is.
 fn is_safe_to_show(code: &str, secrets: &[&str]) -> bool {
     let is_echoed = |secret: &&str| {
         let mut parts = secret.as_bytes().windows(secret.len().clamp(1, SECRET_PART_BYTES));
         parts.any(|part| code.as_bytes().windows(part.len()).any(|shown| shown.eq_ignore_ascii_case(part)))
     };
-    let is_words = code.bytes().all(|byte| byte.is_ascii_lowercase() || b"_-. ".contains(&byte));
+    let is_words = code.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-. ".contains(&byte))
+        && [code.to_lowercase(), code.to_uppercase()].iter().any(|same| same == code);
     is_words && code.len() <= MAX_CODE_BYTES && !secrets.iter().any(is_echoed)
 }

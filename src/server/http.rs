@@ -85,7 +85,7 @@ impl Signed {
 }
 
 /// Waits for room to parse a known sender's message. All senders wait in one queue.
-pub async fn room_for(service: &Service, weight: Weight) -> ParsePermit {
+pub async fn parse_permit(service: &Service, weight: Weight) -> ParsePermit {
     service.parse_budget.take("", weight).await
 }
 

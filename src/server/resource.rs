@@ -11,14 +11,14 @@ use serde_json::Value;
 
 use super::error::{ApiError, ByResourceServer, error_object};
 use super::gnap::JWKS_ROUTE;
-use super::http::{App, Routes, Signed, json, no_content, room_for};
+use super::http::{App, Routes, Signed, json, no_content, parse_permit};
 use crate::domain::{Error, ReserveInput, VerifiedResourceServer};
 use crate::net::load::{ParsePermit, Weight};
 use crate::protocol::{
     DescribeOperations, MAX_RESERVATIONS, Message, RESOURCE_DISCOVERY_PATH, RefOr, RegisteredSet, Reserve,
     ReserveDecision, ReserveResult, ReserveResults, ResourceDiscovery, ResourceServerKey, Settle, Settled, TokenFormat,
 };
-use crate::service::{Reserver, Service};
+use crate::service::{AdmittedServer, Service};
 
 const INTROSPECT: &str = "/gnap/introspect";
 const REGISTER: &str = "/gnap/register";
@@ -27,7 +27,7 @@ const RESERVE_MANY: &str = "/gnap/reserve-many";
 pub const SETTLE: &str = "/gnap/settle";
 const OPERATIONS: &str = "/gnap/operations";
 
-type Reply = Result<Response, ApiError<ByResourceServer>>;
+type ResourceReply = Result<Response, ApiError<ByResourceServer>>;
 
 pub fn routes(base: &str) -> Routes {
     Routes::new()
@@ -40,7 +40,7 @@ pub fn routes(base: &str) -> Routes {
         .route(&format!("{base}{OPERATIONS}"), post(describe_operations))
 }
 
-/// RFC 9767 §3.1.
+/// Answers discovery (RFC 9767 §3.1).
 async fn discover(State(service): App) -> Response {
     let url = &service.settings.public_url;
     json(&ResourceDiscovery {
@@ -76,20 +76,20 @@ async fn read<T: DeserializeOwned>(
     signed: &Signed,
 ) -> Result<(VerifiedResourceServer, T, ParsePermit), Error> {
     let (caller, message) = authenticate(service, signed).await?;
-    let room = room_for(service, Weight::of_all(message.texts())).await;
-    Ok((caller, room.weight.run(|| message.read())?, room))
+    let permit = parse_permit(service, Weight::of_all(message.texts())).await;
+    Ok((caller, permit.weight.run(|| message.read())?, permit))
 }
 
-async fn introspect(State(service): App, signed: Signed) -> Reply {
-    let (caller, request, _room) = read(&service, &signed).await?;
+async fn introspect(State(service): App, signed: Signed) -> ResourceReply {
+    let (caller, request, _permit) = read(&service, &signed).await?;
     Ok(match service.introspect(&caller, request).await? {
         Some(token) => json(&token),
         None => json(&serde_json::json!({"active": false})),
     })
 }
 
-async fn register_set(State(service): App, signed: Signed) -> Reply {
-    let (caller, request, _room) = read(&service, &signed).await?;
+async fn register_set(State(service): App, signed: Signed) -> ResourceReply {
+    let (caller, request, _permit) = read(&service, &signed).await?;
     Ok(json(&RegisteredSet {
         instance_id: Some(caller.id.clone()),
         resource_reference: service.register_set(caller, request).await?,
@@ -97,13 +97,13 @@ async fn register_set(State(service): App, signed: Signed) -> Reply {
     }))
 }
 
-async fn reserve(State(service): App, signed: Signed) -> Reply {
+async fn reserve(State(service): App, signed: Signed) -> ResourceReply {
     let (caller, message) = authenticate(&service, &signed).await?;
     let request = split_arguments(message)?;
     Ok(json(&reserve_one(&service, &service.admit_reservations(caller)?, request).await?))
 }
 
-async fn reserve_many(State(service): App, signed: Signed) -> Reply {
+async fn reserve_many(State(service): App, signed: Signed) -> ResourceReply {
     let (caller, mut message) = authenticate(&service, &signed).await?;
     let reservations = message.take_messages("reservations", MAX_RESERVATIONS)?;
     let reservations = reservations.into_iter().map(split_arguments).collect::<Result<Vec<_>, _>>()?;
@@ -133,14 +133,14 @@ fn split_arguments(mut message: Message) -> Result<(Reserve, Message), Error> {
 /// Reads a call's arguments, and reserves it. Large ones are read only for a token that is live.
 async fn reserve_one(
     service: &Service,
-    caller: &Reserver,
+    caller: &AdmittedServer,
     (request, arguments): (Reserve, Message<'_>),
 ) -> Result<ReserveDecision, Error> {
     let weight = Weight::of_all(arguments.texts());
     if weight.is_large() && !service.is_live(caller, &request.access_token).await? {
         return service.reserve(caller, Arc::new(ReserveInput::new(request, None)?)).await;
     }
-    let _room = room_for(service, weight).await;
+    let _permit = parse_permit(service, weight).await;
     let input = Arc::new(weight.run(|| match arguments.into_members()?.remove("arguments") {
         None => ReserveInput::new(request, Some(Default::default())),
         Some(Value::Object(members)) => ReserveInput::new(request, Some(members)),
@@ -153,13 +153,13 @@ async fn reserve_one(
     ))
 }
 
-async fn settle(State(service): App, signed: Signed) -> Reply {
-    let (caller, Settle { settlements, .. }, _room) = read(&service, &signed).await?;
+async fn settle(State(service): App, signed: Signed) -> ResourceReply {
+    let (caller, Settle { settlements, .. }, _permit) = read(&service, &signed).await?;
     Ok(json(&Settled { settlements: service.settle(caller, settlements).await? }))
 }
 
-async fn describe_operations(State(service): App, signed: Signed) -> Reply {
-    let (caller, DescribeOperations { operations, .. }, _room) = read(&service, &signed).await?;
+async fn describe_operations(State(service): App, signed: Signed) -> ResourceReply {
+    let (caller, DescribeOperations { operations, .. }, _permit) = read(&service, &signed).await?;
     service.describe_operations(caller, operations).await?;
     Ok(no_content())
 }

@@ -74,7 +74,7 @@ impl Service {
     }
 
     /// Spends the signature of a `POST` that changes nothing else, so that it too works only once.
-    pub async fn spend_signature(&self, acting: &ActingOwner) -> Result<(), Error> {
+    pub async fn consume_signature(&self, acting: &ActingOwner) -> Result<(), Error> {
         self.write_as_owner(acting, |_, _| Ok(())).await
     }
 }

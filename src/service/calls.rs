@@ -20,7 +20,7 @@ const MAX_TITLE_CHARS: usize = 200;
 
 /// A resource server whose signed request may make reservations.
 #[derive(Clone)]
-pub struct Reserver(Arc<VerifiedResourceServer>);
+pub struct AdmittedServer(Arc<VerifiedResourceServer>);
 
 impl Service {
     /// Checks that a request is signed by the resource server that it names, by id or by key (RFC 9767 §3.2).
@@ -75,22 +75,22 @@ impl Service {
 
     /// Makes the replay check for a request with one reservation or several. On other instances the reservations' own
     /// records refuse a replay, which saves writing a one-time value.
-    pub fn admit_reservations(&self, caller: VerifiedResourceServer) -> Result<Reserver, Error> {
-        self.admit_read(&caller.proof).map(|()| Reserver(Arc::new(caller)))
+    pub fn admit_reservations(&self, caller: VerifiedResourceServer) -> Result<AdmittedServer, Error> {
+        self.admit_read(&caller.proof).map(|()| AdmittedServer(Arc::new(caller)))
     }
 
     /// Whether a token is good at this resource server, whatever the call.
-    pub async fn is_live(&self, caller: &Reserver, token: &Secret) -> Result<bool, Error> {
+    pub async fn is_live(&self, caller: &AdmittedServer, token: &Secret) -> Result<bool, Error> {
         let token = TokenRef::new(token.expose());
         self.store.read(|txn| reserve::is_live(txn, &caller.0, &token)).await
     }
 
     /// Allows and charges a call, or denies it.
-    pub async fn reserve(&self, caller: &Reserver, input: Arc<ReserveInput>) -> Result<ReserveDecision, Error> {
+    pub async fn reserve(&self, caller: &AdmittedServer, input: Arc<ReserveInput>) -> Result<ReserveDecision, Error> {
         // Cleanup goes only as far as this task needs. Once it has nothing left, the call waits no longer.
         let mut may_wait = true;
         loop {
-            let (Reserver(caller), input) = (caller.clone(), input.clone());
+            let (AdmittedServer(caller), input) = (caller.clone(), input.clone());
             let decide = move |txn: &mut Txn| match may_wait && reserve::waits_on_overdue(txn, &input) {
                 true => Ok(None),
                 false => reserve::reserve(txn, &caller, &input).map(Some),

@@ -41,7 +41,7 @@ pub use acting::ActingOwner;
 pub use admin::AdminActor;
 pub use audit::activity::{GrantNode, OperationLabels};
 pub use audit::export::AuditExport;
-pub use calls::Reserver;
+pub use calls::AdmittedServer;
 pub use grants::client::ClientRef;
 pub use grants::continuation::ContinueCommand;
 pub use grants::identity::{ExpectedUser, IdentityCommand};

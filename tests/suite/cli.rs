@@ -117,7 +117,8 @@ async fn key_new_writes_a_pair_and_overwrites_nothing() {
 fn a_private_file_that_cannot_be_placed_leaves_no_copy_behind() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("taken")).unwrap();
-    agnap::files::write_private(&folder.path().join("taken"), b"secret").unwrap_err();
+    let error = agnap::files::write_private(&folder.path().join("taken"), b"secret").unwrap_err();
+    assert!(error.to_string().contains("Is a directory"), "{error}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }
 

@@ -23,8 +23,7 @@ pub struct ReservedCall(Arc<Reserved>);
 struct Reserved {
     call: Call,
     /// The memory that the call's arguments are counted against.
-    #[cfg_attr(not(feature = "gateway"), expect(dead_code, reason = "it is held, and only the gateway moves it"))]
-    room: ParsePermit,
+    permit: ParsePermit,
     token: Arc<ActiveToken>,
     reservation: String,
     idempotency_key: Option<String>,
@@ -42,11 +41,11 @@ pub(super) struct Allowed {
 }
 
 /// A reserved call's arguments, which count against the guard's memory until they are dropped.
-#[cfg(feature = "gateway")]
 #[derive(Default)]
 pub(crate) struct Arguments {
+    #[cfg_attr(not(feature = "gateway"), expect(dead_code))]
     pub values: serde_json::Map<String, Value>,
-    _room: ParsePermit,
+    _permit: ParsePermit,
 }
 
 fn is_amount(value: &Value) -> bool {
@@ -60,7 +59,7 @@ impl ReservedCall {
         allowed: Allowed,
         request: Reserve,
         token: Arc<ActiveToken>,
-        room: ParsePermit,
+        permit: ParsePermit,
     ) -> Self {
         let Reserve { reservation, idempotency_key, operation, arguments, effect, .. } = request;
         let charged = arguments.iter().filter(|(_, value)| allowed.amount_reserved && is_amount(value));
@@ -69,7 +68,7 @@ impl ReservedCall {
         let settlement = Mutex::new(Some(settlement));
         Self(Arc::new(Reserved {
             call,
-            room,
+            permit,
             token,
             reservation,
             idempotency_key,
@@ -81,11 +80,10 @@ impl ReservedCall {
     }
 
     /// Moves the arguments out of [`Self::call`], so that they need not outlast the request that is made of them.
-    /// `None` if this has a clone.
-    #[cfg(feature = "gateway")]
+    /// Moves the arguments out. `None` if this has a clone.
     pub(crate) fn take_arguments(&mut self) -> Option<Arguments> {
-        let Reserved { call, room, .. } = Arc::get_mut(&mut self.0)?;
-        Some(Arguments { values: std::mem::take(&mut call.arguments), _room: std::mem::take(room) })
+        let Reserved { call, permit, .. } = Arc::get_mut(&mut self.0)?;
+        Some(Arguments { values: std::mem::take(&mut call.arguments), _permit: std::mem::take(permit) })
     }
 
     /// The call that was checked. Act on this, and never parse the request a second time.

@@ -43,8 +43,10 @@ impl Guard {
             let mut reserved = guard.reserve_as(caller, call, effect).await?;
             let (ending, answer) = execution.execute(&mut reserved).await;
             let streams = ending == Ending::Succeeded && answer.as_ref().is_ok_and(is_stream);
-            if !streams {
-                reserved.conclude(ending).await;
+            match streams {
+                // A slow reader must not keep other calls from being parsed.
+                true => drop(reserved.take_arguments()),
+                false => _ = reserved.conclude(ending).await,
             }
             let unsettled = streams.then_some(reserved);
             Ok(answer.map(|it| it.map(|body| SettlingBody { body: Box::pin(body), unsettled, last_frame: None })))

@@ -5,10 +5,11 @@ mod oauth;
 mod parts;
 mod scrub;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use futures_util::future::OptionFuture;
 use http::{HeaderName, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -37,7 +38,7 @@ pub(crate) struct CredentialConfig {
 pub(crate) enum Credentials {
     None,
     Shared(Arc<Credential>),
-    PerOwner(HashMap<String, Arc<Credential>>),
+    PerOwner(BTreeMap<String, Arc<Credential>>),
 }
 
 pub(crate) struct Credential {
@@ -93,15 +94,19 @@ impl Credentials {
     /// The credential of a call's owner. It takes a reserved call, so a denied call fetches nothing, and only the token
     /// picks the credential.
     pub async fn for_call(&self, reserved: &ReservedCall) -> Result<Option<Arc<CredentialHeader>>, CredentialError> {
-        let Self::PerOwner(by_owner) = self else { return self.shared().await };
+        let Self::PerOwner(by_owner) = self else { return self.for_listing().await };
         let missing = || CredentialError(format!("`credentials` has none for the owner {:?}", reserved.owner()));
         by_owner.get(reserved.owner()).ok_or_else(missing)?.header().await.map(Some)
     }
 
-    /// The credential that all owners share, if any. The gateway's own requests use it, such as for a list of tools.
-    pub async fn shared(&self) -> Result<Option<Arc<CredentialHeader>>, CredentialError> {
-        let Self::Shared(credential) = self else { return Ok(None) };
-        credential.header().await.map(Some)
+    /// The credential with which the gateway lists a server's tools: the shared one, or that of the first owner by name.
+    pub async fn for_listing(&self) -> Result<Option<Arc<CredentialHeader>>, CredentialError> {
+        let credential = match self {
+            Self::None => None,
+            Self::Shared(credential) => Some(credential),
+            Self::PerOwner(by_owner) => by_owner.values().next(),
+        };
+        OptionFuture::from(credential.map(Credential::header)).await.transpose()
     }
 }
 
@@ -142,6 +147,11 @@ impl Credential {
 }
 
 impl CredentialHeader {
+    /// Tells the configured credentials apart, and stays the same when a secret is renewed.
+    pub fn origin_id(&self) -> usize {
+        self.origin.as_ptr().addr()
+    }
+
     /// Notes the status of a failed request. After a 401 the next call gets a new token, if there is a way to.
     pub async fn note_status(&self, status: Option<u16>) {
         let origin = self.origin.upgrade().filter(|_| status == Some(StatusCode::UNAUTHORIZED.as_u16()));

@@ -63,7 +63,7 @@ pub async fn run(service: &Service, acting: &ActingOwner, input: &Input) -> Resu
 
 /// Runs a thread that is no grant's, and so has no interrupts. It lists the grants, so that a front end finds theirs.
 async fn inbox(service: &Service, acting: &ActingOwner, input: &Input) -> Result<Vec<Event>, Error> {
-    service.spend_signature(acting).await?;
+    service.consume_signature(acting).await?;
     let list = async |state| {
         let query = GrantQuery { state, limit: Some(INBOX_GRANTS), ..GrantQuery::default() };
         service.grants(acting, &query).await.map(|list| list.grants.iter().map(brief).collect::<Vec<_>>())

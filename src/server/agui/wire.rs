@@ -16,7 +16,7 @@ use crate::domain::Error;
 use crate::protocol::Timestamp;
 use crate::random;
 use crate::server::error::{ByOwner, error_object};
-use crate::service::interrupts::commands::Reply;
+use crate::service::interrupts::commands::InterruptReply;
 
 pub const ROUTE: &str = "/owner/agui";
 const MAX_ID_BYTES: usize = 256;
@@ -119,7 +119,7 @@ pub struct Schema {
     pub record: &'static str,
     pub source: Value,
     validator: jsonschema::Validator,
-    reply: fn(&Value) -> Result<Reply, Error>,
+    reply: fn(&Value) -> Result<InterruptReply, Error>,
 }
 
 impl Schema {
@@ -127,14 +127,14 @@ impl Schema {
         uri: &'static str,
         record: &'static str,
         source: Value,
-        reply: fn(&Value) -> Result<Reply, Error>,
+        reply: fn(&Value) -> Result<InterruptReply, Error>,
     ) -> Self {
         let validator = jsonschema::validator_for(&source).expect("our own schemas are valid");
         Self { uri, record, source, validator, reply }
     }
 
     /// Checks a payload against the very schema that was sent, and reads it.
-    pub fn read(&self, payload: &Value) -> Result<Reply, Error> {
+    pub fn read(&self, payload: &Value) -> Result<InterruptReply, Error> {
         self.validator.validate(payload).map_err(|error| {
             Error::invalid(format!("payload{} does not fit the `responseSchema`: {error}", error.instance_path()))
         })?;

@@ -9,7 +9,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use super::error::as_rotation_error;
-use super::http::{App, GnapReply, Routes, Segments, Signed, json, no_content, peer_of, room_for};
+use super::http::{App, GnapReply, Routes, Segments, Signed, json, no_content, parse_permit, peer_of};
 use crate::domain::token::management::{ManagedToken, unknown_token};
 use crate::domain::{Cause, Error, GrantId};
 use crate::net::load::Weight;
@@ -31,7 +31,7 @@ pub fn routes(base: &str) -> Routes {
         .route(&format!("{base}{JWKS_ROUTE}"), get(jwks))
 }
 
-/// RFC 9635 §9.
+/// Answers discovery (RFC 9635 §9).
 async fn discover(State(service): App) -> Response {
     let names = |names: &[&str]| names.iter().map(ToString::to_string).collect();
     json(&Discovery {
@@ -50,7 +50,7 @@ async fn jwks(State(service): App) -> GnapReply {
     Ok(json(&service.jwks().await?))
 }
 
-/// RFC 9635 §2. The access rights, which can be costly to read, are read only once the key is proved and admitted.
+/// Requests a grant (RFC 9635 §2). The costly access rights are read only once the key is proved and admitted.
 async fn request_grant(State(service): App, signed: Signed) -> GnapReply {
     let mut message = Message::parse(&signed.body)?;
     let access_token = message.split_off("access_token");
@@ -61,25 +61,25 @@ async fn request_grant(State(service): App, signed: Signed) -> GnapReply {
     let is_by_value = matches!(claim.client, ClientRef::Key(RefOr::Value(_), _));
     let client = service.admit_client(&signed.request(), peer_of(&signed.parts), claim).await?;
 
-    let room = room_for(&service, Weight::of_all(access_token.texts())).await;
-    body.access_token = room.weight.run(|| access_token.read::<GrantRequest>())?.access_token;
+    let permit = parse_permit(&service, Weight::of_all(access_token.texts())).await;
+    body.access_token = permit.weight.run(|| access_token.read::<GrantRequest>())?.access_token;
     let command = request::command(body, is_root, &service.settings.grant_endpoint())?;
     let instance_id = if is_root && is_by_value { Some(service.instance_id(client.client()).await?) } else { None };
     let response = response::grant(&service.settings, service.request_grant(client, command).await)?;
     Ok(json(&GrantResponse { instance_id, ..response }))
 }
 
-/// RFC 9635 §5.
+/// Polls, redeems, modifies or cancels a grant (RFC 9635 §5).
 async fn continue_grant(State(service): App, Segments(grant): Segments<String>, signed: Signed) -> GnapReply {
     let token = signed.token(Cause::NotContinuable, "continue.access_token")?;
     let call = service.admit_call(&signed.request(), peer_of(&signed.parts), &grant, token).await?;
-    let room;
+    let permit;
     let command = match signed.parts.method {
         Method::DELETE => return Ok(service.cancel_grant(call).await.map(|()| no_content())?),
         Method::PATCH => {
             let message = Message::parse(&signed.body)?;
-            room = room_for(&service, Weight::of_all(message.texts())).await;
-            room.weight.run(|| request::modification(message, &service.settings.grant_endpoint()))?
+            permit = parse_permit(&service, Weight::of_all(message.texts())).await;
+            permit.weight.run(|| request::modification(message, &service.settings.grant_endpoint()))?
         }
         _ => request::poll_or_redemption(&signed.body, preferred_wait(&signed.parts.headers))?,
     };
@@ -92,7 +92,7 @@ fn managed_token((grant, number): (String, String), signed: &Signed) -> Result<M
     Ok(ManagedToken { grant, number, management, value_digest: None })
 }
 
-/// RFC 9635 §6.1. With a new key, a fault in either proof is `invalid_rotation` (§6.1.1).
+/// Rotates a token (RFC 9635 §6.1). With a new key, a fault in either proof is `invalid_rotation` (§6.1.1).
 async fn rotate_token(State(service): App, Segments(at): Segments<(String, String)>, signed: Signed) -> GnapReply {
     let rotate = async {
         let managed = managed_token(at, &signed)?;
@@ -108,7 +108,7 @@ async fn rotate_token(State(service): App, Segments(at): Segments<(String, Strin
     Ok(json(&GrantResponse { access_token, ..GrantResponse::default() }))
 }
 
-/// RFC 9635 §6.2.
+/// Revokes a token (RFC 9635 §6.2).
 async fn revoke_token(State(service): App, Segments(at): Segments<(String, String)>, signed: Signed) -> GnapReply {
     service.revoke_token(&signed.request(), managed_token(at, &signed)?).await?;
     Ok(no_content())

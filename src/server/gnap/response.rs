@@ -31,7 +31,7 @@ pub fn grant(settings: &Settings, outcome: Result<SignedOutcome, GrantError>) ->
     })
 }
 
-/// RFC 9635 §3.2.1.
+/// Writes an access token (RFC 9635 §3.2.1).
 pub fn access_token(settings: &Settings, token: IssuedToken) -> AccessToken {
     let uri = settings.public_url.join(&format!("/gnap/token/{}/{}", token.grant, token.number));
     AccessToken {
@@ -45,7 +45,7 @@ pub fn access_token(settings: &Settings, token: IssuedToken) -> AccessToken {
     }
 }
 
-/// RFC 9635 §3.3.
+/// Writes `interact` (RFC 9635 §3.3).
 fn interact(settings: &Settings, started: StartedInteraction) -> InteractResponse {
     let StartedInteraction { modes, link, user_code: code, server_nonce, expires_in } = started;
     InteractResponse {
@@ -59,7 +59,7 @@ fn interact(settings: &Settings, started: StartedInteraction) -> InteractRespons
     }
 }
 
-/// RFC 9635 §3.4.
+/// Writes `subject` (RFC 9635 §3.4).
 fn subject(settings: &Settings, released: ReleasedSubject, id_token: Option<String>) -> Subject {
     let ReleasedSubject { asked, pairwise, email, updated_at, .. } = released;
     let ids = [

@@ -102,9 +102,9 @@ impl Service {
             let found = self.store.grant_ids_of_each(&filters, LOWER_CHILDREN + 1).await?;
             let start = all.len();
             for (parent, mut children) in level.into_iter().zip(found) {
-                let room = if depth == TREE_DEPTH { 0 } else { LOWER_CHILDREN.min(TREE_SIZE - all.len()) };
-                let has_more = children.len() > room;
-                children.truncate(room);
+                let permit = if depth == TREE_DEPTH { 0 } else { LOWER_CHILDREN.min(TREE_SIZE - all.len()) };
+                let has_more = children.len() > permit;
+                children.truncate(permit);
                 all.extend(children.iter().cloned());
                 below.insert(parent, (children, has_more));
             }

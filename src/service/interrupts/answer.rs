@@ -3,7 +3,7 @@
 use aws_lc_rs::hmac;
 use serde_json::{Number, Value};
 
-use super::commands::{ConsentRecord, Effect, NoEffect, Render, Reply, ResumeInput};
+use super::commands::{AnswerEffect, ConsentRecord, InterruptReply, NoEffect, Render, ResumeInput};
 use super::thread::{ThreadTxn, find};
 use crate::authority::Right;
 use crate::domain::audit::{self, detail};
@@ -26,7 +26,7 @@ pub struct Answering<'a, 't> {
 }
 
 impl Answering<'_, '_> {
-    fn emit(&mut self, effect: Effect) {
+    fn emit(&mut self, effect: AnswerEffect) {
         self.events.push((self.render)(effect, self.on.txn.settings, self.on.txn.now));
     }
 
@@ -34,7 +34,7 @@ impl Answering<'_, '_> {
     pub fn answer(&mut self, input: &ResumeInput) -> Result<Option<Question>, Error> {
         let (id, resolution) = (&input.interrupt, input.resolution.as_ref());
         let Some(interrupt) = find(self.on.txn, self.on.owner, self.on.grant, id)? else {
-            self.emit(Effect::Nothing { interrupt: id, why: NoEffect::UnknownInterrupt });
+            self.emit(AnswerEffect::Nothing { interrupt: id, why: NoEffect::UnknownInterrupt });
             return Ok(None);
         };
         let (payload_digest, first_event) = (resolution.map(|it| it.digest.clone()), self.events.len());
@@ -46,7 +46,7 @@ impl Answering<'_, '_> {
                 self.events.extend(earlier.events.clone())
             }
             // A client cannot go on until it has covered each interrupt, so a cancel never fails.
-            (Some(_), None) => self.emit(Effect::Nothing { interrupt: id, why: NoEffect::AlreadyAnswered }),
+            (Some(_), None) => self.emit(AnswerEffect::Nothing { interrupt: id, why: NoEffect::AlreadyAnswered }),
             (Some(_), Some(_)) => return stale("already has another answer"),
             (None, None) => self.abandon(&interrupt),
             (None, Some(_)) if self.on.txn.now >= interrupt.expires_at => return stale("has expired"),
@@ -62,7 +62,7 @@ impl Answering<'_, '_> {
 
     /// Notes that an interrupt was cancelled, which decides nothing (B-3).
     fn abandon(&mut self, interrupt: &Interrupt) {
-        self.emit(Effect::Nothing { interrupt: &interrupt.id, why: NoEffect::Abandoned });
+        self.emit(AnswerEffect::Nothing { interrupt: &interrupt.id, why: NoEffect::Abandoned });
         if let Some(request) = interrupt.question.request().filter(|request| self.requested(request).is_ok()) {
             let reason = Some(format!("revision {} stays pending", request.revision));
             let entry = Detail { reason, ..detail("abandoned") };
@@ -70,9 +70,9 @@ impl Answering<'_, '_> {
         }
     }
 
-    fn resolve(&mut self, interrupt: &Interrupt, reply: &Reply) -> Result<(), Error> {
+    fn resolve(&mut self, interrupt: &Interrupt, reply: &InterruptReply) -> Result<(), Error> {
         match (&interrupt.question, reply) {
-            (Question::Consent(request), Reply::Consent(reply)) => {
+            (Question::Consent(request), InterruptReply::Consent(reply)) => {
                 let choice = request.choice(&self.requested(request)?, reply, &interrupt.id)?;
                 let before = self.on.txn.savepoint();
                 match self.decide(request, &choice, None) {
@@ -85,30 +85,35 @@ impl Answering<'_, '_> {
                     decided => decided?,
                 }
             }
-            (Question::Challenge(held), Reply::Challenge(response)) => {
+            (Question::Challenge(held), InterruptReply::Challenge(response)) => {
                 let response_hash = &self.keyed_digest(response.as_deref().unwrap_or_default())?;
                 // A wrong answer fails the decision below, and this event goes with the transaction.
-                self.emit(Effect::ChallengeAnswered { interrupt, held, response_hash, passed: response.is_some() });
+                self.emit(AnswerEffect::ChallengeAnswered {
+                    interrupt,
+                    held,
+                    response_hash,
+                    passed: response.is_some(),
+                });
                 if response.is_some() {
                     self.decide(&held.request, &held.choice, response.clone())?;
                 }
             }
-            (Question::Rating {}, Reply::Rating(valence)) => self.rate(valence, Some(&interrupt.id))?,
-            (Question::Suspension { rule }, &Reply::Suspension(suspended)) => {
+            (Question::Rating {}, InterruptReply::Rating(valence)) => self.rate(valence, Some(&interrupt.id))?,
+            (Question::Suspension { rule }, &InterruptReply::Suspension(suspended)) => {
                 if suspended {
                     // A later rule of the same name is another rule.
                     let gone = || Error::conflict("the rule is gone: cancel this interrupt");
                     self.on.chain()?.rule().ok_or_else(gone)?;
                     rules::change(self.on.txn, self.on.owner, rule, &RuleChange::suspended(true))?;
                 }
-                self.emit(Effect::SuspensionDecided { rule, suspended });
+                self.emit(AnswerEffect::SuspensionDecided { rule, suspended });
             }
-            (Question::UnknownOutcome(call), &Reply::UnknownOutcome(outcome)) => {
+            (Question::UnknownOutcome(call), &InterruptReply::UnknownOutcome(outcome)) => {
                 if let Some(outcome) = outcome {
                     let reconcile = Reconcile { outcome, resource_server: Some(call.resource_server.clone()) };
                     settlement::reconcile(self.on.txn, self.on.owner, &call.reservation, &reconcile)?;
                 }
-                self.emit(Effect::OutcomeGiven { call, outcome });
+                self.emit(AnswerEffect::OutcomeGiven { call, outcome });
             }
             _ => return Err(Error::invalid("the payload answers another kind of interrupt")),
         }
@@ -146,7 +151,7 @@ impl Answering<'_, '_> {
         let valid_until = (granted && grant.state.request().is_none()).then(|| grant.expires_at());
         let previous = self.on.thread.consents.last().map(|last| last.record_id.clone());
         let previous = previous.as_deref();
-        self.emit(Effect::Decided(ConsentRecord { id, previous, owner, grant, request, choice, valid_until }));
+        self.emit(AnswerEffect::Decided(ConsentRecord { id, previous, owner, grant, request, choice, valid_until }));
 
         let (seq, consents) = (ledger::task_stats(self.on.txn, self.on.grant).entries, &mut self.on.thread.consents);
         consents.push(ConsentRef { record_id: id.clone(), seq, granted });
@@ -179,9 +184,9 @@ impl Answering<'_, '_> {
             }
         }
         if let Some(Rating { valence: Some(valence), at }) = self.on.thread.rating.clone() {
-            self.emit(Effect::Rated { task: self.on.grant, valence: &valence, at });
+            self.emit(AnswerEffect::Rated { task: self.on.grant, valence: &valence, at });
         } else if let Some(interrupt) = interrupt {
-            self.emit(Effect::Nothing { interrupt, why: NoEffect::NotRated });
+            self.emit(AnswerEffect::Nothing { interrupt, why: NoEffect::NotRated });
         }
         Ok(())
     }

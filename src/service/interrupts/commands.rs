@@ -18,11 +18,11 @@ pub struct Resolution {
     /// The digest of the payload, by which a retry is known.
     pub digest: String,
     /// What the payload says. An error counts only if the interrupt is still open.
-    pub reply: Result<Reply, Error>,
+    pub reply: Result<InterruptReply, Error>,
 }
 
 /// The reply to each kind of question. `None` declines to say.
-pub enum Reply {
+pub enum InterruptReply {
     Consent(ConsentReply),
     Challenge(Option<String>),
     Rating(Option<Number>),
@@ -31,7 +31,7 @@ pub enum Reply {
 }
 
 /// What an answer did.
-pub enum Effect<'a> {
+pub enum AnswerEffect<'a> {
     Decided(ConsentRecord<'a>),
     ChallengeAnswered { interrupt: &'a Interrupt, held: &'a HeldApproval, response_hash: &'a str, passed: bool },
     Rated { task: &'a GrantId, valence: &'a Number, at: Timestamp },
@@ -62,4 +62,4 @@ pub struct ConsentRecord<'a> {
 }
 
 /// Renders an effect as the face's event. The transaction calls it, since a retry must get the same events.
-pub type Render = fn(Effect, &Settings, Timestamp) -> Value;
+pub type Render = fn(AnswerEffect, &Settings, Timestamp) -> Value;

@@ -14,7 +14,7 @@ use serde_json::{Number, Value};
 use super::{ActingOwner, Service};
 use crate::domain::{Error, GrantId, Interrupt, Question, Thread, Txn};
 use answer::Answering;
-use commands::{Render, Reply, Resolution, ResumeInput};
+use commands::{InterruptReply, Render, Resolution, ResumeInput};
 use thread::ThreadTxn;
 
 impl Service {
@@ -44,7 +44,7 @@ impl Service {
         render: Render,
     ) -> Result<(Vec<Question>, Vec<Value>), Error> {
         for input in &mut inputs {
-            if let Some(Resolution { reply: Ok(Reply::Consent(reply)), .. }) = &mut input.resolution {
+            if let Some(Resolution { reply: Ok(InterruptReply::Consent(reply)), .. }) = &mut input.resolution {
                 self.expand_given_access(&mut reply.access).await?;
             }
         }

@@ -167,3 +167,25 @@ async fn one_tasks_slow_calls_are_not_ahead_of_anothers() {
     });
     assert!(slow.iter().chain([&answer]).all(|answer| answer.status == 200));
 }
+
+/// Promise 9.
+#[tokio::test]
+async fn each_owner_calls_with_their_own_credential_and_session() {
+    let rig = Rig::sqlite().await;
+    rig.write("alice", "alices-secret");
+    rig.write("bob", "bobs-secret");
+    let session_of = |request: &Received| usize::from(request.header("authorization") == Some("Bearer bobs-secret"));
+    rig.service.reply(move |request| serve(request, Some(session_of(request)), paid));
+    let (gateway, of_alice) = start(&rig, "credentials = { alice.file = 'alice', bob.file = 'bob' }").await;
+    let of_bob = rig.session_of_bob(access(json!({"bank.pay": {"amount": {"range": {"max": 1000}}}}))).await;
+    for (amount, agent) in [&of_alice, &of_bob, &of_alice, &of_bob].into_iter().enumerate() {
+        gateway.call(agent, "bank.pay", json!({"amount": amount})).await.result();
+    }
+    let credentials_of = |method: &str| {
+        let requests = rig.service.received();
+        let sent = requests.iter().filter(|request| String::from_utf8_lossy(&request.body).contains(method));
+        Vec::from_iter(sent.map(|request| request.header("authorization").unwrap().replace("Bearer ", "")))
+    };
+    assert_eq!(credentials_of("tools/call"), ["alices-secret", "bobs-secret"].repeat(2));
+    assert_eq!(credentials_of("\"initialize\""), ["alices-secret", "bobs-secret"]);
+}

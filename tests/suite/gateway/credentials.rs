@@ -191,6 +191,16 @@ async fn the_tokens_owner_picks_the_credential() {
 }
 
 #[tokio::test]
+async fn a_credential_replaces_a_configured_header_of_its_name() {
+    let rig = Rig::sqlite().await;
+    rig.write("key", "the-real-key");
+    let config = with_credential("headers.X-Key = 'placeholder'\ncredential = { header = 'X-Key', file = 'key' }");
+    let (gateway, agent) = (rig.gateway(&config).await, rig.session(docs_access()).await);
+    gateway.call(&agent, "issues.comment", comment("hello")).await.result();
+    assert_eq!(Vec::from_iter(rig.service.last().headers.get_all("x-key").iter().cloned()), ["the-real-key"]);
+}
+
+#[tokio::test]
 async fn client_credentials_are_fetched_once_and_only_for_an_allowed_call() {
     let (rig, provider) = (Rig::sqlite().await, provider(3600).await);
     rig.write("client-secret", "s:e/cret");

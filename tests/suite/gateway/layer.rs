@@ -112,4 +112,13 @@ async fn a_streamed_answer_is_settled_when_it_ends_breaks_or_is_dropped() {
     drop(answer);
     feed.closed().await;
     until(async || state(&call).await == "used").await;
+
+    // Together these outweigh the memory for parsed arguments, which an open stream does not hold.
+    let mut open = Vec::new();
+    for issue in 0..40 {
+        let arguments = serde_json::json!({"repository": "acme/docs", "issue": issue, "body": vec![0; 6000]});
+        let answer = service.start(&service.sign(&agent, "issues.comment", arguments)).await.unwrap();
+        assert_eq!(answer.status(), 200);
+        open.push(answer);
+    }
 }

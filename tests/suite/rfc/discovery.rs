@@ -63,7 +63,8 @@ async fn a_client_sends_the_referrer_and_only_to_its_own_server() {
     assert!(matches!(agent.answer(&challenge, resource, Vec::new()).await, Err(ClientError::Challenge(_))));
 
     challenge.as_uri = Some(server.uri());
-    agent.answer(&challenge, resource, parse_access(&json!(["more"])).unwrap()).await.unwrap_err();
+    let empty_answer = agent.answer(&challenge, resource, parse_access(&json!(["more"])).unwrap()).await;
+    assert!(matches!(empty_answer, Err(ClientError::InvalidResponse { .. })), "{:?}", empty_answer.err());
     let (_, headers, body) = server.pushes.recv().await.unwrap();
     assert_eq!(
         (headers["referer"].to_str().unwrap(), &body["access_token"]["access"]),

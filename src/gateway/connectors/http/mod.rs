@@ -93,10 +93,12 @@ impl Prepared for PreparedRequest {
         credential: Option<Arc<CredentialHeader>>,
     ) -> BoxFuture<'_, Sent> {
         let Self { service, mut request } = *self;
-        if let Some((name, key)) = service.idempotency_header.clone().zip(reserved.idempotency_key()) {
-            request.headers_mut().extend(HeaderValue::try_from(key).map(|key| (name, key)));
+        // Each takes the place of a configured header of the same name.
+        let key = reserved.idempotency_key().and_then(|key| HeaderValue::try_from(key).ok());
+        let credential_header = credential.as_ref().map(|it| (it.name.clone(), it.value.clone()));
+        for (name, value) in service.idempotency_header.clone().zip(key).into_iter().chain(credential_header) {
+            request.headers_mut().insert(name, value);
         }
-        request.headers_mut().extend(credential.as_ref().map(|it| (it.name.clone(), it.value.clone())));
         Box::pin(async move {
             let both = credential.map(|credential| credential.scrubber.and(&service.scrubber));
             service.exchange(request, both.as_ref().unwrap_or(&service.scrubber), reserved.root_grant()).await

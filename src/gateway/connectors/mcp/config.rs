@@ -45,6 +45,8 @@ pub(crate) struct Config {
     allow_plain_http: bool,
     credential: Option<CredentialConfig>,
     #[serde(default)]
+    credentials: BTreeMap<String, CredentialConfig>,
+    #[serde(default)]
     headers: BTreeMap<String, Setting>,
     #[serde(default)]
     pub(super) read_only: BTreeSet<String>,
@@ -140,8 +142,9 @@ impl Config {
         let mut settings = Settings { folder, secrets: Vec::new() };
         let mut folders: Vec<_> = self.path_base.iter().map(|base| folder.join(base)).collect();
         let mut home = std::env::home_dir();
+        let has_credential = self.credential.is_some() || !self.credentials.is_empty();
         let (transport, is_local) = match (self.command, self.url) {
-            (Some(command), None) if self.credential.is_none() && self.headers.is_empty() => {
+            (Some(command), None) if !has_credential && self.headers.is_empty() => {
                 let words = command.into_iter().map(|word| settings.read(word));
                 let words = words.collect::<Result<_, _>>().within("command")?;
                 let mut env: BTreeMap<String, OsString> = (self.inherit_env.into_iter())
@@ -165,8 +168,7 @@ impl Config {
                     let (name, value) = header(&name, value, &mut settings).within(format_args!("headers.{name}"))?;
                     headers.insert(name, value);
                 }
-                let has_credential =
-                    self.credential.is_some() || !settings.secrets.is_empty() || holds_credential(&url);
+                let has_credential = has_credential || !settings.secrets.is_empty() || holds_credential(&url);
                 transport::check_encryption(&url, has_credential, self.allow_plain_http).within("url")?;
                 settings.secrets.extend(credentials_in(&url));
                 let client = transport::client(&url, limits.timeout * 2)?;
@@ -178,7 +180,7 @@ impl Config {
             _ => return Err(ConfigError::new("give one of `command` and `url`")),
         };
         let resolver = self.local.unwrap_or(is_local).then(|| PathResolver::new(folders, home));
-        let credentials = Credentials::load(self.credential, BTreeMap::new(), folder)?;
+        let credentials = Credentials::load(self.credential, self.credentials, folder)?;
         let scrubber = Scrubber::new(settings.secrets.iter().map(String::as_str)).map_err(ConfigError::new)?;
         Ok((Upstream::new(self.name, transport, limits, scrubber), resolver, credentials))
     }

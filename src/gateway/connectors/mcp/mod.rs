@@ -159,7 +159,7 @@ impl Server {
 
     /// The tools that the server has now. The error is for the operator.
     async fn offered(&self) -> Result<Arc<Definitions>, String> {
-        let credential = self.credentials.shared().await.map_err(|error| format!("no credential: {error}"))?;
+        let credential = self.credentials.for_listing().await.map_err(|error| format!("no credential: {error}"))?;
         Ok(self.upstream.ready(credential).await?.1)
     }
 

@@ -1,9 +1,10 @@
-//! Keeps a session with one MCP server, and opens another when it ends.
+//! Keeps a session with one MCP server for each credential, and opens another when it ends.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use http::{HeaderName, HeaderValue};
 use rmcp::service::ClientLifecycleMode;
 use rmcp::transport::StreamableHttpClientTransport;
@@ -38,7 +39,8 @@ pub(super) struct Upstream {
     pub limits: Limits,
     transport: Transport,
     scrubber: Arc<Scrubber>,
-    state: Mutex<State>,
+    /// The session of each credential, so that no owner's call runs in another's.
+    states: parking_lot::Mutex<HashMap<Option<usize>, Arc<Mutex<State>>>>,
 }
 
 #[derive(Default)]
@@ -65,7 +67,11 @@ impl State {
 
 impl Upstream {
     pub fn new(name: String, transport: Transport, limits: Limits, scrubber: Scrubber) -> Self {
-        Self { name, limits, transport, scrubber: Arc::new(scrubber), state: Mutex::default() }
+        Self { name, limits, transport, scrubber: Arc::new(scrubber), states: Default::default() }
+    }
+
+    fn state(&self, credential: Option<&CredentialHeader>) -> Arc<Mutex<State>> {
+        Arc::clone(self.states.lock().entry(credential.map(CredentialHeader::origin_id)).or_default())
     }
 
     pub fn program(&self) -> Option<&Program> {
@@ -90,7 +96,7 @@ impl Upstream {
         }
         // The server may have been replaced, by one that speaks the other revision.
         if self.program().is_none() {
-            self.state.lock().await.open.take_if(|(open, _)| Arc::ptr_eq(open, &connection));
+            self.state(credential.as_deref()).lock().await.open.take_if(|(open, _)| Arc::ptr_eq(open, &connection));
         }
         // It may also have rejected the token.
         if let Some(used) = credential.take() {
@@ -138,7 +144,7 @@ impl Upstream {
     /// Returns the open connection if it is alive and has this credential, and else opens one.
     pub async fn connection(&self, credential: Option<Arc<CredentialHeader>>) -> Result<Arc<Connection>, String> {
         let asked = Instant::now();
-        let mut state = self.state.lock().await;
+        let mut state = self.state(credential.as_deref()).lock_owned().await;
         let uncovered = state.open.take_if(|(_, child)| child.as_ref().is_some_and(Child::is_uncovered));
         if let Some((connection, Some(child))) = uncovered {
             tracing::info!(server = self.name, "a protected file was made or replaced, so the MCP server is restarted");
@@ -230,10 +236,11 @@ impl Upstream {
     }
 
     pub async fn close(&self) {
-        let Some((connection, child)) = self.state.lock().await.open.take() else { return };
-        connection.session.close();
-        if let Some(child) = child {
-            child.end().await;
+        let states = Vec::from_iter(self.states.lock().values().cloned());
+        for state in states {
+            let Some((connection, child)) = state.lock().await.open.take() else { continue };
+            connection.session.close();
+            OptionFuture::from(child.map(Child::end)).await;
         }
     }
 }

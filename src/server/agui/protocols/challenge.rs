@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::domain::{HeldApproval, Interrupt};
 use crate::public_url::PublicUrl;
 use crate::server::agui::wire::{Event, Prompt, ROUTE, Schema};
-use crate::service::interrupts::commands::Reply;
+use crate::service::interrupts::commands::InterruptReply;
 
 pub const URI: &str = "https://ravikiran438.github.io/sauvidya-pace/v1";
 
@@ -19,7 +19,7 @@ pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
         "maxProperties": 1,
         "additionalProperties": false,
     });
-    let read = |payload: &Value| Ok(Reply::Challenge(payload["response_text"].as_str().map(str::to_owned)));
+    let read = |payload: &Value| Ok(InterruptReply::Challenge(payload["response_text"].as_str().map(str::to_owned)));
     Schema::new(URI, "ActiveChallenge", source, read)
 });
 

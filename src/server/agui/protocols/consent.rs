@@ -18,7 +18,7 @@ use crate::protocol::{DelegationMode, DenialCode, GrantKind, MAX_DELEGATION_DEPT
 use crate::server::agui::policy::{CLOSED_WORLD, DELEGATION, Policy};
 use crate::server::agui::snapshot::ThreadSnapshot;
 use crate::server::agui::wire::{self, Event, Prompt, Schema, compact, name_of, named};
-use crate::service::interrupts::commands::{ConsentRecord, Reply};
+use crate::service::interrupts::commands::{ConsentRecord, InterruptReply};
 
 pub const URI: &str = "https://ravikiran438.github.io/agent-consent-protocol/v1";
 const VERDICTS: [(&str, ConsentVerdict); 3] = [
@@ -71,9 +71,9 @@ struct DelegationChange {
     max_depth: Option<u8>,
 }
 
-fn read_reply(payload: &Value) -> Result<Reply, Error> {
+fn read_reply(payload: &Value) -> Result<InterruptReply, Error> {
     let read: Payload = serde_path_to_error::deserialize(payload).map_err(Error::invalid)?;
-    Ok(Reply::Consent(ConsentReply {
+    Ok(InterruptReply::Consent(ConsentReply {
         verdict: named(VERDICTS, &payload["decision"])?,
         policy_hash: read.policy_hash,
         disputed: read.disputed_claim_ids,

@@ -15,7 +15,7 @@ use crate::authority::json as strict;
 use crate::domain::{Error, Interrupt, Question, Settings};
 use crate::proof::digest;
 use crate::protocol::Timestamp;
-use crate::service::interrupts::commands::{Effect, NoEffect, Resolution, ResumeInput};
+use crate::service::interrupts::commands::{AnswerEffect, NoEffect, Resolution, ResumeInput};
 
 fn schema(question: &Question) -> &'static Schema {
     match question {
@@ -64,16 +64,16 @@ pub fn read_entry(entry: &ResumeEntry, interrupt: Option<&Interrupt>) -> Result<
 }
 
 /// Returns the event that tells what an answer did: a protocol's record, or a notice.
-pub fn render(effect: Effect, settings: &Settings, now: Timestamp) -> Event {
+pub fn render(effect: AnswerEffect, settings: &Settings, now: Timestamp) -> Event {
     match effect {
-        Effect::Decided(record) => consent::record(&record, settings, now),
-        Effect::ChallengeAnswered { interrupt, held, response_hash, passed } => {
+        AnswerEffect::Decided(record) => consent::record(&record, settings, now),
+        AnswerEffect::ChallengeAnswered { interrupt, held, response_hash, passed } => {
             challenge::record(interrupt, held, response_hash, passed)
         }
-        Effect::Rated { task, valence, at } => rating::record(task, valence, at),
-        Effect::SuspensionDecided { rule, suspended } => rating::suspension_record(rule, suspended, now),
-        Effect::OutcomeGiven { call, outcome } => unknown_outcomes::record(call, outcome, now),
-        Effect::Nothing { interrupt, why } => notice(interrupt, why),
+        AnswerEffect::Rated { task, valence, at } => rating::record(task, valence, at),
+        AnswerEffect::SuspensionDecided { rule, suspended } => rating::suspension_record(rule, suspended, now),
+        AnswerEffect::OutcomeGiven { call, outcome } => unknown_outcomes::record(call, outcome, now),
+        AnswerEffect::Nothing { interrupt, why } => notice(interrupt, why),
     }
 }
 

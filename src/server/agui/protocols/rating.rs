@@ -8,7 +8,7 @@ use crate::domain::interrupt::{Rating, record_id};
 use crate::domain::{Error, GrantId};
 use crate::protocol::Timestamp;
 use crate::server::agui::wire::{Event, Prompt, Schema, compact};
-use crate::service::interrupts::commands::Reply;
+use crate::service::interrupts::commands::InterruptReply;
 
 pub const URI: &str = "https://ravikiran438.github.io/phala-protocol/v1";
 
@@ -20,7 +20,9 @@ pub static RATING: LazyLock<Schema> = LazyLock::new(|| {
         "maxProperties": 1,
         "additionalProperties": false,
     });
-    Schema::new(URI, "SatisfactionRecord", source, |payload| Ok(Reply::Rating(payload["valence"].as_number().cloned())))
+    Schema::new(URI, "SatisfactionRecord", source, |payload| {
+        Ok(InterruptReply::Rating(payload["valence"].as_number().cloned()))
+    })
 });
 
 pub static SUSPENSION: LazyLock<Schema> = LazyLock::new(|| {
@@ -30,7 +32,7 @@ pub static SUSPENSION: LazyLock<Schema> = LazyLock::new(|| {
         "required": ["suspend"],
         "additionalProperties": false,
     });
-    Schema::new(URI, "RuleSuspension", source, |payload| Ok(Reply::Suspension(payload["suspend"] == true)))
+    Schema::new(URI, "RuleSuspension", source, |payload| Ok(InterruptReply::Suspension(payload["suspend"] == true)))
 });
 
 /// Reads the valence of a rating that comes unprompted, in `forwardedProps`.

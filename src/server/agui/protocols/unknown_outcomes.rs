@@ -8,7 +8,7 @@ use crate::domain::Reservation;
 use crate::domain::interrupt::UnknownCall;
 use crate::protocol::{Outcome, ReservationView, Timestamp};
 use crate::server::agui::wire::{Event, Prompt, Schema, name_of, named};
-use crate::service::interrupts::commands::Reply;
+use crate::service::interrupts::commands::InterruptReply;
 
 pub const URI: &str = "https://ravikiran438.github.io/abhyasa-protocol/v1";
 const STATUSES: [(&str, Option<Outcome>); 3] =
@@ -26,7 +26,9 @@ pub static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
         "required": ["status"],
         "additionalProperties": false,
     });
-    Schema::new(URI, "CustodyAck", source, |payload| named(STATUSES, &payload["status"]).map(Reply::UnknownOutcome))
+    Schema::new(URI, "CustodyAck", source, |payload| {
+        named(STATUSES, &payload["status"]).map(InterruptReply::UnknownOutcome)
+    })
 });
 
 pub fn state(unknown: &[ReservationView]) -> Value {

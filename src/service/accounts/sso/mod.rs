@@ -17,7 +17,7 @@ use crate::protocol::Timestamp;
 use crate::random;
 use crate::service::{Browser, Service};
 pub use provider::Provider;
-use provider::{Identity, OidcState, RelyingParty};
+use provider::{OidcState, ProviderIdentity, RelyingParty};
 
 pub const CALLBACK_ROUTE: &str = "/sign-in/oidc/callback";
 const SIGN_IN_KIND: &str = "single sign-on";
@@ -30,7 +30,7 @@ fn provider_failed(cause: String) -> Error {
 }
 
 /// Names a new owner. A provider's user may choose their own name, so never with one that is taken or reserved.
-fn free_name(edit: &mut Edit, issuer: &str, identity: &Identity) -> String {
+fn free_name(edit: &mut Edit, issuer: &str, identity: &ProviderIdentity) -> String {
     let is_usable = |name: &&str| name.len() <= MAX_NAME_CHARS && check_name("an owner", name).is_ok();
     // A name outlives its owner in the logs, so it is no e-mail address.
     let wanted =
@@ -55,7 +55,12 @@ fn linked_owner(edit: &mut Edit, issuer: &str, subject: &str) -> Option<Arc<Owne
 }
 
 /// Brings an owner up to date with what the provider says of them. Groups that it says nothing of stay until they lapse.
-fn update(mut owner: Owner, issuer: &str, identity: &Identity, groups: Option<(Vec<String>, Timestamp)>) -> Owner {
+fn update(
+    mut owner: Owner,
+    issuer: &str,
+    identity: &ProviderIdentity,
+    groups: Option<(Vec<String>, Timestamp)>,
+) -> Owner {
     let earlier = owner.upstream.take().map(|upstream| (upstream.groups, upstream.groups_until));
     let (groups, groups_until) = groups.or(earlier).unwrap_or_default();
     owner.upstream =

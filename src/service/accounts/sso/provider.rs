@@ -55,7 +55,7 @@ pub(super) struct OidcState {
 }
 
 /// What the provider says of the person who signed in.
-pub(super) struct Identity {
+pub(super) struct ProviderIdentity {
     pub subject: String,
     pub preferred_name: Option<String>,
     /// Only an address that the provider has verified.
@@ -140,7 +140,7 @@ impl RelyingParty<'_> {
     }
 
     /// Redeems the code that the browser brought back.
-    pub async fn identify(&self, code: &str, sign_in: &OidcState) -> Result<Identity, String> {
+    pub async fn identify(&self, code: &str, sign_in: &OidcState) -> Result<ProviderIdentity, String> {
         let metadata = self.discover().await?;
         let (grant, endpoint) = (AuthorizationGrant::Code(code, self.flow(sign_in)), &metadata.token_endpoint);
         let client = self.client(&metadata, Vec::new());
@@ -173,7 +173,7 @@ impl RelyingParty<'_> {
                 "the provider's ID token has no `auth_time`, so this sign-in does not count as a recent one"
             );
         }
-        Ok(Identity {
+        Ok(ProviderIdentity {
             subject: id_token.sub,
             preferred_name: text("preferred_username").or_else(|| text("email")),
             email: text("email").filter(|_| claims.get("email_verified") == Some(&Value::Bool(true))),
