@@ -1,6 +1,5 @@
 //! What the instances of a server keep for each other: their public keys, and the database's place in its history.
 
-use crate::domain::{Record, Table};
 use crate::proof::PublicKey;
 
 /// How many earlier histories a database remembers.
@@ -10,10 +9,7 @@ const MAX_ANCESTORS: usize = 64;
 #[derive(Clone, Default)]
 pub struct PublishedKeys(pub Vec<PublicKey>);
 
-impl Record for PublishedKeys {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "keys";
-}
+record!(PublishedKeys, Misc, "keys");
 
 /// Where a database stands. Each instance keeps the latest that it saw in a file, to notice a database that has gone
 /// back in time.
@@ -29,10 +25,7 @@ pub struct RollbackMarker {
     pub rolled_back: bool,
 }
 
-impl Record for RollbackMarker {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "pulse";
-}
+record!(RollbackMarker, Misc, "pulse");
 
 impl RollbackMarker {
     pub fn new(history: String, rolled_back: bool) -> Self {

@@ -1,14 +1,11 @@
 //! The secret from which every instance derives the same keys and pseudonyms.
 
-use crate::domain::{Cause, Error, Record, Seed, Table, Txn};
+use crate::domain::{Cause, Error, Seed, Txn};
 
 /// A secret that is made when the database is, and never changes.
 pub struct MasterSecret(pub String);
 
-impl Record for MasterSecret {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "pseudonyms";
-}
+record!(MasterSecret, Misc, "pseudonyms");
 
 impl MasterSecret {
     pub fn create_once(txn: &mut Txn) {

@@ -2,6 +2,21 @@
 //!
 //! Each takes a [`Txn`]. The store may run a transaction several times, and keeps the run whose reads proved current.
 
+/// Implements [`Record`] for a type, given its table, its prefix, and those of its [`Columns`] that it fills.
+macro_rules! record {
+    ($type:ty, $table:ident, $prefix:literal $(, |$record:ident| { $($column:ident: $value:expr),+ $(,)? })?) => {
+        impl $crate::domain::Record for $type {
+            const TABLE: $crate::domain::Table = $crate::domain::Table::$table;
+            const PREFIX: &'static str = $prefix;
+
+            $(fn columns(&self) -> $crate::domain::Columns {
+                let $record = self;
+                $crate::domain::Columns { $($column: $value,)+ ..Default::default() }
+            })?
+        }
+    };
+}
+
 pub mod allowance;
 pub mod audit;
 pub mod directory;
@@ -19,8 +34,8 @@ pub mod settings;
 pub mod token;
 pub mod txn;
 
-pub use allowance::Plan;
-pub use allowance::node::{DelegatedItem, Node, NodeSource};
+pub use allowance::node::{DelegatedItem, Node, NodeRef, NodeSource};
+pub use allowance::{Placement, Plan, attach_to_paths, first_containing, why_wider};
 pub use audit::AuditPreview;
 pub use directory::account::{Account, Method, Session};
 pub use directory::changes::ChangeLog;
@@ -36,7 +51,7 @@ pub use grant::chain::{AllowancePath, GrantChain};
 pub use grant::model::{Grant, Origin};
 pub use grant::outcome::{GrantError, GrantOutcome};
 pub use grant::state::PendingRequest;
-pub use ids::{GrantId, Seed};
+pub use ids::{GrantId, Seed, TOKEN_PREFIX};
 pub use interaction::model::{Callback, Interaction, ReleasedSubject, StartModes, SubjectFormats, UserHint};
 pub use interaction::start::InteractionOptions;
 pub use interrupt::consent::{HeldApproval, ShownRequest};
@@ -44,7 +59,7 @@ pub use interrupt::{Interrupt, Question, Thread};
 pub use ledger::input::ReserveInput;
 pub use ledger::reservation::{ChargedCall, Reservation};
 pub use master_secret::MasterSecret;
-pub use one_time::OneTimeValue;
+pub use one_time::{OneTimeValue, consume_proof, one_time_id};
 pub use settings::Settings;
 pub use token::introspection::TokenRef;
 pub use token::issue::IssuedToken;

@@ -2,7 +2,7 @@
 
 use time::Duration;
 
-use crate::domain::{Columns, Error, Record, Table, Txn};
+use crate::domain::{Error, Txn};
 use crate::proof::{VerifiedKey, base64url, sha256};
 use crate::protocol::Timestamp;
 
@@ -18,13 +18,7 @@ pub struct OneTimeValue {
     pub until: Timestamp,
 }
 
-impl Record for OneTimeValue {
-    const TABLE: Table = Table::OneTime;
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until + CLOCK_MARGIN), ..Columns::default() }
-    }
-}
+record!(OneTimeValue, OneTime, "", |value| { due_at: Some(value.until + CLOCK_MARGIN) });
 
 /// The id of a one-time value. `kind` keeps one kind of value from spending another, and `scope` one party from another.
 pub fn one_time_id(kind: &str, scope: &str, value: &str) -> String {

@@ -62,6 +62,11 @@ pub fn base64url(bytes: &[u8]) -> String {
     URL_SAFE_NO_PAD.encode(bytes)
 }
 
+/// `bytes` in lower-case hexadecimal.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// The SHA-256 hash of `bytes`, in base64url.
 pub fn digest(bytes: &[u8]) -> String {
     base64url(&sha256(bytes))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Service;
-use crate::domain::directory::catalog::Catalog;
+use crate::domain::directory::OperationDescriptions;
 use crate::domain::directory::sets::{self, Registration};
 use crate::domain::ledger::reservation::check_opaque_id;
 use crate::domain::ledger::{reserve, settlement};
@@ -144,11 +144,12 @@ impl Service {
                 info.name
             )));
         }
-        let catalog = Arc::new(Catalog(operations.into_iter().map(|info| (info.name.clone(), info)).collect()));
+        let catalog =
+            Arc::new(OperationDescriptions(operations.into_iter().map(|info| (info.name.clone(), info)).collect()));
         self.write_as(caller, 1, move |txn, caller| {
             caller.entry(&txn.directory())?;
-            if txn.get_for_update::<Catalog>(&caller.id).is_none_or(|known| known != catalog) {
-                txn.put::<Catalog>(&caller.id, catalog.clone());
+            if txn.get_for_update::<OperationDescriptions>(&caller.id).is_none_or(|known| known != catalog) {
+                txn.put::<OperationDescriptions>(&caller.id, catalog.clone());
             }
             Ok(())
         })

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::engine::backend::Backend;
 use super::error::StoreError;
-use super::layout::{AUDIT, Cells, FORMAT, Layout, TABLES};
+use super::layout::{AUDIT, Cells, FORMAT, TABLES, TableLayout};
 use super::sql::{Connection, Insert, Statement};
 use super::{Store, format};
 use crate::proof::base64url;
@@ -134,7 +134,7 @@ async fn copy_out(connection: &mut Connection, out: &mut (impl Write + Send)) ->
     let begin = if connection.is_sqlite() { "BEGIN" } else { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" };
     connection.script(begin.into()).await?;
     let mut checksum = Checksum(0, Context::new(&SHA256));
-    for Layout { name: table, columns } in TABLES {
+    for TableLayout { name: table, columns } in TABLES {
         let kinds = ["TEXT", "BIGINT", "TEXT", "TEXT", "TEXT", "TEXT", "BIGINT"];
         let select =
             |(name, kind): (&str, _)| if name.is_empty() { format!("CAST(NULL AS {kind})") } else { name.into() };

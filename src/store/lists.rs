@@ -3,7 +3,6 @@
 use super::Store;
 use super::engine::backend::Backend;
 use super::error::StoreError;
-use super::layout::Layout;
 use super::sql::backend::id_among;
 use super::sql::{Maintenance, Statement, Value};
 use crate::domain::{GrantId, Record, Table};
@@ -120,15 +119,14 @@ impl Store {
     /// The ids, in order, of the records of one kind that are listed under an owner.
     pub async fn owned<R: Record>(&self, owner: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
         let sql =
-            format!("SELECT id FROM {} WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3", Layout::of(R::TABLE).name);
+            format!("SELECT id FROM {} WHERE owner = $1 AND id > $2 ORDER BY id LIMIT $3", R::TABLE.layout().name);
         let ids = self.column(&sql, [owner.to_owned().into(), R::key(after).id.into(), count(limit)]).await?;
         Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
     }
 
     /// The ids, in order, of the records of one kind that start with `start` and come after `after`.
     pub async fn ids<R: Record>(&self, start: &str, after: &str, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql =
-            format!("SELECT id FROM {} WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3", Layout::of(R::TABLE).name);
+        let sql = format!("SELECT id FROM {} WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3", R::TABLE.layout().name);
         let (from, to) = (R::key(start.max(after)).id, format!("{}{}", R::key(start).id, char::MAX));
         let ids = self.column(&sql, [from.into(), to.into(), count(limit)]).await?;
         Ok(ids.iter().filter_map(|id| id.strip_prefix(R::PREFIX)).map(str::to_owned).collect())
@@ -148,14 +146,13 @@ impl Store {
 
     /// Puts off the clean-up of a record that cannot be read, so that it holds up no other's.
     pub async fn postpone(&self, table: Table, id: &str, until: Timestamp) -> Result<(), StoreError> {
-        let sql = format!("UPDATE {} SET cleanup_at = $2 WHERE id = $1", Layout::of(table).name);
+        let sql = format!("UPDATE {} SET cleanup_at = $2 WHERE id = $1", table.layout().name);
         self.execute(&sql, [id.to_owned().into(), until.millis().into()]).await.map(drop)
     }
 
     /// The ids of the records whose clean-up is due, the longest due first.
     pub async fn due(&self, table: Table, now: Timestamp, limit: usize) -> Result<Vec<String>, StoreError> {
-        let sql =
-            format!("SELECT id FROM {} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2", Layout::of(table).name);
+        let sql = format!("SELECT id FROM {} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2", table.layout().name);
         self.column(&sql, [now.millis().into(), count(limit)]).await
     }
 
@@ -170,7 +167,7 @@ impl Store {
         if self.due(table, now, 1).await?.is_empty() {
             return Ok(false);
         }
-        let name = Layout::of(table).name;
+        let name = table.layout().name;
         // The second comparison spares a row that was written anew meanwhile.
         let due = format!("SELECT id FROM {name} WHERE cleanup_at <= $1 ORDER BY cleanup_at LIMIT $2");
         let sql = format!(
@@ -182,7 +179,7 @@ impl Store {
 
     /// Deletes every record of one kind that is listed under an owner.
     pub async fn delete_owned<R: Record>(&self, owner: &str) -> Result<(), StoreError> {
-        let sql = format!("DELETE FROM {} WHERE owner = $1 AND id >= $2 AND id < $3", Layout::of(R::TABLE).name);
+        let sql = format!("DELETE FROM {} WHERE owner = $1 AND id >= $2 AND id < $3", R::TABLE.layout().name);
         let (from, to) = (R::PREFIX.to_owned(), format!("{}{}", R::PREFIX, char::MAX));
         self.execute(&sql, [owner.to_owned().into(), from.into(), to.into()]).await.map(drop)
     }

@@ -7,6 +7,7 @@ use super::error::StoreError;
 use super::format;
 use super::layout::{FORMAT, HISTORY};
 use super::sql::{Connection, Database, Statement, postgres};
+use crate::proof::hex;
 use crate::protocol::Timestamp;
 
 /// The statements that make each format, for SQLite and for PostgreSQL. A released one is never edited.
@@ -80,8 +81,7 @@ async fn migrate(connection: &mut Connection, now: Timestamp) -> Result<(), Stor
     }
     for (format, (sqlite, postgres)) in (1..).zip(SCHEMAS).filter(|(format, _)| *format > stored) {
         let schema = if is_sqlite { sqlite } else { postgres };
-        let hex: String =
-            digest(&SHA384, schema.as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hex = hex(digest(&SHA384, schema.as_bytes()).as_ref());
         let checksum = if is_sqlite { format!("x'{hex}'") } else { format!("decode('{hex}', 'hex')") };
         let note = format!(
             "INSERT INTO {HISTORY} (version, description, success, checksum, execution_time) \

@@ -188,9 +188,9 @@ impl Plan {
         let mut nodes = BTreeMap::new();
         let mut numbers = Vec::with_capacity(self.items.len());
         for ((right, placement), until) in self.items.iter().zip(item_ends) {
-            let mut fresh = |right: Right, source, epoch, until| {
+            let mut fresh = |right: Right, source, shared_budgets, epoch| {
                 let number = chain.grant_mut().next_number();
-                Node { number, version: 0, right, source, shared_budgets: Vec::new(), epoch, until }
+                Node { number, version: 0, right, source, shared_budgets, epoch, until }
             };
             let node = match placement {
                 Placement::Existing { node, unchanged: true } => node.clone(),
@@ -199,10 +199,7 @@ impl Plan {
                     if claims.get(&node.number) == Some(&1) {
                         Node { version: node.version + 1, right, until, ..node.clone() }
                     } else {
-                        Node {
-                            shared_budgets: budgets_after_split(node)?,
-                            ..fresh(right, node.source.clone(), node.epoch, until)
-                        }
+                        fresh(right, node.source.clone(), budgets_after_split(node)?, node.epoch)
                     }
                 }
                 Placement::Inherited { source, item, epoch: epoch_above, .. } => {
@@ -211,20 +208,11 @@ impl Plan {
                     let shared_budgets = item
                         .iter()
                         .map(|item| SharedBudget { number: item.number, ceilings: item.right.ceilings().clone() });
-                    Node {
-                        shared_budgets: shared_budgets.collect(),
-                        ..fresh(right, source.clone(), epoch_above.unwrap_or(epoch), until)
-                    }
+                    fresh(right, source.clone(), shared_budgets.collect(), epoch_above.unwrap_or(epoch))
                 }
                 Placement::NeedsApproval => {
-                    let shared_budgets = first_containing(&self.shown, right)
-                        .and_then(|source| shared.get(&source))
-                        .into_iter()
-                        .cloned();
-                    Node {
-                        shared_budgets: shared_budgets.collect(),
-                        ..fresh(right.clone(), NodeSource::Owner, epoch, until)
-                    }
+                    let budget = first_containing(&self.shown, right).and_then(|source| shared.get(&source));
+                    fresh(right.clone(), NodeSource::Owner, Vec::from_iter(budget.cloned()), epoch)
                 }
             };
             numbers.push(node.number);

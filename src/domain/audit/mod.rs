@@ -4,13 +4,13 @@ pub mod denials;
 
 use serde_json::{Map, Value};
 
-use super::ids::TOKEN_PREFIX;
 use super::txn::AuditRow;
 use crate::authority::{Right, json};
-use crate::domain::{GrantId, Txn, ledger};
+use crate::domain::{GrantId, TOKEN_PREFIX, Txn, ledger};
 use crate::proof::digest;
 use crate::protocol::Timestamp;
-use crate::protocol::audit::{Detail, Entry, Event};
+use crate::protocol::audit::Entry;
+pub use crate::protocol::audit::{Detail, Event};
 
 const MAX_PREVIEW_BYTES: usize = 512;
 /// A preview leaves out the value of a member whose name ends in one of these.
@@ -65,12 +65,8 @@ fn names_a_secret(name: &str) -> bool {
 
 fn write_text(text: &str, out: &mut String) {
     let start = &text[..text.floor_char_boundary(MAX_PREVIEW_BYTES)];
-    out.push_str(
-        &Value::from(
-            start.split_once(TOKEN_PREFIX).map_or(start.to_owned(), |(before, _)| format!("{before}[hidden]")),
-        )
-        .to_string(),
-    );
+    let shown = start.split_once(TOKEN_PREFIX).map_or(start.to_owned(), |(before, _)| format!("{before}[hidden]"));
+    out.push_str(&Value::from(shown).to_string());
 }
 
 #[derive(Clone, Copy, PartialEq)]

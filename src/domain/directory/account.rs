@@ -8,7 +8,7 @@ use super::index::{self, By};
 use super::{Owner, OwnerRef};
 use crate::domain::interaction::confirmation::OwnThreshold;
 use crate::domain::interaction::identity::Profile;
-use crate::domain::{Columns, Error, Record, Table, Txn};
+use crate::domain::{Error, Txn};
 use crate::protocol::Timestamp;
 
 pub const SESSION_LIFETIME: Duration = Duration::hours(12);
@@ -24,10 +24,7 @@ pub struct Account {
     pub generation: u64,
 }
 
-impl Record for Account {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "account/";
-}
+record!(Account, Misc, "account/");
 
 #[derive(Clone)]
 pub struct Password {
@@ -116,15 +113,10 @@ pub struct Session {
     pub user_agent: String,
 }
 
-impl Record for Session {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "session/";
-
-    fn columns(&self) -> Columns {
-        let due_at = Some(self.started_at + SESSION_LIFETIME);
-        Columns { owner: Some(self.owner.storage_key()), due_at, ..Columns::default() }
-    }
-}
+record!(Session, Misc, "session/", |session| {
+    owner: Some(session.owner.storage_key()),
+    due_at: Some(session.started_at + SESSION_LIFETIME),
+});
 
 /// An owner's front-end tokens, stored by [`OwnerRef::storage_key`].
 #[derive(Default)]
@@ -139,15 +131,9 @@ pub struct FrontEndToken {
     pub expires_at: Timestamp,
 }
 
-impl Record for FrontEndTokens {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "front_ends/";
-
-    fn columns(&self) -> Columns {
-        let last = self.0.iter().map(|token| token.expires_at).max();
-        Columns { due_at: Some(last.unwrap_or_default()), ..Columns::default() }
-    }
-}
+record!(FrontEndTokens, Misc, "front_ends/", |tokens| {
+    due_at: Some(tokens.0.iter().map(|token| token.expires_at).max().unwrap_or_default()),
+});
 
 /// Ends the tokens of an owner's front ends, as when their credentials may be in other hands.
 pub fn revoke_front_end_tokens(txn: &mut Txn, owner: &OwnerRef) {
@@ -160,11 +146,4 @@ pub struct PendingSignIn {
     pub until: Timestamp,
 }
 
-impl Record for PendingSignIn {
-    const TABLE: Table = Table::OneTime;
-    const PREFIX: &'static str = "ceremony/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until), ..Columns::default() }
-    }
-}
+record!(PendingSignIn, OneTime, "ceremony/", |sign_in| { due_at: Some(sign_in.until) });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Epoch;
 use crate::domain::Txn;
-use crate::domain::audit::append;
+use crate::domain::audit::{append, detail};
 use crate::protocol::audit::{CHANGE_LOG, Detail, Event};
 
 /// The actor of what the configuration file or a command beside the server changes.
@@ -40,11 +40,11 @@ impl ChangeLog {
 
 /// Adds an entry. The log outlasts owners, so `subject` names an owner and never tells their address.
 pub fn record(txn: &mut Txn, actor: &str, what: &str, subject: String) {
-    record_detail(txn, actor, Detail { what: what.to_owned(), reason: Some(subject), ..Detail::default() });
+    record_detail(txn, actor, detail(what), subject);
 }
 
-pub(super) fn record_detail(txn: &mut Txn, actor: &str, detail: Detail) {
-    let now = txn.now;
+pub(super) fn record_detail(txn: &mut Txn, actor: &str, detail: Detail, subject: String) {
+    let (now, detail) = (txn.now, Detail { reason: Some(subject), ..detail });
     let row = txn.update("", |log: &mut ChangeLog| {
         append((&mut log.entries, &mut log.head), (CHANGE_LOG, CHANGE_LOG), now, Event::Change, actor, detail)
     });

@@ -9,15 +9,13 @@ use super::changes::{self, ChangeLog};
 use super::keys::{KeyUse, Role};
 use super::log_text::{differences, settings, terms, verb, with_key};
 use super::names::{check_email, check_name};
-use super::sweep::OwnerSweep;
 use super::{
     Directory, Epoch, Overlaps, Owner, RegisteredClient, ResourceServer, Rule, RuleStatus, account, index, sets,
 };
-use crate::domain::audit::detail;
+use crate::domain::audit::{Detail, detail};
 use crate::domain::grant::request::check_display;
-use crate::domain::{AnyRecord, AuditPreview, Error, Txn, ledger};
+use crate::domain::{AnyRecord, AuditPreview, Error, OwnerSweep, Txn, ledger};
 use crate::protocol::Stopped;
-use crate::protocol::audit::Detail;
 
 /// One change to the directory, which may touch many entries.
 pub struct Edit<'a, 't> {
@@ -67,10 +65,6 @@ impl Edit<'_, '_> {
     /// Adds an entry to the log of changes.
     pub fn log(&mut self, what: &str, subject: String) {
         changes::record(self.txn, self.actor, what, subject);
-    }
-
-    fn log_with(&mut self, subject: String, detail: Detail) {
-        changes::record_detail(self.txn, self.actor, Detail { reason: Some(subject), ..detail });
     }
 
     fn change_key(&mut self, thumbprint: &str, change: impl FnOnce(&mut KeyUse)) {
@@ -209,8 +203,7 @@ impl Edit<'_, '_> {
         same.into_iter().for_each(|old| new.note_narrowing(old, self.epoch));
 
         let Some(owner) = self.owner(&new.owner) else {
-            let description = format!("rule `{}` belongs to `{}`, who is not an owner", new.name, new.owner);
-            return Err(Error::invalid(description));
+            return Err(Error::invalid(format!("rule `{}` belongs to `{}`, who is not an owner", new.name, new.owner)));
         };
         if old.as_ref().is_some_and(|old| (old.since, &old.items) != (new.since, &new.items)) {
             self.queue_sweep(&owner);
@@ -231,7 +224,8 @@ impl Edit<'_, '_> {
         let access = AuditPreview::of_access(new.items.iter().map(|item| &item.right));
         let what = if old.is_some() { "rule_changed" } else { "rule_added" };
         // The constraints are the owner's own data, so the log keeps only their digest.
-        self.log_with(terms(&new), Detail { digest: Some(access.digest), ..detail(what) });
+        let entry = Detail { digest: Some(access.digest), ..detail(what) };
+        changes::record_detail(self.txn, self.actor, entry, terms(&new));
         let new = Arc::new(new);
         self.txn.put::<Rule>(&id, new.clone());
         Ok(new)
@@ -315,7 +309,7 @@ impl Edit<'_, '_> {
             self.move_role(Role::ResourceServer(id.clone()), from, to);
             let what = format!("resource_server_{}", verb(from, to));
             let entry = both[1].map_or(detail(&what), |server| settings(server).detail(&what));
-            self.log_with(format!("resource server {id}{}", with_key(to)), entry);
+            changes::record_detail(self.txn, self.actor, entry, format!("resource server {id}{}", with_key(to)));
             has_changed = true;
         }
         if has_changed {

@@ -21,7 +21,6 @@ macro_rules! directory_record {
 }
 
 pub mod account;
-pub mod catalog;
 pub mod changes;
 pub mod config_file;
 mod edit;
@@ -44,7 +43,9 @@ pub use crate::protocol::Otherwise;
 pub use edit::{Edit, edit};
 pub use owner::{Owner, OwnerRef, RuleStatus, Upstream};
 pub use rule::{Rule, RuleItem};
-pub use server::{Directory, Listing, Overlaps, Patterns, ResourceServer, TokenOptions, VerifiedResourceServer};
+pub use server::{
+    Directory, Listing, OperationDescriptions, Overlaps, Patterns, ResourceServer, TokenOptions, VerifiedResourceServer,
+};
 
 pub const GROUP_PREFIX: &str = "group:";
 

@@ -9,7 +9,7 @@ use crate::authority::{Ceilings, Right};
 use crate::domain::Error;
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{BoundKey, PublicKey, VerifiedKey};
-use crate::protocol::{Editable, ResourceServerSettings, TokenFormat};
+use crate::protocol::{Editable, OperationInfo, ResourceServerSettings, TokenFormat};
 
 /// The part of the directory that all owners share. Only an administrator or the operator changes it.
 #[derive(Clone, Debug, Default)]
@@ -228,6 +228,12 @@ impl TokenOptions {
         format == TokenFormat::JwtSigned || self.encryption_key.is_some()
     }
 }
+
+/// A resource server's words for its operations, by name.
+#[derive(Default, PartialEq)]
+pub struct OperationDescriptions(pub BTreeMap<String, OperationInfo>);
+
+record!(OperationDescriptions, Misc, "catalog/");
 
 /// A resource server that has signed its request.
 pub struct VerifiedResourceServer {

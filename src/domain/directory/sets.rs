@@ -35,10 +35,7 @@ impl Record for ResourceSet {
 /// How many sets a resource server has registered.
 pub struct SetCount(pub u32);
 
-impl Record for SetCount {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "set-count/";
-}
+record!(SetCount, Misc, "set-count/");
 
 fn reference_in(right: &Right) -> Option<&str> {
     right.as_reference().filter(|text| text.starts_with(REFERENCE_PREFIX))
@@ -80,8 +77,7 @@ impl Expansion {
                     expansion.format = expansion.format.or(set.format.map(|format| (set.server.clone(), format)));
                 }
                 Some(None) => {
-                    let description = format!("no resource set is registered as `{}`", right.name());
-                    return Err(Error::invalid(description));
+                    return Err(Error::invalid(format!("no resource set is registered as `{}`", right.name())));
                 }
             }
         }

@@ -125,6 +125,7 @@ impl GrantChain {
 
     /// Stores the grant, with the counts of undecided requests and the time of its next cleanup brought up to date.
     pub fn save(&mut self, txn: &mut Txn) {
+        debug_assert!(!self.grant().state.is_processing(), "a grant is stored before its request is evaluated");
         self.count_undecided(txn, self.grant().undecided().is_some());
         let (now, retention) = (self.now, txn.settings.retention);
         let grant = self.grant_mut();

@@ -4,17 +4,16 @@ use time::Duration;
 
 use super::chain::GrantChain;
 use super::model::{Grant, LastCall};
-use super::outcome::{GrantError, GrantOutcome, NextCall, Reply, next_call};
+use super::outcome::{Committed, GrantError, GrantOutcome, NextCall, next_call};
 use super::revision::{Revision, apply_revision};
 use super::state::RequestOutcome;
 use super::{decision, lifecycle};
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::interaction::identity::{self, IdentityRequest};
 use crate::domain::one_time::consume_proof;
 use crate::domain::token::issue::{issue, reissue};
 use crate::domain::{Cause, Error, GrantId, InteractionOptions, Lock, RequestedAccess, RequestedTokens, Seed, Txn};
 use crate::proof::{VerifiedKey, digest};
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{GrantState, Secret};
 
 /// How early a poll may come, since our clock may run a little behind that of a client which sleeps exactly `wait`.
@@ -64,7 +63,7 @@ pub fn has_nothing_to_tell(chain: &GrantChain) -> bool {
 }
 
 /// Polls, redeems an `interact_ref`, or modifies the grant.
-pub fn continue_grant(txn: &mut Txn, call: &ContinueRequest, step: &Step) -> Result<Reply, GrantError> {
+pub fn continue_grant(txn: &mut Txn, call: &ContinueRequest, step: &Step) -> Result<Committed, GrantError> {
     let (mut chain, repeated) = load(txn, call)?;
     if chain.end_reason().is_some() {
         return Ok(Err(denied(txn, chain).into()));
@@ -149,7 +148,7 @@ impl ContinueHandler<'_> {
     }
 
     /// Answers a poll (RFC 9635 §5.2). `wait` binds only one that would bring no news.
-    fn poll(self, txn: &mut Txn) -> Result<Reply, GrantError> {
+    fn poll(self, txn: &mut Txn) -> Result<Committed, GrantError> {
         let grant = self.chain.grant();
         let has_news = grant.state.outcome().is_some_and(|outcome| !outcome.sent);
         if !has_news && txn.now + POLL_TOLERANCE < grant.continuation.poll_after {
@@ -160,7 +159,7 @@ impl ContinueHandler<'_> {
     }
 
     /// Tells the client how its grant stands.
-    fn report(mut self, txn: &mut Txn, with_interaction: bool) -> Reply {
+    fn report(mut self, txn: &mut Txn, with_interaction: bool) -> Committed {
         let grant = self.chain.grant_mut();
         let error = match grant.state.send_outcome() {
             Some(RequestOutcome::Denied) => Some(identity::denial(grant)),
@@ -180,7 +179,7 @@ impl ContinueHandler<'_> {
     }
 
     /// Lets the owner's decision take effect (RFC 9635 §5.1).
-    fn redeem(mut self, txn: &mut Txn, interact_ref: &str) -> Result<Reply, GrantError> {
+    fn redeem(mut self, txn: &mut Txn, interact_ref: &str) -> Result<Committed, GrantError> {
         let Some(request) = self.chain.grant().state.request() else {
             if self.repeated.is_some() {
                 let description =
@@ -204,7 +203,7 @@ impl ContinueHandler<'_> {
     }
 
     /// Modifies the grant (RFC 9635 §5.3). The approved access, its tokens and its children stay live meanwhile.
-    fn modify(mut self, txn: &mut Txn, change: &Modification) -> Result<Reply, GrantError> {
+    fn modify(mut self, txn: &mut Txn, change: &Modification) -> Result<Committed, GrantError> {
         if self.repeated.as_ref().is_some_and(|last| last.content_digest == self.call.content_digest) {
             return Ok(self.report(txn, true));
         }

@@ -2,17 +2,14 @@
 
 use url::Url;
 
-use super::chain::GrantChain;
 use super::lifecycle;
-use super::model::Origin;
 use super::state::{AwaitingInteractRef, Consent, PendingRequest, not_undecided};
 use crate::authority::Right;
 use crate::domain::allowance::{first_containing, why_wider};
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::interaction::{confirmation, dead_link, identity, is_live_link, push};
-use crate::domain::{AuditPreview, Cause, Error, GrantId, OwnerRef, Plan, RequestedTokens, Txn};
+use crate::domain::{AuditPreview, Cause, Error, GrantChain, GrantId, Origin, OwnerRef, Plan, RequestedTokens, Txn};
 use crate::proof::digest;
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Decision, GrantKind, GrantState, Verdict};
 
 /// Loads one of this owner's grants. Another owner's is as good as missing.

@@ -1,15 +1,12 @@
-//! EndReason a grant, and writing down the ends that time or a change above it has already brought.
+//! Ending a grant, and writing down the ends that time or a change above it has already brought.
 
 use time::Duration;
 
-use super::chain::GrantChain;
-use super::model::Grant;
 use super::state::RequestOutcome;
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::ledger::{self, Counters};
-use crate::domain::{GrantId, Txn};
+use crate::domain::{Grant, GrantChain, GrantId, Txn};
 use crate::protocol::GrantState;
-use crate::protocol::audit::{Detail, Event};
 
 /// How soon a grant that is past retention, but kept for an unknown outcome in its task, is looked at again.
 const RECHECK_KEPT: Duration = Duration::days(1);

@@ -1,11 +1,8 @@
 //! What a client is told of its grant (RFC 9635 §3), before a face puts it into its wire format.
 
-use super::chain::GrantChain;
-use super::model::Origin;
-use crate::domain::ids::TOKEN_PREFIX;
 use crate::domain::interaction::start::{self, StartedInteraction};
 use crate::domain::token::issue::IssuedTokens;
-use crate::domain::{Error, GrantId, ReleasedSubject, Seed, Txn};
+use crate::domain::{Error, GrantChain, GrantId, Origin, ReleasedSubject, Seed, TOKEN_PREFIX, Txn};
 use crate::proof::digest;
 use crate::protocol::{ReceiptClaims, Secret};
 
@@ -41,7 +38,7 @@ impl<E: Into<Error>> From<E> for GrantError {
 }
 
 /// The answer of a transaction that is stored. An error here, unlike one that aborts it, has left a record.
-pub type Reply = Result<GrantOutcome, GrantError>;
+pub type Committed = Result<GrantOutcome, GrantError>;
 
 /// Makes the continuation token that `seed` gives the grant's current one, and starts the wait.
 pub fn next_call(txn: &Txn, chain: &mut GrantChain, seed: &Seed) -> NextCall {

@@ -2,10 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::chain::GrantChain;
 use crate::authority::Right;
-use crate::domain::allowance::{Placement, why_wider};
-use crate::domain::{Error, Otherwise, Plan, RequestedTokens, Rule};
+use crate::domain::{Error, GrantChain, Otherwise, Placement, Plan, RequestedTokens, Rule, why_wider};
 use crate::protocol::{DelegationMode, GrantKind};
 
 pub enum PolicyOutcome {

@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 
-use super::chain::GrantChain;
 use super::model::{Continuation, Grant, Origin, RuleRef, client_actor};
-use super::outcome::{GrantOutcome, Reply, next_call};
+use super::outcome::{Committed, GrantOutcome, next_call};
 use super::revision::{Revision, apply_revision};
 use super::state::Lifecycle;
 use super::statements::{Verified, unknown_parent};
-use crate::domain::allowance::attach_to_paths;
-use crate::domain::audit::denials;
+use crate::domain::audit::{Detail, denials};
 use crate::domain::directory::keys;
 use crate::domain::ledger::{self, Counters};
-use crate::domain::one_time::consume_proof;
 use crate::domain::token::derivation::{Derivation, not_active};
-use crate::domain::{Cause, Error, GrantId, Lock, Owner, OwnerRef, Txn};
+use crate::domain::{Cause, Error, GrantChain, GrantId, Lock, Owner, OwnerRef, Txn, attach_to_paths, consume_proof};
 use crate::proof::VerifiedKey;
-use crate::protocol::audit::Detail;
 use crate::protocol::{AssertionClaims, AttestationClaims, ClientDisplay, DelegationMode, GrantKind};
 
 const MAX_DISPLAY_BYTES: usize = 2048;
@@ -57,7 +53,7 @@ pub fn unknown_asker() -> Error {
 }
 
 /// Makes the grant, and issues it at once or leaves it waiting for the owner.
-pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Reply, Error> {
+pub fn request_grant(txn: &mut Txn, request: &NewGrant) -> Result<Committed, Error> {
     consume_proof(txn, &request.proof)?;
     let (above, unknown) = match &request.kind {
         RequestKind::Root => return new_root(txn, request).and_then(|root| open(txn, root, request)).map(Ok),

@@ -4,14 +4,13 @@ use super::chain::GrantChain;
 use super::policy::{PolicyOutcome, evaluate};
 use super::state::PendingRequest;
 use super::undecided;
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::interaction::identity::{self, IdentityRequest};
 use crate::domain::token::issue::{IssuedTokens, issue};
 use crate::domain::token::request::check_bearer;
 use crate::domain::{
     AuditPreview, Cause, Error, InteractionOptions, Plan, RequestedAccess, RequestedTokens, Seed, Txn, ledger,
 };
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{GrantKind, Timestamp};
 
 /// What a client asks of its grant.

@@ -120,6 +120,10 @@ impl Lifecycle {
         Self(state)
     }
 
+    pub fn is_processing(&self) -> bool {
+        matches!(self.0, State::Processing)
+    }
+
     pub fn granted(&self) -> Option<&Granted> {
         match &self.0 {
             State::Approved(granted, _) | State::Modifying(granted, _) => Some(granted),
@@ -213,6 +217,9 @@ impl Lifecycle {
 
     /// Ends the grant for good.
     pub fn finalize(&mut self, state: GrantState, at: Timestamp) -> Result<(), Error> {
+        if matches!(state, GrantState::Pending | GrantState::Approved) {
+            return Err(Error::conflict(format!("a grant cannot end as {state}")));
+        }
         let end = RecordedEnd { state, at };
         self.transition("end", |state| match state {
             State::Pending(request) => Ok(State::Finalized(end, None, Some(request))),

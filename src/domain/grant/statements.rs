@@ -131,13 +131,8 @@ impl<'a> Attestation<'a> {
         if claims.event != "start" {
             return Err(refuse(&"its `event` must be `start`"));
         }
-        (context.check(
-            &claims.aud,
-            &claims.key_thumbprint,
-            (claims.iat, claims.exp),
-            &[&claims.event_id, &claims.runtime_ref],
-        ))
-        .map_err(|why| refuse(&why))?;
+        let (times, ids) = ((claims.iat, claims.exp), [claims.event_id.as_str(), &claims.runtime_ref]);
+        context.check(&claims.aud, &claims.key_thumbprint, times, &ids).map_err(|why| refuse(&why))?;
         Ok(Verified { claims, signer })
     }
 }

@@ -2,8 +2,7 @@
 
 use time::Duration;
 
-use super::model::{Grant, Origin};
-use crate::domain::{Cause, Columns, Error, Record, Table, Txn};
+use crate::domain::{Cause, Error, Grant, Origin, Txn};
 use crate::protocol::Timestamp;
 
 /// Time for cleanup to write down that the last request lapsed.
@@ -16,14 +15,7 @@ pub struct Undecided {
     pub until: Timestamp,
 }
 
-impl Record for Undecided {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "undecided/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until), ..Columns::default() }
-    }
-}
+record!(Undecided, Misc, "undecided/", |undecided| { due_at: Some(undecided.until) });
 
 /// Each count that this grant's request belongs to: its id, its limit, and whose it is.
 fn counts(txn: &Txn, root: &Grant, grant: &Grant) -> impl Iterator<Item = (String, u32, &'static str)> + use<> {

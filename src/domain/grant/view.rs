@@ -1,10 +1,8 @@
 //! A grant as its owner sees it.
 
-use super::chain::GrantChain;
 use crate::authority::Right;
-use crate::domain::allowance::Placement;
 use crate::domain::directory::keys::vouches_for_display;
-use crate::domain::{NodeSource, Txn, ledger};
+use crate::domain::{GrantChain, NodeSource, Placement, Txn, ledger};
 use crate::protocol::{ClientView, GrantState, GrantView, Usage};
 
 /// What the grant holds, with what it inherits. For a grant that is over, it is what it last held or asked for.

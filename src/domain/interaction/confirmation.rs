@@ -6,7 +6,7 @@ use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
 use crate::authority::{Right, parse_decimal, visible};
-use crate::domain::{Cause, Error, OwnerRef, Patterns, Record, RequestedTokens, Table, Txn};
+use crate::domain::{Cause, Error, OwnerRef, Patterns, RequestedTokens, Txn};
 use crate::protocol::{Challenge, Threshold};
 
 const MAX_ENTRIES: usize = 100;
@@ -32,10 +32,7 @@ impl OwnThreshold {
     }
 }
 
-impl Record for OwnThreshold {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "threshold/";
-}
+record!(OwnThreshold, Misc, "threshold/");
 
 impl Threshold {
     pub(crate) fn check(&self) -> Result<(), String> {

@@ -2,8 +2,7 @@
 
 use super::model::{Identity, ReleasedSubject, SubjectFormats, UserHint};
 use crate::domain::directory::index;
-use crate::domain::one_time::one_time_id;
-use crate::domain::{By, Cause, Columns, Error, Grant, GrantChain, MasterSecret, Owner, OwnerRef, Record, Table, Txn};
+use crate::domain::{By, Cause, Error, Grant, GrantChain, MasterSecret, Owner, OwnerRef, Txn, one_time_id};
 use crate::protocol::{GrantKind, Timestamp};
 
 const MAX_HINTS: usize = 16;
@@ -16,10 +15,7 @@ pub struct Profile {
     pub since: Timestamp,
 }
 
-impl Record for Profile {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "profile/";
-}
+record!(Profile, Misc, "profile/");
 
 /// A request's `user` and `subject`, checked. A member that is `None` stays as it was (RFC 9635 §5.3).
 #[derive(Clone, Default)]
@@ -52,23 +48,13 @@ fn pairwise(secret: &MasterSecret, thumbprint: &str, owner: &OwnerRef) -> String
 /// thumbprint and the pairwise id.
 pub struct Pairwise(pub OwnerRef);
 
-impl Record for Pairwise {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "pairwise/";
-
-    fn columns(&self) -> Columns {
-        Columns { owner: Some(self.0.storage_key()), ..Columns::default() }
-    }
-}
+record!(Pairwise, Misc, "pairwise/", |pairwise| { owner: Some(pairwise.0.storage_key()) });
 
 /// The owners whose pairwise ids were given out under format 1, which kept no [`Pairwise`].
 #[derive(Default)]
 pub struct EarlierSubjects(pub Vec<OwnerRef>);
 
-impl Record for EarlierSubjects {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "earlier-subjects";
-}
+record!(EarlierSubjects, Misc, "earlier-subjects");
 
 /// Whether the client with this key knows some owner by `reference` (RFC 9635 §2.4.1).
 pub fn is_user_reference(txn: &mut Txn, thumbprint: &str, reference: &str) -> Result<bool, Error> {

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use time::Duration;
 
-use crate::domain::{Columns, Record, Table};
 use crate::protocol::Timestamp;
 
 const KEPT_FOR: Duration = Duration::days(7);
@@ -21,11 +20,4 @@ pub struct DeliveryState {
     pub bucket_full_at: Timestamp,
 }
 
-impl Record for DeliveryState {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "told/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.not_before + KEPT_FOR), ..Columns::default() }
-    }
-}
+record!(DeliveryState, Misc, "told/", |state| { due_at: Some(state.not_before + KEPT_FOR) });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backoff::Backoff;
-use crate::domain::{Callback, Columns, GrantChain, GrantId, Record, Table, Txn};
+use crate::domain::{Callback, GrantChain, GrantId, Txn};
 use crate::proof::digest;
 use crate::protocol::{PushedFinish, Timestamp};
 
@@ -25,14 +25,7 @@ pub struct Push {
     pub until: Timestamp,
 }
 
-impl Record for Push {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "push/";
-
-    fn columns(&self) -> Columns {
-        Columns { owner: Some(QUEUE.to_owned()), due_at: Some(self.until), ..Columns::default() }
-    }
-}
+record!(Push, Misc, "push/", |push| { owner: Some(QUEUE.to_owned()), due_at: Some(push.until) });
 
 fn time_in_id(at: Timestamp) -> String {
     format!("{:016}", at.millis())

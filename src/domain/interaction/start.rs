@@ -5,8 +5,7 @@ use url::Url;
 
 use super::model::{Callback, Interaction, StartModes};
 use crate::domain::ids::symbol;
-use crate::domain::one_time::one_time_id;
-use crate::domain::{Cause, Error, Grant, OneTimeValue, PendingRequest, Rule, Seed, Txn};
+use crate::domain::{Cause, Error, Grant, OneTimeValue, PendingRequest, Rule, Seed, Txn, one_time_id};
 use crate::proof::digest;
 use crate::protocol::Finish;
 use crate::public_url::is_loopback;

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::authority::Right;
-use crate::domain::Error;
-use crate::domain::allowance::{first_containing, why_wider};
+use crate::domain::{Error, first_containing, why_wider};
 use crate::protocol::{DelegationMode, DelegationPolicy, Timestamp};
 
 /// One revision of a request, as it was shown.

@@ -7,7 +7,7 @@ use time::Duration;
 
 use crate::authority::visible;
 use crate::domain::{Columns, GrantChain, GrantId, Lock, NodeSource, Record, Table};
-use crate::proof::sha256;
+use crate::proof::{hex, sha256};
 use crate::protocol::{GrantKind, ReservationView, Timestamp};
 use consent::{ConsentRef, HeldApproval, ShownRequest};
 
@@ -24,14 +24,7 @@ pub struct Interrupt {
     pub answered: Option<Answered>,
 }
 
-impl Record for Interrupt {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "interrupt/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.purge_at), ..Columns::default() }
-    }
-}
+record!(Interrupt, Misc, "interrupt/", |interrupt| { due_at: Some(interrupt.purge_at) });
 
 /// What is kept of an answer, so that a retry gets the same response.
 #[derive(Clone)]
@@ -141,10 +134,6 @@ pub fn is_finished_task(chain: &GrantChain) -> bool {
 pub fn issuing_rule(chain: &GrantChain) -> Option<&str> {
     let issued = chain.grant().nodes().iter().any(|node| matches!(node.source, NodeSource::Rule(_)));
     chain.rule().filter(|_| issued && !chain.rule_is_suspended()).map(|rule| rule.name.as_str())
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Returns a UUIDv7 (RFC 9562 §5.7) whose random bits come from `name`, so that a record keeps its id when sent again.

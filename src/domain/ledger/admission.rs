@@ -7,8 +7,7 @@ use super::repeats::{self, Among};
 use super::reservation::{ChargedCall, Reservation};
 use super::{BudgetOwner, Charge, ChargeError};
 use crate::authority::Call;
-use crate::domain::one_time::one_time_id;
-use crate::domain::{AllowancePath, GrantChain, GrantId, OneTimeValue, ResourceServer, Txn, ledger};
+use crate::domain::{AllowancePath, GrantChain, GrantId, OneTimeValue, ResourceServer, Txn, ledger, one_time_id};
 use crate::protocol::{CallDenial, DenialCode, Effect, ReservationState, Timestamp};
 
 /// How often one reservation may be sent again, since an agent may be able to make any call end unknown.

@@ -2,10 +2,8 @@
 
 use serde_json::Value;
 
-use super::reservation::{ChargedCall, Reservation};
 use crate::authority::json;
-use crate::domain::one_time::one_time_id;
-use crate::domain::{Record, Table, Txn};
+use crate::domain::{ChargedCall, Reservation, Txn, one_time_id};
 use crate::proof::digest;
 use crate::protocol::ReservationState;
 
@@ -19,10 +17,7 @@ pub struct OpenCalls {
     pub latest: String,
 }
 
-impl Record for OpenCalls {
-    const TABLE: Table = Table::OneTime;
-    const PREFIX: &'static str = "open/";
-}
+record!(OpenCalls, OneTime, "open/");
 
 /// The digest by which calls are compared. A retry may spell a number another way, or as a string.
 pub fn arguments_digest(arguments: &Value) -> String {

@@ -6,10 +6,9 @@ use super::admission::{Admission, Denied, admit, deny, duplicate, repeat_denial}
 use super::input::ReserveInput;
 use super::reservation::Reservation;
 use super::{repeats, settlement};
-use crate::domain::audit::{self, denials};
+use crate::domain::audit::{self, Detail, Event, denials};
 use crate::domain::one_time::{one_time_id, replayed};
 use crate::domain::{Error, GrantChain, Lock, OneTimeValue, TokenRef, Txn, VerifiedResourceServer, ledger};
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{DenialCode, Effect, ReservationState, ReserveDecision};
 
 /// How long a `proof_id` is remembered: far longer than a resource server should accept a signature.
@@ -89,9 +88,9 @@ pub fn reserve(txn: &mut Txn, caller: &VerifiedResourceServer, input: &ReserveIn
                 .as_ref()
                 .map(|first| format!("sent again under the reservation {}", Reservation::chosen_id(first)));
             let detail = Detail { reason, ..input.audit_detail("allowed") };
-            grant
-                .into_iter()
-                .for_each(|grant| audit::record(txn, &grant.id, Event::Reservation, &caller.actor(), detail.clone()));
+            if let Some(grant) = grant {
+                audit::record(txn, &grant.id, Event::Reservation, &caller.actor(), detail);
+            }
             (decision, true)
         }
         Err(Denied { denial, .. }) => {

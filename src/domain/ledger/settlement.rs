@@ -9,9 +9,8 @@ use time::Duration;
 use super::reservation::{Reservation, check_opaque_id};
 use super::{Meter, repeats};
 use crate::authority::{add_exactly, parse_decimal};
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::{Cause, Error, Owner, OwnerRef, Txn, VerifiedResourceServer, ledger};
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Outcome, Reconcile, ReservationState, Settlement, SettlementState};
 
 /// How soon an unknown outcome that is past retention is looked at again, to see whether it still has an owner.
@@ -93,9 +92,7 @@ pub fn reconcile(
     }
     match reservation.state_at(txn.now) {
         ReservationState::Unknown => conclude(txn, &id, reservation, request.outcome, &Totals::new(), &owner.actor()),
-        state => {
-            Err(Error::new(Cause::Conflict, format!("this call is {state}, and only an unknown one is reconciled")))
-        }
+        state => Err(Error::conflict(format!("this call is {state}, and only an unknown one is reconciled"))),
     }
 }
 

@@ -1,10 +1,8 @@
 //! A token that a resource server derives from one that it was shown (RFC 9767 §4). It belongs to a child grant that
 //! holds part of that token's access, and ends with that token.
 
-use super::introspection::TokenRef;
-use super::model::{DerivedFrom, RequestedTokens};
 use crate::domain::allowance::attach_to_paths;
-use crate::domain::{DelegatedItem, Error, GrantChain, VerifiedResourceServer};
+use crate::domain::{DelegatedItem, DerivedFrom, Error, GrantChain, RequestedTokens, TokenRef, VerifiedResourceServer};
 
 /// A request to derive a token.
 pub struct Derivation {

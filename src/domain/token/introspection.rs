@@ -1,6 +1,6 @@
 //! What a token is good for at one resource server (RFC 9767 §3.3).
 
-use super::issue::grant_of_token;
+use super::issue::{grant_of_token, paths};
 use super::model::Token;
 use crate::authority::Right;
 use crate::domain::{
@@ -42,8 +42,7 @@ impl TokenRef {
         if chain.now >= token.expires_at {
             return Err("the token has expired: rotate it".into());
         }
-        let paths: Option<Vec<_>> = token.nodes.iter().map(|node| chain.path_of(*node)).collect();
-        let mut paths = paths.ok_or("the token holds more than its grant now allows")?;
+        let mut paths = paths(chain, token).ok_or("the token holds more than its grant now allows")?;
         let owner_since = chain.owner.as_ref().and_then(|owner| server.owner_since(owner));
         paths.retain(|path| owner_since.is_some_and(|since| since <= path.node().epoch));
         if paths.is_empty() || token.binding.is_bearer() && !server.tokens.bearer {

@@ -3,12 +3,10 @@
 use super::jwt::{UnsignedJwt, grant_of_jwt, unsigned_jwt};
 use super::model::{Binding, Token};
 use crate::authority::Right;
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::grant::model::client_actor;
-use crate::domain::ids::TOKEN_PREFIX;
-use crate::domain::{AllowancePath, GrantChain, GrantId, Seed, Txn};
+use crate::domain::{AllowancePath, GrantChain, GrantId, Seed, TOKEN_PREFIX, Txn};
 use crate::proof::{BoundKey, digest};
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{OneOrMany, Secret, Timestamp};
 
 const ACCESS_PREFIX: &str = "agnap_at_";

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::model::Token;
-use crate::domain::{AllowancePath, Grant, GrantChain, GrantId, Txn};
+use crate::domain::{AllowancePath, Grant, GrantChain, GrantId, Token, Txn};
 use crate::proof::jwe::EncryptionKey;
 use crate::proof::{digest, from_base64url};
 use crate::protocol::{AccessTokenClaims, Confirmation, TokenFormat, token_flags};

@@ -2,11 +2,9 @@
 
 use super::issue::{IssuedToken, access_value, expiry, issued, log, paths};
 use super::model::{Binding, RotatedKey, Token};
-use crate::domain::audit::detail;
-use crate::domain::one_time::consume_proof;
-use crate::domain::{Cause, Columns, Error, Grant, GrantChain, GrantId, Record, Table, Txn};
+use crate::domain::audit::{Detail, Event, detail};
+use crate::domain::{Cause, Error, Grant, GrantChain, GrantId, Txn, consume_proof};
 use crate::proof::{BoundKey, VerifiedKey, VerifiedRotation, digest};
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{DelegationMode, GrantKind, Secret, Timestamp};
 
 /// The token that a management call is about, with the caller's claim to it.
@@ -24,14 +22,7 @@ pub struct LastKey {
     pub until: Timestamp,
 }
 
-impl Record for LastKey {
-    const TABLE: Table = Table::Misc;
-    const PREFIX: &'static str = "token-key/";
-
-    fn columns(&self) -> Columns {
-        Columns { due_at: Some(self.until), ..Columns::default() }
-    }
-}
+record!(LastKey, Misc, "token-key/", |key| { due_at: Some(key.until) });
 
 pub fn unknown_token() -> Error {
     Error::new(Cause::UnknownToken, "no token is managed at this URI")
@@ -116,11 +107,8 @@ impl ManagedToken {
         txn.put(&self.last_key_id(), LastKey { key: new.clone(), until: chain.grant().expires_at() });
         let reason = Some(format!("to the key {}", new.thumbprint()));
         log(txn, &chain, old, Event::Issue, Detail { reason, ..detail("rebound") });
-        self.renew(
-            txn,
-            chain,
-            Token { binding: Binding::RotatedKey(RotatedKey { key: new.clone(), key_changes }), ..token },
-        )
+        let binding = Binding::RotatedKey(RotatedKey { key: new.clone(), key_changes });
+        self.renew(txn, chain, Token { binding, ..token })
     }
 
     /// Puts a token back into its grant with a new value and lifetime.

@@ -1,8 +1,7 @@
 //! A token as it is requested, and as its grant keeps it: by digest, never by value.
 
 use crate::authority::Right;
-use crate::domain::Epoch;
-use crate::domain::allowance::node::NodeRef;
+use crate::domain::{Epoch, NodeRef};
 use crate::proof::BoundKey;
 use crate::protocol::{OneOrMany, Timestamp, TokenFormat};
 

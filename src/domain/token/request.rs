@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::model::RequestedTokens;
-use crate::domain::{AuditPreview, Cause, Error, GrantChain, ResourceServer};
+use crate::domain::{AuditPreview, Cause, Error, GrantChain, RequestedTokens, ResourceServer};
 use crate::protocol::OneOrMany;
 
 const MAX_TOKENS_REQUESTED: usize = 32;

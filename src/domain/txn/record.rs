@@ -8,14 +8,15 @@ use serde::{Deserializer, Serializer};
 use crate::domain::GrantId;
 use crate::protocol::Timestamp;
 
+/// A table. Its number is the class of its locks, and so part of the stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Table {
-    OneTime,
-    Reservations,
-    Grants,
-    Counters,
+    OneTime = 0,
+    Reservations = 1,
+    Grants = 2,
+    Counters = 3,
     /// The directory, accounts, sessions, and all else that calls do not write.
-    Misc,
+    Misc = 4,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,17 +33,10 @@ impl Lock {
     /// The lock of this name. Its number is part of the stored format, since all instances must agree on it: a class
     /// that orders the locks as transactions mostly come to need them, then the name's FNV-1a hash.
     pub fn new(table: Table, name: &str) -> Self {
-        let class: i64 = match table {
-            Table::OneTime => 0,
-            Table::Reservations => 1,
-            Table::Grants => 2,
-            Table::Counters => 3,
-            Table::Misc => 4,
-        };
         let hash = name
             .bytes()
             .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
-        Self((class << 56) | (hash >> 8).cast_signed())
+        Self(((table as i64) << 56) | (hash >> 8).cast_signed())
     }
 
     /// The lock of a whole task: its grants, their counters and its audit chain.

@@ -12,6 +12,8 @@ use regex::Regex;
 
 use super::parts::{base64_forms, basic_pair};
 
+use crate::proof::hex;
+
 const BLOCK_BITS: f32 = 48.0;
 /// A secret with this many letters and digits is also found without a few at one end, however little random it is.
 const SHORT_SECRET: Range<usize> = 10..65;
@@ -37,7 +39,7 @@ impl Fragments {
     pub fn new(secrets: &[&str]) -> Result<Self, BuildError> {
         let mut patterns = Vec::new();
         for &secret in secrets {
-            patterns.push(hex(secret.as_bytes()));
+            patterns.push(hex(secret.as_bytes()).into_bytes());
             // Its base64 would look random where it spells the user's name.
             let pair = secret.rsplit(' ').next().and_then(basic_pair).filter(|pair| pair.contains(':'));
             patterns.extend(blocks(pair.as_deref().unwrap_or(secret)).into_iter().flat_map(forms));
@@ -123,11 +125,8 @@ fn cut(mut characters: impl Iterator<Item = (usize, f32)>) -> impl Iterator<Item
 fn forms(block: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     // What looks like an escape in the block is read as one in an answer, unless it is escaped in its turn.
     let literal = block.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect();
-    [literal, folded(block), hex(block)].into_iter().chain(base64_forms(block).map(|form| folded(form.as_bytes())))
-}
-
-fn hex(bytes: &[u8]) -> Vec<u8> {
-    bytes.iter().flat_map(|byte| format!("{byte:02x}").into_bytes()).collect()
+    let base64 = base64_forms(block).map(|form| folded(form.as_bytes()));
+    [literal, folded(block), hex(block).into_bytes()].into_iter().chain(base64)
 }
 
 fn folded(bytes: &[u8]) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::domain::audit::denials;
-use crate::domain::directory::catalog::Catalog;
+use crate::domain::directory::OperationDescriptions;
 use crate::domain::grant::decision::load_own;
 use crate::domain::grant::view;
 use crate::domain::ledger::{self, TaskStats};
@@ -43,7 +43,7 @@ pub struct Descendants {
 pub struct OperationLabels {
     directory: Arc<Directory>,
     owner: Arc<Owner>,
-    catalogs: HashMap<String, Arc<Catalog>>,
+    catalogs: HashMap<String, Arc<OperationDescriptions>>,
 }
 
 impl OperationLabels {

@@ -6,13 +6,13 @@ use serde_json::{Number, Value};
 use super::commands::{AnswerEffect, ConsentRecord, InterruptReply, NoEffect, Render, ResumeInput};
 use super::thread::{ThreadTxn, find};
 use crate::authority::Right;
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::interaction::identity::unknown_user;
 use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict};
-use crate::domain::interrupt::{Answered, Rating, hex, is_finished_task, issuing_rule, record_id};
+use crate::domain::interrupt::{Answered, Rating, is_finished_task, issuing_rule, record_id};
 use crate::domain::ledger::{self, settlement};
 use crate::domain::{Cause, Error, HeldApproval, Interrupt, MasterSecret, Question, ShownRequest};
-use crate::protocol::audit::{Detail, Event};
+use crate::proof::hex;
 use crate::protocol::{Decision, GrantState, Reconcile, RuleChange, Verdict};
 use crate::service::{owner, rules};
 

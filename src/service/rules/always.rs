@@ -4,13 +4,12 @@ use super::{check_may_add, own_rule, read_only};
 use crate::authority::Right;
 use crate::authority::limits::MAX_ITEMS;
 use crate::domain::allowance::widening;
-use crate::domain::audit::{self, detail};
+use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::directory::keys;
 use crate::domain::grant::decision::{load_own, no_such_grant};
 use crate::domain::grant::model::RuleRef;
 use crate::domain::{Error, Grant, GrantChain, GrantId, KeyUse, Origin, OwnerRef, Rule, RuleItem, Txn};
 use crate::proof::PublicKey;
-use crate::protocol::audit::{Detail, Event};
 use crate::protocol::{Decision, GrantKind, GrantView, NewRule, Otherwise, Scope, Verdict};
 use crate::service::acting::{edit_as, no_longer_an_owner};
 

@@ -10,8 +10,8 @@ use crate::domain::{AnyRecord, Key, Lock};
 use crate::store::error::StoreError;
 
 /// The future of one round trip to the database.
-pub trait Reply<T>: Future<Output = Result<T, StoreError>> + Send {}
-impl<T, F: Future<Output = Result<T, StoreError>> + Send> Reply<T> for F {}
+pub trait RoundTrip<T>: Future<Output = Result<T, StoreError>> + Send {}
+impl<T, F: Future<Output = Result<T, StoreError>> + Send> RoundTrip<T> for F {}
 
 pub trait Backend: Send + Sync + 'static {
     type Connection: BackendConnection<Self::Maintenance>;
@@ -21,7 +21,7 @@ pub trait Backend: Send + Sync + 'static {
     /// SQLite runs in this process, and has one lock for the whole database.
     fn is_sqlite(&self) -> bool;
     /// Gives a connection. The statements of one for `bulk` work, such as a migration or a backup, may take long.
-    fn connect(&self, bulk: bool) -> impl Reply<Self::Connection>;
+    fn connect(&self, bulk: bool) -> impl RoundTrip<Self::Connection>;
 
     /// The monotonic time, by which waiting and CPU time are measured.
     fn now(&self) -> Instant {
@@ -35,21 +35,21 @@ pub trait BackendConnection<Maintenance>: Send {
     fn is_trusted(&self) -> bool;
     /// Takes `step`, then the locks in rising order, or soon fails with [`StoreError::LockTimeout`]. The database may
     /// end a `brief` transaction that stalls.
-    fn lock(&mut self, step: Step, brief: bool, locks: &BTreeSet<Lock>) -> impl Reply<()>;
+    fn lock(&mut self, step: BeforeLocking, brief: bool, locks: &BTreeSet<Lock>) -> impl RoundTrip<()>;
     /// Gives the rows whose versions are not those that were read, all as of one moment. It fails if this instance may
     /// not use the database at all, by its format or by its clock.
-    fn stale_rows(&mut self, reads: &ReadSet) -> impl Reply<Vec<StaleRow>>;
-    fn write(&mut self, writes: Writes) -> impl Reply<()>;
+    fn stale_rows(&mut self, reads: &ReadSet) -> impl RoundTrip<Vec<StaleRow>>;
+    fn write(&mut self, writes: Writes) -> impl RoundTrip<()>;
     /// Commits. After any error but [`StoreError::RolledBack`], nobody knows whether it did.
-    fn commit(&mut self) -> impl Reply<()>;
+    fn commit(&mut self) -> impl RoundTrip<()>;
     /// Ends the transaction, and gives those of these locks that another connection holds.
-    fn roll_back_and_find_held(&mut self, locks: &BTreeSet<Lock>) -> impl Reply<BTreeSet<Lock>>;
-    fn maintain(&mut self, work: Maintenance) -> impl Reply<u64>;
+    fn roll_back_and_find_held(&mut self, locks: &BTreeSet<Lock>) -> impl RoundTrip<BTreeSet<Lock>>;
+    fn maintain(&mut self, work: Maintenance) -> impl RoundTrip<u64>;
 }
 
 /// What becomes of the database's transaction before more locks are taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Step {
+pub enum BeforeLocking {
     Begin,
     Continue,
     /// Roll back, and begin again.

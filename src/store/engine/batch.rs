@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::Shared;
-use super::backend::{Backend, BackendConnection, Step, Writes};
+use super::backend::{Backend, BackendConnection, BeforeLocking, Writes};
 use super::cache::{Cache, CachedRead, ReadSet, Versioned};
 use super::cpu_quota::CpuQuota;
 use crate::authority::limits::sharing_work;
@@ -132,16 +132,16 @@ struct BatchState {
 impl BatchState {
     /// Gives the locks to take next, and counts them as held. Every instance takes locks in rising order, so none can
     /// deadlock. To take a lower one, the database's transaction starts over.
-    fn next_round(&mut self) -> (Step, BTreeSet<Lock>) {
+    fn next_round(&mut self) -> (BeforeLocking, BTreeSet<Lock>) {
         self.round += 1;
         let step = match self.wanted.first().zip(self.held.last_key_value()) {
-            _ if self.round == 1 => Step::Begin,
+            _ if self.round == 1 => BeforeLocking::Begin,
             Some((lowest, (highest, _))) if lowest < highest => {
                 self.wanted.extend(std::mem::take(&mut self.held).into_keys());
                 self.unvalidated.extend(self.validated.drain().map(|(key, (read, _))| (key, read)));
-                Step::Restart
+                BeforeLocking::Restart
             }
-            _ => Step::Continue,
+            _ => BeforeLocking::Continue,
         };
         self.held.extend(self.wanted.iter().map(|lock| (*lock, self.round)));
         (step, std::mem::take(&mut self.wanted))

@@ -10,7 +10,6 @@ use quick_cache::{OptionsBuilder, Weighter, sync};
 use crate::authority::limits::without_limits;
 use crate::domain::txn::Unreadable;
 use crate::domain::{AnyRecord, Decode, Key, Table};
-use crate::store::layout::Layout;
 
 const IN_USE_BYTES: u64 = 24 << 20;
 const RECENT_BYTES: u64 = 4 << 20;
@@ -128,7 +127,7 @@ impl Cache {
             Err(error) => error.to_string(),
         };
         self.forget(key);
-        let (mut reported, table, id) = (self.reported.lock(), Layout::of(key.table).name, key.id.clone());
+        let (mut reported, table, id) = (self.reported.lock(), key.table.layout().name, key.id.clone());
         if reported.len() < MAX_REPORTED && reported.insert(key.clone()) {
             tracing::error!(table, id, cause, "a stored record is unreadable, and what depends on it is refused");
         }

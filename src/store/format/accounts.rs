@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, stored_as, stored_objects};
+use super::codec::{stored_as, stored_newtypes, stored_objects};
 use crate::domain::directory::account::{FrontEndToken, FrontEndTokens, Passkey, Password, PendingSignIn};
 use crate::domain::instance::{PublishedKeys, RollbackMarker};
 use crate::domain::interaction::confirmation::OwnThreshold;
@@ -34,6 +34,10 @@ stored_objects! {
     RollbackMarker { history: String, counter as "beats": u64, ancestors: Vec<String>, rolled_back: bool }
 }
 
+stored_newtypes! {
+    FrontEndTokens(Vec<FrontEndToken>), OwnThreshold(Threshold), PublishedKeys(Vec<PublicKey>), MasterSecret(String)
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Method", rename_all = "snake_case", deny_unknown_fields)]
 enum StoredMethod {
@@ -42,26 +46,4 @@ enum StoredMethod {
     Provider { authenticated_at: Option<Timestamp> },
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "FrontEndTokens")]
-struct StoredFrontEndTokens(#[serde(with = "codec")] Vec<FrontEndToken>);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "OwnThreshold")]
-struct StoredOwnThreshold(#[serde(with = "codec")] Threshold);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "PublishedKeys")]
-struct StoredPublishedKeys(#[serde(with = "codec")] Vec<PublicKey>);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "MasterSecret")]
-struct StoredMasterSecret(String);
-
-stored_as!(
-    Method => StoredMethod,
-    FrontEndTokens => StoredFrontEndTokens,
-    OwnThreshold => StoredOwnThreshold,
-    PublishedKeys => StoredPublishedKeys,
-    MasterSecret => StoredMasterSecret,
-);
+stored_as!(Method => StoredMethod);

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, stored_as, stored_names, stored_objects};
+use super::codec::{self, stored_as, stored_in_full, stored_names, stored_newtypes, stored_objects};
 use crate::authority::{Right, Window};
-use crate::domain::directory::catalog::Catalog;
+use crate::domain::directory::OperationDescriptions;
 use crate::domain::ledger::repeats::OpenCalls;
 use crate::domain::ledger::{AbuseSignals, Charge, CountedDenials, Counter, Counters, DenialCount, Meter, TaskStats};
 use crate::domain::{ChargedCall, GrantId, OneTimeValue, Reservation};
@@ -73,6 +73,9 @@ stored_names! {
     Window { Minute = "minute", Hour = "hour", Day = "day", Month = "month" }
 }
 
+stored_in_full! { AbuseSignals { denials: u64, replays: u64, failed_proofs: u64 } | default }
+stored_newtypes! { OperationDescriptions(BTreeMap<String, OperationInfo>) }
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "OneTimeValue", deny_unknown_fields)]
 struct StoredOneTimeValue {
@@ -85,18 +88,4 @@ struct StoredOneTimeValue {
 #[serde(remote = "Counter")]
 struct StoredCounter(#[serde(with = "codec")] i64, #[serde(with = "codec")] Decimal);
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Catalog")]
-struct StoredCatalog(#[serde(with = "codec")] BTreeMap<String, OperationInfo>);
-
-stored_as!(OneTimeValue => StoredOneTimeValue, Counter => StoredCounter, Catalog => StoredCatalog);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "AbuseSignals", deny_unknown_fields)]
-struct StoredAbuseSignals {
-    denials: u64,
-    replays: u64,
-    failed_proofs: u64,
-}
-
-stored_as!(AbuseSignals => StoredAbuseSignals | default);
+stored_as!(OneTimeValue => StoredOneTimeValue, Counter => StoredCounter);

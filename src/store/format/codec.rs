@@ -114,6 +114,34 @@ macro_rules! stored_as {
 }
 pub(super) use stored_as;
 
+/// Like `stored_objects`, but leaves no member out. `| default` is as in `stored_as`.
+macro_rules! stored_in_full {
+    ($($type:ty { $($member:ident $(as $name:literal)?: $kind:ty),* $(,)? } $(| $default:ident)?)*) => {$(const _: () = {
+        type Remote = $type;
+        #[derive(Serialize, Deserialize)]
+        #[serde(remote = "Remote", deny_unknown_fields)]
+        struct Form { $(#[serde(with = "codec" $(, rename = $name)?)] $member: $kind),* }
+        stored_as!($type => Form $(| $default)?);
+    };)*};
+}
+pub(super) use stored_in_full;
+
+/// Declares structs with one unnamed field, which are stored as that field is. An empty one is not left out.
+macro_rules! stored_newtypes {
+    ($($type:ident($kind:ty)),* $(,)?) => {$(
+        impl $crate::domain::txn::Stored for $type {
+            fn store<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                <$kind as $crate::domain::txn::Stored>::store(&self.0, serializer)
+            }
+
+            fn load<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <$kind as $crate::domain::txn::Stored>::load(deserializer).map(Self)
+            }
+        }
+    )*};
+}
+pub(super) use stored_newtypes;
+
 /// Declares enums without data as these strings.
 macro_rules! stored_names {
     ($($type:ty { $($variant:ident = $name:literal),* $(,)? })*) => {$(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, stored_as, stored_names, stored_objects};
+use super::codec::{stored_as, stored_names, stored_newtypes, stored_objects};
 use crate::authority::{Ceilings, Right};
 use crate::domain::directory::config_file::ConfigIds;
 use crate::domain::directory::keys::Role;
@@ -86,6 +86,8 @@ stored_names! {
     Otherwise { Ask = "ask", Narrow = "narrow", Deny = "deny" }
 }
 
+stored_newtypes! { Patterns(Vec<String>), Index(BTreeSet<String>) }
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Role", rename_all = "snake_case", deny_unknown_fields)]
 enum StoredRole {
@@ -104,17 +106,4 @@ enum StoredRole {
 #[serde(remote = "Listing")]
 struct StoredListing(u64, Option<u64>);
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Patterns")]
-struct StoredPatterns(Vec<String>);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Index")]
-struct StoredIndex(#[serde(with = "codec")] BTreeSet<String>);
-
-stored_as!(
-    Role => StoredRole,
-    Listing => StoredListing,
-    Patterns => StoredPatterns,
-    Index => StoredIndex,
-);
+stored_as!(Role => StoredRole, Listing => StoredListing);

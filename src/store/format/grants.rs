@@ -3,7 +3,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, stored_as, stored_names, stored_objects};
+use super::codec::{self, stored_as, stored_in_full, stored_names, stored_newtypes, stored_objects};
 use crate::authority::{Ceilings, Right};
 use crate::domain::allowance::node::{NodeRef, SharedBudget};
 use crate::domain::directory::sets::{ResourceSet, SetCount};
@@ -166,6 +166,9 @@ stored_names! {
     }
 }
 
+stored_in_full! { TokenKind { bearer: bool, format: Option<(String, TokenFormat)> } | default }
+stored_newtypes! { SetCount(u32), Pairwise(OwnerRef), EarlierSubjects(Vec<OwnerRef>) }
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Origin", rename_all = "snake_case", deny_unknown_fields)]
 enum StoredOrigin {
@@ -203,34 +206,4 @@ enum StoredUserHint {
 #[serde(remote = "NodeRef")]
 struct StoredNodeRef(u32, u32);
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "SetCount")]
-struct StoredSetCount(u32);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Pairwise")]
-struct StoredPairwise(#[serde(with = "codec")] OwnerRef);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "EarlierSubjects")]
-struct StoredEarlierSubjects(#[serde(with = "codec")] Vec<OwnerRef>);
-
-stored_as!(
-    Origin => StoredOrigin,
-    NodeSource => StoredNodeSource,
-    UserHint => StoredUserHint,
-    NodeRef => StoredNodeRef,
-    SetCount => StoredSetCount,
-    Pairwise => StoredPairwise,
-    EarlierSubjects => StoredEarlierSubjects,
-);
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "TokenKind", deny_unknown_fields)]
-struct StoredTokenKind {
-    bearer: bool,
-    #[serde(with = "codec")]
-    format: Option<(String, TokenFormat)>,
-}
-
-stored_as!(TokenKind => StoredTokenKind | default);
+stored_as!(Origin => StoredOrigin, NodeSource => StoredNodeSource, UserHint => StoredUserHint, NodeRef => StoredNodeRef);

@@ -5,23 +5,12 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
-use super::codec::{self, stored_as, stored_as_serialized, stored_names};
+use super::codec::{self, stored_as, stored_as_serialized, stored_in_full, stored_names};
 use crate::authority::Right;
 use crate::domain::interrupt::consent::{Choice, ConsentRef, ConsentVerdict, Permission};
 use crate::domain::interrupt::{Answered, Rating, UnknownCall};
 use crate::domain::{GrantId, HeldApproval, Interrupt, Question, ShownRequest, Thread};
 use crate::protocol::{DelegationPolicy, Timestamp};
-
-/// Like `stored_objects`, but leaves no member out.
-macro_rules! stored_in_full {
-    ($($type:ty { $($member:ident $(as $name:literal)?: $kind:ty),* $(,)? })*) => {$(const _: () = {
-        type Remote = $type;
-        #[derive(Serialize, Deserialize)]
-        #[serde(remote = "Remote", deny_unknown_fields)]
-        struct Form { $(#[serde(with = "codec" $(, rename = $name)?)] $member: $kind),* }
-        stored_as!($type => Form);
-    };)*};
-}
 
 stored_in_full! {
     Thread { open: Vec<String>, consents: Vec<ConsentRef>, rating: Option<Rating>, purge_at as "forget_at": Timestamp }

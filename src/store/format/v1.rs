@@ -24,7 +24,6 @@ use crate::proof::{BoundKey, PublicKey, digest};
 use crate::protocol::{DelegationPolicy, ReservationState, Timestamp};
 use crate::store::engine::backend::{BackendConnection, Writes};
 use crate::store::error::StoreError;
-use crate::store::layout::Layout;
 use crate::store::sql::{Connection, Statement};
 
 /// Declares structs that exist only as stored forms.
@@ -139,7 +138,7 @@ async fn select(
     condition: &str,
     value: Option<&str>,
 ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-    let sql = format!("SELECT id, {} FROM {} WHERE {condition}", connection.as_bytes("doc"), Layout::of(table).name);
+    let sql = format!("SELECT id, {} FROM {} WHERE {condition}", connection.as_bytes("doc"), table.layout().name);
     connection.fetch(Statement::new(sql, Vec::from_iter(value.map(|value| value.to_owned().into())))).await
 }
 

@@ -6,10 +6,10 @@ use std::fmt::Write;
 use super::{CLOCK_TOLERANCE, Connection, Database, Insert, Maintenance, Statement, postgres};
 use crate::clock::Clock;
 use crate::domain::{Columns, Key, Lock, Table};
-use crate::store::engine::backend::{Backend, BackendConnection, Step, Writes};
+use crate::store::engine::backend::{Backend, BackendConnection, BeforeLocking, Writes};
 use crate::store::engine::cache::{ReadSet, StaleRow};
 use crate::store::error::StoreError;
-use crate::store::layout::{AUDIT, FORMAT, HISTORY, Layout};
+use crate::store::layout::{AUDIT, FORMAT, HISTORY};
 
 const TABLES: [Table; 5] = [Table::OneTime, Table::Reservations, Table::Grants, Table::Counters, Table::Misc];
 /// These stand for a table's number in the rows that tell of a newer format, and of the database's time.
@@ -59,12 +59,12 @@ impl BackendConnection<Maintenance> for Connection {
         !matches!(self, Self::Postgres(inner) if !inner.is_trusted())
     }
 
-    async fn lock(&mut self, step: Step, brief: bool, locks: &BTreeSet<Lock>) -> Result<(), StoreError> {
+    async fn lock(&mut self, step: BeforeLocking, brief: bool, locks: &BTreeSet<Lock>) -> Result<(), StoreError> {
         let mut script = match step {
-            Step::Begin if self.is_sqlite() => "BEGIN IMMEDIATE".to_owned(),
-            Step::Begin => postgres::begin(brief).to_owned(),
-            Step::Restart => format!("ROLLBACK; {}", postgres::begin(brief)),
-            Step::Continue => String::new(),
+            BeforeLocking::Begin if self.is_sqlite() => "BEGIN IMMEDIATE".to_owned(),
+            BeforeLocking::Begin => postgres::begin(brief).to_owned(),
+            BeforeLocking::Restart => format!("ROLLBACK; {}", postgres::begin(brief)),
+            BeforeLocking::Continue => String::new(),
         };
         if !locks.is_empty() {
             script += &postgres::take_locks(locks);
@@ -93,7 +93,7 @@ impl BackendConnection<Maintenance> for Connection {
                  ON stored.id = cached.key WHERE COALESCE(stored.stamp, 0) <> CAST(cached.value AS BIGINT)",
                 table as i64,
                 members_of(values.len(), self.is_sqlite()),
-                Layout::of(table).name,
+                table.layout().name,
             ));
         }
         let row = |(table, id, version, doc): (i64, String, Option<i64>, Option<Vec<u8>>)| match table {
@@ -107,7 +107,7 @@ impl BackendConnection<Maintenance> for Connection {
     async fn write(&mut self, Writes { version, mut rows, audit }: Writes) -> Result<(), StoreError> {
         let mut inserts = Vec::new();
         for rows in rows.chunk_by_mut(|a, b| a.0.table == b.0.table) {
-            let (layout, is_sqlite) = (Layout::of(rows[0].0.table), self.is_sqlite());
+            let (layout, is_sqlite) = (rows[0].0.table.layout(), self.is_sqlite());
             if let Some(deleted) = json_object(rows.iter().filter(|(_, row)| row.is_none()).map(|(key, _)| (key, 0))) {
                 let among = id_among(&format!("SELECT key FROM {}", members_of(1, is_sqlite)), is_sqlite);
                 let sql = format!("DELETE FROM {} WHERE {among}", layout.name);

@@ -12,7 +12,7 @@ use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 
 use super::error::StoreError;
-use super::layout::{Cells, Layout};
+use super::layout::{Cells, TableLayout};
 use crate::protocol::Secret;
 
 /// How far an instance's clock may be from the database's. Spent signatures are remembered for twice this much longer.
@@ -103,7 +103,7 @@ pub struct Insert {
 
 impl Insert {
     /// The insertion of these rows into a table, unless there are none.
-    pub fn new(layout: &Layout, rows: impl Iterator<Item = Cells>) -> Option<Self> {
+    pub fn new(layout: &TableLayout, rows: impl Iterator<Item = Cells>) -> Option<Self> {
         let mut cells = Vec::new();
         for (id, version, doc, owner, parent, state, due_at) in rows {
             let [id, doc, owner, parent, state] = [Some(id), Some(doc), owner, parent, state].map(Value::Text);
@@ -116,7 +116,7 @@ impl Insert {
     }
 
     /// Makes each row replace the one that has its id.
-    fn or_update(self, layout: &Layout) -> Self {
+    fn or_update(self, layout: &TableLayout) -> Self {
         let updates = Vec::from_iter(layout.column_names().skip(1).map(|name| format!("{name} = excluded.{name}")));
         Self { after: format!("ON CONFLICT (id) DO UPDATE SET {}", updates.join(", ")), ..self }
     }

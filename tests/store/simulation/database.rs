@@ -15,7 +15,7 @@ use super::world::{Defect, Transaction, World};
 use crate::domain::txn::{Key, Lock, Table};
 use crate::protocol::Timestamp;
 use crate::store::StoreError;
-use crate::store::engine::backend::{Backend, BackendConnection, Step, Writes};
+use crate::store::engine::backend::{Backend, BackendConnection, BeforeLocking, Writes};
 use crate::store::engine::cache::{ReadSet, StaleRow};
 
 const LOCK_TIMEOUT: Duration = Duration::from_millis(100);
@@ -128,21 +128,25 @@ impl BackendConnection<DeleteDue> for Connection {
         true
     }
 
-    async fn lock(&mut self, step: Step, brief: bool, locks: &BTreeSet<Lock>) -> Result<(), StoreError> {
+    async fn lock(&mut self, step: BeforeLocking, brief: bool, locks: &BTreeSet<Lock>) -> Result<(), StoreError> {
         let (Database { instance, time, .. }, id) = (self.database.clone(), self.id);
         let runs = self.database.world.lock().runs.remove(&instance).unwrap_or_default();
-        assert_eq!(self.idle_timeout.is_none(), step == Step::Begin, "{step:?} does not fit the connection's state");
+        assert_eq!(
+            self.idle_timeout.is_none(),
+            step == BeforeLocking::Begin,
+            "{step:?} does not fit the connection's state"
+        );
         self.database.cross("lost a statement").await?;
         let idle_timeout = if brief { BRIEF_IDLE_TIMEOUT } else { IDLE_TIMEOUT };
         self.execute(|world| {
             let requests = Vec::from_iter(runs.iter().map(|run| run.request.id));
             let event = match step {
-                Step::Begin => "began",
-                Step::Continue => "ran again",
-                Step::Restart => "started over",
+                BeforeLocking::Begin => "began",
+                BeforeLocking::Continue => "ran again",
+                BeforeLocking::Restart => "started over",
             };
             world.log(instance, event, format!("with requests {requests:?}, and takes {} locks", locks.len()));
-            if step != Step::Continue {
+            if step != BeforeLocking::Continue {
                 world.transactions.insert(id, Transaction { ends_at: time.now() + idle_timeout, ..Default::default() });
             }
             self.transaction(world).runs = runs;
