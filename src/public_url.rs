@@ -7,8 +7,9 @@ use serde::Deserialize;
 use url::{Host, Url};
 
 /// An `https` URL, or `http` on loopback, with an optional path and no trailing slash.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
+#[display("{text}")]
 pub struct PublicUrl {
     text: String,
     origin_len: usize,
@@ -88,11 +89,5 @@ impl TryFrom<String> for PublicUrl {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
-    }
-}
-
-impl fmt::Display for PublicUrl {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.text)
     }
 }

@@ -1,6 +1,5 @@
 //! The elements of an `access` array (RFC 9635 §8).
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -20,7 +19,8 @@ use super::validity::Validity;
 use super::words::{ActionDescription, Description, visible};
 
 /// A string reference, an `agent_operation` item, or an object of another type. Cheap to clone.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, derive_more::Debug)]
+#[debug("{}", json!(self))]
 pub struct Right(Form);
 
 #[derive(Clone, PartialEq)]
@@ -220,12 +220,6 @@ impl Right {
 
 fn object_of(key: &str, value: Value) -> Value {
     Value::Object(Map::from_iter([(key.to_owned(), value)]))
-}
-
-impl fmt::Debug for Right {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
-    }
 }
 
 impl Serialize for Right {

@@ -1,8 +1,5 @@
 //! Grant ids, and the secrets that are derived from a seed.
 
-use std::fmt;
-use std::ops::Deref;
-
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +20,9 @@ pub fn symbol(alphabet: &[u8; 32], number: u8) -> char {
 
 /// A grant's id. It starts with the time, so that new rows go at the end of an index. Below the root it ends in the
 /// root's id, so that a task can be locked before anything is read.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, derive_more::Deref, derive_more::Display)]
 #[serde(transparent)]
+#[deref(forward)]
 pub struct GrantId(String);
 
 impl GrantId {
@@ -50,20 +48,6 @@ impl GrantId {
 
     pub fn root(&self) -> &str {
         Self::root_of(self)
-    }
-}
-
-impl Deref for GrantId {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for GrantId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
     }
 }
 

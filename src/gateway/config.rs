@@ -28,19 +28,13 @@ pub(super) fn require_tls(url: &url::Url) -> Result<(), ConfigError> {
 }
 
 /// A fault in the configuration, with the way to where it stands.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, derive_more::From)]
 #[error("{0}")]
 pub(crate) struct ConfigError(String);
 
 impl ConfigError {
     pub fn new(cause: impl Display) -> Self {
         Self(cause.to_string())
-    }
-}
-
-impl From<String> for ConfigError {
-    fn from(message: String) -> Self {
-        Self(message)
     }
 }
 

@@ -1,8 +1,7 @@
 //! The `traceparent` header (W3C Trace Context §3.2).
 
-use std::fmt;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("00-{trace:032x}-{span:016x}-{:02x}", u8::from(*sampled))]
 pub struct TraceParent {
     pub trace: u128,
     pub span: u64,
@@ -21,12 +20,6 @@ impl TraceParent {
         // A later version may add fields.
         let is_valid = version != 0xff && trace != 0 && span != 0 && (version > 0 || fields.next().is_none());
         is_valid.then_some(Self { trace, span: span as u64, sampled: flags & 1 == 1 })
-    }
-}
-
-impl fmt::Display for TraceParent {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "00-{:032x}-{:016x}-{:02x}", self.trace, self.span, u8::from(self.sampled))
     }
 }
 

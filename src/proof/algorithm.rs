@@ -1,12 +1,12 @@
 //! The signature algorithms, and their names in JOSE and in HTTP message signatures.
 
-use std::fmt;
 use std::str::FromStr;
 
 use super::{KeyError, excerpt};
 
 /// A signature algorithm. It parses from, and displays as, its JWS name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{}", self.jws_name())]
 pub enum Algorithm {
     /// EdDSA on Curve25519. Its JWS name is `EdDSA` (RFC 8037) or `Ed25519` (RFC 9864).
     Ed25519,
@@ -73,11 +73,5 @@ impl FromStr for Algorithm {
             .into_iter()
             .find(|algorithm| algorithm.jws_name() == name)
             .ok_or_else(|| KeyError::UnsupportedAlgorithm(excerpt(name)))
-    }
-}
-
-impl fmt::Display for Algorithm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.jws_name())
     }
 }

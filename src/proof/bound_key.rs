@@ -1,6 +1,5 @@
 //! A key together with the method by which its holder proves it (RFC 9635 §7.1).
 
-use std::fmt;
 use std::str::FromStr;
 
 use serde::ser::SerializeStruct;
@@ -12,8 +11,9 @@ use super::{Algorithm, Certificate, KeyError, PublicKey, excerpt, from_base64url
 const THUMBPRINT_FORMAT: &str = "cert#S256";
 
 /// A way to prove a key (RFC 9635 §7.3). It parses from, and displays as, its registered name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display("{}", self.name())]
 pub enum ProofMethod {
     /// An HTTP message signature.
     #[default]
@@ -45,12 +45,6 @@ impl FromStr for ProofMethod {
     fn from_str(name: &str) -> Result<Self, KeyError> {
         let method = Self::ALL.into_iter().find(|method| method.name() == name);
         method.ok_or_else(|| KeyError::UnsupportedProof(excerpt(name)))
-    }
-}
-
-impl fmt::Display for ProofMethod {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

@@ -1,6 +1,5 @@
 //! X.509 certificates, as carriers of a public key (RFC 9635 §7.1).
 
-use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -20,7 +19,8 @@ const P384: &[u8] = b"\x30\x76\x30\x10\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x
 /// A certificate, of which only the key counts: issuer, names and dates play no part (RFC 9635 §7.3.2).
 ///
 /// Among a request's extensions, it is the certificate whose key the caller proved in the TLS handshake.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Certificate({:?})", self.thumbprint())]
 pub struct Certificate(Arc<Inner>);
 
 struct Inner {
@@ -98,9 +98,3 @@ impl PartialEq for Certificate {
 }
 
 impl Eq for Certificate {}
-
-impl fmt::Debug for Certificate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Certificate").field(&self.thumbprint()).finish()
-    }
-}

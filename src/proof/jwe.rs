@@ -1,7 +1,5 @@
 //! Compact JSON Web Encryption (RFC 7516) of a JWT, in one suite: `ECDH-ES` on P-256, with `A256GCM`.
 
-use std::fmt;
-
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::agreement::{self, ECDH_P256, ParsedPublicKey, UnparsedPublicKey};
 use aws_lc_rs::encoding::{AsBigEndian, EcPrivateKeyBin};
@@ -126,6 +124,8 @@ impl From<EncryptionKey> for Value {
 }
 
 /// The private key of a JWE's recipient. `Debug` shows only its public half.
+#[derive(derive_more::Debug)]
+#[debug("DecryptionKey({public:?})")]
 pub struct DecryptionKey {
     public: EncryptionKey,
     private: agreement::PrivateKey,
@@ -178,11 +178,5 @@ impl DecryptionKey {
         let tag = from_base64url(tag).filter(|tag| tag.len() == AES_256_GCM.tag_len())?;
         let mut sealed = [from_base64url(content)?, tag].concat();
         String::from_utf8(key.open_in_place(nonce, Aad::from(protected), &mut sealed).ok()?.to_vec()).ok()
-    }
-}
-
-impl fmt::Debug for DecryptionKey {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("DecryptionKey").field("public", &self.public).finish_non_exhaustive()
     }
 }

@@ -1,6 +1,5 @@
 //! Private keys: generation, JWK import and export, and signing.
 
-use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::encoding::{AsBigEndian, AsDer};
@@ -20,7 +19,8 @@ use super::{Algorithm, KeyError, PublicKey, base64url};
 const RSA_MEMBERS: [&str; 8] = ["n", "e", "d", "p", "q", "dp", "dq", "qi"];
 
 /// A key that signs. `Debug` shows only its public half.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("PrivateKey({:?})", self.public())]
 pub struct PrivateKey(Arc<Inner>);
 
 struct Inner {
@@ -139,12 +139,6 @@ impl PrivateKey {
             }
         };
         signature.map_err(|_| KeyError::Crypto)
-    }
-}
-
-impl fmt::Debug for PrivateKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PrivateKey").field("public", self.public()).finish_non_exhaustive()
     }
 }
 

@@ -1,7 +1,6 @@
 //! Public keys: strict import from a JWK, thumbprints and signature checks.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use aws_lc_rs::signature::{self as lc, ParsedPublicKey, RsaParameters, RsaPublicKeyComponents, VerificationAlgorithm};
@@ -17,7 +16,8 @@ const MAX_KID_BYTES: usize = 256;
 /// A public key with its `kid` and algorithm. It serializes as a JWK.
 ///
 /// Two keys are equal when their key material is, whatever their `kid`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("PublicKey({}, {:?}, {})", self.alg(), self.kid(), self.thumbprint())]
 pub struct PublicKey(Arc<Inner>);
 
 struct Inner {
@@ -194,16 +194,6 @@ impl PartialEq for PublicKey {
 }
 
 impl Eq for PublicKey {}
-
-impl fmt::Debug for PublicKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PublicKey")
-            .field("alg", &self.alg())
-            .field("kid", &self.kid())
-            .field("thumbprint", &self.thumbprint())
-            .finish()
-    }
-}
 
 impl Serialize for PublicKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,7 +1,6 @@
 //! Recognising a signed request that was seen before (RFC 9635 §7.3.1).
 
 use std::collections::{BTreeMap, HashSet};
-use std::fmt;
 
 use parking_lot::Mutex;
 use time::OffsetDateTime;
@@ -24,6 +23,8 @@ pub enum ReplayError {
 ///
 /// A nonce takes one 9-byte slot of a hash table. It is forgotten only after its signature has expired: when the
 /// memory is full, new nonces are refused.
+#[derive(derive_more::Debug)]
+#[debug("ReplayMemory({capacity})")]
 pub struct ReplayMemory {
     capacity: usize,
     state: Mutex<State>,
@@ -90,11 +91,5 @@ impl State {
             self.remembered -= oldest.fingerprints.len();
             self.forgotten_until = Some(oldest.last_expiry);
         }
-    }
-}
-
-impl fmt::Debug for ReplayMemory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReplayMemory").field("capacity", &self.capacity).finish_non_exhaustive()
     }
 }

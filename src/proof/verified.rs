@@ -1,7 +1,5 @@
 //! The evidence that a request proved a key.
 
-use std::fmt;
-
 use time::{Duration, OffsetDateTime};
 
 use super::{BoundKey, ProofError, base64url, sha256};
@@ -114,7 +112,8 @@ pub(super) fn fresh_until(created: i64, now: OffsetDateTime, max_skew: Duration)
 }
 
 /// What a signer committed to once. It is never derived from signature bytes, which ECDSA lets anyone alter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{}", base64url(_0))]
 pub struct ReplayId([u8; 16]);
 
 impl ReplayId {
@@ -136,11 +135,5 @@ impl ReplayId {
     /// The id's short form. Among ten million of them, a new one matches by chance once in 10¹² requests.
     pub(super) fn fingerprint(&self) -> u64 {
         u128::from_le_bytes(self.0) as u64
-    }
-}
-
-impl fmt::Display for ReplayId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&base64url(&self.0))
     }
 }

@@ -1,13 +1,12 @@
 //! Text that `Debug` does not show.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A token value, or anything else that must stay out of logs.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema, derive_more::Debug)]
 #[serde(transparent)]
+#[debug("Secret(..)")]
 pub struct Secret(String);
 
 impl Secret {
@@ -17,11 +16,5 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Secret(..)")
     }
 }

@@ -1,14 +1,16 @@
 //! The time of every decision and record.
 
-use std::fmt;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
 use time::format_description::well_known::Rfc3339;
 use time::{Duration, OffsetDateTime};
 
-/// A moment, to the millisecond. It serializes as milliseconds since the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A moment, to the millisecond. It serializes as milliseconds since the Unix epoch, and displays as RFC 3339 in UTC.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
+#[display("{}", self.date_time().format(&Rfc3339).unwrap_or_else(|_| format!("{_0} ms after 1970")))]
 #[serde(transparent)]
 pub struct Timestamp(i64);
 
@@ -54,15 +56,5 @@ impl Sub for Timestamp {
 
     fn sub(self, earlier: Self) -> Duration {
         Duration::milliseconds(self.0.saturating_sub(earlier.0))
-    }
-}
-
-/// RFC 3339, in UTC.
-impl fmt::Display for Timestamp {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.date_time().format(&Rfc3339) {
-            Ok(text) => formatter.write_str(&text),
-            Err(_) => write!(formatter, "{} ms after 1970", self.0),
-        }
     }
 }

@@ -10,38 +10,35 @@ use axum::response::{IntoResponse, Response};
 use crate::domain::{Cause, Error};
 use crate::protocol::{Continue, ErrorCode, ErrorResponse, GnapError};
 
-/// The caller of an API. Each has its own code for a bad proof.
+/// The caller of an API. Each has its own code and status for a bad proof.
 pub trait Party {
-    const UNAUTHENTICATED: ErrorCode;
+    const UNAUTHENTICATED: (ErrorCode, StatusCode);
 }
 
-/// RFC 9635 §3.6.
+/// A client instance (RFC 9635 §3.6).
 pub struct ByClient;
 
 impl Party for ByClient {
-    const UNAUTHENTICATED: ErrorCode = ErrorCode::InvalidClient;
+    const UNAUTHENTICATED: (ErrorCode, StatusCode) = (ErrorCode::InvalidClient, StatusCode::UNAUTHORIZED);
 }
 
-/// RFC 9767 §3.5.
+/// A resource server (RFC 9767 §3.5).
 pub struct ByResourceServer;
 
 impl Party for ByResourceServer {
-    const UNAUTHENTICATED: ErrorCode = ErrorCode::InvalidResourceServer;
+    const UNAUTHENTICATED: (ErrorCode, StatusCode) = (ErrorCode::InvalidResourceServer, StatusCode::BAD_REQUEST);
 }
 
 pub struct ByOwner;
 
 impl Party for ByOwner {
-    const UNAUTHENTICATED: ErrorCode = ErrorCode::InvalidOwner;
+    const UNAUTHENTICATED: (ErrorCode, StatusCode) = (ErrorCode::InvalidOwner, StatusCode::UNAUTHORIZED);
 }
 
 /// The code and status of a cause. RFC 9635 sets no status for its errors, and RFC 9767 §3.5 sets 400.
 fn wire_form<P: Party>(cause: Cause) -> (ErrorCode, StatusCode) {
     match cause {
-        Cause::Unauthenticated if P::UNAUTHENTICATED == ErrorCode::InvalidResourceServer => {
-            (P::UNAUTHENTICATED, StatusCode::BAD_REQUEST)
-        }
-        Cause::Unauthenticated => (P::UNAUTHENTICATED, StatusCode::UNAUTHORIZED),
+        Cause::Unauthenticated => P::UNAUTHENTICATED,
         Cause::Invalid | Cause::UnknownToken => (ErrorCode::InvalidRequest, StatusCode::BAD_REQUEST),
         Cause::TooLarge => (ErrorCode::InvalidRequest, StatusCode::PAYLOAD_TOO_LARGE),
         Cause::Interaction => (ErrorCode::InvalidInteraction, StatusCode::BAD_REQUEST),

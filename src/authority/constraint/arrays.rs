@@ -11,7 +11,8 @@ use crate::authority::json::{self, literal};
 use crate::authority::limits::Work;
 use crate::authority::read::{self, Budget, Parsed};
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("a list that includes {}", literal(element))]
 pub(super) struct Contains {
     element: Value,
     steps: usize,
@@ -34,12 +35,6 @@ impl Kind for Contains {
 
     fn contains(&self, child: &Constraint, work: &mut Work) -> bool {
         child.as_kind::<Self>().is_some_and(|child| self.is(&child.element, work))
-    }
-}
-
-impl fmt::Display for Contains {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a list that includes {}", literal(&self.element))
     }
 }
 

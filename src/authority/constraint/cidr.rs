@@ -1,6 +1,5 @@
 //! `cidr_in`.
 
-use std::fmt;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -14,7 +13,8 @@ use crate::authority::read::{self, Budget, Parsed};
 use crate::authority::words::listed;
 
 /// Sorted networks, with overlapping ones and the two halves of a larger one merged.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("an IP address in {}", listed(_0.iter(), "or"))]
 pub(super) struct CidrIn(Vec<IpNet>);
 
 /// Reads an IP address. The standard parser refuses leading zeros, which some read as octal. An IPv4-mapped address
@@ -87,11 +87,5 @@ impl Kind for CidrIn {
 
     fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
         one_each(&self.0, size_of_val, work, |&network| Self(vec![network]))
-    }
-}
-
-impl fmt::Display for CidrIn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "an IP address in {}", listed(self.0.iter(), "or"))
     }
 }

@@ -4,7 +4,6 @@
 //! only spellings on whose host all parsers agree, which a forgiving URL parser cannot tell.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use serde_json::Value;
@@ -21,7 +20,9 @@ const MAX_HOST: usize = 253;
 const MAX_LABEL: usize = 63;
 
 /// Sorted hosts in their normal form.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("a plain http(s) URL or one e-mail address at {}, subdomains included",
+    listed(_0.iter().map(|host| quoted(host)), "or"))]
 pub(super) struct DomainIn(Vec<String>);
 
 /// A host in lower-case ASCII without a final dot, or an IP address in its usual spelling.
@@ -137,12 +138,5 @@ impl Kind for DomainIn {
 
     fn alternatives(&self, work: &mut Work) -> Option<Vec<Constraint>> {
         one_each(&self.0, String::len, work, |host| Self(vec![host.clone()]))
-    }
-}
-
-impl fmt::Display for DomainIn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hosts = listed(self.0.iter().map(|host| quoted(host)), "or");
-        write!(f, "a plain http(s) URL or one e-mail address at {hosts}, subdomains included")
     }
 }

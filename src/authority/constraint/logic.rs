@@ -11,17 +11,16 @@ use crate::authority::limits::Work;
 use crate::authority::read::{self, Budget, Parsed};
 
 /// Writes the parts in brackets, which keep one part's "or" from running into the next part.
-fn join(parts: &[Constraint], conjunction: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    if let [only] = parts {
-        return write!(f, "{only}");
-    }
-    parts
-        .iter()
-        .enumerate()
-        .try_for_each(|(index, part)| write!(f, "{}({part})", if index == 0 { "" } else { conjunction }))
+fn joined(parts: &[Constraint], conjunction: &str) -> impl fmt::Display {
+    let before = move |index| if index == 0 { "" } else { conjunction };
+    fmt::from_fn(move |f| match parts {
+        [only] => write!(f, "{only}"),
+        _ => parts.iter().enumerate().try_for_each(|(index, part)| write!(f, "{}({part})", before(index))),
+    })
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{}", joined(parts, " and "))]
 pub(super) struct All {
     pub(super) parts: Vec<Constraint>,
     /// The part with the fewest candidates.
@@ -68,13 +67,8 @@ impl Kind for All {
     }
 }
 
-impl fmt::Display for All {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        join(&self.parts, " and ", f)
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{}", joined(_0, " or "))]
 pub(super) struct AnyOf(pub(super) Vec<Constraint>);
 
 impl AnyOf {
@@ -98,11 +92,5 @@ impl Kind for AnyOf {
 
     fn find_paths(&self, finder: &mut PathFinder) {
         self.0.iter().for_each(|option| option.0.find_paths(finder));
-    }
-}
-
-impl fmt::Display for AnyOf {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        join(&self.0, " or ", f)
     }
 }

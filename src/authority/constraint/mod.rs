@@ -93,7 +93,7 @@ trait Kind: Any + fmt::Debug + fmt::Display + Send + Sync {
     fn find_paths(&self, _finder: &mut PathFinder) {}
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub(super) struct Constraint(Arc<dyn Kind>);
 
 impl Constraint {
@@ -196,12 +196,6 @@ impl Constraint {
     /// The constraints of one kind that every allowed value satisfies.
     fn conjuncts<K: Kind>(&self) -> impl Iterator<Item = &K> {
         std::iter::once(self).chain(self.parts()).filter_map(Self::as_kind)
-    }
-}
-
-impl fmt::Display for Constraint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
     }
 }
 

@@ -53,7 +53,8 @@ impl fmt::Display for PrefixIn {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("text that wholly matches the regular expression {}", quoted(source))]
 pub(super) struct Regex {
     source: String,
     pattern: Arc<Pattern>,
@@ -88,14 +89,9 @@ impl Kind for Regex {
     }
 }
 
-impl fmt::Display for Regex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "text that wholly matches the regular expression {}", quoted(&self.source))
-    }
-}
-
 /// Counts Unicode scalar values in a string, and elements in an array.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("text or a list, at most {_0} long")]
 pub(super) struct MaxLength(u64);
 
 impl MaxLength {
@@ -119,11 +115,5 @@ impl Kind for MaxLength {
         let longest =
             child.as_kind::<Self>().map(|child| child.0).or_else(|| child.as_kind::<Regex>()?.pattern.max_characters());
         longest.is_some_and(|longest| longest <= self.0)
-    }
-}
-
-impl fmt::Display for MaxLength {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "text or a list, at most {} long", self.0)
     }
 }

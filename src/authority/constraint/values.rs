@@ -12,7 +12,8 @@ use crate::authority::number::Number;
 use crate::authority::read::{self, Budget, Parsed};
 use crate::authority::words::listed;
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("anything")]
 pub(super) struct Wildcard;
 
 impl Wildcard {
@@ -30,14 +31,9 @@ impl Kind for Wildcard {
     }
 }
 
-impl fmt::Display for Wildcard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("anything")
-    }
-}
-
 /// A sorted set of values. `exact` is a set of one.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{} {}", if values.len() == 1 { "exactly" } else { "one of" }, self.listed("or"))]
 pub(super) struct OneOf {
     values: Vec<Value>,
     /// The steps that one search takes at most.
@@ -85,12 +81,6 @@ impl Kind for OneOf {
 
     fn candidates(&self) -> Option<&[Value]> {
         Some(&self.values)
-    }
-}
-
-impl fmt::Display for OneOf {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.values.len() == 1 { "exactly" } else { "one of" }, self.listed("or"))
     }
 }
 

@@ -1,7 +1,6 @@
 //! A call that the authorization server allowed, until it is settled.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -17,7 +16,8 @@ use crate::protocol::{ActiveToken, Effect, Outcome, Reserve, Settlement};
 /// Proof that this very call was allowed and charged. Only [`super::Guard::reserve`] makes one.
 ///
 /// Clones share one reservation, and the first settlement stands. Dropped unsettled, its outcome is unknown.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ReservedCall({}, {})", _0.call.operation, _0.reservation)]
 pub struct ReservedCall(Arc<Reserved>);
 
 struct Reserved {
@@ -166,12 +166,6 @@ impl ReservedCall {
         if let Some(settlement) = settlement {
             settlement.settle(outcome, totals, self.0.effect).await;
         }
-    }
-}
-
-impl fmt::Debug for ReservedCall {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "ReservedCall({}, {})", self.0.call.operation, self.0.reservation)
     }
 }
 

@@ -5,7 +5,6 @@
 //! has brought to a request; else, if it has brought nobody, the one that it has used, or the only one.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
 use super::{RegisteredClient, Rule};
@@ -32,11 +31,15 @@ directory_record! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Role {
+    #[display("owner `{_0}`")]
     Owner(String),
+    #[display("resource server `{_0}`")]
     ResourceServer(String),
+    #[display("rule `{name}`")]
     Rule { owner: String, name: String, from_config: bool },
+    #[display("client `{_0}`")]
     Client(String),
 }
 
@@ -50,17 +53,6 @@ impl Role {
                 Self::Rule { owner: other, from_config: other_from_config, .. },
             ) => owner != other && !(*from_config && *other_from_config),
             pair => matches!(pair, (Self::Rule { .. }, Self::Client(_)) | (Self::Client(_), Self::Rule { .. })),
-        }
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Owner(name) => write!(formatter, "owner `{name}`"),
-            Self::ResourceServer(id) => write!(formatter, "resource server `{id}`"),
-            Self::Rule { name, .. } => write!(formatter, "rule `{name}`"),
-            Self::Client(id) => write!(formatter, "client `{id}`"),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! TLS, and the request for a client certificate.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, fs};
 
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
@@ -77,6 +77,8 @@ impl Files {
 }
 
 /// Gives each handshake the last certificate and key that fitted each other.
+#[derive(derive_more::Debug)]
+#[debug("{files:?}")]
 struct ReloadingCert {
     files: Files,
     served: Mutex<LoadedCert>,
@@ -118,12 +120,6 @@ impl ResolvesServerCert for ReloadingCert {
 }
 
 /// Leaves out the private key.
-impl fmt::Debug for ReloadingCert {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.files.fmt(formatter)
-    }
-}
-
 /// Parses a client certificate. An unusable one counts as none, since its caller may not mean to prove anything.
 pub(super) fn usable(der: &[u8]) -> Option<Certificate> {
     Certificate::from_der(der).inspect_err(|error| tracing::debug!(%error, "a client certificate is ignored")).ok()
