@@ -7,7 +7,7 @@ use super::model::{Grant, LastCall};
 use super::outcome::{Committed, GrantError, GrantOutcome, NextCall, next_call};
 use super::revision::{Revision, apply_revision};
 use super::state::RequestOutcome;
-use super::{decision, lifecycle};
+use super::{decision, ending};
 use crate::domain::audit::{self, Detail, Event, detail};
 use crate::domain::interaction::identity::{self, IdentityRequest};
 use crate::domain::one_time::consume_proof;
@@ -88,7 +88,7 @@ pub fn cancel(txn: &mut Txn, call: &ContinueRequest) -> Result<Result<(), Error>
         return Ok(Err(denied(txn, chain)));
     }
     let actor = chain.grant().client_actor();
-    lifecycle::end(txn, &mut chain, GrantState::Cancelled, &actor, None);
+    ending::end(txn, &mut chain, GrantState::Cancelled, &actor, None);
     Ok(Ok(()))
 }
 
@@ -97,7 +97,7 @@ fn load(txn: &mut Txn, call: &ContinueRequest) -> Result<(GrantChain, Option<Las
     consume_proof(txn, &call.proof)?;
     let mut chain = GrantChain::load(txn, &call.grant).ok_or_else(|| invalid_continuation("there is no such grant"))?;
     let repeated = match_token(chain.grant(), call.token.expose())?.cloned();
-    lifecycle::lapse_modification(txn, &mut chain);
+    ending::lapse_modification(txn, &mut chain);
     match chain.end_reason().filter(|end| end.state != GrantState::Denied) {
         Some(end) => Err(invalid_continuation(end.reason)),
         None => Ok((chain, repeated)),
@@ -187,7 +187,7 @@ impl ContinueHandler<'_> {
                 return Err(self.retryable(Error::new(Cause::RateLimited, description)));
             }
             let reason = "an `interact_ref` was sent when none was due, so the grant is ended";
-            lifecycle::end(txn, &mut self.chain, GrantState::Revoked, "server", Some(reason));
+            ending::end(txn, &mut self.chain, GrantState::Revoked, "server", Some(reason));
             return Ok(Err(final_error(txn, self.chain, Error::new(Cause::RateLimited, reason)).into()));
         };
         let presented = digest(interact_ref.as_bytes());
@@ -209,7 +209,7 @@ impl ContinueHandler<'_> {
         }
         let grant = self.chain.grant();
         if grant.state.recorded() == GrantState::Denied {
-            lifecycle::end(txn, &mut self.chain, GrantState::Denied, "server", None);
+            ending::end(txn, &mut self.chain, GrantState::Denied, "server", None);
             return Ok(Err(denied(txn, self.chain).into()));
         }
         let revision = Revision {

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::lifecycle;
+use super::ending;
 use super::state::{AwaitingInteractRef, Consent, PendingRequest, not_undecided};
 use crate::authority::Right;
 use crate::domain::allowance::{first_containing, why_wider};
@@ -158,6 +158,6 @@ pub fn take_effect(txn: &mut Txn, chain: &mut GrantChain, consent: Option<&Conse
 /// Ends a grant and all below it. Revoking what has already ended succeeds.
 pub fn revoke(txn: &mut Txn, owner: &OwnerRef, id: &GrantId) -> Result<(), Error> {
     let mut chain = load_own(txn, owner, id)?;
-    lifecycle::end(txn, &mut chain, GrantState::Revoked, &owner.actor(), None);
+    ending::end(txn, &mut chain, GrantState::Revoked, &owner.actor(), None);
     Ok(())
 }

@@ -3,7 +3,7 @@
 pub mod chain;
 pub mod continuation;
 pub mod decision;
-pub mod lifecycle;
+pub mod ending;
 pub mod model;
 pub mod outcome;
 pub mod policy;

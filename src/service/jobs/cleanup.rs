@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::domain::grant::lifecycle::{self, CleanupAction};
+use crate::domain::grant::ending::{self, CleanupAction};
 use crate::domain::interaction::identity::Pairwise;
 use crate::domain::ledger::settlement;
 use crate::domain::{Error, GrantId, Owner, OwnerRef, OwnerSweep, Table, Txn};
@@ -110,7 +110,7 @@ impl Service {
     }
 
     async fn sweep_due_grants(&self) -> Result<bool, Error> {
-        let sweep = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (lifecycle::sweep(txn, &id), id));
+        let sweep = |txn: &mut Txn, id: &String| GrantId::parse(id).map(|id| (ending::sweep(txn, &id), id));
         let Some(actions) = self.sweep_due(Table::Grants, sweep).await? else { return Ok(false) };
         let (mut swept, mut purged) = (Vec::new(), Vec::new());
         for (action, id) in actions {
@@ -129,8 +129,8 @@ impl Service {
         if !(swept.is_empty() && purged.is_empty()) {
             let has_deleted = !purged.is_empty();
             let finish = move |txn: &mut Txn| {
-                swept.iter().for_each(|(id, seen)| lifecycle::children_swept(txn, id, *seen));
-                purged.iter().for_each(|id| lifecycle::purge(txn, id));
+                swept.iter().for_each(|(id, seen)| ending::children_swept(txn, id, *seen));
+                purged.iter().for_each(|id| ending::purge(txn, id));
                 Ok::<_, Error>(())
             };
             self.store.write_many(STEP, finish).await?;
@@ -157,7 +157,7 @@ impl Service {
     async fn sweep_live(&self, filter: GrantFilter) -> Result<(), Error> {
         for state in [GrantState::Pending, GrantState::Approved] {
             let filter = GrantFilter { state: Some(state), ..filter.clone() };
-            self.for_each_grant(filter, |txn, id| _ = lifecycle::sweep(txn, id)).await?;
+            self.for_each_grant(filter, |txn, id| _ = ending::sweep(txn, id)).await?;
         }
         Ok(())
     }
@@ -198,7 +198,7 @@ impl Service {
             |column: &String| column.rsplit('/').next().and_then(|since| since.parse().ok()) <= Some(removed.since);
         for column in self.store.owner_columns(&removed.name).await?.into_iter().filter(was_theirs) {
             self.store.delete_owned::<Pairwise>(&column).await?;
-            self.for_each_grant(GrantFilter { owner: Some(column), ..GrantFilter::default() }, lifecycle::anonymize)
+            self.for_each_grant(GrantFilter { owner: Some(column), ..GrantFilter::default() }, ending::anonymize)
                 .await?;
         }
         *self.erasure.lock() = Erasure { is_due: true, done_at: None };

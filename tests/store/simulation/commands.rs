@@ -15,7 +15,7 @@ use crate::domain::error::Error;
 use crate::domain::grant::request::{NewGrant, RequestKind, request_grant};
 use crate::domain::grant::revision::Revision;
 use crate::domain::grant::statements::Verified;
-use crate::domain::grant::{decision, lifecycle};
+use crate::domain::grant::{decision, ending};
 use crate::domain::ids::GrantId;
 use crate::domain::ledger::input::ReserveInput;
 use crate::domain::ledger::reserve::reserve;
@@ -228,7 +228,7 @@ impl Command {
             }
             Self::SweepReservations(ids) => ids.iter().try_for_each(|id| settlement::sweep(txn, id))?,
             Self::SweepGrants(ids) => {
-                ids.iter().filter_map(|id| GrantId::parse(id)).for_each(|id| _ = lifecycle::sweep(txn, &id));
+                ids.iter().filter_map(|id| GrantId::parse(id)).for_each(|id| _ = ending::sweep(txn, &id));
             }
             Self::Introspect { grant } => {
                 let request = parse(json!({"resource_server": SERVER, "access_token": grant.token}));

@@ -61,9 +61,9 @@ impl Session {
     pub async fn open<E: std::error::Error + Send + Sync + 'static, A>(
         transport: impl IntoTransport<RoleClient, E, A>,
         limits: Limits,
-        lifecycle: ClientLifecycleMode,
+        ending: ClientLifecycleMode,
     ) -> Result<Self, Failure> {
-        let opened = timeout(START_TIMEOUT, Client::default().serve_with_lifecycle(transport, lifecycle)).await;
+        let opened = timeout(START_TIMEOUT, Client::default().serve_with_lifecycle(transport, ending)).await;
         let service = opened.map_err(|_| Failure::not_sent("it did not answer in a minute"))?.map_err(not_opened)?;
         Ok(Self { service, limits, listed: tokio::sync::Mutex::default() })
     }
