@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use url::Url;
 
+use super::SESSION_VARIABLE;
 use super::session::Session;
 use crate::authority::{Call, Right};
 use crate::client::call::{OperationListing, URL_ENCODED};
@@ -16,9 +17,6 @@ use crate::client::session::{START, SessionError, SessionResult};
 use crate::mcp::Backend;
 use crate::net::outbound::{Route, client_builder};
 use crate::public_url::is_loopback;
-
-/// The variable that holds the URL of the session's endpoint.
-pub const SESSION_VARIABLE: &str = "AGNAP_SESSION";
 
 #[derive(Clone)]
 pub enum SessionHandle {

@@ -9,5 +9,8 @@ pub mod sandbox;
 mod session;
 pub mod supervise;
 
-pub use handle::{RemoteSession, SESSION_VARIABLE, SessionHandle};
+pub use handle::{RemoteSession, SessionHandle};
 pub use session::{Runtime, Session};
+
+/// The variable that holds the URL of the session's endpoint.
+pub const SESSION_VARIABLE: &str = "AGNAP_SESSION";

@@ -70,7 +70,8 @@ impl Store {
     }
 
     async fn execute(&self, sql: &str, values: impl Into<Vec<Value>>) -> Result<u64, StoreError> {
-        self.writer.maintain(Maintenance::Execute(Statement::new(sql, values))).await
+        let statement = Statement::new(sql, values);
+        self.writer.maintain(Maintenance::Execute(Box::new(|| statement))).await
     }
 
     /// The ids of the newest grants that match, newest first.
@@ -174,7 +175,10 @@ impl Store {
             "DELETE FROM {name} WHERE {} AND cleanup_at + 0 <= $1",
             id_among(&due, self.shared.database.is_sqlite())
         );
-        Ok(self.execute(&sql, [now.millis().into(), count(limit)]).await? > 0)
+        // A clock that has been set right since `now` was read passes the check, so it is read again.
+        let clock = self.shared.clock.clone();
+        let statement = move || Statement::new(&sql, [now.min(clock.now()).millis().into(), count(limit)]);
+        Ok(self.writer.maintain(Maintenance::Execute(Box::new(statement))).await? > 0)
     }
 
     /// Deletes every record of one kind that is listed under an owner.
@@ -184,7 +188,7 @@ impl Store {
         self.execute(&sql, [owner.to_owned().into(), from.into(), to.into()]).await.map(drop)
     }
 
-    /// Deletes every registry record whose id has this prefix.
+    /// Deletes every record whose id has this prefix.
     pub async fn delete_kind(&self, prefix: &str) -> Result<(), StoreError> {
         let sql = "DELETE FROM registry WHERE id >= $1 AND id < $2";
         self.execute(sql, [prefix.to_owned().into(), format!("{prefix}{}", char::MAX).into()]).await.map(drop)

@@ -39,7 +39,7 @@ on_both! {
         world.revoke(root.id()).await;
         assert_eq!(world.reserve(child.token(), "issues.list", json!({})).await["code"], "invalid_token");
         world.advance(31 * 86_400);
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(world.view(child.id()).await["state"], "revoked");
     }
 }

@@ -136,7 +136,7 @@ impl BackendConnection<Maintenance> for Connection {
 
     async fn maintain(&mut self, work: Maintenance) -> Result<u64, StoreError> {
         Ok(match (work, self) {
-            (Maintenance::Execute(statement), connection) => connection.execute(statement).await?,
+            (Maintenance::Execute(statement), connection) => connection.execute(statement()).await?,
             (Maintenance::Shrink, Self::Sqlite(file)) => file.shrink()?.into(),
             (Maintenance::EmptyLog, Self::Sqlite(file)) => file.empty_log()?.into(),
             // PostgreSQL's own vacuum does both.

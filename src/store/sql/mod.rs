@@ -85,8 +85,8 @@ impl Statement {
 
 /// Clean-up that is no transaction.
 pub enum Maintenance {
-    /// Gives the number of rows changed.
-    Execute(Statement),
+    /// Gives the number of rows changed. The statement is made once the clock has been checked.
+    Execute(Box<dyn FnOnce() -> Statement + Send>),
     /// Gives 1 if a SQLite file can shrink further.
     Shrink,
     /// Gives 1 once SQLite's write-ahead log is empty.

@@ -72,7 +72,7 @@ async fn add_key(world: &World, browser: &mut FormBrowser<'_>, key: &str) -> u16
 async fn keep_house_until(world: &World, done: impl Fn() -> bool) {
     let wait = async {
         while !done() {
-            world.keep_house().await;
+            world.clean_up().await;
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     };

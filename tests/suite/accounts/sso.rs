@@ -116,10 +116,10 @@ on_both! {
         assert!(!world.is_active(&token).await);
 
         world.advance(29 * 86_400);
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(provided_owners(&world).await[0]["resource_servers"], json!(["tools"]));
         world.advance(2 * 86_400);
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(provided_owners(&world).await[0]["resource_servers"], json!([]));
     }
 
@@ -138,7 +138,7 @@ on_both! {
             world.advance(29 * 86_400);
             provider.sign_in(&world, &json!({"sub": "c-1"})).await;
             world.advance(2 * 86_400);
-            world.keep_house().await;
+            world.clean_up().await;
             assert_eq!(provided_owners(&world).await[0]["groups"], json!([]));
         }
     }

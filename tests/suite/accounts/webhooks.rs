@@ -73,7 +73,7 @@ on_both! {
         assert!(FormBrowser::new(&world).open(link).await.url.contains("/sign-in"));
         assert_eq!(world.view(request.id()).await["state"], "pending");
 
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(receiver.count(), 1);
     }
 
@@ -101,7 +101,7 @@ on_both! {
         for _ in 0..10 {
             waiting_request(&world).await;
             waiting_request(&world).await.cancel(&world).await;
-            world.keep_house().await;
+            world.clean_up().await;
         }
         assert_eq!(receiver.count(), 5);
         world.advance(600);
@@ -126,7 +126,7 @@ async fn a_receiver_that_hangs_holds_up_no_request() {
 async fn a_webhook_hears_only_of_its_owners_and_needs_sound_settings() {
     let (mut world, receiver) = start(Database::Sqlite, "owners = [\"bob\"]").await;
     waiting_request(&world).await;
-    world.keep_house().await;
+    world.clean_up().await;
     assert_eq!(receiver.count(), 0);
 
     world.stop().await;

@@ -63,7 +63,7 @@ on_both! {
         send(&world, Method::PATCH, "/rules/bot", json!({"suspended": false})).await.ok();
         let fresh = world.request(&world.key("bot"), &listing(None), json!({})).await;
         approve_by_link(&world, &mut FormBrowser::signed_in(&world, "alice").await, &mut unclaimed).await;
-        world.keep_house().await;
+        world.clean_up().await;
         assert!(world.is_active(fresh.token()).await && world.is_active(unclaimed.token()).await);
         assert!(!world.is_active(root.token()).await);
         assert_eq!(get(&world, "/grants?state=revoked").await["grants"].as_array().unwrap().len(), 3);

@@ -1,5 +1,9 @@
 //! An instance that cannot keep its promises says so, and changes nothing.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
+
+use agnap::server::{Clock, Config, Server};
 use http::Method;
 use serde_json::json;
 use tokio::process::Command;
@@ -74,4 +78,25 @@ async fn an_instance_whose_clock_jumps_changes_nothing_until_it_is_right() {
     until(async || probe.send().await.status == 200).await;
     assert_eq!(world.dump().await, before);
     assert!(world.is_active(agent.token()).await);
+}
+
+/// Promise 2: the record of a used signature would be the first to go.
+#[tokio::test]
+async fn one_wrong_reading_of_the_clock_deletes_nothing() {
+    let world = World::with_rule(Database::Sqlite, &json!(["read"])).await;
+    world.bot_grant(&json!(["read"])).await;
+    let right_readings = Arc::new(AtomicIsize::new(-1));
+    let left = right_readings.clone();
+    let clock = Clock::new(move || {
+        Clock::system().now() + time::Duration::days(if left.fetch_sub(1, Ordering::SeqCst) == 0 { 2 } else { 0 })
+    });
+    let config = Config::load(&world.folder().join("agnap.toml")).unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = Server::open(config, listener, clock).await.unwrap();
+    let before = world.dump().await;
+    for wrong in 0..10 {
+        right_readings.store(wrong, Ordering::SeqCst);
+        server.cleanup().run_once().await.unwrap();
+        assert_eq!(world.dump().await, before, "reading {wrong}");
+    }
 }

@@ -167,7 +167,7 @@ impl Opened {
     }
 
     async fn assert_all_is_kept(&self) {
-        self.world.keep_house().await;
+        self.world.clean_up().await;
         self.assert_grants_are_kept().await;
         self.assert_spending_is_kept().await;
         self.assert_directory_is_kept().await;

@@ -195,7 +195,7 @@ impl Rig {
 
     pub async fn pass_reservation_deadline(&self) {
         self.world.advance(RESERVATION_SECONDS + 1);
-        self.world.keep_house().await;
+        self.world.clean_up().await;
     }
 
     /// A grant that alice has approved.

@@ -121,7 +121,7 @@ on_both! {
         let mut world = world_with(database, SIGNED, &reading()).await;
         let before = world.bot_grant(&reading()).await;
         let rotated = agnap(&world, "key rotate --config agnap.toml --json")["keys"][0].take();
-        world.keep_house().await;
+        world.clean_up().await;
         let after = world.bot_grant(&reading()).await;
         assert_eq!((&part(before.token(), 0)["kid"], &part(after.token(), 0)["kid"]), (&rotated["old"], &rotated["new"]));
         assert_ne!(rotated["old"], rotated["new"]);

@@ -46,7 +46,7 @@ on_both! {
             assert!(world.is_active(child.token()).await);
             world.revoke(root.id()).await;
             assert!(!world.is_active(child.token()).await);
-            world.keep_house().await;
+            world.clean_up().await;
         }
     }
 
@@ -96,7 +96,7 @@ on_both! {
         let pass_retention = async || {
             for _ in 0..2 {
                 world.advance(31 * 86_400);
-                world.keep_house().await;
+                world.clean_up().await;
             }
         };
         pass_retention().await;

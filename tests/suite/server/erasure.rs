@@ -27,7 +27,7 @@ async fn holds(world: &World, text: &str) -> bool {
 async fn pass_retention(world: &World) {
     for _ in 0..3 {
         world.advance(31 * 86_400);
-        world.keep_house().await;
+        world.clean_up().await;
     }
 }
 
@@ -63,7 +63,7 @@ on_both! {
         set_disabled(&world, false).await;
         assert!(holds(&world, "c.private").await);
         admin(&world, Method::DELETE, "/owners/carol", None).await;
-        world.keep_house().await;
+        world.clean_up().await;
         assert!(!holds(&world, "c.private").await);
     }
 
@@ -75,7 +75,7 @@ on_both! {
         }
         set_disabled(&world, true).await;
         world.advance(86_400);
-        world.keep_house().await;
+        world.clean_up().await;
         set_disabled(&world, false).await;
         let mut browser = FormBrowser::signed_in(&world, "carol").await;
         let outcomes = browser.open("/owner/outcomes").await;
@@ -104,7 +104,7 @@ async fn sqlite_overwrites_what_is_past_retention_and_gives_the_space_back() {
         world.as_server("tools", "reserve-many", json!({"reservations": calls})).send().await.ok();
         world.as_server("tools", "settle", json!({"settlements": settlements})).send().await.ok();
     }
-    world.keep_house().await;
+    world.clean_up().await;
     let full = files(&world).len();
     assert!(holds(&world, "confidential").await);
     pass_retention(&world).await;

@@ -116,7 +116,7 @@ on_both! {
         world.add_rule("bob", "mine", "agent", &json!(["read", "write"])).await.ok();
         world.as_owner("bob", Method::PATCH, "/rules/mine", Some(json!({"access": ["read"]}))).await.ok();
         world.as_owner("bob", Method::POST, "/stop", None).await.ok();
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(before.len(), 4);
         assert_eq!(stamps().await, before);
     }

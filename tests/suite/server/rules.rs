@@ -87,7 +87,7 @@ on_both! {
         let (reader, writer) = (world.bot_grant(&read()).await, world.bot_grant(&json!(["write"])).await);
         world.reconfigure(&(World::PARTIES.to_owned() + World::rule(&read()).as_str())).await;
         assert!(world.is_active(reader.token()).await && !world.is_active(writer.token()).await);
-        world.keep_house().await;
+        world.clean_up().await;
         let revoked = world.as_owner("alice", http::Method::GET, "/grants?state=revoked", None).await.ok();
         assert_eq!(revoked["grants"][0]["id"], writer.id());
     }

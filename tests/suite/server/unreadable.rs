@@ -40,7 +40,7 @@ on_both! {
         world.advance(200);
         let later = world.reserve(bobs.token(), "issues.list", json!({})).await;
         assert_eq!(later["decision"], "allow");
-        world.keep_house().await;
+        world.clean_up().await;
         let unknown = world.as_owner("bob", Method::GET, "/reservations", None).await.ok();
         assert_eq!(unknown["reservations"][0]["id"], overdue["reservation"]);
 
@@ -52,7 +52,7 @@ on_both! {
         world.settle(&overdue, "used").await;
         for _ in 0..2 {
             world.advance(31 * 86_400);
-            world.keep_house().await;
+            world.clean_up().await;
         }
         assert_eq!(world.sql("SELECT doc FROM reservations UNION ALL SELECT id FROM grants").await, ["{"]);
     }
@@ -67,7 +67,7 @@ on_both! {
             // An owner whose record is unreadable is not found by their key.
             assert_eq!(revocation.status, if id == "owner/alice" { 401 } else { 503 }, "{id}");
             world.restart().await;
-            world.keep_house().await;
+            world.clean_up().await;
             assert_eq!(world.sql(&format!("SELECT doc FROM {table} WHERE id = '{id}'")).await, later);
             rewrite(&world, table, id, "'{' || substr(doc, 12)").await;
             assert_eq!(status_of_call(&world, &alices).await, 200, "{id}");
@@ -87,7 +87,7 @@ on_both! {
         assert!(!world.is_active(sound.token()).await);
         bob(Method::DELETE, "/rules/other").await;
         world.add_rule("bob", "other", "other", &access()).await.ok();
-        world.keep_house().await;
+        world.clean_up().await;
     }
 
     async fn a_stored_right_is_not_held_to_the_limits_on_input(database) {

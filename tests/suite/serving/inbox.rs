@@ -37,7 +37,7 @@ on_both! {
         ask().await.refused("too_many_attempts");
         world.revoke(task.id()).await;
         for room in [2, 3] {
-            world.keep_house().await;
+            world.clean_up().await;
             for _ in 0..room {
                 root().await.ok();
             }

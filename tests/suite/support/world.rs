@@ -225,7 +225,7 @@ impl World {
         self.instances.lock()[0].setup_link.clone()
     }
 
-    pub async fn keep_house(&self) {
+    pub async fn clean_up(&self) {
         let cleanup = self.instances.lock()[0].cleanup.clone();
         cleanup.run_once().await.unwrap();
     }

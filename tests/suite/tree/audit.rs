@@ -38,7 +38,7 @@ on_both! {
         world.decide(ask.id(), json!({"decision": "deny"})).await.ok();
         world.bot_grant(&list(None)).await;
         world.revoke(root.id()).await;
-        world.keep_house().await;
+        world.clean_up().await;
 
         let lines = export(&world, &child).await;
         assert_eq!(verify(&world, &lines, None).await.unwrap().root_ref, root.id());

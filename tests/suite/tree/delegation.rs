@@ -164,7 +164,7 @@ on_both! {
         }
         assert_eq!(call(&world, &sibling, "a").await, "allow");
         assert!(denial_of_child(&world, &line[5], &list(None), &list(None)).await.contains("is over"));
-        world.keep_house().await;
+        world.clean_up().await;
         assert_eq!(world.as_owner("alice", Method::GET, "/grants?state=revoked", None).await.ok()["grants"].as_array().unwrap().len(), 31);
     }
 

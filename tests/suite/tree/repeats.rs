@@ -67,7 +67,7 @@ on_both! {
         world.settle(&first, "unknown").await;
         assert_eq!(pay(&world, &agent, json!(1), signed("repeat")).await["state"], "unknown");
         world.advance(7200);
-        world.keep_house().await;
+        world.clean_up().await;
         world.settle(&first, "used").await;
         let agent = world.bot_grant(&payments(100)).await;
         for proof_id in ["first", "repeat"] {
@@ -136,7 +136,7 @@ on_both! {
         assert_eq!(pay(&world, &two, json!("1.10"), idempotent()).await["code"], "ceiling_reached");
         for _ in 0..2 {
             world.advance(31 * 86_400);
-            world.keep_house().await;
+            world.clean_up().await;
         }
         assert_eq!(world.sql("SELECT id FROM reservations UNION SELECT id FROM grants").await, [""; 0]);
     }

@@ -184,7 +184,7 @@ on_both! {
         assert_eq!(reconcile("alice", &abandoned, "released").await.status, 409);
         assert_eq!(world.settle(&reported, "unknown").await, "unknown");
         world.advance(120);
-        world.keep_house().await;
+        world.clean_up().await;
         let listed = world.as_owner("alice", Method::GET, "/reservations", None).await.ok();
         assert_eq!((listed["reservations"].as_array().unwrap().len(), &listed["reservations"][0]["preview"]), (2, &json!(r#"{"repository":"a"}"#)));
         assert_eq!(world.introspect("tools", root.token()).await["remaining"][0]["used"], "2");

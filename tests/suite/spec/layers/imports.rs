@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -59,13 +60,9 @@ impl Sources {
 
     /// The paths in the `use` declarations of a module: those that re-export, or the others.
     fn uses(&self, module: &Name, re_exports: bool) -> Vec<Name> {
-        let declarations = self.0[module].split(';').filter_map(|statement| {
-            let (before, tree) = statement.split_once("use ")?;
-            let keyword = before.rsplit('\n').next().unwrap().trim();
-            (if re_exports { keyword.starts_with("pub") && !keyword.contains(' ') } else { keyword.is_empty() })
-                .then_some(tree)
-        });
-        declarations.flat_map(flatten).filter_map(|path| self.resolve(module, path)).collect()
+        static USE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^ *(pub[(a-z)]* )?use ([^;]+);").unwrap());
+        let declarations = USE.captures_iter(&self.0[module]).filter(|found| found.get(1).is_some() == re_exports);
+        declarations.flat_map(|found| flatten(&found[2])).filter_map(|path| self.resolve(module, path)).collect()
     }
 
     /// The file that defines an item, behind any re-exports.

@@ -12,9 +12,10 @@ const PURE: &str = "argument_names authority backoff proof protocol public_url r
 
 /// Each top-level module, and the others that it may use.
 const LAYERS: &[(&str, &[&str])] = &[
-    ("argument_names authority backoff clock defaults public_url scratch", &["protocol random"]),
-    ("random", &["clock"]),
-    ("rate_limit", &["protocol"]),
+    ("argument_names authority defaults public_url", &[]),
+    ("backoff clock rate_limit", &["protocol"]),
+    ("random", &["clock proof"]),
+    ("scratch", &["files random"]),
     ("proof", &["random"]),
     ("protocol", &["authority proof random"]),
     ("files domain", &[PURE]),
@@ -26,7 +27,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("mcp", &[PURE, "client"]),
     ("gateway", &[PURE, "clock files net client mcp"]),
     ("agent", &[PURE, "clock defaults files scratch net client mcp"]),
-    ("cli", &[PURE, "clock defaults files scratch net client mcp gateway agent server"]),
+    ("cli", &[PURE, "clock defaults files scratch domain net store service server client mcp gateway agent"]),
 ];
 
 /// Words that only the modules which start with one of these paths may hold.
@@ -38,7 +39,7 @@ const CONFINED: &[(&str, &[&str])] = &[
     ("Txn", &["domain", "store", "service"]),
     // Use cases know no wire format.
     ("axum::", &["server", "gateway/faces", "gateway/mod", "net", "agent/endpoint", "cli"]),
-    ("ErrorCode", &["protocol", "server/error", "client", "agent", "cli"]),
+    ("ErrorCode", &["protocol", "server/error", "gateway/connectors/mcp", "client", "agent", "cli"]),
     ("GrantRequest", &["protocol", "server/gnap", "client", "agent", "cli"]),
     ("GrantResponse", &["protocol", "server/gnap", "client", "agent", "cli"]),
 ];
