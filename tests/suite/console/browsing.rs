@@ -244,3 +244,27 @@ async fn hostile_text_stays_text_on_every_page() {
     }
     browser.inspect("hostile-task").await;
 }
+
+/// Promise 4.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium; run tests/run"]
+async fn only_the_actions_that_will_not_be_granted_are_struck_out() {
+    let world = world(Database::Sqlite, "").await;
+    let browser = Chromium::signed_in(&world, "alice").await;
+    let mut agent = unknown_client(&world, "Release assistant", &errand()).await;
+    browser.open(&link(&agent)).await;
+    let struck_out = "return [...document.querySelectorAll('.action-title label')]
+        .filter((label) => getComputedStyle(label).textDecorationLine === 'line-through')
+        .map((label) => label.querySelector('input').name)";
+    browser.click("[name=a0]").await;
+    assert_eq!(browser.run(struck_out).await, json!(["a0"]));
+    assert!(browser.text().await.contains("merchant:acme"));
+    browser.click(".group:has([name=a0]) .group-heading input").await;
+    assert_eq!(browser.run(struck_out).await, json!(["a0", "a2"]));
+    browser.click("[name=a2]").await;
+    assert_eq!(browser.run(struck_out).await, json!(["a0"]));
+
+    browser.submit("[value=approve]").await;
+    let granted = agent.poll(&world).await.ok()["access_token"]["access"][0]["operations"].take();
+    assert_eq!(Vec::from_iter(granted.as_object().unwrap().keys()), ["issues.list", "payment.create"]);
+}
