@@ -8,8 +8,9 @@ use crate::protocol::Timestamp;
 
 /// How long after its signature's last good moment a request may still be decided, as after a long poll.
 const DECISION_GRACE: Duration = Duration::seconds(75);
-/// A spent value is remembered this much longer than it could be used, for instances whose clocks differ.
-const CLOCK_MARGIN: Duration = Duration::seconds(30);
+/// A spent value is remembered this much longer than it could be used. Two instances' clocks may be 30 seconds apart,
+/// and a batch may run on a time that is 10 seconds old.
+const CLOCK_MARGIN: Duration = Duration::seconds(45);
 
 /// The record that a value was used, or given out.
 pub struct OneTimeValue {

@@ -15,7 +15,7 @@ use super::error::StoreError;
 use super::layout::{Cells, TableLayout};
 use crate::protocol::Secret;
 
-/// How far an instance's clock may be from the database's. Spent signatures are remembered for twice this much longer.
+/// How far an instance's clock may be from the database's. `domain::one_time` allows for twice this much.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(15);
 
 fn check_clock(ahead_millis: i64) -> Result<(), StoreError> {
